@@ -1,0 +1,27 @@
+"""Corner detection and feature tracking on the GPU, with OpenCV's answers.
+
+The names in ``__all__`` are the public API; every module below this one is private.
+Importing this package starts no CUDA.
+"""
+
+from tracker._corners import detect_corners
+from tracker._errors import CudaError
+from tracker._flow import track_points
+from tracker._memory import MemoryStats, memory_stats, pinned_empty
+from tracker._results import Flow, Keypoints, Tracks
+from tracker._tracking import FeatureTracker
+from tracker._version import __version__
+
+__all__ = [
+    "CudaError",
+    "FeatureTracker",
+    "Flow",
+    "Keypoints",
+    "MemoryStats",
+    "Tracks",
+    "__version__",
+    "detect_corners",
+    "memory_stats",
+    "pinned_empty",
+    "track_points",
+]

@@ -1,0 +1,90 @@
+"""Choose between the CUDA and CPU back ends."""
+
+import functools
+import os
+import warnings
+from typing import Protocol
+
+from tracker import _settings
+from tracker._errors import CudaError
+from tracker._inputs import Image, Output, Points, TrackState
+from tracker._settings import CornerSettings, FlowSettings, TrackerSettings
+from tracker.runtime import core
+from tracker.runtime.arrays import Array
+
+_NAMES = ("auto", "cuda", "cpu")
+
+
+class Engine(Protocol):
+    """One tracker's frames and tracks. Its caller serialises access."""
+
+    def update(self, frame: Image, mask: Array | None) -> Output: ...
+    def get_state(self) -> TrackState: ...
+    def set_state(self, state: TrackState) -> None: ...
+    def forget_frame(self) -> None: ...
+
+
+class Backend(Protocol):
+    """What the packages `tracker.cpu` and `tracker.cuda` both provide."""
+
+    def detect_corners(
+        self, image: Image, mask: Array | None, settings: CornerSettings
+    ) -> Output: ...
+    def track_points(
+        self,
+        previous: Image,
+        current: Image,
+        points: Points,
+        initial: Points | None,
+        settings: FlowSettings,
+    ) -> Output: ...
+    def create_engine(self, settings: TrackerSettings) -> Engine: ...
+
+
+def resolve(name: str | None) -> str:
+    """Turn a `backend` argument into "cuda" or "cpu"."""
+    if name is None:
+        name = _settings.choice(
+            "TRACKER_BACKEND", os.environ.get("TRACKER_BACKEND") or "auto", _NAMES
+        )
+    if _settings.choice("backend", name, _NAMES) == "cpu":
+        return "cpu"
+    problem = core.problem()
+    if problem is None:
+        return "cuda"
+    if name == "cuda":
+        raise CudaError(f"the CUDA back end cannot be used: {problem.reason}")
+    if problem.has_gpu:
+        _warn_once(problem.reason)
+    return "cpu"
+
+
+@functools.cache
+def load(name: str) -> Backend:
+    """Import a resolved back end."""
+    if name == "cuda":
+        from tracker import cuda
+
+        return cuda
+    from tracker import cpu
+
+    return cpu
+
+
+def cuda_problem() -> str | None:
+    """Say why CUDA cannot be used, or None if it can."""
+    problem = core.problem()
+    return None if problem is None else problem.reason
+
+
+def gpu_description() -> str:
+    return core.runtime().device.description
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(
+        f"tracking on the CPU although there is an NVIDIA GPU: {reason}",
+        RuntimeWarning,
+        stacklevel=4,
+    )

@@ -1,0 +1,93 @@
+"""Pyramidal Lucas-Kanade between two images."""
+
+from typing import Any
+
+from tracker import _backends, _settings
+from tracker._images import CHANNEL_ORDERS, describe_size, read_image
+from tracker._inputs import Points
+from tracker._points import read_points
+from tracker._ranges import explicit_range
+from tracker._results import Flow, Result
+from tracker.runtime.tables import DeviceTable
+
+
+def track_points(
+    previous: Any,
+    current: Any,
+    points: Any,
+    *,
+    window: int | tuple[int, int] = 21,
+    max_level: int = 3,
+    initial: Any = None,
+    max_iterations: int = 30,
+    epsilon: float = 0.01,
+    min_eigenvalue: float = 1e-4,
+    channels: str = "bgr",
+    value_range: tuple[float, float] | None = None,
+    backend: str | None = None,
+) -> Flow:
+    """Follow points from one image to the next, as ``cv2.calcOpticalFlowPyrLK`` does.
+
+    Parameters
+    ----------
+    previous, current : arrays (H, W) or (H, W, 3 or 4), on the host or the GPU
+        Colour images are made grey first.
+    points : array (N, 2) or (N, 1, 2), or a result
+        x and y in `previous`. A result on the GPU is read there, without a wait. A point that is
+        not finite, lies outside the image or was lost by an earlier `Flow` is not found.
+    window : int or (width, height), 3 to 101
+    max_level : int
+        Pyramid levels above the image. Levels no larger than the window are skipped.
+    initial : like `points`, optional
+        A guess at where each point is in `current`.
+    max_iterations : int, 1 to 100
+        Steps on each level, at most.
+    epsilon : float
+        A level ends at a step no longer than this many pixels.
+    min_eigenvalue : float
+        A window with less texture than this is not found; cv2's ``minEigThreshold``.
+    channels, value_range, backend
+        As for `detect_corners`.
+
+    Returns
+    -------
+    Flow
+        One row for each input point.
+
+    Examples
+    --------
+    >>> flow = track_points(first, second, detect_corners(first))
+    >>> moved = flow.points[flow.found]
+    """
+    settings = _settings.flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue)
+    _settings.choice("channels", channels, CHANNEL_ORDERS)
+    scaling = explicit_range(value_range)
+    backend = _backends.resolve(backend)
+    first = read_image("previous", previous, channels, scaling, backend)
+    second = read_image("current", current, channels, scaling, backend)
+    if first.size != second.size:
+        raise ValueError(
+            f"previous is {describe_size(first.size)} but current is {describe_size(second.size)}; "
+            "they must be the same size"
+        )
+    starts = read_points("points", points, backend)
+    capacity = points._capacity if isinstance(points, Result) else _rows(starts)
+    guesses = None
+    if initial is not None:
+        guesses = read_points("initial", initial, backend)
+        _check_lengths(starts, guesses, capacity)
+    output = _backends.load(backend).track_points(first, second, starts, guesses, settings)
+    return Flow(output, capacity)
+
+
+def _rows(points: Points) -> int:
+    """Waits, if the length is known only on the device."""
+    return points.count() if isinstance(points, DeviceTable) else points.shape[0]
+
+
+def _check_lengths(points: Points, initial: Points, capacity: int) -> None:
+    if isinstance(points, DeviceTable) and isinstance(initial, DeviceTable):
+        return  # compared on the device, and reported at the first read
+    guesses = _rows(initial)
+    if guesses != capacity and guesses != _rows(points):  # the rows of `gpu.points` serve too
+        raise ValueError(f"initial has {guesses} rows but points has {_rows(points)}")

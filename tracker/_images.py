@@ -1,0 +1,96 @@
+"""Read the caller's images and masks, in whatever form they come."""
+
+from typing import Any
+
+import numpy as np
+
+from tracker import _ranges
+from tracker._inputs import Image
+from tracker._ranges import ValueRange
+from tracker.runtime.arrays import Array, DeviceArray, as_array
+from tracker.runtime.core import to_numpy
+
+MAX_SIDE = 16_384
+CHANNEL_ORDERS = ("bgr", "rgb")
+_CHANNEL_COUNTS = (1, 3, 4)
+_UINT8 = np.dtype(np.uint8)
+_PIL_GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16L", "I;16B", "I;16N")
+
+
+def read_image(
+    name: str, image: Any, channels: str, value_range: ValueRange | None, backend: str
+) -> Image:
+    """Check an image and bring it to (H, W) or (H, W, C), copying only what must be converted."""
+    rgb = channels == "rgb"
+    if type(image) is not np.ndarray and _is_pil(image):
+        if image.mode not in (*_PIL_GREY_MODES, "RGB", "RGBA"):
+            image = image.convert("RGB")
+        rgb = True
+    pixels = _read_pixels(name, image, backend)
+    if value_range is None:
+        if pixels.dtype == _UINT8:
+            return Image(name, pixels, rgb, None)
+        value_range = _ranges.assumed_range(pixels.dtype)
+    if isinstance(pixels, DeviceArray):
+        return Image(name, pixels, rgb, value_range)
+    colours = pixels if pixels.ndim == 2 else pixels[..., :3]
+    return Image(name, _ranges.to_bytes(colours, value_range, name), rgb, None)
+
+
+def read_mask(mask: Any, image: Image, backend: str) -> Array | None:
+    """Check a mask, whose non-zero pixels allow corners. A host mask comes back as uint8."""
+    if mask is None:
+        return None
+    pixels = _read_pixels("mask", mask, backend)
+    if pixels.shape != image.pixels.shape[:2]:
+        raise ValueError(
+            f"mask has shape {pixels.shape}, but must have one value for each pixel of "
+            f"{image.name}: shape {image.pixels.shape[:2]}"
+        )
+    if isinstance(pixels, DeviceArray):
+        return pixels
+    allowed: np.ndarray[Any, Any] = pixels if pixels.itemsize == 1 else pixels != 0
+    return allowed.view(np.uint8)
+
+
+def describe_size(size: tuple[int, int]) -> str:
+    return f"{size[0]}x{size[1]} (shape {size[::-1]})"
+
+
+def _is_pil(image: Any) -> bool:
+    return hasattr(image, "getbands") and hasattr(image, "mode")
+
+
+def _read_pixels(name: str, image: Any, backend: str) -> Array:
+    if image is None:
+        raise ValueError(
+            f"{name} is None: did reading it fail? "
+            "(cv2.imread and VideoCapture.read give None for a missing file or an ended video)"
+        )
+    pixels = as_array(name, image)
+    shape = pixels.shape
+    if 0 in shape:
+        raise ValueError(f"{name} is empty: its shape is {shape}")
+    if len(shape) != 2:
+        pixels = _channels_last(name, pixels)
+        shape = pixels.shape
+    if shape[0] > MAX_SIDE or shape[1] > MAX_SIDE:
+        raise ValueError(
+            f"{name} is {describe_size((shape[1], shape[0]))}; "
+            f"the limit is {MAX_SIDE:,} pixels a side"
+        )
+    return to_numpy(pixels) if backend == "cpu" else pixels
+
+
+def _channels_last(name: str, pixels: Array) -> Array:
+    shape = pixels.shape
+    if len(shape) == 4 and shape[0] == 1:  # a batch of one
+        return _channels_last(name, pixels.squeeze(0))
+    if len(shape) != 3 or not (shape[0] in _CHANNEL_COUNTS or shape[2] in _CHANNEL_COUNTS):
+        raise ValueError(
+            f"{name} has shape {shape}; an image is (height, width), or "
+            "(height, width, channels) or (channels, height, width) with 1, 3 or 4 channels"
+        )
+    if shape[2] not in _CHANNEL_COUNTS:
+        pixels = pixels.transpose((1, 2, 0))
+    return pixels.squeeze(2) if pixels.shape[2] == 1 else pixels

@@ -1,0 +1,189 @@
+"""Results: columns that are read lazily, on the host or on the GPU."""
+
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._inputs import Output
+from tracker.runtime.tables import DeviceTable, padding
+
+_Self = TypeVar("_Self", bound="Result")
+
+
+class Result:
+    """What every result can do.
+
+    Host fields are read-only NumPy arrays of the exact length; the first read waits for the GPU.
+    A result stays valid and unchanged for as long as it is held.
+    """
+
+    __slots__ = ("_columns", "_table", "_capacity", "__weakref__")
+    _FIELDS: ClassVar[tuple[str, ...]]
+
+    def __init__(self, output: Output, capacity: int) -> None:
+        self._capacity = capacity
+        self._columns: dict[str, NDArray[Any]] = {}
+        self._table: DeviceTable | None = None
+        if isinstance(output, DeviceTable):
+            self._table = output
+        else:
+            self._columns = output
+            for column in output.values():
+                column.flags.writeable = False
+
+    @property
+    def points(self) -> NDArray[np.float32]:
+        """float32 (N, 2): x and y, with pixel centres at integers."""
+        return self._column("points")
+
+    @property
+    def gpu(self) -> "GpuFields":
+        """The same fields and their `count` as CuPy arrays; the host never waits for these."""
+        return GpuFields(self)
+
+    def wait(self: _Self) -> _Self:
+        """Wait until the result is ready, and return it."""
+        if self._table is not None:
+            self._table.wait()
+        return self
+
+    def to_host(self: _Self) -> _Self:
+        """Return a copy that holds no GPU memory."""
+        names = self._columns if self._table is None else self._table.layout.columns
+        return type(self)({name: self._column(name).copy() for name in names}, self._capacity)
+
+    def record_stream(self, stream: Any) -> None:
+        """Declare that `stream` will read the arrays of `gpu`.
+
+        The stream waits for the result, and the memory is not reused until the stream has passed
+        the point at which the result was dropped. CuPy's current stream needs no such call.
+
+        Parameters
+        ----------
+        stream : CuPy stream, PyTorch stream, object with ``__cuda_stream__``, or int handle
+        """
+        if self._table is not None:
+            self._table.share_with(stream)
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.to_host()._columns, self._capacity)
+
+    def __repr__(self) -> str:
+        try:
+            summary = self._summary()
+        except ValueError as error:  # a bad device image is reported at the first read
+            summary = f"failed: {error}"
+        return f"<{type(self).__name__}: {summary}>"
+
+    def _summary(self) -> str:
+        raise NotImplementedError
+
+    def _column(self, name: str) -> NDArray[Any]:
+        column = self._columns.get(name)
+        if column is None:
+            assert self._table is not None
+            column = self._columns[name] = self._table.read(name)
+        return column
+
+
+class GpuFields:
+    """A result's fields, padded to its capacity with NaN, -1 or False, and its 0-d `count`.
+
+    Each access makes CuPy's current stream wait for the result. Treat the arrays as read-only.
+    A result that holds no GPU memory gives NumPy arrays of the same form.
+    """
+
+    __slots__ = ("_result",)
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+
+    def __dir__(self) -> list[str]:
+        return ["count", *self._result._FIELDS]
+
+    def __repr__(self) -> str:
+        return f"<GPU fields of {type(self._result).__name__}: {', '.join(self.__dir__())}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self.__dir__():
+            raise AttributeError(f"gpu has no field {name!r}")
+        result = self._result
+        rows = result._capacity * (Tracks._LOST_PER_TRACK if name == "lost_ids" else 1)
+        if result._table is not None:
+            return result._table.view(name, rows)
+        if name == "count":
+            return np.array(len(result), np.int32)
+        column = result._column(name)
+        padded = np.full((rows, *column.shape[1:]), padding(column.dtype), column.dtype)
+        padded[: len(column)] = column
+        return padded
+
+
+class Keypoints(Result):
+    """Corners, strongest first: `points` and `responses`."""
+
+    __slots__ = ()
+    _FIELDS = ("points", "responses")
+
+    @property
+    def responses(self) -> NDArray[np.float32]:
+        """float32 (N,): the corner measure, on the scale of cv2's for a uint8 image."""
+        return self._column("responses")
+
+    def _summary(self) -> str:
+        return f"{len(self)} points"
+
+
+class Flow(Result):
+    """Where each input point went: `points`, `found` and `errors`, one row for each."""
+
+    __slots__ = ()
+    _FIELDS = ("points", "found", "errors")
+
+    @property
+    def found(self) -> NDArray[np.bool_]:
+        """bool (N,): cv2's status, with both ends inside the image."""
+        return self._column("found")
+
+    @property
+    def errors(self) -> NDArray[np.float32]:
+        """float32 (N,): mean absolute difference of the two windows; infinite if not found."""
+        return self._column("errors")
+
+    def _summary(self) -> str:
+        return f"{self.found.sum()} of {len(self)} points found"
+
+
+class Tracks(Result):
+    """One frame's tracks: the survivors in their order, then the new ones."""
+
+    __slots__ = ()
+    _FIELDS = ("ids", "points", "previous", "ages", "lost_ids")
+    _LOST_PER_TRACK = 2  # the caller can replace every track, and the frame then lose them all
+
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """int64 (N,): increasing, and never reused by the tracker that gave them."""
+        return self._column("ids")
+
+    @property
+    def previous(self) -> NDArray[np.float32]:
+        """float32 (N, 2): positions one frame earlier; equal to `points` for a new track."""
+        return self._column("previous")
+
+    @property
+    def ages(self) -> NDArray[np.int32]:
+        """int32 (N,): frames since the track began; 0 for a new one."""
+        return self._column("ages")
+
+    @property
+    def lost_ids(self) -> NDArray[np.int64]:
+        """int64 (M,): tracks that ended since the last result, by `drop` and `add` too."""
+        return self._column("lost_ids")
+
+    def _summary(self) -> str:
+        return f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"

@@ -1,0 +1,202 @@
+"""Track corners through a video."""
+
+import threading
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker import _backends, _settings
+from tracker._images import CHANNEL_ORDERS, describe_size, read_image, read_mask
+from tracker._inputs import UNBORN, TrackState
+from tracker._points import host_points
+from tracker._ranges import explicit_range
+from tracker._results import Flow, Tracks
+from tracker.runtime.arrays import as_array
+from tracker.runtime.core import to_numpy
+
+
+class FeatureTracker:
+    """Follow corners from frame to frame under lasting ids, replacing those that are lost.
+
+    Each `update` tracks every point by Lucas-Kanade and back again. It drops a track that is not
+    found, leaves the frame, does not come back to its start, or comes within half of
+    `min_distance` of an older one. Then it refills with the strongest corners that are at least
+    `min_distance` from every survivor. Any thread may call a tracker; calls are serialised.
+
+    Parameters
+    ----------
+    max_features : int, 1 to 100,000
+    mode : "classic"
+    detector : "shi-tomasi" or "harris"
+    min_distance, quality, block_size, harris_k
+        As for `detect_corners`.
+    window, max_level, max_iterations, epsilon, min_eigenvalue
+        As for `track_points`.
+    max_backward_error : float
+        A point tracked back must land nearer than this many pixels to where it started.
+    channels, value_range, backend
+        As for `detect_corners`.
+
+    Examples
+    --------
+    >>> klt = FeatureTracker(max_features=500)
+    >>> for frame in read_video("clip.mp4"):
+    ...     tracks = klt.update(frame)
+    ...     motion = tracks.points - tracks.previous
+    """
+
+    def __init__(
+        self,
+        max_features: int = 1000,
+        *,
+        mode: str = "classic",
+        detector: str = "shi-tomasi",
+        min_distance: float = 10,
+        quality: float = 0.01,
+        block_size: int = 3,
+        harris_k: float = 0.04,
+        window: int | tuple[int, int] = 21,
+        max_level: int = 3,
+        max_iterations: int = 30,
+        epsilon: float = 0.01,
+        min_eigenvalue: float = 1e-4,
+        max_backward_error: float = 1.0,
+        channels: str = "bgr",
+        value_range: tuple[float, float] | None = None,
+        backend: str | None = None,
+    ) -> None:
+        self._capacity = _settings.integer("max_features", max_features, 1, _settings.MAX_TRACKS)
+        _settings.choice("mode", mode, ("classic",))
+        _settings.choice("detector", detector, _settings.CORNER_METHODS)
+        settings = _settings.TrackerSettings(
+            _settings.corner_settings(
+                max_features, detector, quality, min_distance, block_size, harris_k
+            ),
+            _settings.flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue),
+            _settings.number(
+                "max_backward_error", max_backward_error, 0, _settings.MAX_DISTANCE, open_low=True
+            ),
+        )
+        self._channels = _settings.choice("channels", channels, CHANNEL_ORDERS)
+        self._value_range = explicit_range(value_range)
+        self._backend = _backends.resolve(backend)
+        self._engine = _backends.load(self._backend).create_engine(settings)
+        self._lock = threading.Lock()
+        self._size: tuple[int, int] | None = None
+        self._first_unreported_id: int | None = None  # set by `add`, until the next frame
+
+    @property
+    def backend(self) -> str:
+        """Where this tracker runs: "cuda" or "cpu"."""
+        return self._backend
+
+    def __repr__(self) -> str:
+        return f"<FeatureTracker: up to {self._capacity} tracks on {self._backend}>"
+
+    def update(self, frame: Any, *, mask: Any = None) -> Tracks:
+        """Track into the next frame. On the GPU this queues the work and returns.
+
+        Parameters
+        ----------
+        frame : array (H, W) or (H, W, 3 or 4), on the host or the GPU
+            Of the same size as the frames before it. It may be overwritten once this returns.
+        mask : array (H, W), optional
+            New tracks start only where it is not zero. Live tracks may move anywhere.
+        """
+        image = read_image("frame", frame, self._channels, self._value_range, self._backend)
+        allowed = read_mask(mask, image, self._backend)
+        size = image.size
+        with self._lock:
+            if size != self._size and self._size is not None:
+                raise ValueError(
+                    f"frame is {describe_size(size)} but the frames before it were "
+                    f"{describe_size(self._size)}; call reset() to change size"
+                )
+            output = self._engine.update(image, allowed)
+            self._size = size
+            self._first_unreported_id = None
+        return Tracks(output, self._capacity)
+
+    def add(self, points: Any) -> NDArray[np.int64]:
+        """Start tracks at points of the latest frame, or of the first if there was none yet.
+
+        A full tracker gives up its youngest tracks for them. The next `update` checks them like
+        any other track. This waits for the latest frame.
+
+        Parameters
+        ----------
+        points : array (N, 2) or (N, 1, 2), or a result
+
+        Returns
+        -------
+        int64 (N,)
+            The new ids; -1 for a point that a `Flow` did not find.
+        """
+        rows = host_points("points", points)
+        wanted = points.found if isinstance(points, Flow) else np.ones(len(rows), bool)
+        bad = np.flatnonzero(wanted & ~np.isfinite(rows).all(axis=1))
+        if len(bad):
+            raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")
+        count = int(wanted.sum())
+        if count > self._capacity:
+            raise ValueError(f"cannot add {count} points: max_features is {self._capacity}")
+        ids = np.full(len(rows), -1, np.int64)
+        with self._lock:
+            state = self._engine.get_state()
+            state = self._without(state, np.arange(len(state.ids)) >= self._capacity - count)
+            ids[wanted] = state.next_id + np.arange(count)
+            ages = np.full(count, UNBORN if self._size is None else 0, np.int32)
+            self._engine.set_state(
+                TrackState(
+                    np.concatenate([state.ids, ids[wanted]]),
+                    np.concatenate([state.points, rows[wanted]]),
+                    np.concatenate([state.ages, ages]),
+                    state.removed_ids,
+                    state.next_id + count,
+                )
+            )
+            if self._first_unreported_id is None:
+                self._first_unreported_id = state.next_id
+        return ids
+
+    def drop(self, ids: Any) -> None:
+        """End the tracks with these ids; ids that are not live are ignored.
+
+        The next `update` reports them in `lost_ids` and refills. This waits for the latest frame.
+        """
+        if isinstance(ids, Tracks):
+            ids = ids.ids
+        elif isinstance(ids, (set, frozenset)):
+            ids = list(ids)
+        doomed = to_numpy(as_array("ids", ids))
+        if doomed.size and (doomed.dtype.kind == "b" or not np.array_equal(doomed, doomed // 1)):
+            raise ValueError(
+                f"ids must be integers, not {doomed.dtype}; "
+                "to drop by a condition, pass tracks.ids[condition]"
+            )
+        with self._lock:
+            state = self._engine.get_state()
+            leaving = np.isin(state.ids, doomed)
+            if leaving.any():
+                self._engine.set_state(self._without(state, leaving))
+
+    def reset(self) -> None:
+        """Forget every track and the frame size. Later ids still differ from all earlier ones."""
+        with self._lock:
+            self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
+            self._engine.forget_frame()
+            self._size = self._first_unreported_id = None
+
+    def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
+        removed = state.ids[leaving]
+        if self._first_unreported_id is not None:  # no result ever held these
+            removed = removed[removed < self._first_unreported_id]
+        staying = ~leaving
+        return TrackState(
+            state.ids[staying],
+            state.points[staying],
+            state.ages[staying],
+            np.concatenate([state.removed_ids, removed]),
+            state.next_id,
+        )

@@ -1,0 +1,1 @@
+"""Memory, streams, graphs and compiled kernels. Nothing here knows about vision."""

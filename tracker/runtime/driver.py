@@ -1,0 +1,166 @@
+"""The device seam on a real GPU: CuPy compiles and wraps, and the driver API does the rest."""
+
+import ctypes
+import math
+import os
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+from cuda.bindings import driver as cu
+
+from tracker._errors import CudaError
+from tracker.runtime.device import Event, EventNode, KernelNode, Stream, argument_pointers
+from tracker.runtime.kernels import COMPILE_OPTIONS
+
+_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+
+
+def _check(reply: tuple[Any, ...]) -> Any:
+    """Return the value of a driver call, or raise its error."""
+    status = reply[0]
+    if status:
+        if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError("the CUDA driver is out of memory")
+        raise CudaError(f"{status.name}: {cu.cuGetErrorString(status)[1].decode()}")
+    return reply[-1]
+
+
+class _Graph(NamedTuple):
+    executable: Any
+    template: Any  # node handles belong to it
+    nodes: list[Any]
+    parameters: dict[int, tuple[Any, Any]]  # by node: the launch, and the pointers that it holds
+
+
+class CudaDevice:
+    """GPU 0, in the primary context that CuPy, PyTorch and JAX share."""
+
+    def __init__(self) -> None:
+        _check(cu.cuInit(0))
+        handle = _check(cu.cuDeviceGet(0))
+        self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
+        self._is_only_gpu = _check(cu.cuDeviceGetCount()) == 1
+        name = _check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
+        gibibytes = _check(cu.cuDeviceTotalMem(handle)) / 2**30
+        version = _check(cu.cuDriverGetVersion())
+        self.enter()
+        try:
+            capability = cupy.cuda.Device(0).compute_capability
+            self.compile('extern "C" __global__ void probe() {}')  # fail now if NVRTC is unusable
+        finally:
+            self.leave()
+        self.description = (
+            f"{name}, sm_{capability}, {gibibytes:.0f} GiB, "
+            f"driver for CUDA {version // 1000}.{version % 1000 // 10}"
+        )
+
+    def enter(self) -> None:
+        _check(cu.cuCtxPushCurrent(self._context))
+
+    def leave(self) -> None:
+        _check(cu.cuCtxPopCurrent())
+
+    def allocate(self, nbytes: int) -> int:
+        return int(_check(cu.cuMemAlloc(nbytes)))
+
+    def allocate_pinned(self, nbytes: int) -> int:
+        flags = cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP
+        return int(_check(cu.cuMemHostAlloc(nbytes, flags)))
+
+    def owns(self, address: int) -> bool:
+        if self._is_only_gpu:
+            return True
+        ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+        return int(_check(cu.cuPointerGetAttribute(ordinal, address))) == 0
+
+    def create_stream(self) -> Stream:
+        return _check(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    def create_event(self) -> Event:
+        return _check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+    def record(self, event: Event, stream: Stream) -> None:
+        _check(cu.cuEventRecord(event, stream))
+
+    def stream_wait(self, stream: Stream, event: Event) -> None:
+        _check(cu.cuStreamWaitEvent(stream, event, 0))
+
+    def is_done(self, event: Event) -> bool:
+        reply = cu.cuEventQuery(event)
+        if reply[0] == _NOT_READY:
+            return False
+        _check(reply)
+        return True
+
+    def wait(self, event: Event) -> None:
+        _check(cu.cuEventSynchronize(event))
+
+    def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        _check(cu.cuMemcpyHtoDAsync(target, source, nbytes, stream))
+
+    def download(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
+        _check(cu.cuMemcpyDtoHAsync(target, source, nbytes, stream))
+        _check(cu.cuStreamSynchronize(stream))
+
+    def compile(self, source: str) -> Any:
+        module = cupy.RawModule(code=source, options=COMPILE_OPTIONS)
+        try:
+            module.compile()
+        except OSError:  # the cache folder is read-only or full
+            os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+            module.compile()
+        return module
+
+    def function(self, module: Any, name: str) -> Any:
+        return module.get_function(name).kernel
+
+    def build_graph(self, nodes: list[KernelNode | EventNode]) -> _Graph:
+        template = _check(cu.cuGraphCreate(0))
+        handles: list[Any] = []
+        parameters = {}
+        try:
+            for index, node in enumerate(nodes):
+                after = [handles[earlier] for earlier in node.after]
+                if isinstance(node, EventNode):
+                    reply = cu.cuGraphAddEventRecordNode(template, after, len(after), node.event)
+                else:
+                    parameters[index] = _launch_parameters(node)
+                    launch = parameters[index][0]
+                    reply = cu.cuGraphAddKernelNode(template, after, len(after), launch)
+                handles.append(_check(reply))
+            return _Graph(_check(cu.cuGraphInstantiate(template, 0)), template, handles, parameters)
+        except BaseException:
+            cu.cuGraphDestroy(template)
+            raise
+
+    def refresh_node(self, graph: _Graph, index: int) -> None:
+        launch = graph.parameters[index][0]
+        _check(cu.cuGraphExecKernelNodeSetParams(graph.executable, graph.nodes[index], launch))
+
+    def launch(self, graph: _Graph, stream: Stream) -> None:
+        _check(cu.cuGraphLaunch(graph.executable, stream))
+
+    def destroy_graph(self, graph: _Graph) -> None:
+        _check(cu.cuGraphExecDestroy(graph.executable))
+        _check(cu.cuGraphDestroy(graph.template))
+
+    def current_stream(self) -> Any:
+        return cupy.cuda.get_current_stream(0)
+
+    def view(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], owner: Any) -> Any:
+        memory = cupy.cuda.UnownedMemory(address, math.prod(shape) * dtype.itemsize, owner, 0)
+        return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+    def from_dlpack(self, array: Any) -> Any:
+        return cupy.from_dlpack(array)
+
+
+def _launch_parameters(node: KernelNode) -> tuple[Any, Any]:
+    pointers = argument_pointers(node.arguments)
+    launch = cu.CUDA_KERNEL_NODE_PARAMS()
+    launch.func = cu.CUfunction(node.function.ptr)
+    launch.gridDimX, launch.gridDimY, launch.gridDimZ = node.grid
+    launch.blockDimX, launch.blockDimY, launch.blockDimZ = node.threads, 1, 1
+    launch.kernelParams = ctypes.addressof(pointers)
+    return launch, pointers

@@ -1,0 +1,117 @@
+"""Graphs of kernel launches over arena buffers, built once and replayed."""
+
+import ctypes
+import struct
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tracker.runtime import kernels
+from tracker.runtime.arena import ALIGNMENT, Block
+from tracker.runtime.device import Event, EventNode, GraphHandle, KernelNode
+
+if TYPE_CHECKING:
+    from tracker.runtime.core import Runtime
+
+Node = int
+
+
+class Buffer(NamedTuple):
+    """One array for each camera of a batch: `Batched<T>` in the kernels."""
+
+    address: int
+    stride: int  # bytes from one camera's array to the next
+    block: Block
+
+    @classmethod
+    def allocate(cls, runtime: "Runtime", nbytes: int, cameras: int) -> "Buffer":
+        stride = -(-nbytes // ALIGNMENT) * ALIGNMENT
+        block = runtime.arena.allocate(stride * cameras)
+        return cls(block.address, stride, block)
+
+    def at(self, offset: int) -> "Buffer":
+        return self._replace(address=self.address + offset)
+
+
+class Port:
+    """A kernel argument made of 64-bit words, which takes new values before each launch."""
+
+    __slots__ = ("_index", "_arguments", "_offset", "_pack", "_words", "_stale")
+
+    def __init__(self, index: Node, node: KernelNode, parameter: str, stale: set[Node]) -> None:
+        field = getattr(type(node.arguments), parameter)
+        self._index, self._arguments, self._offset = index, node.arguments, field.offset
+        self._pack = struct.Struct(f"{field.size // 8}q").pack_into
+        self._words: tuple[int, ...] = ()
+        self._stale = stale
+
+    def set(self, *words: int) -> None:
+        if words != self._words:
+            self._stale.add(self._index)
+            self._pack(self._arguments, self._offset, *words)
+            self._words = words
+
+
+class Graph:
+    """Launches and their order. It keeps alive every buffer that it was given."""
+
+    def __init__(self, runtime: "Runtime", cameras: int = 1) -> None:
+        self.runtime, self.cameras = runtime, cameras
+        self.nbytes = 0  # of the buffers that it allocated itself
+        self.inputs_read: Event | None = None
+        self._nodes: list[KernelNode | EventNode] = []
+        self._held: list[Any] = []
+        self._stale: set[Node] = set()
+        self._handle: GraphHandle | None = None
+
+    def __del__(self) -> None:
+        if self._handle is not None:
+            self.runtime.dead_graphs.append(self._handle)
+        if self.inputs_read is not None:
+            self.runtime.fences.spare.append(self.inputs_read)
+
+    def buffer(self, nbytes: int) -> Buffer:
+        buffer = Buffer.allocate(self.runtime, nbytes, self.cameras)
+        self.nbytes += buffer.block.nbytes
+        self._held.append(buffer)
+        return buffer
+
+    def add(
+        self,
+        kernel: str,
+        blocks: tuple[int, int],
+        threads: int,
+        after: Iterable[Node | None],
+        arguments: dict[str, Any],
+        defines: Mapping[str, object] | None = None,
+        layers: int = 1,
+    ) -> Node:
+        """Add a launch of "file.cu:name". The grid's z counts cameras, times `layers`."""
+        file, name = kernel.split(":")
+        function, signature = self.runtime.kernels.get(file, name, defines or {})
+        values: ctypes.Structure = kernels.marshal(signature, arguments, name)
+        earlier = tuple(node for node in after if node is not None)
+        self._held.append(arguments)
+        grid = (*blocks, self.cameras * layers)
+        self._nodes.append(KernelNode(function, grid, threads, values, earlier))
+        return len(self._nodes) - 1
+
+    def port(self, index: Node, parameter: str) -> Port:
+        node = self._nodes[index]
+        assert isinstance(node, KernelNode)
+        return Port(index, node, parameter, self._stale)
+
+    def signal_inputs_read(self, after: Iterable[Node]) -> None:
+        """Record `inputs_read` behind these nodes, so that producers need not wait for the rest."""
+        self.inputs_read = self.runtime.fences.take_event()
+        self._nodes.append(EventNode(self.inputs_read, tuple(after)))
+
+    def ready(self) -> GraphHandle:
+        """Return the executable graph, with every port's latest values."""
+        device = self.runtime.device
+        if self._handle is None:
+            self._handle = device.build_graph(self._nodes)
+        else:
+            for index in self._stale:
+                device.refresh_node(self._handle, index)
+        self._stale.clear()
+        return self._handle

@@ -1,0 +1,79 @@
+"""Find out whether CUDA can be used, and if not, what the user can do about it."""
+
+import ctypes
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from tracker.runtime.device import Device
+
+_OLDEST_DRIVER = 12000  # CUDA 12.0
+_OLDEST_GPU = (7, 5)
+_NO_DEVICE, _STUB_LIBRARY = 100, 34
+_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+
+
+class Problem(NamedTuple):
+    reason: str
+    has_gpu: bool
+
+
+def open_device() -> Device | Problem:
+    """Start CUDA on the first visible GPU."""
+    version = _driver_version()
+    if isinstance(version, Problem):
+        return version
+    extra = "cuda13" if version >= 13000 else "cuda12"
+    try:
+        _avoid_unwritable_cache()
+        from tracker.runtime.driver import CudaDevice
+
+        return CudaDevice()
+    except Exception as error:  # a broken install fails in many ways, and each is the reason
+        cause = " ".join(str(error).split())[:300]
+        return Problem(
+            f'{type(error).__name__}: {cause}. To install CUDA support, run `pip install ".[{extra}]"`'
+            f" in the gpu-feature-tracker source folder",
+            has_gpu=True,
+        )
+
+
+def _driver_version() -> int | Problem:
+    """Ask the driver itself, so that the answer does not depend on any Python package."""
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return Problem("no NVIDIA driver is installed", has_gpu=False)
+    status = driver.cuInit(0)
+    if status in (_NO_DEVICE, _STUB_LIBRARY):
+        return Problem("the NVIDIA driver sees no GPU", has_gpu=False)
+    if status:
+        return Problem(
+            f"the NVIDIA driver failed to start (CUDA error {status}); after a fork, "
+            "use the 'spawn' start method",
+            has_gpu=True,
+        )
+    version, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, 0)
+    driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, 0)
+    if (major.value, minor.value) < _OLDEST_GPU:
+        return Problem(
+            f"the GPU has compute capability {major.value}.{minor.value}, and 7.5 is needed",
+            has_gpu=True,
+        )
+    if version.value < _OLDEST_DRIVER:
+        return Problem("the NVIDIA driver is older than CUDA 12; update it", has_gpu=True)
+    return version.value
+
+
+def _avoid_unwritable_cache() -> None:
+    """CuPy makes its cache folder on import, and fails in a read-only home."""
+    folder = Path(os.environ.get("CUPY_CACHE_DIR") or "~/.cupy/kernel_cache")
+    try:
+        folder.expanduser().mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+        os.environ["CUPY_CACHE_DIR"] = tempfile.gettempdir()  # must exist; stays unused

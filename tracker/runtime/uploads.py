@@ -1,0 +1,80 @@
+"""Bring host arrays to the device through a small ring of staging blocks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker.runtime.arena import ALIGNMENT, Arena, Block
+from tracker.runtime.arrays import DeviceArray, span
+from tracker.runtime.device import Stream
+from tracker.runtime.fences import Fence, Fences
+
+RING_LENGTH = 3
+_MAX_SPARSENESS = 4  # a view is sent with its gaps, unless they make it this many times larger
+_MAX_SLACK = 32 << 20  # bytes; a block that is larger than needed by more than this is replaced
+
+
+class Uploads:
+    """Copies on a stream of their own, so that they never queue behind kernels."""
+
+    def __init__(self, arena: Arena, fences: Fences, stream: Stream) -> None:
+        self._arena, self._fences, self._stream = arena, fences, stream
+        self._ring: list[tuple[Block, Fence]] = []  # each with its last reader, oldest first
+        self._block: Block | None = None
+        self._sources: list[NDArray[Any]] = []
+        self._copied: Fence | None = None
+
+    def start(self, arrays: Sequence[NDArray[Any]], reader: Stream) -> list[DeviceArray]:
+        """Queue the copies, and order `reader` after them."""
+        pieces, total = [], 0
+        for array in arrays:
+            low, nbytes = 0, array.nbytes
+            if not array.flags.c_contiguous:
+                low, nbytes = span(array)
+                if nbytes > _MAX_SPARSENESS * array.nbytes:
+                    array, low, nbytes = np.ascontiguousarray(array), 0, array.nbytes
+            pieces.append((array, low, nbytes, total))
+            total += -(-nbytes // ALIGNMENT) * ALIGNMENT
+        self._block = self._next_block(total)
+        staged = []
+        for array, low, nbytes, offset in pieces:
+            target = self._block.address + offset
+            self._sources.append(array)
+            if nbytes:
+                self._fences.device.upload(target, array.ctypes.data + low, nbytes, self._stream)
+            staged.append(DeviceArray(target - low, array.shape, array.strides, array.dtype))
+        self._copied = self._fences.after(self._stream)
+        self._copied.hold_back(reader)
+        return staged
+
+    def read_until(self, fence: Fence) -> Block | None:
+        """Note when the work that reads the staged arrays ends. It must hold the block."""
+        if self._block is not None:
+            self._ring.append((self._block, fence))
+        return self._block
+
+    def finish(self) -> None:
+        """Wait for the copies alone, after which the caller may overwrite the arrays."""
+        if self._sources:
+            copied = self._copied or self._fences.after(self._stream)
+            self._copied = None
+            copied.wait()
+            self._sources.clear()
+        self._block = None
+
+    def release(self) -> None:
+        self._ring = []
+
+    def _next_block(self, nbytes: int) -> Block:
+        ring = self._ring
+        while len(ring) > 1 and ring[1][1].is_done():
+            del ring[0]
+        if ring and (ring[0][1].is_done() or len(ring) == RING_LENGTH):
+            block, reader = ring.pop(0)
+            reader.wait()
+            if nbytes <= block.nbytes <= nbytes + _MAX_SLACK:
+                return block
+            del block
+        return self._arena.allocate(nbytes)
