@@ -5,12 +5,15 @@ Importing this package starts no CUDA.
 """
 
 from tracker._corners import detect_corners
+from tracker._drawing import draw_tracks
 from tracker._errors import CudaError
 from tracker._flow import track_points
 from tracker._memory import MemoryStats, memory_stats, pinned_empty
 from tracker._results import Flow, Keypoints, Tracks
+from tracker._trackfile import TrackHistory, load_tracks
 from tracker._tracking import FeatureTracker
 from tracker._version import __version__
+from tracker._video import read_video
 
 __all__ = [
     "CudaError",
@@ -18,10 +21,14 @@ __all__ = [
     "Flow",
     "Keypoints",
     "MemoryStats",
+    "TrackHistory",
     "Tracks",
     "__version__",
     "detect_corners",
+    "draw_tracks",
+    "load_tracks",
     "memory_stats",
     "pinned_empty",
+    "read_video",
     "track_points",
 ]

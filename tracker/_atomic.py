@@ -1,0 +1,43 @@
+"""Replace a file all at once or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def check_writable(path: Path) -> None:
+    """Raise an error that names the cause if `replacing(path)` could not succeed."""
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        kind = "a folder" if target.is_dir() else "not an ordinary file"
+        raise OSError(f"cannot write {path}: it is {kind}")
+    if not os.access(target.parent, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write {path}: its folder is read-only")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"cannot write {path}: it is read-only")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield an empty file beside `path`, which takes its place if the block raises nothing."""
+    check_writable(path)
+    target = Path(os.path.realpath(path))  # write through a link, as open() does
+    # The suffix stays because video encoders choose the container by it.
+    partial = target.with_name(f".partial-{secrets.token_hex(6)}{path.suffix}")
+    partial.touch(exist_ok=False)  # tempfile's files would be private to their owner
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        with contextlib.suppress(OSError):  # no earlier file, or a file system without modes
+            shutil.copymode(target, partial)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

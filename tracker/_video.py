@@ -1,0 +1,217 @@
+"""Read frames from a video file, a camera or a folder of images."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+from collections.abc import Callable, Generator
+from pathlib import Path
+from typing import Any, cast
+
+import cv2
+import numpy as np
+
+from tracker._containers import is_cut_short
+from tracker._image_folder import IMAGE_SUFFIXES, Frame, list_images, read_images
+from tracker._prefetch import Prefetcher
+
+# FFmpeg renders text files as a terminal would show them, and calls that a video.
+_TEXT_CODECS = (b"ansi", b"bint", b"xbin", b"idf\0")
+
+# cv2 reports a bad packet and the end of the file alike; only reading on tells them apart.
+_READS_PAST_A_FAILURE = 100
+
+# A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
+_MAX_PLAUSIBLE_FRAMES = 2**30 - 1
+
+
+class VideoFrames(Prefetcher[Frame]):
+    """The iterator that `read_video` returns.
+
+    Attributes
+    ----------
+    fps : float or None
+        Frames a second, where the source states it.
+    frame_count : int or None
+        The number of frames that the source announces. Some containers only estimate it.
+    """
+
+    def __init__(
+        self,
+        frames: Generator[Frame, None, None],
+        describe: Callable[[int], str],
+        fps: float | None,
+        frame_count: int | None,
+    ) -> None:
+        super().__init__(frames)
+        self._describe = describe
+        self.fps = fps
+        self.frame_count = frame_count
+
+
+def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
+    """Iterate over the frames of a video file, a camera or a folder of images.
+
+    A background thread decodes a few frames ahead. It ends when the iterator is exhausted,
+    closed or dropped.
+
+    Parameters
+    ----------
+    source : str, path-like or int
+        A video file, a folder of images, or a camera's index. A folder is read in natural order
+        (``2.png`` before ``10.png``), without its hidden files and files of other kinds.
+
+    Returns
+    -------
+    iterator of ndarray
+        uint8 frames, turned upright by any rotation tag: BGR ``(H, W, 3)``, or ``(H, W)`` for
+        grey images. Each is a new array that the caller may keep. The iterator is a context
+        manager, and has ``close()``, ``fps`` and ``frame_count`` (``None`` where unknown; some
+        containers only estimate the count).
+
+    Raises
+    ------
+    OSError
+        If the source is missing or cannot be opened, or a camera stops sending frames.
+    ValueError
+        If the source holds no frames. For a truncated video or a bad image the iterator raises
+        it, after the frames that come before the fault.
+
+    Examples
+    --------
+    >>> klt = FeatureTracker()
+    >>> for frame in read_video("clip.mp4"):
+    ...     tracks = klt.update(frame)
+    """
+    if isinstance(source, int | np.integer) and not isinstance(source, bool):
+        if not 0 <= source < 2**31:
+            raise ValueError(f"a camera index must be from 0 to 2**31 - 1, not {source}")
+        return _open_camera(cv2.VideoCapture(int(source)), f"camera {source}")
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be a path or a camera index, not {type(source).__name__}")
+    if not os.fspath(source):
+        raise ValueError("source is an empty string; give a video file or a folder of images")
+
+    path = Path(source)
+    if not path.exists():
+        hint = f" (for a camera, pass the integer {path})" if str(path).isdecimal() else ""
+        raise FileNotFoundError(f"{source}: no such file or folder{hint}")
+    if path.is_dir():
+        images = list_images(path)
+        return VideoFrames(read_images(images), lambda n: str(images[n]), None, len(images))
+    if path.is_char_device():
+        return _open_camera(cv2.VideoCapture(opencv_path(path)), str(path))
+    return _open_file(path)
+
+
+def describe_frame(frames: VideoFrames, index: int) -> str:
+    """Name a frame so that the user can find it: its image file, or its number in the video."""
+    return frames._describe(index)
+
+
+def opencv_path(path: Path) -> str:
+    """Spell a path so that cv2's video classes take it literally."""
+    # FFmpeg reads a relative "12:30.mp4" as a URL whose scheme is "12".
+    name = str(path.absolute())
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        # A name that is not UTF-8 crashes cv2 as a str. Newer releases take it as bytes.
+        if not _opencv_takes_bytes():
+            raise ValueError(f"{path}: this cv2 opens only UTF-8 paths; rename it") from None
+        return cast(str, os.fsencode(name))
+    return name
+
+
+def _opencv_takes_bytes() -> bool:
+    try:
+        cv2.haveImageWriter(cast(str, b".png"))
+    except (cv2.error, TypeError):
+        return False
+    return True
+
+
+def _open_file(path: Path) -> VideoFrames:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        raise ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
+    if not os.access(path, os.R_OK):
+        raise PermissionError(f"{path}: no permission to read it")
+    if path.is_file() and path.stat().st_size == 0:
+        raise ValueError(f"{path} is empty")
+
+    # Left to choose, cv2 falls back on reading a name with "%d" as a pattern of image files.
+    has_ffmpeg = cv2.videoio_registry.hasBackend(cast(Any, cv2.CAP_FFMPEG))
+    capture = cv2.VideoCapture(opencv_path(path), cv2.CAP_FFMPEG if has_ffmpeg else cv2.CAP_ANY)
+    codec = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little")
+    if not capture.isOpened() or codec in _TEXT_CODECS:
+        capture.release()
+        raise _no_frames(path)
+    # Some releases of cv2 leave this off by default.
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
+
+    stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    count = int(stated) if 1 <= stated <= _MAX_PLAUSIBLE_FRAMES else None
+    fps = _fps(capture)
+    return VideoFrames(_decode(capture, path, count), lambda n: f"frame {n} of {path}", fps, count)
+
+
+def _decode(
+    capture: cv2.VideoCapture, path: Path, announced: int | None
+) -> Generator[Frame, None, None]:
+    try:
+        # A recording that begins between two key frames opens with packets that do not decode.
+        frame = _read(capture, attempts=_READS_PAST_A_FAILURE)
+        if frame is None:
+            raise _no_frames(path)
+        decoded = 0
+        while frame is not None:
+            yield frame
+            decoded += 1
+            frame = _read(capture)
+
+        # A shortfall alone proves nothing: edit lists, long audio and variable rates all give one.
+        if (announced is None or decoded < announced) and is_cut_short(path):
+            raise ValueError(f"{path} is truncated: it breaks off after {decoded} frames")
+        if _read(capture, attempts=_READS_PAST_A_FAILURE) is not None:
+            raise ValueError(f"{path} is damaged: decoding fails after {decoded} frames")
+    finally:
+        capture.release()
+
+
+def _no_frames(path: Path) -> ValueError:
+    if is_cut_short(path):
+        return ValueError(f"{path} is truncated, and none of its frames can be read")
+    return ValueError(f"{path} is not a video that OpenCV can decode")
+
+
+def _open_camera(capture: cv2.VideoCapture, name: str) -> VideoFrames:
+    if not capture.isOpened():
+        raise OSError(f"cannot open {name}: it is absent, in use, or not permitted to this user")
+    fps = _fps(capture)
+    return VideoFrames(_film(capture, name), lambda n: f"frame {n} of {name}", fps, None)
+
+
+def _film(capture: cv2.VideoCapture, name: str) -> Generator[Frame, None, None]:
+    try:
+        for filmed in itertools.count():
+            # USB cameras drop the odd frame, above all as they start.
+            frame = _read(capture, attempts=3)
+            if frame is None:
+                raise OSError(f"{name} stopped sending pictures after {filmed} frames")
+            yield frame
+    finally:
+        capture.release()
+
+
+def _read(capture: cv2.VideoCapture, attempts: int = 1) -> Frame | None:
+    for _ in range(attempts):
+        ok, frame = capture.read()
+        if ok:
+            return cast(Frame, frame)
+    return None
+
+
+def _fps(capture: cv2.VideoCapture) -> float | None:
+    fps = capture.get(cv2.CAP_PROP_FPS)
+    return fps if 0 < fps < math.inf else None
