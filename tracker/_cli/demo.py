@@ -1,0 +1,100 @@
+"""``feature-tracker demo``: film a photograph with a virtual camera, and track the film."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from importlib import resources
+from pathlib import Path
+from typing import Any, cast
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._atomic import replacing
+from tracker._backends import gpu_description
+from tracker._cli.options import add_backend, check_output
+from tracker._cli.process import say
+from tracker._drawing import Trails
+from tracker._image_folder import Frame
+from tracker._tracking import FeatureTracker
+
+SUMMARY = "Track a built-in scene whose motion is known, and save a picture of the tracks."
+
+_SIZE = (720, 480)
+_FRAMES = 60
+_MAX_FEATURES = 300
+_TRAIL_FRAMES = 15
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default="demo-tracks.png",
+        metavar="FILE",
+        help="the picture, .png or .jpg (default: %(default)s)",
+    )
+    add_backend(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
+    check_output(args.output, (".png", ".jpg", ".jpeg"))
+    klt = FeatureTracker(_MAX_FEATURES, backend=args.backend)
+    photograph = _photograph()
+    trails = Trails(_TRAIL_FRAMES)
+    seconds, errors = [], []
+    for index in range(_FRAMES):
+        view = _view(index, photograph)
+        frame = cast(Frame, cv2.warpAffine(photograph, view[:2], _SIZE, flags=cv2.INTER_CUBIC))
+        started = time.perf_counter()
+        tracks = klt.update(frame)
+        points = tracks.points
+        seconds.append(time.perf_counter() - started)
+
+        step = view @ np.linalg.inv(_view(index - 1, photograph))
+        truth = tracks.previous @ step[:2, :2].T + step[:2, 2]
+        errors.append(np.linalg.norm(points - truth, axis=1)[tracks.ages > 0])
+        trails.add(tracks)
+
+    _, encoded = cv2.imencode(args.output.suffix, trails.draw(frame))
+    with replacing(args.output) as partial:
+        partial.write_bytes(encoded.tobytes())
+
+    median, worst = np.percentile(np.concatenate(errors), (50, 95))
+    device = f" ({gpu_description()})" if klt.backend == "cuda" else ""
+    say(f"Back end  {klt.backend}{device}")
+    say(f"Video     {_FRAMES} frames of {_SIZE[0]}x{_SIZE[1]}: a photograph, filmed on the move")
+    say(
+        f"Tracks    {len(tracks)} in the last frame, median age {np.median(tracks.ages):.0f} frames"
+    )
+    say(f"Time      {1000 * np.median(seconds):.2f} ms a frame (median)")
+    say(
+        f"Error     {median:.3f} px a frame from the true motion (median; 95% under {worst:.3f} px)"
+    )
+    say(f"Picture   {args.output}")
+    return 0
+
+
+def _photograph() -> NDArray[Any]:
+    data = (resources.files("tracker") / "_data" / "coffee.jpg").read_bytes()
+    return np.asarray(cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR))
+
+
+def _view(index: int, photograph: NDArray[Any]) -> NDArray[np.float64]:
+    """Return the 3x3 map from the photograph to a frame: a circling pan, a roll and a zoom."""
+    phase = 2 * math.pi * index / _FRAMES
+    height, width = photograph.shape[:2]
+    # These amplitudes keep the whole frame inside the photograph.
+    centre = (width / 2 + 24 * math.cos(phase), height / 2 + 14 * math.sin(phase))
+    roll_degrees = 4 * math.sin(phase)
+    zoom = 1.5 + 0.04 * math.cos(phase)
+    view = np.eye(3)
+    view[:2] = cv2.getRotationMatrix2D(centre, roll_degrees, zoom)
+    view[:2, 2] += np.divide(_SIZE, 2) - centre
+    return view

@@ -1,0 +1,76 @@
+"""``feature-tracker info``: what is installed, and which back end it gives."""
+
+from __future__ import annotations
+
+import argparse
+import platform
+import re
+import warnings
+from importlib import metadata
+
+import cv2
+import numpy as np
+
+from tracker import __version__
+from tracker._backends import cuda_problem, gpu_description, resolve
+from tracker._cli.process import say
+
+SUMMARY = "Print the back end, the GPU and the versions in use."
+
+_OPENCV_WHEEL = r"opencv(-contrib)?-python(-headless)?"
+_CUPY_WHEEL = r"cupy(-cuda\d+x?)?"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments: it has none of its own."""
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the command, and return its exit status."""
+    installed = _installed()
+    problem = cuda_problem()
+    opencv, cupy = _matching(installed, _OPENCV_WHEEL), _matching(installed, _CUPY_WHEEL)
+    rows = {
+        "gpu-feature-tracker": __version__,
+        "Back end": _default_backend(),
+        "GPU": gpu_description() if problem is None else "none in use",
+        "CUDA": "available" if problem is None else f"unavailable: {problem}",
+        "Python": f"{platform.python_version()} ({platform.system()} {platform.machine()})",
+        "NumPy": np.__version__,
+        "SciPy": installed.get("scipy", "not installed"),
+        "cv2": f"{cv2.__version__} ({', '.join(opencv) or 'not from a wheel'})",
+        "CuPy": ", ".join(f"{installed[name]} ({name})" for name in cupy) or "not installed",
+        "cuda-bindings": installed.get("cuda-bindings", "not installed"),
+    }
+    for label, value in rows.items():
+        say(f"{label:<21}{value}")
+    for library, wheels in (("OpenCV", opencv), ("CuPy", cupy)):
+        if len(wheels) > 1:
+            say(
+                f"\nClash: {len(wheels)} {library} wheels are installed, and they overwrite each "
+                f"other's files.\nRun 'pip uninstall {' '.join(wheels)}', then install one of them."
+            )
+    return 0
+
+
+def _default_backend() -> str:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the CUDA row gives the reason for a fallback
+        try:
+            return resolve(None)
+        except (ValueError, RuntimeError) as error:
+            return f"none: {error}"
+
+
+def _installed() -> dict[str, str]:
+    """Map package names to versions, without importing packages that may be broken."""
+    versions: dict[str, str] = {}
+    for distribution in metadata.distributions():
+        details = distribution.metadata
+        if details and "Name" in details:  # an aborted install leaves a record without one
+            versions.setdefault(re.sub(r"[-_.]+", "-", details["Name"]).lower(), details["Version"])
+    return versions
+
+
+def _matching(installed: dict[str, str], pattern: str) -> list[str]:
+    return sorted(name for name in installed if re.fullmatch(pattern, name))

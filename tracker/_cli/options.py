@@ -1,0 +1,26 @@
+"""Options and checks that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from tracker._atomic import check_writable
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    """Add ``--backend``."""
+    parser.add_argument(
+        "--backend",
+        choices=("auto", "cuda", "cpu"),
+        help="where to track (default: $TRACKER_BACKEND, or else auto)",
+    )
+
+
+def check_output(path: Path, suffixes: Sequence[str]) -> None:
+    """Refuse an output path now, if writing it would fail after the work."""
+    check_writable(path)
+    if path.suffix.lower() not in suffixes:
+        choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise ValueError(f"cannot write {path}: its name must end in {choices}")
