@@ -38,7 +38,7 @@ class ValueRange(NamedTuple):
         if not findings & BRIGHT:
             return (
                 f"{name} stays below {self.least_peak:g} and would be almost black in {assumed}; "
-                "pass value_range=(0, 4095) for 12-bit data, or value_range=(0, 65535) if it is dark"
+                "pass value_range=(0, 4095) for 12-bit data, or (0, 65535) if it is just dark"
             )
         return None
 
@@ -69,7 +69,7 @@ def assumed_range(dtype: np.dtype[Any]) -> ValueRange:
 
 
 def to_bytes(image: NDArray[Any], value_range: ValueRange, name: str) -> NDArray[np.uint8]:
-    """Convert a host image with the float32 arithmetic of kernels/ingest.cu."""
+    """Convert a host image with the float32 arithmetic of kernels/convert.cu."""
     with np.errstate(over="ignore"):
         samples = image.astype(np.float32, order="C")
         lowest, highest = samples.min(), samples.max()

@@ -12,6 +12,9 @@ MAX_BLOCK_SIZE = 31
 MIN_WINDOW, MAX_WINDOW = 3, 101
 MAX_ITERATIONS = 100  # cv2 silently stops here too
 MAX_DISTANCE = 100_000  # pixels; beyond the diagonal of any accepted image
+# Grey levels. A track's windows that differ by less on average need not correlate: so small a
+# difference can be noise on a faint corner.
+TRUSTED_ERROR = 4.0
 CORNER_METHODS = ("shi-tomasi", "harris")
 
 
@@ -36,6 +39,7 @@ class TrackerSettings(NamedTuple):
     corners: CornerSettings
     flow: FlowSettings
     max_backward_error: float
+    min_correlation: float
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:

@@ -20,9 +20,10 @@ class FeatureTracker:
     """Follow corners from frame to frame under lasting ids, replacing those that are lost.
 
     Each `update` tracks every point by Lucas-Kanade and back again. It drops a track that is not
-    found, leaves the frame, does not come back to its start, or comes within half of
-    `min_distance` of an older one. Then it refills with the strongest corners that are at least
-    `min_distance` from every survivor. Any thread may call a tracker; calls are serialised.
+    found, leaves the frame, lands on something unlike itself, does not come back to its start, or
+    comes within half of `min_distance` of an older one. Then it refills with the strongest corners
+    that are at least `min_distance` from every survivor. Any thread may call a tracker; calls are
+    serialised.
 
     Parameters
     ----------
@@ -35,6 +36,9 @@ class FeatureTracker:
         As for `track_points`.
     max_backward_error : float
         A point tracked back must land nearer than this many pixels to where it started.
+    min_correlation : float, -1 to 1
+        A track's windows in the two frames must correlate this well, unless they differ by at most
+        4 grey levels on average. This ends tracks at a cut; -1 turns it off.
     channels, value_range, backend
         As for `detect_corners`.
 
@@ -62,6 +66,7 @@ class FeatureTracker:
         epsilon: float = 0.01,
         min_eigenvalue: float = 1e-4,
         max_backward_error: float = 1.0,
+        min_correlation: float = 0.5,
         channels: str = "bgr",
         value_range: tuple[float, float] | None = None,
         backend: str | None = None,
@@ -77,6 +82,7 @@ class FeatureTracker:
             _settings.number(
                 "max_backward_error", max_backward_error, 0, _settings.MAX_DISTANCE, open_low=True
             ),
+            _settings.number("min_correlation", min_correlation, -1, 1),
         )
         self._channels = _settings.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)

@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
 from tracker._inputs import UNBORN, Image, TrackState
-from tracker._settings import TrackerSettings
+from tracker._settings import TRUSTED_ERROR, TrackerSettings
 from tracker.cpu.corners import strongest_corners
 from tracker.cpu.flow import inside, lucas_kanade
 from tracker.cpu.images import grey
@@ -68,8 +69,13 @@ class CpuEngine:
         if self._previous is None:
             assert (self._state.ages == UNBORN).all()
             return starts, inside(starts, size)
-        ends, alive, _ = lucas_kanade(self._previous, pixels, starts, None, flow)
+        ends, alive, errors = lucas_kanade(self._previous, pixels, starts, None, flow)
         alive &= inside(starts, size) & inside(ends, size)
+        doubtful = alive & (errors > TRUSTED_ERROR)
+        first = _unit_windows(self._previous, starts[doubtful], flow.window)
+        second = _unit_windows(pixels, ends[doubtful], flow.window)
+        correlations = np.einsum("ij,ij->i", first, second).clip(-1, 1)
+        alive[doubtful] = correlations >= self._settings.min_correlation
         back, returned, _ = lucas_kanade(pixels, self._previous, ends[alive], None, flow)
         miss = np.square(back - starts[alive]).sum(axis=1)
         alive[alive] = returned & (miss < np.float32(self._settings.max_backward_error**2))
@@ -78,6 +84,20 @@ class CpuEngine:
 
 def create_engine(settings: TrackerSettings) -> CpuEngine:
     return CpuEngine(settings)
+
+
+def _unit_windows(
+    pixels: NDArray[Any], centres: NDArray[np.float32], window: tuple[int, int]
+) -> NDArray[np.float32]:
+    """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
+    rows = np.empty((len(centres), window[0] * window[1]), np.float32)
+    pad = max(window) // 2 + 1
+    padded = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REFLECT_101)
+    for row, centre in zip(rows, (centres + pad).tolist(), strict=True):
+        row[:] = cv2.getRectSubPix(padded, window, centre, patchType=cv2.CV_32F).ravel()
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-2)[:, None]
+    return rows
 
 
 def _uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]:

@@ -32,6 +32,10 @@ class Buffer(NamedTuple):
         return self._replace(address=self.address + offset)
 
 
+def _present(nodes: Iterable[Node | None]) -> tuple[Node, ...]:
+    return tuple(node for node in nodes if node is not None)
+
+
 class Port:
     """A kernel argument made of 64-bit words, which takes new values before each launch."""
 
@@ -89,10 +93,9 @@ class Graph:
         file, name = kernel.split(":")
         function, signature = self.runtime.kernels.get(file, name, defines or {})
         values: ctypes.Structure = kernels.marshal(signature, arguments, name)
-        earlier = tuple(node for node in after if node is not None)
         self._held.append(arguments)
         grid = (*blocks, self.cameras * layers)
-        self._nodes.append(KernelNode(function, grid, threads, values, earlier))
+        self._nodes.append(KernelNode(function, grid, threads, values, _present(after)))
         return len(self._nodes) - 1
 
     def port(self, index: Node, parameter: str) -> Port:
@@ -100,10 +103,10 @@ class Graph:
         assert isinstance(node, KernelNode)
         return Port(index, node, parameter, self._stale)
 
-    def signal_inputs_read(self, after: Iterable[Node]) -> None:
+    def signal_inputs_read(self, after: Iterable[Node | None]) -> None:
         """Record `inputs_read` behind these nodes, so that producers need not wait for the rest."""
         self.inputs_read = self.runtime.fences.take_event()
-        self._nodes.append(EventNode(self.inputs_read, tuple(after)))
+        self._nodes.append(EventNode(self.inputs_read, _present(after)))
 
     def ready(self) -> GraphHandle:
         """Return the executable graph, with every port's latest values."""

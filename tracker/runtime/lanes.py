@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker.runtime.arena import Block
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.fences import Fence
 from tracker.runtime.graphs import Graph, Port
@@ -86,9 +87,9 @@ class Lane:
             ready.append(value)
         return ready
 
-    def plan(self, key: Hashable, build: Callable[[], _Plan]) -> _Plan:
-        """Return this lane's plan for `key`, building it if need be."""
-        plans = self._plans
+    def plan(self, kind: Callable[..., _Plan], *arguments: Hashable) -> _Plan:
+        """Return this lane's `kind(*arguments)`, building it if need be."""
+        plans, key = self._plans, (kind, arguments)
         self._plan_uses += 1
         known = plans.pop(key, None)
         while plans and next(iter(plans.values()))[1] < self._plan_uses - _PLAN_LIFETIME:
@@ -99,11 +100,11 @@ class Lane:
                 and sum(plan.graph.nbytes for plan, _ in plans.values()) > _PLAN_BYTES
             ):
                 plans.popitem(last=False)
-        plan: _Plan = build() if known is None else known[0]
+        plan: _Plan = kind(*arguments) if known is None else known[0]
         plans[key] = (plan, self._plan_uses)
         return plan
 
-    def launch(self, plan: Plan) -> DeviceTable:
+    def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
         runtime, graph = self.runtime, plan.graph
         nbytes = plan.layout.nbytes * graph.cameras
@@ -111,6 +112,8 @@ class Lane:
         slot = self._next_slot(nbytes)
         mirror = None if slot is None else slot.block
         plan.output.set(block.address, 0 if mirror is None else mirror.address)
+        if after is not None:
+            after.hold_back(self.stream)
         self._device.launch(graph.ready(), self.stream)
         fence = self._hold_until_done([graph, block, mirror])
         for producer in self._producers:
@@ -120,10 +123,12 @@ class Lane:
             self.retire(wait_for=1)
         return DeviceTable(runtime, plan.layout, plan.checks, block, slot, fence)
 
-    def write(self, address: int, data: NDArray[Any], owner: Any) -> Fence:
-        """Queue a copy of a private array into the memory of `owner`, in this lane's order."""
-        self._device.upload(address, data.ctypes.data, data.nbytes, self.stream)
-        fence = self._hold_until_done([data, owner])
+    def write(self, block: Block, data: NDArray[Any], after: Fence | None = None) -> Fence:
+        """Queue a copy of an array that nobody else has into a block, in this lane's order."""
+        if after is not None:
+            after.hold_back(self.stream)
+        self._device.upload(block.address, data.ctypes.data, data.nbytes, self.stream)
+        fence = self._hold_until_done([data, block])
         self.retire()
         return fence
 

@@ -34,8 +34,8 @@ def open_device() -> Device | Problem:
     except Exception as error:  # a broken install fails in many ways, and each is the reason
         cause = " ".join(str(error).split())[:300]
         return Problem(
-            f'{type(error).__name__}: {cause}. To install CUDA support, run `pip install ".[{extra}]"`'
-            f" in the gpu-feature-tracker source folder",
+            f"{type(error).__name__}: {cause}. To install CUDA support, run "
+            f'`pip install ".[{extra}]"` in the gpu-feature-tracker source folder',
             has_gpu=True,
         )
 

@@ -1,0 +1,56 @@
+// Types and small helpers that every kernel uses.
+//
+// The runtime reads each KERNEL's parameters, and the structs among them, from the source text.
+// Such a struct lists its data first, one member to a declaration.
+#pragma once
+
+using uchar = unsigned char;
+using int64 = long long;
+using uint64 = unsigned long long;
+
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+constexpr int WARP = 32;
+constexpr unsigned ALL_LANES = 0xffffffffu;
+
+// One array for each camera of a batch. The camera is blockIdx.z. A null address means "not given".
+template <class T>
+struct Batched {
+    char* address;
+    int64 stride;  // bytes
+
+    __device__ T* of(int camera) const { return reinterpret_cast<T*>(address + camera * stride); }
+    __device__ T* mine() const { return of(blockIdx.z); }
+    __device__ bool given() const { return address != nullptr; }
+};
+
+// A grey image inside a border of reflected pixels, so that readers need no bounds logic.
+// Rows run from -border to height + border, and columns from -border to pitch - border.
+struct Image {
+    Batched<uchar> origin;  // pixel (0, 0), 16-byte aligned
+    int pitch;              // bytes, a multiple of 16
+    int width;
+    int height;
+    int border;  // pixels, a multiple of 16
+};
+
+__device__ inline int lane() { return threadIdx.x % WARP; }
+__device__ inline int warp() { return threadIdx.x / WARP; }
+__device__ inline float infinity() { return __uint_as_float(0x7f800000u); }
+__device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
+
+// OpenCV's BORDER_REFLECT_101: ... 2 1 | 0 1 2 ... n-1 | n-2 ...
+__device__ inline int reflect(int i, int n) {
+    if (n == 1) return 0;
+    while (unsigned(i) >= unsigned(n)) i = i < 0 ? -i : 2 * (n - 1) - i;
+    return i;
+}
+
+__device__ inline bool is_inside(float2 p, const Image& image) {
+    return p.x >= 0 && p.y >= 0 && p.x <= image.width - 1 && p.y <= image.height - 1;
+}
+
+__device__ inline float squared_distance(float2 a, float2 b) {
+    const float dx = a.x - b.x, dy = a.y - b.y;
+    return dx * dx + dy * dy;
+}

@@ -1,0 +1,46 @@
+// Ingest of masks, and of images whose samples must be scaled to 0..255. The launcher defines
+// TYPE, the NumberType of the samples. ingest.cuh says how work maps to threads.
+#include "findings.cuh"
+#include "ingest.cuh"
+#include "numbers.cuh"
+
+// How samples map to 0..255, and what is plausible: see ValueRange in tracker/_ranges.py.
+struct Scaling {
+    float low;
+    float scale;
+    float floor;
+    float ceiling;
+    float least_peak;
+};
+
+KERNEL(THREADS) ingest_numbers(Source source, int colour, Scaling scaling, Image image,
+                               Batched<int> findings) {  // (1,), zero at the start
+    const char* first_pixel = source.data + blockIdx.z * source.camera_stride;
+    int found = 0;
+    const auto sample = [&](const char* pixel, int channel) {
+        const float value = load_number(pixel + channel * source.channel_stride, TYPE);
+        if (!(fabsf(value) < infinity())) found |= NOT_FINITE;
+        if (value < scaling.floor || value > scaling.ceiling) found |= OUTSIDE;
+        if (value >= scaling.least_peak) found |= BRIGHT;
+        if (!(found & VARIES) &&
+            value != load_number(first_pixel + channel * source.channel_stride, TYPE))
+            found |= VARIES;
+        return unsigned(__float2int_rn(fminf(fmaxf((value - scaling.low) * scaling.scale, 0), 255)));
+    };
+    fill_by_pixel(source, image, [&](const char* at) {
+        return colour ? to_grey(sample(at, 0), sample(at, 1), sample(at, 2)) : sample(at, 0);
+    });
+    for (int step = WARP / 2; step; step /= 2) found |= __shfl_xor_sync(ALL_LANES, found, step);
+    if (lane() == 0) atomicOr(findings.mine(), found);
+}
+
+KERNEL(THREADS) ingest_mask(Source source, Image mask) {
+    fill_by_pixel(source, mask, [&](const char* at) { return unsigned(load_number(at, TYPE) != 0); });
+}
+
+// Puts the last good frame in place of a rejected one, so that a tracker goes on from there.
+KERNEL(THREADS) undo_rejected(Batched<int> findings, Image previous, Image image) {
+    if (!is_rejected(findings)) return;
+    const Source source = {previous.origin.address, previous.origin.stride, previous.pitch, 1, 0};
+    fill_by_pixel(source, image, [](const char* at) { return unsigned(uchar(*at)); });
+}

@@ -1,0 +1,50 @@
+// What the stages of corner detection hand to each other:
+//   response.cu -> candidates.cu (find, then bucket) -> selection.cu
+#pragma once
+#include "common.cuh"
+
+struct ResponseMap {
+    Batched<float> values;  // (height, pitch)
+    int pitch;              // floats, a multiple of 4
+    int width;
+    int height;
+};
+
+// Candidates are sorted roughly, into buckets of similar response, strongest first.
+constexpr int BUCKETS = 2048;
+
+// Positive floats order as their bits do. This gives 64 buckets to each factor of two below 1.
+__device__ inline int bucket_of(float response) {
+    return min(max(0x3f800000 - __float_as_int(response), 0) >> 17, BUCKETS - 1);
+}
+
+// Where a bucket's counters are. Neighbouring buckets are busy together, and atomics on one cache
+// line queue up, so they are dealt out across lines.
+__device__ inline int counter_of(int bucket) { return bucket % 8 * (BUCKETS / 8) + bucket / 8; }
+
+// The counters of one detection. The response kernel zeroes them.
+struct Tally {
+    int sizes[BUCKETS];
+    int filled[BUCKETS];
+    int peak;         // bits of the highest response where corners are allowed
+    int last_bucket;  // the one that holds the quality threshold
+    int last_start;
+};
+constexpr int TALLY_WORDS = 4099;
+static_assert(sizeof(Tally) == 4 * TALLY_WORDS);
+
+// A candidate is a key: response, then y, then x. The greater key wins, which gives a tie to the
+// later pixel as OpenCV does. The spare top bit marks the first candidate of a bucket.
+constexpr uint64 OPENS_BUCKET = 1ull << 63;
+
+__device__ inline uint64 make_key(float response, int x, int y) {
+    return uint64(__float_as_uint(response)) << 32 | y << 16 | x;
+}
+__device__ inline int key_x(uint64 key) { return key & 0xffff; }
+__device__ inline int key_y(uint64 key) { return key >> 16 & 0x7fff; }
+__device__ inline float key_response(uint64 key) { return __uint_as_float(key >> 32); }
+
+struct Spacing {
+    float distance;  // pixels
+    float squared;   // two points are too near if their squared distance is below this
+};

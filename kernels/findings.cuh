@@ -1,0 +1,18 @@
+// What a kernel noticed about an input that the host could not look at. The words travel with
+// the result, and the host raises at its first read. tracker/_ranges.py has the same bits.
+#pragma once
+#include "common.cuh"
+
+constexpr int FINDINGS = 4;  // words
+
+constexpr int NOT_FINITE = 1;
+constexpr int VARIES = 2;   // the image is not constant
+constexpr int OUTSIDE = 4;  // a sample is far outside the assumed range
+constexpr int BRIGHT = 8;   // a sample reaches the least plausible peak
+
+// Whether the image that the first word describes contradicts its assumed range.
+__device__ inline bool is_rejected(Batched<int> findings) {
+    if (!findings.given()) return false;
+    const int found = *findings.mine();
+    return (found & NOT_FINITE) || ((found & VARIES) && ((found & OUTSIDE) || !(found & BRIGHT)));
+}

@@ -1,0 +1,236 @@
+// Pyramidal Lucas-Kanade, step for step as cv2.calcOpticalFlowPyrLK. One block follows one point
+// through every level; window.cuh says how its threads share the window.
+//
+// A launch lasts as long as its slowest point, so what counts is the latency of one step: a step
+// reads only registers and shared memory.
+#include "tracks.cuh"
+#include "window.cuh"
+
+constexpr int MAX_LEVELS = 13;          // the largest image, halved down to the smallest window
+constexpr float SUM_SCALE = 0x1p-20f;   // undoes the fixed-point scale of a sum of products
+constexpr float FLOAT_EPSILON = 0x1p-23f;
+constexpr float OSCILLATION = 0.01f;    // pixels; two steps that cancel this nearly end a level
+
+// Each level holds two frames for each camera: those of camera c are 2c and 2c + 1.
+struct Pyramids {
+    Image levels[MAX_LEVELS];
+    int top_level;
+};
+
+struct Criteria {
+    int max_iterations;
+    float epsilon_squared;
+    float min_eigenvalue;
+};
+
+// What a tracker asks of a track, beyond cv2's status.
+struct Checks {
+    float backward_squared;  // the squared miss of the way back must be below this
+    float trusted_error;     // grey levels; windows that differ by more must correlate
+    float min_correlation;
+};
+
+struct Likeness {
+    float error;  // mean absolute difference, in grey levels
+    float correlation;
+};
+
+class Follower {
+  public:
+    Likeness likeness = {};
+
+    __device__ Follower(const Pyramids& pyramids, Criteria criteria, WindowMemory& memory)
+        : pyramids_(pyramids), criteria_(criteria), memory_(memory), sums_(memory) {}
+
+    // Moves `point` from a guess to where `start` went, and returns cv2's status.
+    // With `measure`, a found point has its `likeness` too.
+    __device__ bool follow(int from, int to, float2 start, float2& point, bool measure) {
+        const int first_frame = 2 * blockIdx.z;
+        point = scaled(point, pyramids_.top_level + 1);
+        bool found = false;
+        for (int level = pyramids_.top_level; level >= 0; --level) {
+            point = make_float2(2 * point.x, 2 * point.y);
+            found = refine(pyramids_.levels[level], first_frame + from, first_frame + to,
+                           scaled(start, level), point, measure && level == 0);
+        }
+        return found;
+    }
+
+  private:
+    static constexpr float HALF_WIDTH = (WINDOW_WIDTH - 1) * 0.5f;
+    static constexpr float HALF_HEIGHT = (WINDOW_HEIGHT - 1) * 0.5f;
+
+    __device__ static float2 scaled(float2 p, int halvings) {
+        const float factor = __int_as_float((127 - halvings) << 23);
+        return make_float2(p.x * factor, p.y * factor);
+    }
+    __device__ static float2 top_left(float2 centre) {
+        return make_float2(centre.x - HALF_WIDTH, centre.y - HALF_HEIGHT);
+    }
+
+    // Moves the target tile if `corner` has left it. Returns false if the corner is out of reach.
+    __device__ bool bring_near(const Corner& corner, const Image& image, int frame, TileView& view) {
+        if (view.serves(corner)) return true;
+        if (!corner.is_in_reach(image)) return false;
+        view = TileView(corner, image);
+        const TileLoad load(image, frame, view);
+        __syncthreads();
+        load.store(memory_.target);
+        __syncthreads();
+        return true;
+    }
+
+    // One level. On failure `point` stays where it got to, and the next level starts from there.
+    __device__ bool refine(const Image& image, int from, int to, float2 start, float2& point,
+                           bool measure) {
+        float2 at = top_left(point);
+        const Corner source(top_left(start)), guess(at);
+        if (!source.is_in_reach(image) || !guess.is_in_reach(image)) return false;
+        const TileView source_view(source, image);
+        TileView view(guess, image);
+        {
+            const TileLoad source_load(image, from, source_view), target_load(image, to, view);
+            __syncthreads();
+            source_load.store(memory_.source);
+            target_load.store(memory_.target);
+            __syncthreads();
+        }
+
+        CellValues pixels, dx, dy;
+        sample(memory_.source, source_view, source, cell_, pixels);
+        sample_derivatives(memory_.source, source_view, source, cell_, image, dx, dy);
+        // A step needs sum((target - pixels) * d). The part from `pixels` is the same every time.
+        int products[3] = {}, base_x = 0, base_y = 0;
+        for_each_pixel([&](int row, int column) {
+            const int x = dx[row][column], y = dy[row][column];
+            products[0] += x * x, products[1] += x * y, products[2] += y * y;
+            base_x -= pixels[row][column] * x, base_y -= pixels[row][column] * y;
+        });
+        float tensor[3];
+        sums_.add(products, tensor);
+        const float xx = tensor[0] * SUM_SCALE, xy = tensor[1] * SUM_SCALE, yy = tensor[2] * SUM_SCALE;
+        const float determinant = xx * yy - xy * xy;
+        const float eigenvalue =
+            (yy + xx - sqrtf((xx - yy) * (xx - yy) + 4 * xy * xy)) / (2 * WINDOW_AREA);
+        if (eigenvalue < criteria_.min_eigenvalue || determinant < FLOAT_EPSILON) return false;
+        const float inverse = 1 / determinant * SUM_SCALE;
+
+        float2 last = make_float2(infinity(), infinity());
+        for (int remaining = criteria_.max_iterations;;) {
+            const Corner corner(at);
+            if (!bring_near(corner, image, to, view)) return false;
+            CellValues target;
+            sample(memory_.target, view, corner, cell_, target);
+            int mismatch[2] = {base_x, base_y};
+            for_each_pixel([&](int row, int column) {
+                mismatch[0] += target[row][column] * dx[row][column];
+                mismatch[1] += target[row][column] * dy[row][column];
+            });
+            float b[2];
+            sums_.add(mismatch, b);
+            const float2 step = make_float2((xy * b[1] - yy * b[0]) * inverse, (xy * b[0] - xx * b[1]) * inverse);
+            at = make_float2(at.x + step.x, at.y + step.y);
+            point = make_float2(at.x + HALF_WIDTH, at.y + HALF_HEIGHT);
+
+            const bool settled = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
+            const bool oscillates = (fabsf(step.x + last.x) <= OSCILLATION) & (fabsf(step.y + last.y) <= OSCILLATION);
+            last = step;
+            if (settled | oscillates | (--remaining == 0)) {
+                if (oscillates && !settled) point = make_float2(point.x - 0.5f * step.x, point.y - 0.5f * step.y);
+                break;
+            }
+        }
+
+        if (!measure) return true;
+        const Corner end(top_left(point));
+        if (!bring_near(end, image, to, view)) return false;
+        CellValues target;
+        sample(memory_.target, view, end, cell_, target);
+        likeness = compare(pixels, target);
+        return true;
+    }
+
+    __device__ Likeness compare(const CellValues& first, const CellValues& second) {
+        int parts[6] = {};
+        for_each_pixel([&](int row, int column) {
+            const int a = cell_.has(row, column) ? first[row][column] : 0;
+            const int b = cell_.has(row, column) ? second[row][column] : 0;
+            parts[0] += abs(a - b), parts[1] += a, parts[2] += b;
+            parts[3] += a * a, parts[4] += b * b, parts[5] += a * b;
+        });
+        float sums[6];
+        sums_.add(parts, sums);
+        const auto centred = [](float product, float a, float b) { return product - a * b * (1.0f / WINDOW_AREA); };
+        const float spread = centred(sums[3], sums[1], sums[1]) * centred(sums[4], sums[2], sums[2]);
+        const float correlation = spread > 0 ? centred(sums[5], sums[1], sums[2]) / sqrtf(spread) : 0;
+        return {sums[0] / (WINDOW_AREA << EXTRA_BITS), fmaxf(correlation, -1)};
+    }
+
+    template <class Visitor>
+    __device__ static void for_each_pixel(Visitor visit) {
+#pragma unroll
+        for (int row = 0; row < CELL_HEIGHT; ++row)
+#pragma unroll
+            for (int column = 0; column < CELL_WIDTH; ++column) visit(row, column);
+    }
+
+    const Pyramids& pyramids_;
+    const Criteria criteria_;
+    const Cell cell_;
+    WindowMemory& memory_;
+    WindowSums sums_;
+};
+
+// From each camera's first frame to its second.
+KERNEL(THREADS) track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria,
+                             Batched<int> count,       // (1,)
+                             Batched<float2> starts,   // (count,)
+                             Batched<float2> guesses,  // (count,)
+                             Batched<float2> points,   // (count,)
+                             Batched<uchar> found,     // (count,)
+                             Batched<float> errors,    // (count,)
+                             Batched<uchar> status) {  // (count,): cv2's own
+    __shared__ WindowMemory memory;
+    const int row = blockIdx.x;
+    if (row >= *count.mine()) return;
+    const float2 start = starts.mine()[row];
+    float2 point = guesses.mine()[row];
+    Follower follower(pyramids, criteria, memory);
+    const bool tracked = follower.follow(0, 1, start, point, true);
+    if (threadIdx.x != 0) return;
+    const bool good = tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]);
+    points.mine()[row] = point;
+    found.mine()[row] = good;
+    errors.mine()[row] = good ? follower.likeness.error : infinity();
+    status.mine()[row] = tracked;
+}
+
+// From each camera's other frame to its `current` one, and back again.
+KERNEL(THREADS) follow_tracks(const __grid_constant__ Pyramids pyramids, int current,
+                              Criteria criteria, Checks checks, Tracks tracks,
+                              Batched<float2> moved) {  // (capacity,); NaN for a track that fails
+    __shared__ WindowMemory memory;
+    const int row = blockIdx.x;
+    if (row >= *tracks.count.mine()) return;
+    const float2 start = tracks.points.mine()[row];
+    float2 end = start;
+    bool alive = is_inside(start, pyramids.levels[0]);
+    if (tracks.ages.mine()[row] != UNBORN) {
+        Follower follower(pyramids, criteria, memory);
+#pragma unroll 1  // both ways share one copy of the code, which then stays in the instruction cache
+        for (int back = 0; back < 2 && alive; ++back) {
+            const int to = current ^ back;
+            float2 point = end;
+            alive = follower.follow(to ^ 1, to, end, point, !back);
+            if (back) {
+                alive = alive && squared_distance(point, start) < checks.backward_squared;
+            } else {
+                const Likeness likeness = follower.likeness;
+                end = point;
+                alive = alive && is_inside(end, pyramids.levels[0]) &&
+                        (likeness.error <= checks.trusted_error || likeness.correlation >= checks.min_correlation);
+            }
+        }
+    }
+    if (threadIdx.x == 0) moved.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
+}

@@ -1,0 +1,19 @@
+// Ingest of uint8 frames, grey or colour. ingest.cuh says how work maps to threads.
+#include "ingest.cuh"
+
+KERNEL(THREADS) ingest_bytes(Source source, int colour, Image image) {
+    const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
+    const int64 alignment = int64(source.data) | source.camera_stride | source.row_stride;
+    if (colour) {
+        fill_by_pixel(source, image, [&](const char* at) {
+            const int64 step = source.channel_stride;
+            return to_grey(uchar(at[0]), uchar(at[step]), uchar(at[2 * step]));
+        });
+    } else if (source.column_stride == 1 && alignment % 4 == 0 && x >= 0 && x + 4 <= image.width) {
+        fill(source, image, [](const char* row, int column) {
+            return *reinterpret_cast<const unsigned*>(row + column);
+        });
+    } else {
+        fill_by_pixel(source, image, [](const char* at) { return unsigned(uchar(*at)); });
+    }
+}

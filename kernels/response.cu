@@ -1,0 +1,113 @@
+// The Shi-Tomasi or Harris response of every pixel, from Sobel gradients summed over a
+// BLOCK x BLOCK neighbourhood. BLOCK is defined by the launcher.
+//
+// A block of threads puts the gradients of one tile in shared memory; a thread then sums for a
+// short column of pixels. The roundings are those of OpenCV's AVX2 build, because they decide
+// which of two equal corners wins, and so the order of a regular pattern's corners.
+#include "corners.cuh"
+
+constexpr int THREADS = 256;
+constexpr int TILE_WIDTH = 64;
+constexpr int TILE_HEIGHT = 32;
+constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / TILE_WIDTH);
+constexpr int HALO_WIDTH = TILE_WIDTH + BLOCK - 1, HALO_HEIGHT = TILE_HEIGHT + BLOCK - 1;
+constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
+constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
+
+// A sum of small floats with almost no rounding error, as OpenCV gets from doubles. Consumer
+// GPUs are 64 times slower at those. `coarse` stays a multiple of 2^-23, so it adds exactly.
+struct FineSum {
+    float coarse, fine;
+
+    __device__ void operator+=(FineSum other) { coarse += other.coarse, fine += other.fine; }
+    __device__ float rounded() const { return coarse + fine; }
+};
+
+// Sums up to one row of a block. The bias pins the exponent, and so the grid of `coarse`.
+struct RowSum {
+    static constexpr float BIAS = 1.5f;
+    float biased = BIAS, fine = 0;
+
+    __device__ void operator+=(float term) {
+        const float next = biased + term;
+        fine += term - (next - biased);
+        biased = next;
+    }
+    __device__ FineSum sum() const { return {biased - BIAS, fine}; }
+};
+
+__device__ inline float smooth(float left, float middle, float right, bool fused) {
+    if (fused) return fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE));
+    return left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
+}
+
+__device__ inline float2 sobel(const Image& image, int x, int y) {
+    const uchar* at = image.origin.mine() + y * image.pitch + x;
+    const uchar *up = at - image.pitch, *down = at + image.pitch;
+    const int nw = up[-1], n = up[0], ne = up[1], sw = down[-1], s = down[0], se = down[1];
+    const bool fused = x < image.width / OPENCV_VECTOR * OPENCV_VECTOR;
+    return make_float2(fmaf(ne - nw + se - sw, SOBEL_SCALE, (at[1] - at[-1]) * (2 * SOBEL_SCALE)),
+                       smooth(sw, s, se, fused) - smooth(nw, n, ne, fused));
+}
+
+__device__ inline float smaller_eigenvalue(float xx, float xy, float yy) {
+    const float a = 0.5f * xx, c = 0.5f * yy;
+    return (a + c) - sqrtf((a - c) * (a - c) + xy * xy);
+}
+
+__device__ inline float harris_measure(float xx, float xy, float yy, float k) {
+    return (xx * yy - xy * xy) - k * ((xx + yy) * (xx + yy));
+}
+
+KERNEL(THREADS) corner_response(Image image, int harris, float harris_k, ResponseMap response,
+                                Batched<int> tally) {  // (TALLY_WORDS,), zeroed here
+    __shared__ float2 gradients[HALO_HEIGHT][HALO_WIDTH];
+    const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
+    if (left == 0 && top == 0)
+        for (int i = threadIdx.x; i < TALLY_WORDS; i += THREADS) tally.mine()[i] = 0;
+
+    // OpenCV reflects the gradients' products, which is not the gradient of the reflected image.
+    const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;
+    if (x0 >= 0 && y0 >= 0 && x0 + HALO_WIDTH <= image.width && y0 + HALO_HEIGHT <= image.height) {
+#pragma unroll 3
+        for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
+            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH;
+            gradients[row][column] = sobel(image, x0 + column, y0 + row);
+        }
+    } else {
+        for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
+            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH;
+            gradients[row][column] =
+                sobel(image, reflect(x0 + column, image.width), reflect(y0 + row, image.height));
+        }
+    }
+    __syncthreads();
+
+    const int column = threadIdx.x % TILE_WIDTH, first = threadIdx.x / TILE_WIDTH * ROWS_PER_THREAD;
+    FineSum xx[ROWS_PER_THREAD], xy[ROWS_PER_THREAD], yy[ROWS_PER_THREAD];
+#pragma unroll
+    for (int row = 0; row < ROWS_PER_THREAD + BLOCK - 1; ++row) {
+        RowSum row_xx, row_xy, row_yy;
+#pragma unroll 3
+        for (int i = 0; i < BLOCK; ++i) {
+            const float2 g = gradients[first + row][column + i];
+            row_xx += g.x * g.x, row_xy += g.x * g.y, row_yy += g.y * g.y;
+        }
+#pragma unroll
+        for (int i = 0; i < ROWS_PER_THREAD; ++i) {
+            if (row == i) xx[i] = row_xx.sum(), xy[i] = row_xy.sum(), yy[i] = row_yy.sum();
+            if (row > i && row < i + BLOCK)
+                xx[i] += row_xx.sum(), xy[i] += row_xy.sum(), yy[i] += row_yy.sum();
+        }
+    }
+
+    const int x = left + column;
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_THREAD; ++i) {
+        const int y = top + first + i;
+        const float a = xx[i].rounded(), b = xy[i].rounded(), c = yy[i].rounded();
+        if (x < response.pitch && y < response.height)
+            response.values.mine()[y * response.pitch + x] =
+                harris ? harris_measure(a, b, c, harris_k) : smaller_eigenvalue(a, b, c);
+    }
+}

@@ -1,0 +1,139 @@
+// Greedy spacing by one block: take points in order, and keep each unless a kept one is too near.
+//
+// The points come in batches, a thread for each. A point is decided once every earlier point near
+// it is, so a batch settles in a few rounds, with exactly the serial result. Neighbours are found
+// through hashed grids of linked lists, whose order comes from atomics and never matters.
+#pragma once
+#include "collective.cuh"
+#include "corners.cuh"
+
+constexpr int BATCH = 1024;  // points, and threads in the block
+constexpr int BATCH_SLOTS = 2048;
+constexpr int NONE = -1;
+
+// The grid of points kept from earlier batches.
+struct KeptGrid {
+    Batched<int> heads;  // (slots,)
+    Batched<int> next;   // (capacity,)
+    int slots;           // a power of two
+};
+
+enum Verdict : uchar { UNDECIDED, KEPT, DROPPED };
+
+struct SpacingMemory {  // shared
+    float2 points[BATCH];
+    int heads[BATCH_SLOTS];
+    short next[BATCH];
+    Verdict verdicts[BATCH];
+    int warp_sums[WARP];
+};
+
+class Spacer {
+  public:
+    // The caller stores each kept point in `kept_points`, at the place that `take` gives it.
+    __device__ Spacer(Spacing spacing, KeptGrid grid, const float2* kept_points, SpacingMemory& memory)
+        : spacing_(spacing), cells_per_pixel_(1 / (2 * spacing.distance + 1)), grid_(grid),
+          kept_points_(kept_points), memory_(memory) {}
+
+    __device__ int kept() const { return kept_; }
+
+    // Decides one batch. Returns whether this thread's point is kept; `place` is the number of
+    // points kept before it. Every thread of the block must call.
+    __device__ bool take(float2 point, bool present, int& place) {
+        if (spacing_.squared > 0) {
+            remember_last_batch();
+            present = settle(point, present && !is_near_kept(point));
+        }
+        const Prefix prefix = block_count(present, memory_.warp_sums);
+        place = kept_ + prefix.before;
+        kept_ += prefix.total;
+        last_point_ = point, last_place_ = present ? place : NONE;
+        return present;
+    }
+
+  private:
+    // Cells are over twice the distance wide, so all near points are in the 2x2 cells that start
+    // at the cell of (x - distance, y - distance).
+    __device__ int slot(float2 point, float shift, int neighbour, int slots) const {
+        const int x = int(floorf((point.x - shift) * cells_per_pixel_)) + neighbour % 2;
+        const int y = int(floorf((point.y - shift) * cells_per_pixel_)) + neighbour / 2;
+        return (x + 997 * y) & (slots - 1);
+    }
+
+    // Calls visit(index) for each point of a grid that is too near to `point`.
+    template <class Link, class Visitor>
+    __device__ void for_each_near(float2 point, const int* heads, int slots, const Link* next,
+                                  const float2* points, Visitor visit) const {
+        int at[4];  // four lists are walked together, to overlap their loads
+#pragma unroll
+        for (int i = 0; i < 4; ++i) at[i] = heads[slot(point, spacing_.distance, i, slots)];
+        while ((at[0] & at[1] & at[2] & at[3]) != NONE) {
+#pragma unroll
+            for (int i = 0; i < 4; ++i) {
+                if (at[i] == NONE) continue;
+                const int other = at[i];
+                at[i] = next[other];
+                if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
+            }
+        }
+    }
+
+    // Left until another batch comes: most calls need only one, and never touch the grid.
+    __device__ void remember_last_batch() {
+        if (kept_ == 0) return;
+        int* heads = grid_.heads.mine();
+        if (!grid_in_use_) {
+            for (int i = threadIdx.x; i < grid_.slots; i += BATCH) heads[i] = NONE;
+            grid_in_use_ = true;
+            __syncthreads();
+        }
+        if (last_place_ != NONE)
+            grid_.next.mine()[last_place_] =
+                atomicExch(heads + slot(last_point_, 0, 0, grid_.slots), last_place_);
+        __syncthreads();
+    }
+
+    __device__ bool is_near_kept(float2 point) const {
+        bool near = false;
+        if (grid_in_use_)
+            for_each_near(point, grid_.heads.mine(), grid_.slots, grid_.next.mine(), kept_points_,
+                          [&](int) { near = true; });
+        return near;
+    }
+
+    __device__ bool settle(float2 point, bool present) {
+        const int me = threadIdx.x;
+        for (int i = me; i < BATCH_SLOTS; i += BATCH) memory_.heads[i] = NONE;
+        Verdict verdict = memory_.verdicts[me] = present ? UNDECIDED : DROPPED;
+        memory_.points[me] = point;
+        __syncthreads();
+        if (present) memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
+
+        int awaited = NONE;  // an undecided earlier neighbour; nothing is learnt until it settles
+        while (__syncthreads_or(verdict == UNDECIDED)) {
+            if (verdict == UNDECIDED && (awaited == NONE || memory_.verdicts[awaited] != UNDECIDED)) {
+                awaited = me;
+                for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
+                              [&](int other) {
+                                  if (other >= me) return;
+                                  if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
+                                  if (memory_.verdicts[other] == UNDECIDED) awaited = min(awaited, other);
+                              });
+                if (verdict == UNDECIDED && awaited == me) verdict = KEPT;
+            }
+            __syncthreads();
+            memory_.verdicts[me] = verdict;
+        }
+        return verdict == KEPT;
+    }
+
+    const Spacing spacing_;
+    const float cells_per_pixel_;
+    const KeptGrid grid_;
+    const float2* const kept_points_;
+    SpacingMemory& memory_;
+    int kept_ = 0;
+    bool grid_in_use_ = false;
+    float2 last_point_ = {0, 0};
+    int last_place_ = NONE;
+};

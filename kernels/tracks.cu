@@ -1,0 +1,61 @@
+// Track upkeep, one block a camera: drop the lost and the crowded, then refill with new corners.
+#include "findings.cuh"
+#include "selection.cuh"
+#include "tracks.cuh"
+
+// Compacts the table in place. Rows are in order of age, so spacing them lets the older track win.
+KERNEL(BATCH) drop_tracks(Batched<float2> moved,   // (capacity,); NaN for a track that failed
+                          Batched<int> findings,   // about the frame, if given
+                          int capacity, Spacing crowding, KeptGrid grid, Tracks tracks,
+                          Batched<int> wanted) {   // (1,): how many corners the refill may add
+    __shared__ SpacingMemory memory;
+    if (is_rejected(findings)) {
+        if (threadIdx.x == 0) *wanted.mine() = 0;
+        return;
+    }
+    const int count = *tracks.count.mine(), removed = *tracks.removed_count.mine();
+    Spacer spacer(crowding, grid, tracks.points.mine(), memory);
+    for (int base = 0; base < count; base += BATCH) {
+        const int row = min(base + int(threadIdx.x), count - 1);
+        const bool present = base + threadIdx.x < count;
+        const int64 id = tracks.ids.mine()[row];
+        const int age = tracks.ages.mine()[row];
+        const float2 before = tracks.points.mine()[row], now = moved.mine()[row];
+        int place;  // `take` has barriers, so every row of the batch is read before any is written
+        if (spacer.take(now, present && now.x == now.x, place)) {
+            tracks.ids.mine()[place] = id;
+            tracks.ages.mine()[place] = age + 1;
+            tracks.points.mine()[place] = now;
+            tracks.previous.mine()[place] = before;
+        } else if (present) {
+            tracks.lost_ids.mine()[removed + row - place] = id;
+        }
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        *tracks.count.mine() = spacer.kept();
+        *tracks.lost_count.mine() = removed + count - spacer.kept();
+        *tracks.removed_count.mine() = 0;
+        *wanted.mine() = capacity - spacer.kept();
+    }
+}
+
+KERNEL(BATCH) refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing,
+                            KeptGrid grid, Tracks tracks) {
+    __shared__ SelectionMemory memory;
+    if (*wanted.mine() == 0) return;
+    const int count = *tracks.count.mine();
+    const int64 next_id = *tracks.next_id.mine();
+    const int added = select_strongest(candidates, *wanted.mine(), spacing, grid,
+                                       tracks.points.mine() + count, memory,
+                                       [&](int index, float2 point, float) {
+                                           tracks.ids.mine()[count + index] = next_id + index;
+                                           tracks.previous.mine()[count + index] = point;
+                                           tracks.ages.mine()[count + index] = 0;
+                                       });
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        *tracks.count.mine() = count + added;
+        *tracks.next_id.mine() = next_id + added;
+    }
+}

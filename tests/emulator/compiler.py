@@ -1,0 +1,52 @@
+"""Compile kernel sources for the host with g++, through a disk cache."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+HERE = Path(__file__).parent
+CACHE = HERE.parents[1] / "build" / "emulator"
+FLAGS = ["-std=c++17", "-O2", "-fPIC", "-shared", "-ffp-contract=off", "-fno-strict-aliasing"]
+# A GPU faults on a misaligned access. These stop the process on that, and on a wrong index or sum.
+TRAPS = [
+    "-fsanitize=alignment,bounds,shift-exponent,signed-integer-overflow",
+    "-fsanitize-undefined-trap-on-error",
+]
+
+
+def load_module(source):
+    """Return a library with `run_NAME` and `parameter_size_NAME` for each kernel in `source`."""
+    _load_fibres()
+    names = re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(", source, re.MULTILINE)
+    text = source + "".join(f"\nEMULATE({name})" for name in names)
+    # Symbolic: a module must call its own kernels, not those of the same name with other defines.
+    return ctypes.CDLL(_build(text, [*TRAPS, "-Wl,-Bsymbolic", "-include", "cuda.h"]))
+
+
+@functools.cache
+def _load_fibres():
+    return ctypes.CDLL(_build((HERE / "fibres.cpp").read_text(), []), ctypes.RTLD_GLOBAL)
+
+
+def _build(text, flags):
+    key = hashlib.sha256(repr((text, FLAGS, flags, (HERE / "cuda.h").read_text())).encode())
+    library = CACHE / f"{key.hexdigest()[:24]}.so"
+    if not library.exists():
+        compiler = shutil.which(os.environ.get("CXX", "g++"))
+        if compiler is None:
+            raise RuntimeError("the kernel emulator needs g++; install it, or name one in CXX")
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            output = Path(folder) / "module.so"
+            command = [compiler, *FLAGS, *flags, f"-I{HERE}", "-x", "c++", "-", "-o", str(output)]
+            done = subprocess.run(command, input=text, text=True, capture_output=True)
+            if done.returncode:
+                raise RuntimeError(f"g++ rejected a kernel:\n{done.stderr}")
+            output.replace(library)
+    return str(library)

@@ -1,0 +1,77 @@
+"""Emulated device memory: poisoned when fresh, with a page that faults on either side."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+POISON = 0xCD
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+class Allocation:
+    """Ends as near to its upper guard as `alignment` allows."""
+
+    def __init__(self, nbytes, alignment=256):
+        self.nbytes = nbytes
+        used = -(-nbytes // alignment) * alignment
+        inner = -(-used // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._map = mmap.mmap(-1, inner + 2 * mmap.PAGESIZE, mmap.MAP_PRIVATE)
+        self._base = ctypes.addressof(ctypes.c_char.from_buffer(self._map))
+        self.address = self._base + mmap.PAGESIZE + inner - used
+        ctypes.memset(self._base + mmap.PAGESIZE, POISON, inner)
+        for guard in (self._base, self.address + used):
+            if _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(mmap.PAGESIZE), 0):
+                raise OSError(ctypes.get_errno(), "mprotect failed")
+
+    def holds(self, address):
+        return self.address <= address < self.address + self.nbytes
+
+
+def host_view(address, shape, dtype, strides=None):
+    """Look at emulated memory directly, with no regard to streams."""
+
+    class Window:
+        def __init__(self):
+            self.__array_interface__ = {
+                "version": 3,
+                "data": (address, False),
+                "shape": shape,
+                "strides": strides,
+                "typestr": np.dtype(dtype).str,
+            }
+
+    return np.asarray(Window())
+
+
+class EmulatedArray:
+    """The little of a CuPy array that the tests need: views, `get` and the CUDA array interface."""
+
+    def __init__(self, device, view, owner):
+        self._device, self._view, self._owner = device, view, owner
+        self.shape, self.dtype, self.ndim = view.shape, view.dtype, view.ndim
+
+    @property
+    def __cuda_array_interface__(self):
+        interface = self._view.__array_interface__
+        return interface | {"stream": self._device.current_stream().ptr}
+
+    def __getitem__(self, index):
+        return EmulatedArray(self._device, self._view[index], self._owner)
+
+    def transpose(self, *axes):
+        return EmulatedArray(self._device, self._view.transpose(*axes), self._owner)
+
+    def fill(self, value):
+        self._device.current_stream().enqueue(lambda: self._view.fill(value))
+
+    def set(self, values):
+        values = np.array(values)
+        self._device.current_stream().enqueue(lambda: np.copyto(self._view, values))
+
+    def get(self):
+        self._device.current_stream().synchronize()
+        return self._view.copy()
+
+    def __int__(self):
+        return int(self.get())

@@ -1,0 +1,89 @@
+"""The plan of `track_points`."""
+
+from typing import Any
+
+import numpy as np
+
+from tracker._inputs import Image, Points
+from tracker._settings import FlowSettings
+from tracker.cuda.geometry import Size
+from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign
+from tracker.cuda.plan import Plan, Table
+from tracker.cuda.pyramid import Pyramids
+from tracker.cuda.window import add_lucas_kanade, geometry
+from tracker.runtime import core
+from tracker.runtime.tables import Column, DeviceTable, Layout
+
+_LEAST_CAPACITY = 256
+
+
+class FlowPlan(Plan):
+    """ingest both images and the points -> pyramids -> Lucas-Kanade -> publish"""
+
+    def __init__(
+        self,
+        size: Size,
+        forms: tuple[Format, Format],
+        capacity: int,
+        point_dtypes: tuple[np.dtype[Any] | None, np.dtype[Any] | None],
+        compare_lengths: bool,
+        foreign: bool,
+        settings: FlowSettings,
+        cameras: int = 1,
+    ) -> None:
+        super().__init__(core.runtime(), cameras)
+        graph = self.graph
+        layout = Layout(
+            {"count": np.int32},
+            {
+                "points": Column(np.float32, (capacity, 2)),
+                "errors": Column(np.float32, (capacity,)),
+                "found": Column(np.bool_, (capacity,)),
+                "status": Column(np.bool_, (capacity,)),
+            },
+        )
+        table = Table(layout, graph.buffer(layout.nbytes))
+        self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
+
+        self.images = [
+            ImageInput(self, form, self.pyramids.frame(index)) for index, form in enumerate(forms)
+        ]
+        ingested = [image.node for image in self.images]
+        built = self.pyramids.build(graph, None, ingested)
+        points = PointsInput(self, capacity, point_dtypes, compare_lengths, table.fields["count"])
+        self.points = points
+        inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
+        tracked = add_lucas_kanade(
+            graph, "track_points", capacity, settings, [*built, points.node], inputs | table.fields
+        )
+        self.publish(table, tracked)
+        if foreign:
+            graph.signal_inputs_read([*ingested, points.node])
+
+
+def track_points(
+    previous: Image, current: Image, points: Points, initial: Points | None, settings: FlowSettings
+) -> DeviceTable:
+    given = (previous.pixels, current.pixels, points, initial)
+    with core.runtime().lane() as lane:
+        first, second, starts, guesses = lane.inputs(*given)
+        plan = lane.plan(
+            FlowPlan,
+            previous.size,
+            (Format.of(previous), Format.of(current)),
+            _capacity(points),
+            (dtype_of(points), dtype_of(initial)),
+            isinstance(points, DeviceTable) and isinstance(initial, DeviceTable),
+            is_foreign(*given),
+            settings,
+        )
+        plan.images[0].set(first, previous.rgb)
+        plan.images[1].set(second, current.rgb)
+        plan.points.set(starts, guesses)
+        return lane.launch(plan)
+
+
+def _capacity(points: Points) -> int:
+    """A power of two, so that a changing number of points keeps to a few plans."""
+    rows = (points.layout.columns["points"] if isinstance(points, DeviceTable) else points).shape[0]
+    return max(_LEAST_CAPACITY, 1 << (rows - 1).bit_length())

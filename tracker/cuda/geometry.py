@@ -1,0 +1,40 @@
+"""Sizes of buffers and grids."""
+
+from typing import NamedTuple
+
+from tracker.runtime.graphs import Buffer
+from tracker.runtime.kernels import constant
+
+Size = tuple[int, int]  # (width, height)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
+
+def tiles(file: str, size: Size) -> tuple[int, int]:
+    """The grid that covers `size` with a kernel file's tiles."""
+    return -(-size[0] // constant(file, "TILE_WIDTH")), -(-size[1] // constant(file, "TILE_HEIGHT"))
+
+
+class Bordered(NamedTuple):
+    """A grey image inside a reflected border: `Image` in the kernels."""
+
+    origin: Buffer
+    pitch: int
+    width: int
+    height: int
+    border: int
+
+    @staticmethod
+    def nbytes(size: Size, border: int) -> int:
+        return round_up(size[0] + 2 * border, 16) * (size[1] + 2 * border)
+
+    @classmethod
+    def over(cls, buffer: Buffer, size: Size, border: int) -> "Bordered":
+        pitch = round_up(size[0] + 2 * border, 16)
+        return cls(buffer.at(border * pitch + border), pitch, *size, border)
+
+    @property
+    def outer_size(self) -> Size:
+        return self.pitch, self.height + 2 * self.border

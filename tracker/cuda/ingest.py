@@ -1,0 +1,156 @@
+"""Launchers of ingest.cu, convert.cu and points.cu: the nodes that read the caller's arrays."""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracker._inputs import Image
+from tracker._ranges import ValueRange
+from tracker.cuda.geometry import Bordered, Size, tiles
+from tracker.cuda.plan import Plan
+from tracker.runtime.arrays import Array, DeviceArray
+from tracker.runtime.graphs import Buffer, Graph, Node
+from tracker.runtime.kernels import constant
+from tracker.runtime.tables import DeviceTable
+
+# NumberType in kernels/numbers.cuh.
+_TYPES = {
+    np.dtype(code): index
+    for index, code in enumerate(
+        ["u1", "?", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
+    )
+}
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Format(NamedTuple):
+    """What a plan must know of an image, besides its size."""
+
+    name: str
+    dtype: np.dtype[Any]
+    colour: bool
+    value_range: ValueRange | None
+
+    @classmethod
+    def of(cls, image: Image) -> "Format":
+        pixels = image.pixels
+        return cls(image.name, pixels.dtype, len(pixels.shape) == 3, image.value_range)
+
+
+def is_foreign(*inputs: Any) -> bool:
+    """Whether another library's stream must be told when these have been read."""
+    return DeviceArray in map(type, inputs)
+
+
+def dtype_of(array: Array | DeviceTable | None) -> np.dtype[Any] | None:
+    if isinstance(array, DeviceTable):
+        return _FLOAT32
+    return None if array is None else array.dtype
+
+
+class _PixelInput:
+    """A node that reads an image or a mask, which is named anew before each launch."""
+
+    def __init__(self, graph: Graph, node: Node) -> None:
+        self.node = node
+        self._source = graph.port(node, "source")
+
+    def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
+        strides = pixels.strides
+        if len(strides) == 2:
+            self._source.set(pixels.address, camera_stride, *strides, 0)
+        elif rgb:
+            blue = pixels.address + 2 * strides[2]
+            self._source.set(blue, camera_stride, strides[0], strides[1], -strides[2])
+        else:
+            self._source.set(pixels.address, camera_stride, *strides)
+
+
+class ImageInput(_PixelInput):
+    def __init__(self, plan: Plan, form: Format, image: Bordered) -> None:
+        graph = plan.graph
+        arguments: dict[str, Any] = {"source": None, "colour": form.colour, "image": image}
+        if form.value_range is None:
+            node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, None, arguments)
+        else:
+            word, cleared = plan.add_check(functools.partial(form.value_range.problem, form.name))
+            arguments |= {"scaling": form.value_range, "findings": word}
+            node = _add_tiled(
+                graph, "convert.cu:ingest_numbers", form.dtype, image, cleared, arguments
+            )
+        super().__init__(graph, node)
+
+
+class MaskInput(_PixelInput):
+    def __init__(self, graph: Graph, dtype: np.dtype[Any], size: Size, buffer: Buffer) -> None:
+        self.mask = Bordered.over(buffer, size, 0)
+        arguments = {"source": None, "mask": self.mask}
+        super().__init__(
+            graph, _add_tiled(graph, "convert.cu:ingest_mask", dtype, self.mask, None, arguments)
+        )
+
+
+def undo_rejected(
+    plan: Plan, form: Format, previous: Bordered, image: Bordered, after: Node
+) -> Node:
+    """Return a node after which `image` is fit to track from, whatever the caller gave."""
+    if form.value_range is None:
+        return after
+    arguments = {"findings": plan.findings, "previous": previous, "image": image}
+    return _add_tiled(plan.graph, "convert.cu:undo_rejected", form.dtype, image, after, arguments)
+
+
+class PointsInput:
+    """Points and their guesses, as `starts` and `guesses`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        capacity: int,
+        dtypes: tuple[np.dtype[Any] | None, np.dtype[Any] | None],
+        compare_lengths: bool,
+        count: Buffer,
+    ) -> None:
+        graph, threads = plan.graph, constant("points.cu", "THREADS")
+        self.starts, self.guesses = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
+        mismatch, cleared = plan.add_check(_length_problem) if compare_lengths else (None, None)
+        points_type, initial_type = (None if dtype is None else _TYPES[dtype] for dtype in dtypes)
+        arguments = {
+            "points": None,
+            "points_type": points_type,
+            "initial": None,
+            "initial_type": initial_type,
+            "starts": self.starts,
+            "guesses": self.guesses,
+            "count": count,
+            "mismatch": mismatch,
+        }
+        blocks = (-(-capacity // threads), 1)
+        self.node = graph.add("points.cu:ingest_points", blocks, threads, [cleared], arguments)
+        self._ports = graph.port(self.node, "points"), graph.port(self.node, "initial")
+
+    def set(self, *sources: DeviceArray | DeviceTable | None) -> None:
+        for port, source in zip(self._ports, sources, strict=True):
+            if isinstance(source, DeviceTable):
+                kept = source.address("found") if "found" in source.layout.columns else 0
+                port.set(source.address("points"), 8, 4, 0, source.address("count"), kept)
+            elif source is not None:
+                port.set(source.address, *source.strides, source.shape[0], 0, 0)
+
+
+def _length_problem(differ: int) -> str | None:
+    return "initial and points have different numbers of rows" if differ else None
+
+
+def _add_tiled(
+    graph: Graph,
+    kernel: str,
+    dtype: np.dtype[Any] | None,
+    image: Bordered,
+    after: Node | None,
+    arguments: dict[str, Any],
+) -> Node:
+    blocks, threads = tiles("ingest.cuh", image.outer_size), constant("ingest.cuh", "THREADS")
+    defines = {} if dtype is None else {"TYPE": _TYPES[dtype]}
+    return graph.add(kernel, blocks, threads, [after], arguments, defines)

@@ -1,0 +1,69 @@
+"""What every plan has: a graph, the findings about its inputs, and a table that it publishes."""
+
+import numpy as np
+
+from tracker.runtime.core import Runtime
+from tracker.runtime.graphs import Buffer, Graph, Node, Port
+from tracker.runtime.kernels import constant
+from tracker.runtime.tables import FINDINGS, Check, Layout, padding
+
+
+class Table:
+    """The buffer that kernels build a result in."""
+
+    def __init__(self, layout: Layout, buffer: Buffer) -> None:
+        self.layout, self.buffer = layout, buffer
+        self.fields = {name: buffer.at(offset) for name, offset in layout.offsets.items()}
+
+
+class Plan:
+    """Subclasses add their stages to `graph`, and end with `publish`."""
+
+    layout: Layout
+    output: Port
+
+    def __init__(self, runtime: Runtime, cameras: int) -> None:
+        self.graph = Graph(runtime, cameras)
+        self.checks: list[Check] = []
+        self.findings: Buffer | None = None  # only plans with inputs to check have them
+        self._cleared: Node | None = None
+
+    def add_check(self, check: Check) -> tuple[Buffer, Node | None]:
+        """Return a word for a kernel to report in, and the node that zeroes it."""
+        if self.findings is None:
+            self.findings = self.graph.buffer(4 * FINDINGS)
+            arguments = {"findings": self.findings}
+            self._cleared = self.graph.add("publish.cu:clear_findings", (1, 1), 32, [], arguments)
+        self.checks.append(check)
+        return self.findings.at(4 * (len(self.checks) - 1)), self._cleared
+
+    def publish(self, table: Table, after: Node) -> None:
+        """Launcher of publish.cu."""
+        layout = self.layout = table.layout
+        columns = [{"offset": 0, "row_bytes": layout.header_bytes, "counter": 0, "padding": 0}]
+        for name, column in layout.columns.items():
+            dtype = np.dtype(column.dtype)
+            columns.append(
+                {
+                    "offset": layout.offsets[name],
+                    "row_bytes": column.row_bytes,
+                    "counter": layout.offsets[column.counter],
+                    "padding": int(np.full(4, padding(dtype), dtype).view(np.uint32)[0]),
+                }
+            )
+        ends = [entry["offset"] for entry in columns[1:]] + [layout.nbytes]
+        for entry, end in zip(columns, ends, strict=True):
+            entry["bytes"] = end - entry["offset"]
+        threads = constant("publish.cu", "THREADS")
+        blocks = -(-max(column["bytes"] for column in columns) // (4 * threads))
+        arguments = {
+            "table": table.buffer,
+            "findings": self.findings,
+            "columns": {"at": columns},
+            "table_bytes": layout.nbytes,
+            "output": None,
+        }
+        node = self.graph.add(
+            "publish.cu:publish", (blocks, len(columns)), threads, [after], arguments
+        )
+        self.output = self.graph.port(node, "output")
