@@ -1,0 +1,70 @@
+"""NVRTC rejects things that g++ accepts, and it needs no GPU."""
+
+import ctypes
+import re
+
+import pytest
+
+from tracker._settings import MAX_BLOCK_SIZE, MAX_WINDOW, MIN_WINDOW
+from tracker.cuda.window import geometry
+from tracker.runtime import kernels
+
+VARIANTS = {
+    "response.cu": [{"BLOCK": block} for block in (2, 3, MAX_BLOCK_SIZE)],
+    "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
+    "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
+}
+MODULES = [
+    pytest.param(path.name, defines, id=f"{path.name}-{next(iter(defines.values()), '')}")
+    for path in sorted(kernels.FOLDER.glob("*.cu"))
+    for defines in VARIANTS.get(path.name, [{}])
+]
+
+
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
+@pytest.mark.parametrize(("file", "defines"), MODULES)
+def test_nvrtc_compiles_without_warnings(file, defines, architecture):
+    from cuda.bindings import nvrtc
+
+    source = kernels.source(file, defines)
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"module.cu", 0, [], [])
+    options = [*kernels.COMPILE_OPTIONS, "-ftz=true", f"-arch={architecture}"]
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert (int(status), log.decode().strip("\0 \n")) == (0, "")
+    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+    for name in re.findall(r"^KERNEL\(.*?\) (\w+)", source, re.MULTILINE):
+        assert 0 < ctypes.sizeof(kernels.signature(file, name)) <= 4096
+
+
+def test_every_window_fits_a_block_and_its_border():
+    for width in range(MIN_WINDOW, MAX_WINDOW + 1):
+        for height in range(MIN_WINDOW, MAX_WINDOW + 1, 7):
+            shape = geometry((width, height))
+            assert shape.warps <= 16 and 2 * shape.tile_bytes * shape.tile_rows < 40_000
+            assert shape.border >= max(width, height) + shape.margin
+
+
+def test_the_source_holds_its_headers_so_the_cache_key_does():
+    source = kernels.source("tracks.cu", {})
+    assert "#include" not in source and source.count("struct Batched") == 1
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"capacity": 1.5}, "select_corners.capacity takes an integer"),
+        ({"capacity": 1 << 31}, "select_corners.capacity takes an integer that fits"),
+        ({"spacing": {"distance": "1", "squared": 1}}, "spacing.distance takes a float"),
+        ({"spacing": {"distance": 1}}, "select_corners.spacing takes"),
+        ({"points": 4096}, "select_corners.points takes"),
+        ({"capcity": 1}, "capcity"),
+    ],
+)
+def test_arguments_are_checked_against_the_kernel(change, message):
+    signature = kernels.signature("selection.cu", "select_corners")
+    arguments = dict.fromkeys(name for name, _ in signature._fields_)
+    assert kernels.marshal(signature, arguments | {"capacity": 7}, "select_corners").capacity == 7
+    with pytest.raises(TypeError, match=message):
+        kernels.marshal(signature, arguments | change, "select_corners")

@@ -1,0 +1,166 @@
+"""Images in every form, on the host and on the device."""
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from tests import oracle, scenes
+from tracker import FeatureTracker, detect_corners, pinned_empty, track_points
+
+VIEWS = {
+    "whole": lambda a: a,
+    "odd crop": lambda a: a[3:-2, 1:-4],
+    "narrow crop": lambda a: a[:, 7:40],
+    "flip": lambda a: a[::-1, ::-1],
+    "transpose": lambda a: a.transpose(1, 0, *range(2, a.ndim)),
+    "second columns": lambda a: a[:, ::2],
+}
+
+
+@pytest.fixture(params=["host", "device"])
+def put(request, rig):
+    return rig.to_device if request.param == "device" else np.asarray
+
+
+def grey():
+    return cv2.cvtColor(scenes.colour_photo(), cv2.COLOR_BGR2GRAY)
+
+
+def assert_reads_as(image, expected, **options):
+    wanted = oracle.corners(np.ascontiguousarray(expected), min_distance=3)
+    assert len(wanted) > 10
+    np.testing.assert_array_equal(detect_corners(image, min_distance=3, **options).points, wanted)
+
+
+@pytest.mark.parametrize("view", VIEWS)
+def test_strides(put, view):
+    for image in (grey(), scenes.colour_photo()):
+        assert_reads_as(VIEWS[view](put(image)), VIEWS[view](grey()))
+
+
+def test_channel_layouts(put):
+    bgr = scenes.colour_photo()
+    assert_reads_as(put(bgr)[:, :, 1], bgr[:, :, 1])
+    assert_reads_as(put(grey()[:, :, None]), grey())
+    assert_reads_as(put(cv2.cvtColor(bgr, cv2.COLOR_BGR2BGRA)), grey())
+    assert_reads_as(put(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGBA)), grey(), channels="rgb")
+    assert_reads_as(put(bgr)[:, :, ::-1], grey(), channels="rgb")
+    assert_reads_as(put(bgr.transpose(2, 0, 1).copy()), grey())
+    assert_reads_as(put(grey()[None, None]), grey())
+
+
+def test_a_padded_pitch_and_a_strided_mask(put):
+    padded = np.pad(grey(), ((0, 0), (0, 53)), constant_values=255)
+    mask = scenes.checkerboard(grey().shape[::-1], 30)
+    found = detect_corners(put(padded)[:, :203], mask=put(mask).transpose(1, 0))
+    np.testing.assert_array_equal(found.points, oracle.corners(grey(), mask=mask.T.copy()))
+
+
+def test_lists_pinned_memory_and_the_other_byte_order(rig):
+    assert_reads_as(grey().tolist(), grey())
+    assert_reads_as((grey() * np.uint16(257)).astype(">u2"), grey())
+    pinned = pinned_empty(grey().shape)
+    pinned[:] = grey()
+    assert_reads_as(pinned, grey())
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA", "CMYK"])
+def test_pil_goes_by_its_own_mode(rig, mode):
+    picture = Image.fromarray(scenes.colour_photo()[..., ::-1]).convert(mode)
+    assert_reads_as(picture, cv2.cvtColor(np.asarray(picture.convert("RGB")), cv2.COLOR_RGB2GRAY))
+
+
+@pytest.mark.parametrize(
+    ("convert", "value_range"),
+    [
+        (lambda a: a / np.float32(255), None),
+        (lambda a: a / 255, None),
+        (lambda a: (a / 255).astype(np.float16), None),
+        (lambda a: a * np.uint16(257), None),
+        (lambda a: a.astype(np.int64), None),
+        (lambda a: a.astype(np.float32), (0, 255)),
+        (lambda a: a / 127.5 - 1, (-1, 1)),
+        (lambda a: np.rint(a * (4095 / 255)).astype(np.uint16), (0, 4095)),
+        (lambda a: (a - np.int16(128)).astype(np.int8), (-128, 127)),
+    ],
+)
+def test_other_types(put, convert, value_range):
+    for image in (grey(), scenes.colour_photo()):
+        assert_reads_as(put(convert(image)), grey(), value_range=value_range)
+
+
+def test_a_given_range_saturates_and_bool_is_black_and_white(put):
+    stretched = np.clip((grey().astype(int) - 100) * 3, 0, 255).astype(np.uint8)
+    assert_reads_as(put(grey()), stretched, value_range=(100, 185))
+    assert_reads_as(put(grey() > 128), (grey() > 128) * np.uint8(255))
+
+
+BAD_RANGES = {
+    "0..255": (lambda a: a.astype(np.float32), r"far outside 0\.\.1.*value_range=\(0, 255\)"),
+    "-1..1": (lambda a: a / 127.5 - 1, "value_range"),
+    "12 bits": (lambda a: a * np.uint16(16), r"value_range=\(0, 4095\)"),
+    "wide int": (lambda a: a * np.int32(16), "value_range"),
+    "nan": (lambda a: np.where(a == a[9, 9], np.nan, a / 255), "NaN"),
+}
+
+
+@pytest.mark.parametrize("case", BAD_RANGES)
+def test_data_outside_the_assumed_range_is_an_error(put, case):
+    convert, message = BAD_RANGES[case]
+    with pytest.raises(ValueError, match=f"^image .*{message}"):
+        len(detect_corners(put(convert(grey()))))
+    with pytest.raises(ValueError, match=f"^current .*{message}"):
+        track_points(put(grey() / 255), put(convert(grey())), [[9, 9]]).wait()
+
+
+def test_a_rejected_frame_leaves_the_tracker_as_it_was(put):
+    frames = scenes.pan(3)
+    klt, undisturbed = FeatureTracker(50), FeatureTracker(50)
+    for index, frame in enumerate(frames):
+        for one in (klt, undisturbed):
+            one.drop([index])
+        with pytest.raises(ValueError, match="value_range"):
+            klt.update(put(scenes.noise(frame.shape).astype(np.float32))).wait()
+        ours, expected = klt.update(put(frame / 255)), undisturbed.update(frame)
+        for name in ("ids", "points", "ages", "lost_ids"):
+            np.testing.assert_array_equal(getattr(ours, name), getattr(expected, name))
+
+
+@pytest.mark.parametrize("value", [np.float32(200), np.uint16(0), np.uint16(7), np.int32(-5)])
+def test_a_constant_frame_is_never_an_error(put, value):
+    assert len(detect_corners(put(np.full((40, 50), value)))) == 0
+    assert len(detect_corners(put(np.full((40, 50, 3), value) * np.uint8([1, 2, 3])))) == 0
+
+
+@pytest.mark.parametrize(
+    ("image", "error", "message"),
+    [
+        (None, ValueError, "image is None: did reading it fail"),
+        (np.zeros((0, 0), np.uint8), ValueError, "image is empty"),
+        (np.zeros((9, 9, 2), np.uint8), ValueError, r"shape \(9, 9, 2\)"),
+        (np.zeros(9, np.uint8), ValueError, r"shape \(9,\)"),
+        (np.zeros((9, 9), complex), TypeError, "complex"),
+        ("frame.png", TypeError, "image must be an array of real numbers, not 'frame.png'"),
+        (np.broadcast_to(np.float32(0), (10**6, 10**6)), ValueError, "16,384"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_images(rig, image, error, message):
+    with pytest.raises(error, match=message):
+        detect_corners(image)
+
+
+@pytest.mark.parametrize("shape", [(24, 16_384), (16_384, 24)])
+def test_the_longest_side(rig, shape):
+    image = scenes.noise(shape)
+    corners = detect_corners(image, 50)
+    np.testing.assert_array_equal(corners.points, oracle.corners(image, 50))
+    flow = track_points(image, image, corners)
+    np.testing.assert_array_equal(flow.points, corners.points)
+
+
+def test_large_after_small(rig):
+    for shape in [(480, 752), (3000, 4000) if rig.name == "emulator" else (4320, 7680)]:
+        image = cv2.resize(scenes.photo("gravel"), shape[::-1])
+        assert oracle.share_in_common(detect_corners(image).points, oracle.corners(image)) >= 0.995

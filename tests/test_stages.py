@@ -1,0 +1,165 @@
+"""What kernels leave in their buffers: grey, pyramids and response maps, alone and in a batch."""
+
+import cv2
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests import oracle, scenes
+from tracker import _settings
+from tracker.cuda.detection import DetectionPlan
+from tracker.cuda.flow import FlowPlan
+from tracker.cuda.ingest import Format
+from tracker.cuda.plan import Table
+from tracker.cuda.tracking import FramePlan, Workspace, track_layout
+from tracker.runtime.graphs import Buffer
+
+GREY = Format("image", np.dtype(np.uint8), False, None)
+FLOW = _settings.flow_settings(21, 3, 30, 0.01, 1e-4)
+
+
+def corner_settings(method="shi-tomasi", block_size=3):
+    return _settings.corner_settings(100, method, 0.01, 10, block_size, 0.04)
+
+
+def with_border(lane, image):
+    """Download a bordered image."""
+    width, height = image.outer_size
+    start = image.origin.address - image.border * (image.pitch + 1)
+    data = lane.download(start, width * height).reshape(height, width)
+    return data[:, : image.width + 2 * image.border]
+
+
+def reflected(image, border):
+    return cv2.copyMakeBorder(image, *[border] * 4, cv2.BORDER_REFLECT_101)
+
+
+def camera_tables(lane, table, cameras):
+    table.wait()
+    data = lane.download(table.block.address, cameras * table.layout.nbytes).reshape(cameras, -1)
+    return [
+        {name: table.layout.unpack(row.tobytes(), name) for name in table.layout.columns}
+        for row in data
+    ]
+
+
+@pytest.mark.parametrize(
+    ("channels", "rgb", "code"),
+    [
+        (3, False, cv2.COLOR_BGR2GRAY),
+        (4, False, cv2.COLOR_BGRA2GRAY),
+        (3, True, cv2.COLOR_RGB2GRAY),
+        (4, True, cv2.COLOR_RGBA2GRAY),
+    ],
+)
+def test_grey_is_identical(gpu, channels, rgb, code):
+    image = scenes.noise((301, 457, channels))
+    with gpu.runtime.lane() as lane:
+        plan = DetectionPlan((457, 301), GREY._replace(colour=True), None, False, corner_settings())
+        plan.image.set(*lane.inputs(image), rgb)
+        lane.launch(plan).wait()
+        expected = reflected(cv2.cvtColor(image, code), plan.grey.border)
+        np.testing.assert_array_equal(with_border(lane, plan.grey), expected)
+
+
+def assert_pyramids_identical(gpu, images, settings):
+    size = images[0].shape[::-1]
+    with gpu.runtime.lane() as lane:
+        plan = FlowPlan(size, (GREY, GREY), 1, (np.dtype("f4"), None), False, False, settings)
+        *staged, points = lane.inputs(*images, np.zeros((0, 2), np.float32))
+        for port, pixels in zip(plan.images, staged, strict=True):
+            port.set(pixels)
+        plan.points.set(points, None)
+        lane.launch(plan).wait()
+        for frame, image in enumerate(images):
+            top, levels = cv2.buildOpticalFlowPyramid(
+                image, settings.window, settings.max_level, withDerivatives=False
+            )
+            assert plan.pyramids.top_level == top
+            for level, expected in enumerate(levels):
+                ours = plan.pyramids.frame(frame, level)
+                np.testing.assert_array_equal(
+                    with_border(lane, ours), reflected(np.array(expected), ours.border)
+                )
+
+
+def test_pyramid_is_identical(gpu, pair):
+    assert_pyramids_identical(gpu, pair, FLOW)
+
+
+@given(st.integers(1, 300), st.integers(1, 300), st.integers(0, 8))
+def test_pyramid_is_identical_at_any_size(gpu, height, width, max_level):
+    images = [scenes.noise((height, width), seed) for seed in (0, 1)]
+    assert_pyramids_identical(gpu, images, FLOW._replace(window=(3, 3), max_level=max_level))
+
+
+def assert_response_close(gpu, image, method, block_size):
+    height, width = image.shape
+    with gpu.runtime.lane() as lane:
+        plan = DetectionPlan(
+            (width, height), GREY, None, False, corner_settings(method, block_size)
+        )
+        plan.image.set(*lane.inputs(image))
+        lane.launch(plan).wait()
+        response = plan.stages.response
+        data = lane.download(response["values"].address, 4 * response["pitch"] * height)
+    ours = data.view(np.float32).reshape(height, -1)[:, :width]
+    expected = oracle.response(image, method, block_size)
+    assert np.abs(ours - expected).max() <= 1e-5 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
+@pytest.mark.parametrize("block_size", [3, 7])
+def test_response_map(gpu, pair, method, block_size):
+    assert_response_close(gpu, pair[0], method, block_size)
+
+
+@pytest.mark.parametrize("block_size", [2, 4, 19, 31])
+@pytest.mark.parametrize("shape", [(5, 7), (99, 189)])
+def test_response_map_at_other_block_sizes(gpu, block_size, shape):
+    assert_response_close(gpu, scenes.noise(shape), "shi-tomasi", block_size)
+
+
+def test_each_camera_of_a_batch_gets_its_own_corners_and_flow(gpu):
+    clips = [scenes.pan(2, name=name) for name in ("gravel", "camera", "coins")]
+    first, second = np.stack(clips, axis=1)
+    points = oracle.corners(first[0], 50)
+    with gpu.runtime.lane() as lane:
+        *stacks, starts = lane.inputs(first, second, points)
+        detection = DetectionPlan((200, 150), GREY, None, False, corner_settings(), cameras=3)
+        detection.image.set(stacks[0].squeeze(0), camera_stride=first.strides[0])
+        corners = camera_tables(lane, lane.launch(detection), 3)
+        flow = FlowPlan((200, 150), (GREY, GREY), 50, (points.dtype, None), False, False, FLOW, 3)
+        for port, stack in zip(flow.images, stacks, strict=True):
+            port.set(stack.squeeze(0), camera_stride=stack.strides[0])
+        flow.points.set(starts, None)
+        flows = camera_tables(lane, lane.launch(flow), 3)
+    for camera, (a, b) in enumerate(clips):
+        np.testing.assert_array_equal(corners[camera]["points"], oracle.corners(a, 100))
+        ends, status, _ = oracle.flow(a, b, points)
+        np.testing.assert_array_equal(flows[camera]["status"], status)
+        np.testing.assert_allclose(flows[camera]["points"][status], ends[status], atol=0.01)
+
+
+def test_a_batch_of_trackers_equals_lone_ones(gpu):
+    settings = _settings.TrackerSettings(corner_settings(), FLOW, 1.0, 0.5)
+    clips = np.array([scenes.pan(3, name=name) for name in ("gravel", "camera", "coins")])
+
+    def run(videos):
+        cameras, layout = len(videos), track_layout(100)
+        with gpu.runtime.lane() as lane:
+            table = Table(layout, Buffer.allocate(gpu.runtime, layout.nbytes, cameras))
+            lane.write(table.buffer.block, np.zeros(table.buffer.block.nbytes, np.uint8))
+            space = Workspace((200, 150), settings, cameras)
+            plans = [FramePlan(space, table, current, GREY, None, False) for current in (0, 1)]
+        for index in range(3):
+            with gpu.runtime.lane() as lane:
+                (stack,) = lane.inputs(videos[:, index])
+                plans[index % 2].image.set(stack.squeeze(0), camera_stride=stack.strides[0])
+                tables = camera_tables(lane, lane.launch(plans[index % 2]), cameras)
+        return tables
+
+    for camera, together in enumerate(run(clips)):
+        assert (together["ages"] == 2).sum() > 10
+        np.testing.assert_equal(together, run(clips[camera : camera + 1])[0])
