@@ -1,0 +1,62 @@
+# make demo [VIDEO=path]   track the built-in clip, or your own video, camera index or folder
+# make test                the suite: on the CPU, on the kernel emulator, and on the GPU if there is one
+# make bench [IMAGES=dir]  time the library beside CPU OpenCV
+# make lint                ruff and mypy
+# make sanitize            the kernels under compute-sanitizer; needs a GPU and the CUDA toolkit
+
+PYTHON ?= python3
+BIN := .venv/bin
+
+# nvidia-smi names the newest CUDA that the driver runs. Set CUDA=12, CUDA=13 or CUDA= to overrule it.
+CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version *: *\([0-9]*\).*/\1/p' | \
+	awk 'NR == 1 && $$1 >= 12 { print ($$1 > 12 ? 13 : 12) }')
+EXTRA := $(if $(CUDA),cuda$(CUDA))
+RUNNABLE := .venv/.runnable-$(EXTRA)
+TESTABLE := .venv/.testable-$(EXTRA)
+
+# Paths reach the commands through the environment, unexpanded, so that any character is safe.
+unexport VIDEO IMAGES
+export GIVEN_VIDEO := $(value VIDEO)
+export GIVEN_IMAGES := $(value IMAGES)
+# A shell leaves the ~ of NAME=~/path alone.
+HOME_PATH = case "$$path" in "~/"*) path="$$HOME/$${path\#??}";; esac
+
+.PHONY: demo test bench lint sanitize
+
+demo: $(RUNNABLE)
+ifeq ($(value VIDEO),)
+	$(BIN)/feature-tracker demo
+else
+	@path="$$GIVEN_VIDEO"; $(HOME_PATH); \
+	$(BIN)/feature-tracker track -o tracks.npz --video overlay.mp4 -- "$$path"
+endif
+
+test: $(TESTABLE)
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+
+bench: $(TESTABLE)
+	@path="$$GIVEN_IMAGES"; $(HOME_PATH); \
+	$(BIN)/python -m pytest -q tests/benchmarks $${path:+"--images=$$path"} \
+		--benchmark-columns=median,iqr,rounds --benchmark-time-unit=us
+
+lint: $(TESTABLE)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+sanitize: $(TESTABLE)
+	for tool in memcheck racecheck initcheck synccheck; do \
+		compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(BIN)/python -m pytest -q --isolate tests/test_every_kernel.py -k cuda || exit; \
+	done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+$(RUNNABLE): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".$(if $(EXTRA),[$(EXTRA)])"
+	@touch $@
+
+$(TESTABLE): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e ".[dev,$(or $(EXTRA),nvrtc)]"
+	@touch $@ $(RUNNABLE)

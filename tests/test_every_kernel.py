@@ -1,0 +1,57 @@
+"""A short tour of every kernel and its rarer paths: what `make sanitize` runs."""
+
+import re
+
+import numpy as np
+
+from tests import oracle, scenes
+from tracker import FeatureTracker, detect_corners, track_points
+from tracker.runtime import kernels
+
+
+def tour_corners(put):
+    frame = scenes.pan(1, shape=(131, 203))[0]
+    cases = [
+        (frame, {"mask": scenes.checkerboard(frame.shape, 30), "method": "harris"}),
+        (frame, {"max_features": 3000, "min_distance": 3, "quality": 1e-4}),  # several batches
+        (frame, {"block_size": 31}),
+        (frame[:1, :1], {}),
+        (scenes.checkerboard((16, 1280), 2), {"max_features": 200}),  # buckets split twice
+    ]
+    for image, settings in cases:
+        found = detect_corners(put(image), **settings)
+        np.testing.assert_array_equal(found.points, oracle.corners(image, **settings))
+
+
+def tour_flow(put):
+    first, second = scenes.pan(2, step=(9, 2), shape=(131, 203))
+    points = np.random.default_rng(0).uniform(-30, [230, 160], (30, 2))
+    for window, max_level in [(21, 3), (21, 0), (3, 1), ((50, 31), 3)]:
+        settings = {"window": window, "max_level": max_level}
+        flow = track_points(put(first), put(second / 255), put(points), **settings)
+        ends = oracle.flow(first, second, points, **settings)[0]
+        assert np.median(np.abs(flow.points - ends)[flow.found]) < 0.01
+    lost = track_points(first, second, [[np.nan, 1], [1e9, -1e9], [np.inf, 0]])
+    assert not track_points(second, first, lost, initial=lost).found.any()
+
+
+def tour_tracker(put):
+    frames, klt = scenes.pan(3, shape=(131, 203)), FeatureTracker(60)
+    klt.add([[50, 50], [51, 50]])
+    klt.drop(klt.update(frames[0]).ids[:3])
+    assert "failed" in repr(klt.update(put(frames[1].astype(np.float32))))
+    klt.update(put(np.dstack([frames[1]] * 4)), mask=put(frames[1] > 9))
+    assert (klt.update(put(frames[2])).ages == 2).sum() > 40
+    crowd = FeatureTracker(1500, min_distance=2)
+    crowd.add(np.random.default_rng(0).uniform(0, 130, (1400, 2)))
+    assert len(crowd.update(frames[0])) == 1500
+
+
+def test_every_kernel(gpu, monkeypatch):
+    used, get = set(), gpu.runtime.kernels.get
+    monkeypatch.setattr(gpu.runtime.kernels, "get", lambda *key: used.add(key[1]) or get(*key))
+    gpu.runtime.lane().shed()
+    for tour in (tour_corners, tour_flow, tour_tracker):
+        tour(gpu.to_device)
+    sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))
+    assert used == set(re.findall(r"^KERNEL\(.*?\) (\w+)", sources, re.MULTILINE))
