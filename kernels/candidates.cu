@@ -23,6 +23,13 @@ struct Survivors {
     Batched<int> wanted;     // (1,): zero if there is nothing to refill
 };
 
+struct Discs {  // shared
+    static constexpr int ROOM = 1024;
+    float2 centres[ROOM];
+    int listed;
+    unsigned covered[TILE_HEIGHT][TILE_WORDS];
+};
+
 __device__ inline int cell_x() { return blockIdx.x * TILE_WIDTH + lane() * CELL; }
 __device__ inline int cell_y() { return blockIdx.y * TILE_HEIGHT + warp() * CELL; }
 __device__ inline int cell_index() {
@@ -72,37 +79,38 @@ __device__ inline void cover_row(float2 centre, Spacing spacing, int y, unsigned
     }
 }
 
-// Each warp looks through a share of the survivors, and draws those that touch the tile with a
-// lane for each row. Returns the bits of this thread's cell that are covered.
-__device__ inline unsigned cell_near(const Survivors& survivors, Spacing spacing,
-                                     unsigned (&covered)[TILE_HEIGHT][TILE_WORDS]) {
-    static_assert(TILE_HEIGHT == WARP);
-    constexpr int LOADS = 4;  // under way at once
+// Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
+// own. Returns the bits of this thread's cell that are covered.
+__device__ inline unsigned cell_near(const Survivors& survivors, Spacing spacing, Discs& discs) {
     const int count = *survivors.count.mine(), top = blockIdx.y * TILE_HEIGHT;
     const float2 middle = make_float2((blockIdx.x + 0.5f) * TILE_WIDTH, top + 0.5f * TILE_HEIGHT);
-    for (int base = 0; base < count; base += LOADS * THREADS) {
-        float2 points[LOADS];
+    const int reach = spacing.distance, rows = min(2 * reach + 2, TILE_HEIGHT);
+    for (int base = 0, drawn = 0; base < count; base += Discs::ROOM) {
+        float2 points[Discs::ROOM / THREADS];
 #pragma unroll
-        for (int i = 0; i < LOADS; ++i) {
+        for (int i = 0; i < Discs::ROOM / THREADS; ++i) {
             const int row = base + i * THREADS + threadIdx.x;
             points[i] = row < count ? survivors.points.mine()[row] : make_float2(infinity(), 0);
         }
 #pragma unroll
-        for (int i = 0; i < LOADS; ++i) {
-            const bool touches = fabsf(points[i].x - middle.x) <= TILE_WIDTH / 2 + spacing.distance &&
-                                 fabsf(points[i].y - middle.y) <= TILE_HEIGHT / 2 + spacing.distance;
-            for (unsigned left = __ballot_sync(ALL_LANES, touches); left; left &= left - 1) {
-                const float2 centre = make_float2(__shfl_sync(ALL_LANES, points[i].x, __ffs(left) - 1),
-                                                  __shfl_sync(ALL_LANES, points[i].y, __ffs(left) - 1));
-                cover_row(centre, spacing, top + lane(), covered[lane()]);
-            }
+        for (const float2 point : points)
+            if (fabsf(point.x - middle.x) <= TILE_WIDTH / 2 + spacing.distance &&
+                fabsf(point.y - middle.y) <= TILE_HEIGHT / 2 + spacing.distance)
+                discs.centres[atomicAdd(&discs.listed, 1) - drawn] = point;
+        __syncthreads();
+        const int listed = discs.listed;
+        for (int i = threadIdx.x; i < (listed - drawn) * rows; i += THREADS) {
+            const float2 centre = discs.centres[i / rows];
+            const int row = max(int(centre.y) - reach - top, 0) + i % rows;
+            if (row < TILE_HEIGHT) cover_row(centre, spacing, top + row, discs.covered[row]);
         }
+        drawn = listed;
+        __syncthreads();
     }
-    __syncthreads();
     unsigned bits = 0;
 #pragma unroll
     for (int row = 0; row < CELL; ++row)
-        bits |= (covered[warp() * CELL + row][lane() / 8] >> lane() % 8 * CELL & 0xf) << CELL * row;
+        bits |= (discs.covered[warp() * CELL + row][lane() / 8] >> lane() % 8 * CELL & 0xf) << CELL * row;
     return bits;
 }
 
@@ -147,20 +155,20 @@ KERNEL(THREADS) find_candidates(ResponseMap response,
                                 Survivors survivors, Spacing spacing, double quality,
                                 Batched<CellBits> flags,  // (tiles, THREADS)
                                 Batched<Tally> tally) {
-    __shared__ unsigned covered[TILE_HEIGHT][TILE_WORDS];
+    __shared__ Discs discs;
     __shared__ int tile_peak;
     __shared__ float least;
     if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
     if (threadIdx.x < TILE_HEIGHT * TILE_WORDS)
-        covered[threadIdx.x / TILE_WORDS][threadIdx.x % TILE_WORDS] = 0;
-    if (threadIdx.x == 0) tile_peak = 0;
+        discs.covered[threadIdx.x / TILE_WORDS][threadIdx.x % TILE_WORDS] = 0;
+    if (threadIdx.x == 0) tile_peak = discs.listed = 0;
     __syncthreads();
 
     float cell[CELL * CELL];
     unsigned bits = load_cell(response, cell);
     unsigned allowed = cell_within(0, 0, response.width, response.height);
     if (mask.origin.given()) allowed &= cell_in_mask(mask);
-    if (survivors.points.given()) allowed &= ~cell_near(survivors, spacing, covered);
+    if (survivors.points.given()) allowed &= ~cell_near(survivors, spacing, discs);
 
     int peak = 0;
 #pragma unroll
@@ -180,7 +188,7 @@ KERNEL(THREADS) find_candidates(ResponseMap response,
         if (!(cell[i] > least)) bits &= ~(1 << i);
     flags.mine()[cell_index()] = bits;
     for_each_flagged(response, bits, [&](bool active, float value, int, int) {
-        add_one(tally.mine()->sizes, counter_of(bucket_of(value)), active);
+        add_one(tally.mine()->sizes, counter_of(value), active);
     });
 }
 
@@ -190,32 +198,42 @@ KERNEL(THREADS) bucket_candidates(ResponseMap response,
                                   double quality, Batched<Tally> tally,
                                   Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
-    __shared__ int starts[BUCKETS];
-    __shared__ int warp_sums[WARP];
+    __shared__ int starts[BUCKETS];  // by counter
+    __shared__ int sums[THREADS / WARP][WARP];
     if (wanted.given() && *wanted.mine() == 0) return;
     Tally& counts = *tally.mine();
     const unsigned bits = flags.mine()[cell_index()];
     const float least = threshold(counts.peak, quality);
 
     // Every block works out the buckets' starts for itself, which is cheaper than another launch.
+    // In the counters' order, a lane has 64 buckets in a row, and each warp a share of those.
+    static_assert(BUCKETS == 64 * WARP);
     int sizes[SHARE], sum = 0;
 #pragma unroll
-    for (int i = 0; i < SHARE; ++i) sum += sizes[i] = counts.sizes[counter_of(threadIdx.x * SHARE + i)];
-    int start = block_scan(sum, warp_sums).before;
+    for (int i = 0; i < SHARE; ++i) sum += sizes[i] = counts.sizes[(warp() * SHARE + i) * WARP + lane()];
+    sums[warp()][lane()] = sum;
+    __syncthreads();
+    int of_lane = 0, start = 0;
 #pragma unroll
-    for (int i = 0; i < SHARE; ++i) starts[threadIdx.x * SHARE + i] = start, start += sizes[i];
+    for (int other = 0; other < THREADS / WARP; ++other) {
+        of_lane += sums[other][lane()];
+        if (other < warp()) start += sums[other][lane()];
+    }
+    start += warp_running_sum(of_lane) - of_lane;
+#pragma unroll
+    for (int i = 0; i < SHARE; ++i) starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
     __syncthreads();
     // Only the threshold's own bucket ends up with fewer than were counted, and it is the last.
     if (cell_index() == 0) {
-        counts.last_bucket = bucket_of(least);
-        counts.last_start = starts[bucket_of(least)];
+        counts.last_counter = counter_of(least);
+        counts.last_start = starts[counter_of(least)];
     }
 
     for_each_flagged(response, bits, [&](bool active, float value, int x, int y) {
         active = active && value > least;
-        const int bucket = bucket_of(value);
-        const int place = take_ticket(counts.filled, counter_of(bucket), active);
+        const int counter = counter_of(value);
+        const int place = take_ticket(counts.filled, counter, active);
         if (active)
-            keys.mine()[starts[bucket] + place] = make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
+            keys.mine()[starts[counter] + place] = make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
     });
 }

@@ -21,6 +21,15 @@ __device__ inline int warp_max(int value) {
 #endif
 }
 
+// The sum over this lane and those below it.
+__device__ inline int warp_running_sum(int value) {
+    for (int step = 1; step < WARP; step *= 2) {
+        const int lower = __shfl_up_sync(ALL_LANES, value, step);
+        if (lane() >= step) value += lower;
+    }
+    return value;
+}
+
 __device__ inline unsigned lanes_below() { return (1u << lane()) - 1; }
 
 struct Prefix {
@@ -43,11 +52,7 @@ __device__ inline Prefix block_count(bool flag, int (&shared)[WARP]) {
 }
 
 __device__ inline Prefix block_scan(int value, int (&shared)[WARP]) {
-    int sum = value;
-    for (int step = 1; step < WARP; step *= 2) {
-        const int lower = __shfl_up_sync(ALL_LANES, sum, step);
-        if (lane() >= step) sum += lower;
-    }
+    const int sum = warp_running_sum(value);
     return join_warps(sum - value, __shfl_sync(ALL_LANES, sum, WARP - 1), shared);
 }
 

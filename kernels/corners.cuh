@@ -13,21 +13,20 @@ struct ResponseMap {
 // Candidates are sorted roughly, into buckets of similar response, strongest first.
 constexpr int BUCKETS = 2048;
 
-// Positive floats order as their bits do. This gives 64 buckets to each factor of two below 1.
-__device__ inline int bucket_of(float response) {
-    return min(max(0x3f800000 - __float_as_int(response), 0) >> 17, BUCKETS - 1);
+// The index of a response's bucket among the counters. Positive floats order as their bits do,
+// which gives 64 buckets to each factor of two below 1. Neighbouring buckets are busy together,
+// and atomics on one cache line queue up, so those 64 are dealt out to as many lines.
+__device__ inline int counter_of(float response) {
+    const int bucket = min(max(0x3f800000 - __float_as_int(response), 0) >> 17, BUCKETS - 1);
+    return bucket % 64 * (BUCKETS / 64) + bucket / 64;
 }
-
-// Where a bucket's counters are. Neighbouring buckets are busy together, and atomics on one cache
-// line queue up, so they are dealt out across lines.
-__device__ inline int counter_of(int bucket) { return bucket % 8 * (BUCKETS / 8) + bucket / 8; }
 
 // The counters of one detection. The response kernel zeroes them.
 struct Tally {
     int sizes[BUCKETS];
     int filled[BUCKETS];
-    int peak;         // bits of the highest response where corners are allowed
-    int last_bucket;  // the one that holds the quality threshold
+    int peak;          // bits of the highest response where corners are allowed
+    int last_counter;  // of the bucket that holds the quality threshold
     int last_start;
 };
 constexpr int TALLY_WORDS = 4099;

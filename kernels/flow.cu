@@ -115,31 +115,34 @@ class Follower {
         if (eigenvalue < criteria_.min_eigenvalue || determinant < FLOAT_EPSILON) return false;
         const float inverse = 1 / determinant * SUM_SCALE;
 
-        float2 last = make_float2(infinity(), infinity());
-        for (int remaining = criteria_.max_iterations;;) {
-            const Corner corner(at);
+        // The inner loop has a single branch, since each costs a tenth of a step.
+        Corner corner = guess;
+        float2 step = make_float2(infinity(), infinity());
+        int remaining = criteria_.max_iterations;
+        bool settled, oscillates, done;
+        do {
             if (!bring_near(corner, image, to, view)) return false;
-            CellValues target;
-            sample(memory_.target, view, corner, cell_, target);
-            int mismatch[2] = {base_x, base_y};
-            for_each_pixel([&](int row, int column) {
-                mismatch[0] += target[row][column] * dx[row][column];
-                mismatch[1] += target[row][column] * dy[row][column];
-            });
-            float b[2];
-            sums_.add(mismatch, b);
-            const float2 step = make_float2((xy * b[1] - yy * b[0]) * inverse, (xy * b[0] - xx * b[1]) * inverse);
-            at = make_float2(at.x + step.x, at.y + step.y);
+            do {
+                CellValues target;
+                sample(memory_.target, view, corner, cell_, target);
+                int mismatch[2] = {base_x, base_y};
+                for_each_pixel([&](int row, int column) {
+                    mismatch[0] += target[row][column] * dx[row][column];
+                    mismatch[1] += target[row][column] * dy[row][column];
+                });
+                float b[2];
+                sums_.add(mismatch, b);
+                const float2 last = step;
+                step = make_float2((xy * b[1] - yy * b[0]) * inverse, (xy * b[0] - xx * b[1]) * inverse);
+                at = make_float2(at.x + step.x, at.y + step.y);
+                corner = Corner(at);
+                settled = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
+                oscillates = fmaxf(fabsf(step.x + last.x), fabsf(step.y + last.y)) <= OSCILLATION;
+                done = settled | oscillates | (--remaining == 0);
+            } while (!done & view.serves(corner));
             point = make_float2(at.x + HALF_WIDTH, at.y + HALF_HEIGHT);
-
-            const bool settled = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
-            const bool oscillates = (fabsf(step.x + last.x) <= OSCILLATION) & (fabsf(step.y + last.y) <= OSCILLATION);
-            last = step;
-            if (settled | oscillates | (--remaining == 0)) {
-                if (oscillates && !settled) point = make_float2(point.x - 0.5f * step.x, point.y - 0.5f * step.y);
-                break;
-            }
-        }
+        } while (!done);
+        if (oscillates && !settled) point = make_float2(point.x - 0.5f * step.x, point.y - 0.5f * step.y);
 
         if (!measure) return true;
         const Corner end(top_left(point));

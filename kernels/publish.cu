@@ -46,7 +46,7 @@ KERNEL(THREADS) publish(Batched<char> table,
     if (output.host && byte < used) *reinterpret_cast<unsigned*>(output.host + target) = word;
 }
 
-// The first node of a plan that has findings to publish.
+// Comes before the first kernel that reports a finding.
 KERNEL(WARP) clear_findings(Batched<int> findings) {  // (FINDINGS,)
     if (threadIdx.x < FINDINGS) findings.mine()[threadIdx.x] = 0;
 }

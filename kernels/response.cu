@@ -11,6 +11,8 @@ constexpr int TILE_WIDTH = 64;
 constexpr int TILE_HEIGHT = 32;
 constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / TILE_WIDTH);
 constexpr int HALO_WIDTH = TILE_WIDTH + BLOCK - 1, HALO_HEIGHT = TILE_HEIGHT + BLOCK - 1;
+// Gradients are made in vertical runs, which may end a little below the halo, in the image's border.
+constexpr int RUNS = THREADS / HALO_WIDTH, RUN = (HALO_HEIGHT + RUNS - 1) / RUNS;
 constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
 constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
 
@@ -36,18 +38,31 @@ struct RowSum {
     __device__ FineSum sum() const { return {biased - BIAS, fine}; }
 };
 
-__device__ inline float smooth(float left, float middle, float right, bool fused) {
-    if (fused) return fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE));
-    return left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
-}
+// Sobel's first, horizontal pass at one pixel.
+struct Across {
+    float difference, smoothed;
 
-__device__ inline float2 sobel(const Image& image, int x, int y) {
+    __device__ Across(const uchar* at, bool fused) {
+        const float left = at[-1], middle = at[0], right = at[1];
+        difference = right - left;
+        smoothed = fused ? fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE))
+                         : left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
+    }
+};
+
+// Writes the gradients of ROWS pixels from (x, y) down, to a column of the tile.
+template <int ROWS>
+__device__ inline void sobel(const Image& image, int x, int y, bool fused, float2* column) {
     const uchar* at = image.origin.mine() + y * image.pitch + x;
-    const uchar *up = at - image.pitch, *down = at + image.pitch;
-    const int nw = up[-1], n = up[0], ne = up[1], sw = down[-1], s = down[0], se = down[1];
-    const bool fused = x < image.width / OPENCV_VECTOR * OPENCV_VECTOR;
-    return make_float2(fmaf(ne - nw + se - sw, SOBEL_SCALE, (at[1] - at[-1]) * (2 * SOBEL_SCALE)),
-                       smooth(sw, s, se, fused) - smooth(nw, n, ne, fused));
+    Across above(at - image.pitch, fused), level(at, fused);
+#pragma unroll
+    for (int row = 0; row < ROWS; ++row) {
+        const Across below(at += image.pitch, fused);
+        column[row * HALO_WIDTH] = make_float2(
+            fmaf(above.difference + below.difference, SOBEL_SCALE, level.difference * (2 * SOBEL_SCALE)),
+            below.smoothed - above.smoothed);
+        above = level, level = below;
+    }
 }
 
 __device__ inline float smaller_eigenvalue(float xx, float xy, float yy) {
@@ -61,24 +76,25 @@ __device__ inline float harris_measure(float xx, float xy, float yy, float k) {
 
 KERNEL(THREADS) corner_response(Image image, int harris, float harris_k, ResponseMap response,
                                 Batched<int> tally) {  // (TALLY_WORDS,), zeroed here
-    __shared__ float2 gradients[HALO_HEIGHT][HALO_WIDTH];
+    __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
     if (left == 0 && top == 0)
         for (int i = threadIdx.x; i < TALLY_WORDS; i += THREADS) tally.mine()[i] = 0;
 
     // OpenCV reflects the gradients' products, which is not the gradient of the reflected image.
     const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;
-    if (x0 >= 0 && y0 >= 0 && x0 + HALO_WIDTH <= image.width && y0 + HALO_HEIGHT <= image.height) {
-#pragma unroll 3
-        for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
-            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH;
-            gradients[row][column] = sobel(image, x0 + column, y0 + row);
+    const int fused_width = image.width / OPENCV_VECTOR * OPENCV_VECTOR;
+    if (y0 >= 0 && y0 + HALO_HEIGHT <= image.height) {
+        const int column = threadIdx.x % HALO_WIDTH, row = threadIdx.x / HALO_WIDTH * RUN;
+        const int x = reflect(x0 + column, image.width);
+        if (threadIdx.x < RUNS * HALO_WIDTH) {
+            if (x < fused_width) sobel<RUN>(image, x, y0 + row, true, &gradients[row][column]);
+            else sobel<RUN>(image, x, y0 + row, false, &gradients[row][column]);
         }
     } else {
         for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
-            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH;
-            gradients[row][column] =
-                sobel(image, reflect(x0 + column, image.width), reflect(y0 + row, image.height));
+            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH, x = reflect(x0 + column, image.width);
+            sobel<1>(image, x, reflect(y0 + row, image.height), x < fused_width, &gradients[row][column]);
         }
     }
     __syncthreads();

@@ -23,6 +23,8 @@ struct SelectionMemory {  // shared
     int top_bit;
 };
 
+// Smaller batches settle sooner, so the first is sized by this guess. It affects only speed.
+constexpr int CANDIDATES_PER_CORNER = 4;
 constexpr int SPLIT_LOADS = 8;  // under way at once in each thread: one block must hide the latency
 
 // Calls visit(present, key) with the whole block, for the keys in [begin, end).
@@ -108,9 +110,10 @@ __device__ inline void split_bucket(const Candidates& candidates, int begin, int
     __syncthreads();
 }
 
-// Puts as many whole buckets as fit into memory.keys[1], strongest key first. Returns the number
-// of keys, which is zero if the first bucket alone is too large.
-__device__ inline int load_sorted_batch(const uint64* keys, int begin, int total, SelectionMemory& memory) {
+// Puts whole buckets into memory.keys[1], strongest key first, until there are `enough` keys or no
+// more fit. Returns the number of keys, which is zero if the first bucket alone is too large.
+__device__ inline int load_sorted_batch(const uint64* keys, int begin, int total, int enough,
+                                        SelectionMemory& memory) {
     const int me = threadIdx.x, at = begin + me;
     const uint64 key = at < total ? keys[at] & ~OPENS_BUCKET : 0;
     const bool closes = at + 1 < total ? (keys[at + 1] & OPENS_BUCKET) != 0 : at + 1 == total;
@@ -123,7 +126,7 @@ __device__ inline int load_sorted_batch(const uint64* keys, int begin, int total
     const unsigned theirs = memory.closers[lane()];
     const int after_last = theirs ? (lane() + 1) * WARP - __clz(theirs) : 0;
     const int after_first = theirs ? lane() * WARP + __ffs(theirs) : BATCH;
-    const int size = warp_max(after_last);
+    const int size = min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
     int first = warp_max(lane() < warp() ? after_last : 0);
     int end = -warp_max(lane() > warp() ? -after_first : -BATCH);
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());
@@ -146,10 +149,11 @@ __device__ inline int select_strongest(const Candidates& candidates, int wanted,
                                        KeptGrid grid, float2* points, SelectionMemory& memory,
                                        Sink chosen) {
     const Tally& tally = *candidates.tally.mine();
-    const int total = tally.last_start + tally.filled[counter_of(tally.last_bucket)];
+    const int total = tally.last_start + tally.filled[tally.last_counter];
     Spacer spacer(spacing, grid, points, memory.spacing);
     for (int begin = 0; begin < total && spacer.kept() < wanted;) {
-        const int size = load_sorted_batch(candidates.keys.mine(), begin, total, memory);
+        const int enough = begin == 0 ? CANDIDATES_PER_CORNER * wanted + WARP : BATCH;
+        const int size = load_sorted_batch(candidates.keys.mine(), begin, total, enough, memory);
         if (size == 0) {
             split_bucket(candidates, begin, total, memory);
             continue;

@@ -28,6 +28,39 @@ struct SpacingMemory {  // shared
     int warp_sums[WARP];
 };
 
+// The earlier points of a batch that are near this thread's, and were undecided when last seen.
+// Searching the grid is most of the work, so one search is remembered for as long as it serves.
+struct Rivals {
+    static constexpr int BITS = 10, ROOM = 64 / BITS;
+    static_assert(BATCH == 1 << BITS);
+
+    unsigned lanes = 0;  // those in this warp
+    uint64 others = 0;   // the rest, packed
+    int listed = 0;
+    bool complete = false;  // `others` had room for all
+
+    __device__ bool needs_search() const { return !complete && listed == 0; }
+
+    __device__ void add(int index) {
+        if (index / WARP == warp()) lanes |= 1u << index % WARP;
+        else if (listed < ROOM) others = others << BITS | index, ++listed;
+        else complete = false;
+    }
+
+    // Forgets those of other warps that were dropped. Returns false if one was kept.
+    __device__ bool strike_decided(const Verdict* verdicts) {
+        uint64 unseen = others;
+        const int count = listed;
+        listed = 0;
+        for (int i = 0; i < count; ++i, unseen >>= BITS) {
+            const int index = unseen % BATCH;
+            if (verdicts[index] == KEPT) return false;
+            if (verdicts[index] == UNDECIDED) others = others << BITS | index, ++listed;
+        }
+        return true;
+    }
+};
+
 class Spacer {
   public:
     // The caller stores each kept point in `kept_points`, at the place that `take` gives it.
@@ -64,17 +97,18 @@ class Spacer {
     template <class Link, class Visitor>
     __device__ void for_each_near(float2 point, const int* heads, int slots, const Link* next,
                                   const float2* points, Visitor visit) const {
-        int at[4];  // four lists are walked together, to overlap their loads
+        // One loop walks the four lists in turn, as a warp takes as long as its longest lane.
+        int at = NONE, second = NONE, third = NONE, fourth = NONE;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) at[i] = heads[slot(point, spacing_.distance, i, slots)];
-        while ((at[0] & at[1] & at[2] & at[3]) != NONE) {
-#pragma unroll
-            for (int i = 0; i < 4; ++i) {
-                if (at[i] == NONE) continue;
-                const int other = at[i];
-                at[i] = next[other];
-                if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
-            }
+        for (int i = 0; i < 4; ++i) {
+            const int head = heads[slot(point, spacing_.distance, i, slots)];
+            if (head != NONE) fourth = third, third = second, second = at, at = head;
+        }
+        while (at != NONE) {
+            const int other = at;
+            at = next[other];
+            if (at == NONE) at = second, second = third, third = fourth, fourth = NONE;
+            if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
         }
     }
 
@@ -109,17 +143,25 @@ class Spacer {
         __syncthreads();
         if (present) memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
 
-        int awaited = NONE;  // an undecided earlier neighbour; nothing is learnt until it settles
+        Rivals rivals;
         while (__syncthreads_or(verdict == UNDECIDED)) {
-            if (verdict == UNDECIDED && (awaited == NONE || memory_.verdicts[awaited] != UNDECIDED)) {
-                awaited = me;
+            if (verdict == UNDECIDED && !rivals.strike_decided(memory_.verdicts)) verdict = DROPPED;
+            if (verdict == UNDECIDED && rivals.needs_search()) {
+                rivals.complete = true;
                 for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
                               [&](int other) {
                                   if (other >= me) return;
                                   if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
-                                  if (memory_.verdicts[other] == UNDECIDED) awaited = min(awaited, other);
+                                  if (memory_.verdicts[other] == UNDECIDED) rivals.add(other);
                               });
-                if (verdict == UNDECIDED && awaited == me) verdict = KEPT;
+            }
+            // Ties make long chains of neighbours in order, so a warp goes on while it gets anywhere.
+            for (unsigned before = 0, open; (open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) != before;
+                 before = open) {
+                const bool blocked = (rivals.lanes & open) || rivals.listed || !rivals.complete;
+                if (verdict == UNDECIDED && !blocked) verdict = KEPT;
+                const unsigned kept = __ballot_sync(ALL_LANES, verdict == KEPT);
+                if (rivals.lanes & kept) verdict = DROPPED;
             }
             __syncthreads();
             memory_.verdicts[me] = verdict;

@@ -47,7 +47,9 @@ def resolve(name: str | None) -> str:
         name = _settings.choice(
             "TRACKER_BACKEND", os.environ.get("TRACKER_BACKEND") or "auto", _NAMES
         )
-    if _settings.choice("backend", name, _NAMES) == "cpu":
+    else:
+        _settings.choice("backend", name, _NAMES)
+    if name == "cpu":
         return "cpu"
     problem = core.problem()
     if problem is None:

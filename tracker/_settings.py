@@ -1,10 +1,11 @@
 """Checked, hashable parameter sets. Both back ends take these, and plans are keyed on them."""
 
+import functools
 import math
 import numbers
 import operator
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 MAX_CORNERS = 1_000_000
 MAX_TRACKS = 100_000
@@ -16,6 +17,10 @@ MAX_DISTANCE = 100_000  # pixels; beyond the diagonal of any accepted image
 # difference can be noise on a faint corner.
 TRUSTED_ERROR = 4.0
 CORNER_METHODS = ("shi-tomasi", "harris")
+
+
+_Arguments = ParamSpec("_Arguments")
+_Checked = TypeVar("_Checked")
 
 
 class CornerSettings(NamedTuple):
@@ -72,6 +77,21 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def _remembered(check: Callable[_Arguments, _Checked]) -> Callable[_Arguments, _Checked]:
+    """Checking costs a tenth of a whole detection, and loops repeat their arguments."""
+    cached: Callable[..., _Checked] = functools.lru_cache(maxsize=64, typed=True)(check)
+
+    @functools.wraps(check)
+    def remembered(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Checked:
+        try:
+            return cached(*arguments, **named)
+        except TypeError:  # an argument that cannot be hashed, such as a list
+            return check(*arguments, **named)
+
+    return remembered
+
+
+@_remembered
 def corner_settings(
     max_features: int,
     method: str,
@@ -90,6 +110,7 @@ def corner_settings(
     )
 
 
+@_remembered
 def flow_settings(
     window: Any, max_level: int, max_iterations: int, epsilon: float, min_eigenvalue: float
 ) -> FlowSettings:

@@ -125,6 +125,11 @@ class EmulatedDevice:
     def is_done(self, event):
         return event.stream.finished >= event.position
 
+    def is_idle(self, stream):
+        self._require_context()
+        stream = self._resolve(stream)
+        return stream.finished == stream.queued
+
     def wait(self, event):
         event.stream.run_until(event.position)
 

@@ -1,12 +1,12 @@
 """Launchers of response.cu and candidates.cu, and the arguments of a selection."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tracker._settings import CornerSettings
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
-from tracker.runtime.graphs import Buffer, Graph, Node
+from tracker.runtime.graphs import Buffer, Graph
 from tracker.runtime.kernels import constant
 
 _RESPONSE, _CANDIDATES = "response.cu", "candidates.cu"
@@ -54,13 +54,12 @@ class CornerStages:
             },
         }
 
-    def respond(self, graph: Graph, image: Bordered, after: Node) -> Node:
+    def respond(self, graph: Graph, image: Bordered) -> None:
         settings = self._settings
-        return graph.add(
+        graph.add(
             f"{_RESPONSE}:corner_response",
             tiles(_RESPONSE, self._size),
             constant(_RESPONSE, "THREADS"),
-            [after],
             {
                 "image": image,
                 "harris": settings.harris,
@@ -76,8 +75,7 @@ class CornerStages:
         graph: Graph,
         mask: Bordered | None,
         survivors: dict[str, Buffer] | None,
-        after: Iterable[Node | None],
-    ) -> Node:
+    ) -> None:
         shared = {
             "response": self.response,
             "quality": self._settings.quality,
@@ -89,13 +87,10 @@ class CornerStages:
             "survivors": survivors,
             "spacing": spacing(self._settings.min_distance),
         }
-        found = graph.add(
-            f"{_CANDIDATES}:find_candidates", self._tiles, self._threads, after, shared | limits
-        )
-        return graph.add(
+        graph.add(f"{_CANDIDATES}:find_candidates", self._tiles, self._threads, shared | limits)
+        graph.add(
             f"{_CANDIDATES}:bucket_candidates",
             self._tiles,
             self._threads,
-            [found],
             shared | {"wanted": survivors and survivors["wanted"], "keys": self._keys},
         )

@@ -47,19 +47,15 @@ class DetectionPlan(Plan):
         self.mask = None
         if mask_dtype is not None:
             self.mask = MaskInput(graph, mask_dtype, size, graph.buffer(Bordered.nbytes(size, 0)))
-        mask, masked = (self.mask.mask, self.mask.node) if self.mask else (None, None)
-        responded = self.stages.respond(graph, self.grey, self.image.node)
-        listed = self.stages.list_candidates(graph, mask, None, [responded, masked])
-        selected = graph.add(
-            "selection.cu:select_corners",
-            (1, 1),
-            constant("selection.cu", "BATCH"),
-            [listed],
-            self.stages.selection | table.fields | {"capacity": capacity},
-        )
-        self.publish(table, selected)
         if foreign:
-            graph.signal_inputs_read([self.image.node, masked])
+            graph.signal_inputs_read()
+        self.stages.respond(graph, self.grey)
+        self.stages.list_candidates(graph, self.mask.mask if self.mask else None, None)
+        arguments = self.stages.selection | table.fields | {"capacity": capacity}
+        graph.add(
+            "selection.cu:select_corners", (1, 1), constant("selection.cu", "BATCH"), arguments
+        )
+        self.publish(table)
 
 
 def detect_corners(image: Image, mask: Array | None, settings: CornerSettings) -> DeviceTable:

@@ -48,17 +48,14 @@ class FlowPlan(Plan):
         self.images = [
             ImageInput(self, form, self.pyramids.frame(index)) for index, form in enumerate(forms)
         ]
-        ingested = [image.node for image in self.images]
-        built = self.pyramids.build(graph, None, ingested)
         points = PointsInput(self, capacity, point_dtypes, compare_lengths, table.fields["count"])
         self.points = points
-        inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
-        tracked = add_lucas_kanade(
-            graph, "track_points", capacity, settings, [*built, points.node], inputs | table.fields
-        )
-        self.publish(table, tracked)
         if foreign:
-            graph.signal_inputs_read([*ingested, points.node])
+            graph.signal_inputs_read()
+        self.pyramids.build(graph, None)
+        inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
+        add_lucas_kanade(graph, "track_points", capacity, settings, inputs | table.fields)
+        self.publish(table)
 
 
 def track_points(

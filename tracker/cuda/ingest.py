@@ -53,7 +53,6 @@ class _PixelInput:
     """A node that reads an image or a mask, which is named anew before each launch."""
 
     def __init__(self, graph: Graph, node: Node) -> None:
-        self.node = node
         self._source = graph.port(node, "source")
 
     def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
@@ -72,13 +71,11 @@ class ImageInput(_PixelInput):
         graph = plan.graph
         arguments: dict[str, Any] = {"source": None, "colour": form.colour, "image": image}
         if form.value_range is None:
-            node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, None, arguments)
+            node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, arguments)
         else:
-            word, cleared = plan.add_check(functools.partial(form.value_range.problem, form.name))
+            word = plan.add_check(functools.partial(form.value_range.problem, form.name))
             arguments |= {"scaling": form.value_range, "findings": word}
-            node = _add_tiled(
-                graph, "convert.cu:ingest_numbers", form.dtype, image, cleared, arguments
-            )
+            node = _add_tiled(graph, "convert.cu:ingest_numbers", form.dtype, image, arguments)
         super().__init__(graph, node)
 
 
@@ -87,18 +84,15 @@ class MaskInput(_PixelInput):
         self.mask = Bordered.over(buffer, size, 0)
         arguments = {"source": None, "mask": self.mask}
         super().__init__(
-            graph, _add_tiled(graph, "convert.cu:ingest_mask", dtype, self.mask, None, arguments)
+            graph, _add_tiled(graph, "convert.cu:ingest_mask", dtype, self.mask, arguments)
         )
 
 
-def undo_rejected(
-    plan: Plan, form: Format, previous: Bordered, image: Bordered, after: Node
-) -> Node:
-    """Return a node after which `image` is fit to track from, whatever the caller gave."""
-    if form.value_range is None:
-        return after
-    arguments = {"findings": plan.findings, "previous": previous, "image": image}
-    return _add_tiled(plan.graph, "convert.cu:undo_rejected", form.dtype, image, after, arguments)
+def undo_rejected(plan: Plan, form: Format, previous: Bordered, image: Bordered) -> None:
+    """Leave `image` fit to track from, whatever the caller gave."""
+    if form.value_range is not None:
+        arguments = {"findings": plan.findings, "previous": previous, "image": image}
+        _add_tiled(plan.graph, "convert.cu:undo_rejected", form.dtype, image, arguments)
 
 
 class PointsInput:
@@ -114,7 +108,7 @@ class PointsInput:
     ) -> None:
         graph, threads = plan.graph, constant("points.cu", "THREADS")
         self.starts, self.guesses = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
-        mismatch, cleared = plan.add_check(_length_problem) if compare_lengths else (None, None)
+        mismatch = plan.add_check(_length_problem) if compare_lengths else None
         points_type, initial_type = (None if dtype is None else _TYPES[dtype] for dtype in dtypes)
         arguments = {
             "points": None,
@@ -127,8 +121,8 @@ class PointsInput:
             "mismatch": mismatch,
         }
         blocks = (-(-capacity // threads), 1)
-        self.node = graph.add("points.cu:ingest_points", blocks, threads, [cleared], arguments)
-        self._ports = graph.port(self.node, "points"), graph.port(self.node, "initial")
+        node = graph.add("points.cu:ingest_points", blocks, threads, arguments)
+        self._ports = graph.port(node, "points"), graph.port(node, "initial")
 
     def set(self, *sources: DeviceArray | DeviceTable | None) -> None:
         for port, source in zip(self._ports, sources, strict=True):
@@ -148,9 +142,8 @@ def _add_tiled(
     kernel: str,
     dtype: np.dtype[Any] | None,
     image: Bordered,
-    after: Node | None,
     arguments: dict[str, Any],
 ) -> Node:
     blocks, threads = tiles("ingest.cuh", image.outer_size), constant("ingest.cuh", "THREADS")
     defines = {} if dtype is None else {"TYPE": _TYPES[dtype]}
-    return graph.add(kernel, blocks, threads, [after], arguments, defines)
+    return graph.add(kernel, blocks, threads, arguments, defines)

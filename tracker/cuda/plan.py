@@ -3,7 +3,7 @@
 import numpy as np
 
 from tracker.runtime.core import Runtime
-from tracker.runtime.graphs import Buffer, Graph, Node, Port
+from tracker.runtime.graphs import Buffer, Graph, Port
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import FINDINGS, Check, Layout, padding
 
@@ -26,18 +26,16 @@ class Plan:
         self.graph = Graph(runtime, cameras)
         self.checks: list[Check] = []
         self.findings: Buffer | None = None  # only plans with inputs to check have them
-        self._cleared: Node | None = None
 
-    def add_check(self, check: Check) -> tuple[Buffer, Node | None]:
-        """Return a word for a kernel to report in, and the node that zeroes it."""
+    def add_check(self, check: Check) -> Buffer:
+        """Return a zeroed word for the next kernel to report in."""
         if self.findings is None:
             self.findings = self.graph.buffer(4 * FINDINGS)
-            arguments = {"findings": self.findings}
-            self._cleared = self.graph.add("publish.cu:clear_findings", (1, 1), 32, [], arguments)
+            self.graph.add("publish.cu:clear_findings", (1, 1), 32, {"findings": self.findings})
         self.checks.append(check)
-        return self.findings.at(4 * (len(self.checks) - 1)), self._cleared
+        return self.findings.at(4 * (len(self.checks) - 1))
 
-    def publish(self, table: Table, after: Node) -> None:
+    def publish(self, table: Table) -> None:
         """Launcher of publish.cu."""
         layout = self.layout = table.layout
         columns = [{"offset": 0, "row_bytes": layout.header_bytes, "counter": 0, "padding": 0}]
@@ -63,7 +61,5 @@ class Plan:
             "table_bytes": layout.nbytes,
             "output": None,
         }
-        node = self.graph.add(
-            "publish.cu:publish", (blocks, len(columns)), threads, [after], arguments
-        )
+        node = self.graph.add("publish.cu:publish", (blocks, len(columns)), threads, arguments)
         self.output = self.graph.port(node, "output")

@@ -1,12 +1,12 @@
 """Launcher of pyramid.cu."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import pairwise
 
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
 from tracker.runtime.arena import ALIGNMENT
-from tracker.runtime.graphs import Buffer, Graph, Node
+from tracker.runtime.graphs import Buffer, Graph
 from tracker.runtime.kernels import constant
 
 _FILE = "pyramid.cu"
@@ -36,19 +36,16 @@ class Pyramids:
         origin = image.origin.at(index * image.origin.stride)
         return image._replace(origin=origin._replace(stride=2 * origin.stride))
 
-    def build(self, graph: Graph, frame: int | None, after: Iterable[Node]) -> list[Node]:
-        """Fill the upper levels of one frame, or of both. Returns the nodes to wait for."""
-        levels, last = self.levels, list(after)
+    def build(self, graph: Graph, frame: int | None) -> None:
+        """Fill the upper levels of one frame, or of both."""
+        levels = self.levels
         if frame is not None:
             levels = [self.frame(frame, level) for level in range(len(levels))]
         for fine, coarse in pairwise(levels):
-            node = graph.add(
+            graph.add(
                 f"{_FILE}:pyramid_down",
                 tiles(_FILE, coarse.outer_size),
                 constant(_FILE, "THREADS"),
-                last,
                 {"fine": fine, "coarse": coarse},
                 layers=2 if frame is None else 1,
             )
-            last = [node]
-        return last

@@ -53,7 +53,7 @@ class FramePlan(Plan):
     """One frame, into the pyramid `current`; the other holds the frame before.
 
     ingest -> pyramid -> Lucas-Kanade -> drop -> candidates -> refill -> publish
-          `-> corner response -----------------^
+                    `-> corner response -------^
     """
 
     def __init__(
@@ -80,43 +80,37 @@ class FramePlan(Plan):
         self.mask = None
         if mask_dtype is not None:
             self.mask = MaskInput(graph, mask_dtype, space.size, space.mask)
-        mask, masked = (self.mask.mask, self.mask.node) if self.mask else (None, None)
-        ready = undo_rejected(self, form, pyramids.frame(1 - current), grey, self.image.node)
-        followed = add_lucas_kanade(
-            graph,
-            "follow_tracks",
-            capacity,
-            settings.flow,
-            pyramids.build(graph, current, [ready]),
-            {
-                "pyramids": pyramids,
-                "current": current,
-                "checks": {
-                    "backward_squared": settings.max_backward_error**2,
-                    "trusted_error": TRUSTED_ERROR,
-                    "min_correlation": settings.min_correlation,
-                },
-                "tracks": tracks,
-                "moved": space.moved,
-            },
-        )
-        upkeep = {"tracks": tracks, "wanted": space.wanted, "grid": corners.selection["grid"]}
+        if foreign:
+            graph.signal_inputs_read()
+        undo_rejected(self, form, pyramids.frame(1 - current), grey)
+        pyramids.build(graph, current)
+        built = graph.tail
+
+        checks = {
+            "backward_squared": settings.max_backward_error**2,
+            "trusted_error": TRUSTED_ERROR,
+            "min_correlation": settings.min_correlation,
+        }
+        motion = {"tracks": tracks, "moved": space.moved}
+        follow = {"pyramids": pyramids, "current": current, "checks": checks}
+        add_lucas_kanade(graph, "follow_tracks", capacity, settings.flow, motion | follow)
         drop = {
-            "moved": space.moved,
             "findings": self.findings,
             "capacity": capacity,
             "crowding": spacing(settings.corners.min_distance / 2),
+            "grid": corners.selection["grid"],
+            "wanted": space.wanted,
         }
-        dropped = graph.add("tracks.cu:drop_tracks", (1, 1), threads, [followed], upkeep | drop)
-        responded = corners.respond(graph, grey, ready)
+        graph.add("tracks.cu:drop_tracks", (1, 1), threads, motion | drop)
+        # Started earlier it would hold up the pyramid, while the slowest point leaves the GPU idle.
+        with graph.branch(built):
+            corners.respond(graph, grey)
+
         survivors = {"points": tracks["points"], "count": tracks["count"], "wanted": space.wanted}
-        listed = corners.list_candidates(graph, mask, survivors, [dropped, responded, masked])
-        refilled = graph.add(
-            "tracks.cu:refill_tracks", (1, 1), threads, [listed], upkeep | corners.selection
-        )
-        self.publish(table, refilled)
-        if foreign:
-            graph.signal_inputs_read([self.image.node, masked])
+        corners.list_candidates(graph, self.mask.mask if self.mask else None, survivors)
+        refill = corners.selection | {"tracks": tracks, "wanted": space.wanted}
+        graph.add("tracks.cu:refill_tracks", (1, 1), threads, refill)
+        self.publish(table)
 
 
 class CudaEngine:
@@ -154,7 +148,7 @@ class CudaEngine:
     def get_state(self) -> TrackState:
         """Waits for the latest frame."""
         if isinstance(self._state, DeviceTable):
-            field = functools.partial(self._table.layout.unpack, self._state.data())
+            field = self._state.read_unchecked
             removed = field("lost_ids")[: field("removed_count")]
             self._state = TrackState(
                 field("ids"), field("points"), field("ages"), removed, int(field("next_id"))

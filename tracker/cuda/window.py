@@ -1,12 +1,11 @@
 """Launcher of flow.cu: how a block shares a Lucas-Kanade window."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import round_up
-from tracker.runtime.graphs import Graph, Node
+from tracker.runtime.graphs import Graph
 
 _MARGIN = 4  # pixels that a window can move before its tile is loaded again
 _MOST_CELL_PIXELS = 24  # each costs a thread three registers
@@ -58,20 +57,18 @@ def add_lucas_kanade(
     kernel: str,
     capacity: int,
     settings: FlowSettings,
-    after: Iterable[Node],
     arguments: dict[str, Any],
-) -> Node:
+) -> None:
     shape = geometry(settings.window)
     criteria = {
         "max_iterations": settings.max_iterations,
         "epsilon_squared": settings.epsilon**2,
         "min_eigenvalue": settings.min_eigenvalue,
     }
-    return graph.add(
+    graph.add(
         f"flow.cu:{kernel}",
         (capacity, 1),
         shape.warps * _WARP,
-        after,
         arguments | {"criteria": criteria},
         shape.defines(),
     )

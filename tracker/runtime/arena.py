@@ -83,7 +83,8 @@ class Arena:
 
     def _take(self, nbytes: int, grow: bool) -> Block | None:
         with self._lock:
-            self._collect()
+            if self._released or grow:
+                self._collect()
             best = self._best_fit(nbytes)
             if best is None and grow and self._grow(nbytes):
                 best = self._best_fit(nbytes)

@@ -66,6 +66,10 @@ def stream_handle(stream: Any) -> int:
 
 
 def _convert(name: str, value: Any) -> Array:
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and type(value) is cupy.ndarray:  # sooner than by its array interface
+        stream = cupy.cuda.get_current_stream().ptr or LEGACY_STREAM
+        return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, stream, value)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         tensor = value.detach() if value.requires_grad else value
@@ -75,10 +79,12 @@ def _convert(name: str, value: Any) -> Array:
             return np.asarray(tensor.cpu())
         # PyTorch's interface names no stream.
         stream = torch.cuda.current_stream(tensor.device).cuda_stream
-        return _from_interface(tensor, tensor.__cuda_array_interface__, stream or LEGACY_STREAM)
+        return _from_interface(
+            name, tensor, tensor.__cuda_array_interface__, stream or LEGACY_STREAM
+        )
     interface = getattr(value, "__cuda_array_interface__", None)
     if interface is not None and "stream" in interface:
-        return _from_interface(value, interface, interface["stream"])
+        return _from_interface(name, value, interface, interface["stream"])
     if hasattr(value, "__dlpack_device__"):
         if value.__dlpack_device__()[0] in _DLPACK_ON_GPU:
             from tracker.runtime.core import runtime
@@ -87,14 +93,16 @@ def _convert(name: str, value: Any) -> Array:
         if not hasattr(value, "__array__"):
             return np.from_dlpack(value)
     if interface is not None:
-        return _from_interface(value, interface, LEGACY_STREAM)
+        return _from_interface(name, value, interface, LEGACY_STREAM)
     try:
         return np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
 
 
-def _from_interface(owner: Any, interface: dict[str, Any], stream: int | None) -> DeviceArray:
+def _from_interface(
+    name: str, owner: Any, interface: dict[str, Any], stream: int | None
+) -> DeviceArray:
     shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
     strides = interface.get("strides")
     if strides is None:
@@ -102,4 +110,7 @@ def _from_interface(owner: Any, interface: dict[str, Any], stream: int | None) -
         for length in reversed(shape):
             strides.insert(0, step)
             step *= length
-    return DeviceArray(interface["data"][0], shape, tuple(strides), dtype, stream, owner)
+    address = interface["data"][0]
+    if not dtype.isnative or any(step % dtype.itemsize for step in (address, *strides)):
+        raise ValueError(f"{name} is misaligned or byte-swapped on the device; pass a plain copy")
+    return DeviceArray(address, shape, tuple(strides), dtype, stream, owner)

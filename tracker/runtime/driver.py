@@ -26,6 +26,12 @@ def _check(reply: tuple[Any, ...]) -> Any:
     return reply[-1]
 
 
+def _is_ready(reply: tuple[Any, ...]) -> bool:
+    if reply[0] and reply[0] != _NOT_READY:
+        _check(reply)
+    return not reply[0]
+
+
 class _Graph(NamedTuple):
     executable: Any
     template: Any  # node handles belong to it
@@ -87,11 +93,10 @@ class CudaDevice:
         _check(cu.cuStreamWaitEvent(stream, event, 0))
 
     def is_done(self, event: Event) -> bool:
-        reply = cu.cuEventQuery(event)
-        if reply[0] == _NOT_READY:
-            return False
-        _check(reply)
-        return True
+        return _is_ready(cu.cuEventQuery(event))
+
+    def is_idle(self, stream: Stream) -> bool:
+        return _is_ready(cu.cuStreamQuery(stream))
 
     def wait(self, event: Event) -> None:
         _check(cu.cuEventSynchronize(event))

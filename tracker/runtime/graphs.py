@@ -1,8 +1,9 @@
 """Graphs of kernel launches over arena buffers, built once and replayed."""
 
+import contextlib
 import ctypes
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tracker.runtime import kernels
@@ -32,10 +33,6 @@ class Buffer(NamedTuple):
         return self._replace(address=self.address + offset)
 
 
-def _present(nodes: Iterable[Node | None]) -> tuple[Node, ...]:
-    return tuple(node for node in nodes if node is not None)
-
-
 class Port:
     """A kernel argument made of 64-bit words, which takes new values before each launch."""
 
@@ -56,11 +53,15 @@ class Port:
 
 
 class Graph:
-    """Launches and their order. It keeps alive every buffer that it was given."""
+    """Launches in a chain, which is the quickest shape to launch, unless `branch` says otherwise.
+
+    It keeps alive every buffer that it was given.
+    """
 
     def __init__(self, runtime: "Runtime", cameras: int = 1) -> None:
         self.runtime, self.cameras = runtime, cameras
         self.nbytes = 0  # of the buffers that it allocated itself
+        self.tail: tuple[Node, ...] = ()  # what the next node waits for
         self.inputs_read: Event | None = None
         self._nodes: list[KernelNode | EventNode] = []
         self._held: list[Any] = []
@@ -84,29 +85,36 @@ class Graph:
         kernel: str,
         blocks: tuple[int, int],
         threads: int,
-        after: Iterable[Node | None],
         arguments: dict[str, Any],
         defines: Mapping[str, object] | None = None,
         layers: int = 1,
     ) -> Node:
-        """Add a launch of "file.cu:name". The grid's z counts cameras, times `layers`."""
+        """Add a launch of "file.cu:name" after `tail`. The grid's z is cameras times `layers`."""
         file, name = kernel.split(":")
         function, signature = self.runtime.kernels.get(file, name, defines or {})
         values: ctypes.Structure = kernels.marshal(signature, arguments, name)
         self._held.append(arguments)
         grid = (*blocks, self.cameras * layers)
-        self._nodes.append(KernelNode(function, grid, threads, values, _present(after)))
-        return len(self._nodes) - 1
+        self._nodes.append(KernelNode(function, grid, threads, values, self.tail))
+        self.tail = (len(self._nodes) - 1,)
+        return self.tail[0]
+
+    @contextlib.contextmanager
+    def branch(self, start: tuple[Node, ...]) -> Iterator[None]:
+        """Nodes added inside follow an earlier `tail`, beside those added since; then both join."""
+        trunk, self.tail = self.tail, start
+        yield
+        self.tail = trunk + self.tail
 
     def port(self, index: Node, parameter: str) -> Port:
         node = self._nodes[index]
         assert isinstance(node, KernelNode)
         return Port(index, node, parameter, self._stale)
 
-    def signal_inputs_read(self, after: Iterable[Node | None]) -> None:
-        """Record `inputs_read` behind these nodes, so that producers need not wait for the rest."""
+    def signal_inputs_read(self) -> None:
+        """Record `inputs_read` at this point, so that producers need not wait for the rest."""
         self.inputs_read = self.runtime.fences.take_event()
-        self._nodes.append(EventNode(self.inputs_read, _present(after)))
+        self._nodes.append(EventNode(self.inputs_read, self.tail))
 
     def ready(self) -> GraphHandle:
         """Return the executable graph, with every port's latest values."""

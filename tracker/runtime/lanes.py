@@ -56,6 +56,7 @@ class Lane:
         self._plan_uses = 0
         self._in_flight: deque[tuple[Fence, list[Any]]] = deque()
         self._retiring = threading.Lock()
+        self._last_work: Fence | None = None
         self._held: list[Any] = []  # by the call in progress
         self._producers: set[int] = set()
 
@@ -74,7 +75,7 @@ class Lane:
     def inputs(self, *values: Any) -> list[Any]:
         """Order this lane after each input's producer. Host arrays come back as device arrays."""
         host = [value for value in values if isinstance(value, np.ndarray)]
-        staged = self._uploads.start(host, self.stream) if host else []
+        staged = self._uploads.start(host, self.stream, self._last_work) if host else []
         ready = []
         for value in values:
             if isinstance(value, DeviceArray):
@@ -118,9 +119,9 @@ class Lane:
         fence = self._hold_until_done([graph, block, mirror])
         for producer in self._producers:
             self._device.stream_wait(producer, graph.inputs_read or fence.event)
-        self.retire()
-        if len(self._in_flight) > MAX_IN_FLIGHT:
-            self.retire(wait_for=1)
+        # Housekeeping comes after the launch, where the GPU's work hides it.
+        self.retire(wait_for=len(self._in_flight) > MAX_IN_FLIGHT)
+        runtime.arena.collect()
         return DeviceTable(runtime, plan.layout, plan.checks, block, slot, fence)
 
     def write(self, block: Block, data: NDArray[Any], after: Fence | None = None) -> Fence:
@@ -164,10 +165,11 @@ class Lane:
         self._held.append(array.owner)
         if array.stream is not None and array.stream not in self._producers:
             self._producers.add(array.stream)
-            self.runtime.fences.after(array.stream).hold_back(self.stream)
+            if not self._device.is_idle(array.stream):  # asking is cheaper than an event
+                self.runtime.fences.after(array.stream).hold_back(self.stream)
 
     def _hold_until_done(self, things: Sequence[Any]) -> Fence:
-        fence = self.runtime.fences.after(self.stream)
+        fence = self._last_work = self.runtime.fences.after(self.stream)
         self._in_flight.append((fence, [*self._held, *things, self._uploads.read_until(fence)]))
         return fence
 
@@ -176,8 +178,7 @@ class Lane:
             return None
         slot = next(self._slots)
         slot.generation += 1
-        if slot.block is None or slot.block.nbytes < nbytes:
-            slot.block = self.runtime.pinned.allocate(
-                max(_SLOT_BYTES, 1 << (nbytes - 1).bit_length())
-            )
+        if len(slot.memory) < nbytes:
+            size = max(_SLOT_BYTES, 1 << (nbytes - 1).bit_length())
+            slot.take(self.runtime.pinned.allocate(size))
         return slot

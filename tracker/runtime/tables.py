@@ -4,7 +4,7 @@ import ctypes
 import math
 import struct
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 FINDINGS = 4  # int32 words that open every table: what kernels noticed about the inputs
 _FINDINGS = struct.Struct(f"{FINDINGS}i")
-_COUNT = struct.Struct("i")
+_COUNT = struct.Struct("I")
 _COLUMN_ALIGNMENT = 128  # bytes; a whole write to the host for each warp
+
+_Value = TypeVar("_Value")
 
 # Turns one word of findings into an error message, or None if all is well.
 Check = Callable[[int], str | None]
@@ -57,14 +59,26 @@ class Layout:
             self.offsets[name] = -(-end // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
             end = self.offsets[name] + column.shape[0] * column.row_bytes
         self.nbytes = -(-end // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
+        self._readers = {
+            name: (
+                np.dtype(column.dtype),
+                column.shape,
+                column.row_bytes,
+                self.offsets[column.counter],
+            )
+            for name, column in self.columns.items()
+        }
 
-    def unpack(self, data: bytes, name: str) -> NDArray[Any]:
-        """Return a read-only view of a scalar, or of the used rows of a column."""
+    def unpack(self, data: bytes | memoryview, name: str) -> NDArray[Any]:
+        """Return a read-only copy of a scalar, or of the used rows of a column."""
+        start = self.offsets[name]
         if name in self.scalars:
-            return np.ndarray((), self.scalars[name], data, self.offsets[name])
-        dtype, shape, counter = self.columns[name]
-        rows = _COUNT.unpack_from(data, self.offsets[counter])
-        return np.ndarray(rows + shape[1:], dtype, data, self.offsets[name])
+            dtype = self.scalars[name]
+            return np.ndarray((), dtype, bytes(data[start : start + dtype.itemsize]))
+        dtype, (capacity, *row_shape), row_bytes, counter = self._readers[name]
+        # A slot that is being overwritten may hold any count. Its reader then discards this.
+        rows = min(_COUNT.unpack_from(data, counter)[0], capacity)
+        return np.ndarray((rows, *row_shape), dtype, bytes(data[start : start + rows * row_bytes]))
 
     def pack(self, values: Mapping[str, Any]) -> NDArray[np.uint8]:
         """Return a table's bytes; whatever `values` leaves out is zero."""
@@ -78,11 +92,16 @@ class Layout:
 class Slot:
     """Pinned memory that receives a copy of one result after another."""
 
-    __slots__ = ("block", "generation")
+    __slots__ = ("block", "memory", "generation")
 
     def __init__(self) -> None:
         self.block: Block | None = None
+        self.memory = memoryview(b"")
         self.generation = 0  # advanced before the work that overwrites the slot is queued
+
+    def take(self, block: Block) -> None:
+        self.memory = memoryview((ctypes.c_char * block.nbytes).from_address(block.address))
+        self.block = block
 
 
 class DeviceTable:
@@ -102,7 +121,7 @@ class DeviceTable:
         self.layout, self.block, self.fence = layout, block, fence
         self._runtime, self._checks, self._slot = runtime, checks, slot
         self._generation = 0 if slot is None else slot.generation
-        self._data: bytes | None = None
+        self._data: memoryview | None = None
 
     def address(self, name: str) -> int:
         return self.block.address + self.layout.offsets[name]
@@ -111,23 +130,22 @@ class DeviceTable:
         """Wait for the work, and raise if its kernels found an input to be bad."""
         self.fence.wait()
         if self._checks:
-            for check, word in zip(self._checks, _FINDINGS.unpack_from(self.data()), strict=False):
+            for check, word in zip(
+                self._checks, self._on_host(_FINDINGS.unpack_from), strict=False
+            ):
                 if problem := check(word):
                     raise ValueError(problem)
 
     def read(self, name: str) -> NDArray[Any]:
         self.wait()
-        return self.layout.unpack(self.data(), name)
+        return self._on_host(self.layout.unpack, name)
+
+    def read_unchecked(self, name: str) -> NDArray[Any]:
+        self.fence.wait()
+        return self._on_host(self.layout.unpack, name)
 
     def count(self) -> int:
         return int(self.read("count"))
-
-    def data(self) -> bytes:
-        """Wait, and return the whole table without looking at its findings."""
-        if self._data is None:
-            self.fence.wait()
-            self._data = self._from_slot() or self._download()
-        return self._data
 
     def view(self, name: str, rows: int) -> Any:
         """Return a scalar or a column's first rows as an array for CuPy's current stream."""
@@ -146,14 +164,14 @@ class DeviceTable:
         # Any thread may release the block. The legacy stream follows every thread's default one.
         self.block.readers[LEGACY_STREAM if handle == PER_THREAD_STREAM else handle] = stream
 
-    def _from_slot(self) -> bytes | None:
+    def _on_host(self, copy_out: Callable[..., _Value], *arguments: Any) -> _Value:
+        """Apply `copy_out` to the finished table's bytes: in its slot, or else downloaded."""
         slot = self._slot
-        if slot is None or slot.generation != self._generation or slot.block is None:
-            return None
-        data = ctypes.string_at(slot.block.address, self.layout.nbytes)
-        # Another thread may have taken the slot during the copy.
-        return data if slot.generation == self._generation else None
-
-    def _download(self) -> bytes:
-        with self._runtime.lane() as lane:
-            return lane.download(self.block.address, self.layout.nbytes).tobytes()
+        if slot is not None and slot.generation == self._generation:
+            value = copy_out(slot.memory, *arguments)
+            if slot.generation == self._generation:  # another thread may have taken it meanwhile
+                return value
+        if self._data is None:
+            with self._runtime.lane() as lane:
+                self._data = lane.download(self.block.address, self.layout.nbytes).data
+        return copy_out(self._data, *arguments)

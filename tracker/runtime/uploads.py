@@ -17,17 +17,22 @@ _MAX_SLACK = 32 << 20  # bytes; a block that is larger than needed by more than 
 
 
 class Uploads:
-    """Copies on a stream of their own, so that they never queue behind kernels."""
+    """Copies never queue behind kernels: while the reader is busy they take their own stream."""
 
     def __init__(self, arena: Arena, fences: Fences, stream: Stream) -> None:
-        self._arena, self._fences, self._stream = arena, fences, stream
+        self._arena, self._fences = arena, fences
+        self._own_stream = self._stream = stream
         self._ring: list[tuple[Block, Fence]] = []  # each with its last reader, oldest first
         self._block: Block | None = None
         self._sources: list[NDArray[Any]] = []
         self._copied: Fence | None = None
 
-    def start(self, arrays: Sequence[NDArray[Any]], reader: Stream) -> list[DeviceArray]:
+    def start(
+        self, arrays: Sequence[NDArray[Any]], reader: Stream, busy_until: Fence | None
+    ) -> list[DeviceArray]:
         """Queue the copies, and order `reader` after them."""
+        idle = busy_until is None or busy_until.is_done()
+        stream = self._stream = reader if idle else self._own_stream
         pieces, total = [], 0
         for array in arrays:
             low, nbytes = 0, array.nbytes
@@ -43,9 +48,9 @@ class Uploads:
             target = self._block.address + offset
             self._sources.append(array)
             if nbytes:
-                self._fences.device.upload(target, array.ctypes.data + low, nbytes, self._stream)
+                self._fences.device.upload(target, array.ctypes.data + low, nbytes, stream)
             staged.append(DeviceArray(target - low, array.shape, array.strides, array.dtype))
-        self._copied = self._fences.after(self._stream)
+        self._copied = self._fences.after(stream)
         self._copied.hold_back(reader)
         return staged
 
