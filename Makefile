@@ -44,9 +44,10 @@ lint: $(TESTABLE)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# cuda-bindings probes for newer driver symbols as it loads, which would count as API errors.
 sanitize: $(TESTABLE)
 	for tool in memcheck racecheck initcheck synccheck; do \
-		compute-sanitizer --tool $$tool --error-exitcode 1 \
+		compute-sanitizer --tool $$tool --error-exitcode 1 --report-api-errors no \
 			$(BIN)/python -m pytest -q --isolate tests/test_every_kernel.py -k cuda || exit; \
 	done
 

@@ -199,6 +199,22 @@ def test_bad_calls_leave_the_state_intact(rig):
     assert_same(klt.update(frames[1]), undisturbed.update(frames[1]))
 
 
+def test_an_interrupted_update_did_not_happen(gpu, monkeypatch):
+    frames = scenes.pan(3)
+    klt, undisturbed = FeatureTracker(30), FeatureTracker(30)
+    klt.update(frames[0]), undisturbed.update(frames[0])
+    launch = gpu.spy.real.launch
+
+    def interrupted(*arguments):
+        launch(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(gpu.spy.real, "launch", interrupted)
+        klt.update(frames[1])
+    assert_same(klt.update(frames[2]), undisturbed.update(frames[2]))
+
+
 def test_reset_takes_a_new_size_and_reuses_no_id(rig):
     frame, klt = scenes.pan(1)[0], FeatureTracker(30)
     first = klt.update(frame)

@@ -37,6 +37,7 @@ _SETTINGS = {
     "window": (int, "side of the Lucas-Kanade window, in pixels"),
     "max_level": (int, "pyramid levels above the frame; more follow faster motion"),
     "max_backward_error": (float, "how far tracking back may miss its start, in pixels"),
+    "min_correlation": (float, "how alike a track's windows must be; -1 turns the check off"),
 }
 _METAVARS = {int: "N", float: "X", str: "NAME"}
 

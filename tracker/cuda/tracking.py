@@ -129,6 +129,15 @@ class CudaEngine:
         self.set_state(TrackState.empty())
 
     def update(self, frame: Image, mask: Array | None) -> DeviceTable:
+        try:
+            result = self._queue(frame, mask)
+        except KeyboardInterrupt:  # a notebook goes on afterwards, and the frame may be queued
+            self.set_state(self.get_state())
+            raise
+        self._state, self._last_work, self._current = result, result.fence, 1 - self._current
+        return result
+
+    def _queue(self, frame: Image, mask: Array | None) -> DeviceTable:
         with self._runtime.lane() as lane:
             pixels, allowed = lane.inputs(frame.pixels, mask)
             if self._space is None or self._space.size != frame.size:
@@ -141,9 +150,7 @@ class CudaEngine:
             plan.image.set(pixels, frame.rgb)
             if plan.mask is not None:
                 plan.mask.set(allowed)
-            result = lane.launch(plan, after=self._last_work)
-            self._state, self._last_work, self._current = result, result.fence, 1 - self._current
-            return result
+            return lane.launch(plan, after=self._last_work)
 
     def get_state(self) -> TrackState:
         """Waits for the latest frame."""

@@ -115,8 +115,11 @@ class Lane:
         plan.output.set(block.address, 0 if mirror is None else mirror.address)
         if after is not None:
             after.hold_back(self.stream)
-        self._device.launch(graph.ready(), self.stream)
-        fence = self._hold_until_done([graph, block, mirror])
+        executable = graph.ready()
+        try:
+            self._device.launch(executable, self.stream)
+        finally:  # Ctrl-C can arrive with the work already queued
+            fence = self._hold_until_done([graph, block, mirror])
         for producer in self._producers:
             self._device.stream_wait(producer, graph.inputs_read or fence.event)
         # Housekeeping comes after the launch, where the GPU's work hides it.
