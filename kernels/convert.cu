@@ -19,7 +19,7 @@ KERNEL(THREADS) ingest_numbers(Source source, int colour, Scaling scaling, Image
     int found = 0;
     const auto sample = [&](const char* pixel, int channel) {
         const float value = load_number(pixel + channel * source.channel_stride, TYPE);
-        if (!(fabsf(value) < infinity())) found |= NOT_FINITE;
+        if (!(fabsf(value) < infinity())) found |= FAULT;
         if (value < scaling.floor || value > scaling.ceiling) found |= OUTSIDE;
         if (value >= scaling.least_peak) found |= BRIGHT;
         if (!(found & VARIES) &&

@@ -5,14 +5,16 @@
 
 constexpr int FINDINGS = 4;  // words
 
-constexpr int NOT_FINITE = 1;
+constexpr int FAULT = 1;    // whatever else is set; in an image, a sample that is not finite
 constexpr int VARIES = 2;   // the image is not constant
 constexpr int OUTSIDE = 4;  // a sample is far outside the assumed range
 constexpr int BRIGHT = 8;   // a sample reaches the least plausible peak
 
-// Whether the image that the first word describes contradicts its assumed range.
+__device__ inline bool is_fault(int found) {
+    return (found & FAULT) || ((found & VARIES) && ((found & OUTSIDE) || !(found & BRIGHT)));
+}
+
+// Whether the frame that the first word describes contradicts its assumed range.
 __device__ inline bool is_rejected(Batched<int> findings) {
-    if (!findings.given()) return false;
-    const int found = *findings.mine();
-    return (found & NOT_FINITE) || ((found & VARIES) && ((found & OUTSIDE) || !(found & BRIGHT)));
+    return findings.given() && is_fault(*findings.mine());
 }

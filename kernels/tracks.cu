@@ -36,6 +36,7 @@ KERNEL(BATCH) drop_tracks(Batched<float2> moved,   // (capacity,); NaN for a tra
         *tracks.count.mine() = spacer.kept();
         *tracks.lost_count.mine() = removed + count - spacer.kept();
         *tracks.removed_count.mine() = 0;
+        *tracks.started.mine() = 1;
         *wanted.mine() = capacity - spacer.kept();
     }
 }

@@ -8,6 +8,7 @@ struct Tracks {
     Batched<int> count;          // (1,)
     Batched<int> lost_count;     // (1,)
     Batched<int> removed_count;  // (1,): lost_ids already starts with this many, from the caller
+    Batched<int> started;        // (1,): a frame has been accepted
     Batched<int64> next_id;      // (1,)
     Batched<int64> ids;          // (capacity,), oldest first
     Batched<float2> points;      // (capacity,)

@@ -182,5 +182,6 @@ def test_bad_arguments(rig, arguments, error, message):
 def test_results_of_different_lengths_are_an_error(rig):
     image = scenes.pan(1)[0]
     points, initial = detect_corners(image, 20), detect_corners(image, 20, min_distance=120)
-    with pytest.raises(ValueError, match="rows"):
-        track_points(image, image, points, initial=initial).wait()
+    for pair in ((points, initial), (initial, points)):
+        with pytest.raises(ValueError, match="rows"):
+            track_points(image, image, pair[0], initial=pair[1]).wait()

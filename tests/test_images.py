@@ -114,6 +114,25 @@ def test_data_outside_the_assumed_range_is_an_error(put, case):
         track_points(put(grey() / 255), put(convert(grey())), [[9, 9]]).wait()
 
 
+def test_an_error_is_not_lost_in_the_middle_of_a_chain(put):
+    good = put(grey())
+    with pytest.raises(ValueError, match="value_range"):
+        corners = detect_corners(put(grey().astype(np.float32)))
+        track_points(good, good, track_points(good, good, corners)).wait()
+    corners = detect_corners(put(grey() / 255))
+    assert track_points(good, good, track_points(good, good, corners)).found.all()
+
+
+def test_a_rejected_first_frame_does_not_count(put):
+    klt = FeatureTracker(5)
+    with pytest.raises(ValueError, match="value_range"):
+        klt.update(put(scenes.noise((50, 60)).astype(np.float32))).wait()
+    ids = klt.add([[70, 70], [100, 100]])
+    tracks = klt.update(put(grey()))
+    np.testing.assert_array_equal(tracks.ids[:2], ids)
+    assert not tracks.ages.any()
+
+
 def test_a_rejected_frame_leaves_the_tracker_as_it_was(put):
     frames = scenes.pan(3)
     klt, undisturbed = FeatureTracker(50), FeatureTracker(50)

@@ -84,16 +84,17 @@ def test_exit_with_work_in_flight_is_silent(gpu, tmp_path):
 def test_a_child_forked_after_use_is_told_to_spawn(gpu, tmp_path):
     text = """
 import os
-tracker.detect_corners(image).wait()
+unread = tracker.detect_corners(image).wait()
 if os.fork() == 0:
-    try:
-        tracker.detect_corners(image)
-    except tracker.CudaError as error:
-        print(error, flush=True)
+    for use in (lambda: tracker.detect_corners(image), lambda: unread.points):
+        try:
+            use()
+        except tracker.CudaError as error:
+            print(error, flush=True)
     os._exit(0)
 os.wait()
 """
-    assert "'spawn'" in run_script(tmp_path, gpu.name, text)
+    assert run_script(tmp_path, gpu.name, text).count("'spawn'") == 2
 
 
 @pytest.mark.parametrize("gpu", ["cuda"], indirect=True)

@@ -63,6 +63,14 @@ def test_copies_hold_host_data_only(result, duplicate):
     assert not twin.points.flags.writeable and twin.gpu.points.shape == (CAPACITY, 2)
 
 
+def test_flow_from_a_host_result_is_padded_like_it(rig):
+    first, second = scenes.pan(2)
+    flow = track_points(first, second, detect_corners(first, 5000).to_host())
+    points, found = rig.to_host(flow.gpu.points), rig.to_host(flow.gpu.found)
+    assert len(points) == 5000 and np.isnan(points[len(flow) :]).all()
+    assert found.sum() == flow.found.sum() > 0
+
+
 def test_flow_from_plain_points_has_their_rows_on_the_gpu_too(rig):
     flow = track_points(*scenes.pan(2), [[50, 50], [60, 60], [70, 70]])
     np.testing.assert_array_equal(rig.to_host(flow.gpu.points), flow.points)

@@ -163,6 +163,23 @@ def test_add_displaces_the_youngest(rig):
     np.testing.assert_array_equal(second.ages[17:], [1, 1, 0])
 
 
+def test_points_added_one_by_one_do_not_displace_each_other(rig):
+    frame, klt = scenes.pan(1)[0], FeatureTracker(20)
+    klt.update(frame, mask=np.pad(np.ones((70, 120), bool), 40))
+    for x in (20, 60, 100):
+        klt.add([x, 15])
+    tracks = klt.update(frame)
+    np.testing.assert_array_equal(tracks.ids, [*range(17), 20, 21, 22])
+    np.testing.assert_array_equal(np.sort(tracks.lost_ids), [17, 18, 19])
+
+
+def test_no_spacing_does_not_start_tracks_on_top_of_live_ones(rig):
+    frame, klt = scenes.pan(1)[0], FeatureTracker(min_distance=0, quality=0.3)
+    for _ in range(3):
+        tracks = klt.update(frame)
+    assert len(np.unique(tracks.points, axis=0)) == len(tracks) > 10
+
+
 def test_replacing_every_track_again_and_again(rig):
     frame, klt = scenes.pan(1)[0], FeatureTracker(10)
     klt.update(frame)
@@ -199,7 +216,8 @@ def test_bad_calls_leave_the_state_intact(rig):
     assert_same(klt.update(frames[1]), undisturbed.update(frames[1]))
 
 
-def test_an_interrupted_update_did_not_happen(gpu, monkeypatch):
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, TimeoutError])
+def test_an_interrupted_update_did_not_happen(gpu, monkeypatch, interruption):
     frames = scenes.pan(3)
     klt, undisturbed = FeatureTracker(30), FeatureTracker(30)
     klt.update(frames[0]), undisturbed.update(frames[0])
@@ -207,9 +225,9 @@ def test_an_interrupted_update_did_not_happen(gpu, monkeypatch):
 
     def interrupted(*arguments):
         launch(*arguments)
-        raise KeyboardInterrupt
+        raise interruption
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch, pytest.raises(interruption):
         patch.setattr(gpu.spy.real, "launch", interrupted)
         klt.update(frames[1])
     assert_same(klt.update(frames[2]), undisturbed.update(frames[2]))

@@ -36,6 +36,7 @@ class Backend(Protocol):
         current: Image,
         points: Points,
         initial: Points | None,
+        capacity: int,
         settings: FlowSettings,
     ) -> Output: ...
     def create_engine(self, settings: TrackerSettings) -> Engine: ...

@@ -75,8 +75,12 @@ def track_points(
     guesses = None
     if initial is not None:
         guesses = read_points("initial", initial, backend)
-        _check_lengths(starts, guesses, capacity)
-    output = _backends.load(backend).track_points(first, second, starts, guesses, settings)
+        # An array may also be padded as `points.gpu.points` is.
+        if isinstance(initial, Result) or _rows(guesses) != capacity:
+            _check_lengths(starts, guesses)
+    output = _backends.load(backend).track_points(
+        first, second, starts, guesses, capacity, settings
+    )
     return Flow(output, capacity)
 
 
@@ -85,9 +89,8 @@ def _rows(points: Points) -> int:
     return points.count() if isinstance(points, DeviceTable) else points.shape[0]
 
 
-def _check_lengths(points: Points, initial: Points, capacity: int) -> None:
+def _check_lengths(points: Points, initial: Points) -> None:
     if isinstance(points, DeviceTable) and isinstance(initial, DeviceTable):
         return  # compared on the device, and reported at the first read
-    guesses = _rows(initial)
-    if guesses != capacity and guesses != _rows(points):  # the rows of `gpu.points` serve too
-        raise ValueError(f"initial has {guesses} rows but points has {_rows(points)}")
+    if _rows(initial) != _rows(points):
+        raise ValueError(f"initial has {_rows(initial)} rows but points has {_rows(points)}")

@@ -40,6 +40,7 @@ class TrackState(NamedTuple):
     ages: NDArray[np.int32]  # (N,); UNBORN for a point added before the first frame
     removed_ids: NDArray[np.int64]  # taken out by the caller; the next result reports them
     next_id: int
+    started: bool = False  # a frame has been accepted since the last reset
 
     @classmethod
     def empty(cls, next_id: int = 0) -> "TrackState":

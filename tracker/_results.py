@@ -62,6 +62,8 @@ class Result:
         Parameters
         ----------
         stream : CuPy stream, PyTorch stream, object with ``__cuda_stream__``, or int handle
+            An object is kept alive for as long as it is needed. A bare handle must stay valid for
+            the life of the process.
         """
         if self._table is not None:
             self._table.share_with(stream)

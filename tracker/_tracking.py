@@ -31,7 +31,8 @@ class FeatureTracker:
     mode : "classic"
     detector : "shi-tomasi" or "harris"
     min_distance, quality, block_size, harris_k
-        As for `detect_corners`.
+        As for `detect_corners` with the survivors' surroundings masked out, so `quality` is
+        relative to the strongest response left. A distance below one pixel counts as one.
     window, max_level, max_iterations, epsilon, min_eigenvalue
         As for `track_points`.
     max_backward_error : float
@@ -74,10 +75,12 @@ class FeatureTracker:
         self._capacity = _settings.integer("max_features", max_features, 1, _settings.MAX_TRACKS)
         _settings.choice("mode", mode, ("classic",))
         _settings.choice("detector", detector, _settings.CORNER_METHODS)
+        corners = _settings.corner_settings(
+            max_features, detector, quality, min_distance, block_size, harris_k
+        )
         settings = _settings.TrackerSettings(
-            _settings.corner_settings(
-                max_features, detector, quality, min_distance, block_size, harris_k
-            ),
+            # With less than a pixel, each refill would start new tracks on top of the live ones.
+            corners._replace(min_distance=max(corners.min_distance, 1.0)),
             _settings.flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue),
             _settings.number(
                 "max_backward_error", max_backward_error, 0, _settings.MAX_DISTANCE, open_low=True
@@ -90,7 +93,7 @@ class FeatureTracker:
         self._engine = _backends.load(self._backend).create_engine(settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
-        self._first_unreported_id: int | None = None  # set by `add`, until the next frame
+        self._added_count = 0  # since the latest frame
 
     @property
     def backend(self) -> str:
@@ -114,21 +117,22 @@ class FeatureTracker:
         allowed = read_mask(mask, image, self._backend)
         size = image.size
         with self._lock:
-            if size != self._size and self._size is not None:
+            if size != self._size and self._size and self._engine.get_state().started:
                 raise ValueError(
                     f"frame is {describe_size(size)} but the frames before it were "
                     f"{describe_size(self._size)}; call reset() to change size"
                 )
             output = self._engine.update(image, allowed)
             self._size = size
-            self._first_unreported_id = None
+            self._added_count = 0
         return Tracks(output, self._capacity)
 
     def add(self, points: Any) -> NDArray[np.int64]:
         """Start tracks at points of the latest frame, or of the first if there was none yet.
 
-        A full tracker gives up its youngest tracks for them. The next `update` checks them like
-        any other track. This waits for the latest frame.
+        A full tracker gives up its youngest tracks for them, sparing for as long as it can those
+        added since the latest frame. The next `update` checks them like any other track. This
+        waits for the latest frame.
 
         Parameters
         ----------
@@ -150,9 +154,12 @@ class FeatureTracker:
         ids = np.full(len(rows), -1, np.int64)
         with self._lock:
             state = self._engine.get_state()
-            state = self._without(state, np.arange(len(state.ids)) >= self._capacity - count)
+            by_priority = np.argsort(self._is_reported(state), kind="stable")
+            leaving = np.zeros(len(state.ids), bool)
+            leaving[by_priority[self._capacity - count :]] = True
+            state = self._without(state, leaving)
             ids[wanted] = state.next_id + np.arange(count)
-            ages = np.full(count, UNBORN if self._size is None else 0, np.int32)
+            ages = np.full(count, 0 if state.started else UNBORN, np.int32)
             self._engine.set_state(
                 TrackState(
                     np.concatenate([state.ids, ids[wanted]]),
@@ -160,10 +167,10 @@ class FeatureTracker:
                     np.concatenate([state.ages, ages]),
                     state.removed_ids,
                     state.next_id + count,
+                    state.started,
                 )
             )
-            if self._first_unreported_id is None:
-                self._first_unreported_id = state.next_id
+            self._added_count += count
         return ids
 
     def drop(self, ids: Any) -> None:
@@ -192,17 +199,17 @@ class FeatureTracker:
         with self._lock:
             self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
             self._engine.forget_frame()
-            self._size = self._first_unreported_id = None
+            self._size, self._added_count = None, 0
+
+    def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
+        """Which tracks were in the latest result, and not added since."""
+        return state.ids < state.next_id - self._added_count
 
     def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
-        removed = state.ids[leaving]
-        if self._first_unreported_id is not None:  # no result ever held these
-            removed = removed[removed < self._first_unreported_id]
-        staying = ~leaving
-        return TrackState(
-            state.ids[staying],
-            state.points[staying],
-            state.ages[staying],
-            np.concatenate([state.removed_ids, removed]),
-            state.next_id,
+        staying, removed = ~leaving, state.ids[leaving & self._is_reported(state)]
+        return state._replace(
+            ids=state.ids[staying],
+            points=state.points[staying],
+            ages=state.ages[staying],
+            removed_ids=np.concatenate([state.removed_ids, removed]),
         )

@@ -32,7 +32,7 @@ _SETTINGS = {
     "mode": (str, "tracking method"),
     "detector": (str, "corner measure: shi-tomasi or harris"),
     "min_distance": (float, "least distance from a new corner to any other, in pixels"),
-    "quality": (float, "weakest corner taken, as a fraction of the strongest"),
+    "quality": (float, "weakest corner taken, as a fraction of the strongest still free"),
     "block_size": (int, "side of the corner measure's window, in pixels"),
     "window": (int, "side of the Lucas-Kanade window, in pixels"),
     "max_level": (int, "pyramid levels above the frame; more follow faster motion"),

@@ -14,7 +14,12 @@ _FAR = 1e6  # pixels; cv2 casts coordinates to int, so it gets nothing this larg
 
 
 def track_points(
-    previous: Image, current: Image, points: Points, initial: Points | None, settings: FlowSettings
+    previous: Image,
+    current: Image,
+    points: Points,
+    initial: Points | None,
+    capacity: int,
+    settings: FlowSettings,
 ) -> dict[str, NDArray[Any]]:
     starts = np.asarray(points)
     guesses = None if initial is None else np.asarray(initial)[: len(starts)]

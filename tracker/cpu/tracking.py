@@ -50,7 +50,7 @@ class CpuEngine:
         points = np.concatenate([survivors, fresh])
         ages = np.concatenate([state.ages[alive] + 1, np.zeros(len(fresh), np.int32)])
         self._state = TrackState(
-            ids.copy(), points.copy(), ages.copy(), ids[:0], state.next_id + len(fresh)
+            ids.copy(), points.copy(), ages.copy(), ids[:0], state.next_id + len(fresh), True
         )
         self._previous = pixels
         return {

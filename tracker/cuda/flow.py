@@ -7,7 +7,7 @@ import numpy as np
 from tracker._inputs import Image, Points
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import Size
-from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign
+from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign, may_be_faulty
 from tracker.cuda.plan import Plan, Table
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.window import add_lucas_kanade, geometry
@@ -26,7 +26,7 @@ class FlowPlan(Plan):
         forms: tuple[Format, Format],
         capacity: int,
         point_dtypes: tuple[np.dtype[Any] | None, np.dtype[Any] | None],
-        compare_lengths: bool,
+        checked: bool,
         foreign: bool,
         settings: FlowSettings,
         cameras: int = 1,
@@ -48,7 +48,7 @@ class FlowPlan(Plan):
         self.images = [
             ImageInput(self, form, self.pyramids.frame(index)) for index, form in enumerate(forms)
         ]
-        points = PointsInput(self, capacity, point_dtypes, compare_lengths, table.fields["count"])
+        points = PointsInput(self, capacity, point_dtypes, checked, table.fields["count"])
         self.points = points
         if foreign:
             graph.signal_inputs_read()
@@ -59,7 +59,12 @@ class FlowPlan(Plan):
 
 
 def track_points(
-    previous: Image, current: Image, points: Points, initial: Points | None, settings: FlowSettings
+    previous: Image,
+    current: Image,
+    points: Points,
+    initial: Points | None,
+    capacity: int,
+    settings: FlowSettings,
 ) -> DeviceTable:
     given = (previous.pixels, current.pixels, points, initial)
     with core.runtime().lane() as lane:
@@ -68,9 +73,10 @@ def track_points(
             FlowPlan,
             previous.size,
             (Format.of(previous), Format.of(current)),
-            _capacity(points),
+            # A power of two, so that a changing number of points keeps to a few plans.
+            max(_LEAST_CAPACITY, 1 << (capacity - 1).bit_length()),
             (dtype_of(points), dtype_of(initial)),
-            isinstance(points, DeviceTable) and isinstance(initial, DeviceTable),
+            may_be_faulty(points, initial),
             is_foreign(*given),
             settings,
         )
@@ -78,9 +84,3 @@ def track_points(
         plan.images[1].set(second, current.rgb)
         plan.points.set(starts, guesses)
         return lane.launch(plan)
-
-
-def _capacity(points: Points) -> int:
-    """A power of two, so that a changing number of points keeps to a few plans."""
-    rows = (points.layout.columns["points"] if isinstance(points, DeviceTable) else points).shape[0]
-    return max(_LEAST_CAPACITY, 1 << (rows - 1).bit_length())

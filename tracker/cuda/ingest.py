@@ -43,6 +43,12 @@ def is_foreign(*inputs: Any) -> bool:
     return DeviceArray in map(type, inputs)
 
 
+def may_be_faulty(*points: Array | DeviceTable | None) -> bool:
+    """Whether these points can have a fault that only the device can see."""
+    tables = [table for table in points if isinstance(table, DeviceTable)]
+    return len(tables) > 1 or any(table.checks for table in tables)
+
+
 def dtype_of(array: Array | DeviceTable | None) -> np.dtype[Any] | None:
     if isinstance(array, DeviceTable):
         return _FLOAT32
@@ -103,12 +109,12 @@ class PointsInput:
         plan: Plan,
         capacity: int,
         dtypes: tuple[np.dtype[Any] | None, np.dtype[Any] | None],
-        compare_lengths: bool,
+        checked: bool,
         count: Buffer,
     ) -> None:
         graph, threads = plan.graph, constant("points.cu", "THREADS")
         self.starts, self.guesses = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
-        mismatch = plan.add_check(_length_problem) if compare_lengths else None
+        findings = plan.add_check(_points_problem) if checked else None
         points_type, initial_type = (None if dtype is None else _TYPES[dtype] for dtype in dtypes)
         arguments = {
             "points": None,
@@ -118,7 +124,7 @@ class PointsInput:
             "starts": self.starts,
             "guesses": self.guesses,
             "count": count,
-            "mismatch": mismatch,
+            "findings": findings,
         }
         blocks = (-(-capacity // threads), 1)
         node = graph.add("points.cu:ingest_points", blocks, threads, arguments)
@@ -128,13 +134,21 @@ class PointsInput:
         for port, source in zip(self._ports, sources, strict=True):
             if isinstance(source, DeviceTable):
                 kept = source.address("found") if "found" in source.layout.columns else 0
-                port.set(source.address("points"), 8, 4, 0, source.address("count"), kept)
+                count, findings = source.address("count"), source.block.address
+                port.set(source.address("points"), 8, 4, 0, count, kept, findings)
             elif source is not None:
-                port.set(source.address, *source.strides, source.shape[0], 0, 0)
+                port.set(source.address, *source.strides, source.shape[0], 0, 0, 0)
 
 
-def _length_problem(differ: int) -> str | None:
-    return "initial and points have different numbers of rows" if differ else None
+def _points_problem(findings: int) -> str | None:
+    if findings & constant("points.cu", "LENGTHS_DIFFER"):
+        return "initial and points have different numbers of rows"
+    if findings:
+        return (
+            "points or initial is the result of a call that failed, as one does if its image "
+            "needs a value_range; read that result to see the cause"
+        )
+    return None
 
 
 def _add_tiled(

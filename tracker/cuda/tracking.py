@@ -24,7 +24,8 @@ from tracker.runtime.tables import Column, DeviceTable, Layout
 def track_layout(capacity: int) -> Layout:
     """`Tracks` in tracks.cuh."""
     return Layout(
-        {"next_id": np.int64, "count": np.int32, "lost_count": np.int32, "removed_count": np.int32},
+        {"next_id": np.int64}
+        | dict.fromkeys(("count", "lost_count", "removed_count", "started"), np.int32),
         {
             "ids": Column(np.int64, (capacity,)),
             "points": Column(np.float32, (capacity, 2)),
@@ -131,7 +132,9 @@ class CudaEngine:
     def update(self, frame: Image, mask: Array | None) -> DeviceTable:
         try:
             result = self._queue(frame, mask)
-        except KeyboardInterrupt:  # a notebook goes on afterwards, and the frame may be queued
+        except MemoryError:  # nothing was queued
+            raise
+        except BaseException:  # Ctrl-C or a timeout can come with the frame queued: take it back
             self.set_state(self.get_state())
             raise
         self._state, self._last_work, self._current = result, result.fence, 1 - self._current
@@ -158,7 +161,12 @@ class CudaEngine:
             field = self._state.read_unchecked
             removed = field("lost_ids")[: field("removed_count")]
             self._state = TrackState(
-                field("ids"), field("points"), field("ages"), removed, int(field("next_id"))
+                field("ids"),
+                field("points"),
+                field("ages"),
+                removed,
+                int(field("next_id")),
+                bool(field("started")),
             )
         return self._state
 
@@ -168,6 +176,7 @@ class CudaEngine:
         data = self._table.layout.pack(
             {
                 "next_id": state.next_id,
+                "started": state.started,
                 "count": len(state.ids),
                 "lost_count": len(removed),
                 "removed_count": len(removed),

@@ -68,12 +68,15 @@ class Runtime:
 
     def lane(self) -> Lane:
         """Return the calling thread's lane."""
-        if self.forked:
-            raise CudaError(_FORKED)
+        self.refuse_if_forked()
         loan: _Loan | None = getattr(self._local, "loan", None)
         if loan is None:
             loan = self._local.loan = _Loan(self._borrow(), self._idle)
         return loan.lane
+
+    def refuse_if_forked(self) -> None:
+        if self.forked:
+            raise CudaError(_FORKED)
 
     def collect(self) -> None:
         """Take back all memory whose work has finished, without waiting for any."""

@@ -107,7 +107,7 @@ class Slot:
 class DeviceTable:
     """One call's output: a block on the device, and a copy in a slot until that is reused."""
 
-    __slots__ = ("layout", "block", "fence", "_runtime", "_checks", "_slot", "_generation", "_data")
+    __slots__ = ("layout", "block", "fence", "checks", "_runtime", "_slot", "_generation", "_data")
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class DeviceTable:
         fence: Fence,
     ) -> None:
         self.layout, self.block, self.fence = layout, block, fence
-        self._runtime, self._checks, self._slot = runtime, checks, slot
+        self._runtime, self.checks, self._slot = runtime, checks, slot
         self._generation = 0 if slot is None else slot.generation
         self._data: memoryview | None = None
 
@@ -128,11 +128,9 @@ class DeviceTable:
 
     def wait(self) -> None:
         """Wait for the work, and raise if its kernels found an input to be bad."""
-        self.fence.wait()
-        if self._checks:
-            for check, word in zip(
-                self._checks, self._on_host(_FINDINGS.unpack_from), strict=False
-            ):
+        self._finish()
+        if self.checks:
+            for check, word in zip(self.checks, self._on_host(_FINDINGS.unpack_from), strict=False):
                 if problem := check(word):
                     raise ValueError(problem)
 
@@ -141,7 +139,7 @@ class DeviceTable:
         return self._on_host(self.layout.unpack, name)
 
     def read_unchecked(self, name: str) -> NDArray[Any]:
-        self.fence.wait()
+        self._finish()
         return self._on_host(self.layout.unpack, name)
 
     def count(self) -> int:
@@ -154,6 +152,7 @@ class DeviceTable:
         if name in layout.scalars:
             return device.view(self.address(name), (), layout.scalars[name], self.block)
         dtype, shape, _ = layout.columns[name]
+        assert rows <= shape[0]
         return device.view(self.address(name), (rows, *shape[1:]), np.dtype(dtype), self.block)
 
     def share_with(self, stream: Any) -> None:
@@ -163,6 +162,10 @@ class DeviceTable:
             self.fence.hold_back(handle)
         # Any thread may release the block. The legacy stream follows every thread's default one.
         self.block.readers[LEGACY_STREAM if handle == PER_THREAD_STREAM else handle] = stream
+
+    def _finish(self) -> None:
+        self._runtime.refuse_if_forked()
+        self.fence.wait()
 
     def _on_host(self, copy_out: Callable[..., _Value], *arguments: Any) -> _Value:
         """Apply `copy_out` to the finished table's bytes: in its slot, or else downloaded."""
