@@ -36,7 +36,9 @@ __device__ inline int cell_index() {
     return (blockIdx.y * gridDim.x + blockIdx.x) * THREADS + threadIdx.x;
 }
 
-__device__ inline float threshold(int peak, double quality) { return __int_as_float(peak) * quality; }
+__device__ inline float threshold(int peak, double quality) {
+    return __int_as_float(peak) * quality;
+}
 
 // The bits of this thread's cell that lie in the columns [x0, x1) and the rows [y0, y1).
 __device__ inline unsigned cell_within(int x0, int y0, int x1, int y1) {
@@ -61,7 +63,8 @@ __device__ inline unsigned cell_in_mask(const Image& mask) {
 }
 
 // Sets the bits of one row of the tile that are too near to `centre`.
-__device__ inline void cover_row(float2 centre, Spacing spacing, int y, unsigned (&row)[TILE_WORDS]) {
+__device__ inline void cover_row(float2 centre, Spacing spacing, int y,
+                                 unsigned (&row)[TILE_WORDS]) {
     const auto is_near = [&](int x) {
         return squared_distance(make_float2(x, y), centre) < spacing.squared;
     };
@@ -110,7 +113,8 @@ __device__ inline unsigned cell_near(const Survivors& survivors, Spacing spacing
     unsigned bits = 0;
 #pragma unroll
     for (int row = 0; row < CELL; ++row)
-        bits |= (discs.covered[warp() * CELL + row][lane() / 8] >> lane() % 8 * CELL & 0xf) << CELL * row;
+        bits |= (discs.covered[warp() * CELL + row][lane() / 8] >> lane() % 8 * CELL & 0xf)
+                << CELL * row;
     return bits;
 }
 
@@ -121,9 +125,14 @@ __device__ inline unsigned load_cell(const ResponseMap& map, float (&cell)[CELL 
     float highest[CELL + 2][CELL];  // of three side by side
 #pragma unroll
     for (int row = 0; row < CELL + 2; ++row) {
-        const float* line = map.values.mine() + min(max(cell_y() + row - 1, 0), map.height - 1) * map.pitch;
+        const float* line =
+            map.values.mine() + min(max(cell_y() + row - 1, 0), map.height - 1) * map.pitch;
         const float4 four = *reinterpret_cast<const float4*>(line + x);
-        const float six[] = {line[max(x - 1, 0)], four.x, four.y, four.z, four.w,
+        const float six[] = {line[max(x - 1, 0)],
+                             four.x,
+                             four.y,
+                             four.z,
+                             four.w,
                              line[min(x + CELL, map.pitch - 1)]};
 #pragma unroll
         for (int i = 0; i < CELL; ++i) {
@@ -135,7 +144,8 @@ __device__ inline unsigned load_cell(const ResponseMap& map, float (&cell)[CELL 
 #pragma unroll
     for (int i = 0; i < CELL * CELL; ++i) {
         const int row = i / CELL, column = i % CELL;
-        if (cell[i] >= fmaxf(fmaxf(highest[row][column], highest[row + 1][column]), highest[row + 2][column]))
+        if (cell[i] >=
+            fmaxf(fmaxf(highest[row][column], highest[row + 1][column]), highest[row + 2][column]))
             maxima |= 1 << i;
     }
     return maxima;
@@ -150,11 +160,12 @@ __device__ inline void for_each_flagged(const ResponseMap& map, unsigned bits, V
     }
 }
 
-KERNEL(THREADS) find_candidates(ResponseMap response,
-                                Image mask,  // bytes of 0 and 1, if given
-                                Survivors survivors, Spacing spacing, double quality,
-                                Batched<CellBits> flags,  // (tiles, THREADS)
-                                Batched<Tally> tally) {
+KERNEL(THREADS)
+void find_candidates(ResponseMap response,
+                     Image mask,  // bytes of 0 and 1, if given
+                     Survivors survivors, Spacing spacing, double quality,
+                     Batched<CellBits> flags,  // (tiles, THREADS)
+                     Batched<Tally> tally) {
     __shared__ Discs discs;
     __shared__ int tile_peak;
     __shared__ float least;
@@ -192,11 +203,12 @@ KERNEL(THREADS) find_candidates(ResponseMap response,
     });
 }
 
-KERNEL(THREADS) bucket_candidates(ResponseMap response,
-                                  Batched<CellBits> flags,  // (tiles, THREADS)
-                                  Batched<int> wanted,      // (1,), if given
-                                  double quality, Batched<Tally> tally,
-                                  Batched<uint64> keys) {  // (pixels,)
+KERNEL(THREADS)
+void bucket_candidates(ResponseMap response,
+                       Batched<CellBits> flags,  // (tiles, THREADS)
+                       Batched<int> wanted,      // (1,), if given
+                       double quality, Batched<Tally> tally,
+                       Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
     __shared__ int starts[BUCKETS];  // by counter
     __shared__ int sums[THREADS / WARP][WARP];
@@ -210,7 +222,8 @@ KERNEL(THREADS) bucket_candidates(ResponseMap response,
     static_assert(BUCKETS == 64 * WARP);
     int sizes[SHARE], sum = 0;
 #pragma unroll
-    for (int i = 0; i < SHARE; ++i) sum += sizes[i] = counts.sizes[(warp() * SHARE + i) * WARP + lane()];
+    for (int i = 0; i < SHARE; ++i)
+        sum += sizes[i] = counts.sizes[(warp() * SHARE + i) * WARP + lane()];
     sums[warp()][lane()] = sum;
     __syncthreads();
     int of_lane = 0, start = 0;
@@ -221,7 +234,8 @@ KERNEL(THREADS) bucket_candidates(ResponseMap response,
     }
     start += warp_running_sum(of_lane) - of_lane;
 #pragma unroll
-    for (int i = 0; i < SHARE; ++i) starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
+    for (int i = 0; i < SHARE; ++i)
+        starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
     __syncthreads();
     // Only the threshold's own bucket ends up with fewer than were counted, and it is the last.
     if (cell_index() == 0) {
@@ -234,6 +248,7 @@ KERNEL(THREADS) bucket_candidates(ResponseMap response,
         const int counter = counter_of(value);
         const int place = take_ticket(counts.filled, counter, active);
         if (active)
-            keys.mine()[starts[counter] + place] = make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
+            keys.mine()[starts[counter] + place] =
+                make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
     });
 }

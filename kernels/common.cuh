@@ -8,7 +8,7 @@ using uchar = unsigned char;
 using int64 = long long;
 using uint64 = unsigned long long;
 
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;

@@ -13,8 +13,9 @@ struct Scaling {
     float least_peak;
 };
 
-KERNEL(THREADS) ingest_numbers(Source source, int colour, Scaling scaling, Image image,
-                               Batched<int> findings) {  // (1,), zero at the start
+KERNEL(THREADS)
+void ingest_numbers(Source source, int colour, Scaling scaling, Image image,
+                    Batched<int> findings) {  // (1,), zero at the start
     const char* first_pixel = source.data + blockIdx.z * source.camera_stride;
     int found = 0;
     const auto sample = [&](const char* pixel, int channel) {
@@ -25,7 +26,8 @@ KERNEL(THREADS) ingest_numbers(Source source, int colour, Scaling scaling, Image
         if (!(found & VARIES) &&
             value != load_number(first_pixel + channel * source.channel_stride, TYPE))
             found |= VARIES;
-        return unsigned(__float2int_rn(fminf(fmaxf((value - scaling.low) * scaling.scale, 0), 255)));
+        return unsigned(
+            __float2int_rn(fminf(fmaxf((value - scaling.low) * scaling.scale, 0), 255)));
     };
     fill_by_pixel(source, image, [&](const char* at) {
         return colour ? to_grey(sample(at, 0), sample(at, 1), sample(at, 2)) : sample(at, 0);
@@ -34,12 +36,15 @@ KERNEL(THREADS) ingest_numbers(Source source, int colour, Scaling scaling, Image
     if (lane() == 0) atomicOr(findings.mine(), found);
 }
 
-KERNEL(THREADS) ingest_mask(Source source, Image mask) {
-    fill_by_pixel(source, mask, [&](const char* at) { return unsigned(load_number(at, TYPE) != 0); });
+KERNEL(THREADS)
+void ingest_mask(Source source, Image mask) {
+    fill_by_pixel(source, mask,
+                  [&](const char* at) { return unsigned(load_number(at, TYPE) != 0); });
 }
 
 // Puts the last good frame in place of a rejected one, so that a tracker goes on from there.
-KERNEL(THREADS) undo_rejected(Batched<int> findings, Image previous, Image image) {
+KERNEL(THREADS)
+void undo_rejected(Batched<int> findings, Image previous, Image image) {
     if (!is_rejected(findings)) return;
     const Source source = {previous.origin.address, previous.origin.stride, previous.pitch, 1, 0};
     fill_by_pixel(source, image, [](const char* at) { return unsigned(uchar(*at)); });

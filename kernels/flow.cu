@@ -6,10 +6,10 @@
 #include "tracks.cuh"
 #include "window.cuh"
 
-constexpr int MAX_LEVELS = 13;          // the largest image, halved down to the smallest window
-constexpr float SUM_SCALE = 0x1p-20f;   // undoes the fixed-point scale of a sum of products
+constexpr int MAX_LEVELS = 13;         // the largest image, halved down to the smallest window
+constexpr float SUM_SCALE = 0x1p-20f;  // undoes the fixed-point scale of a sum of products
 constexpr float FLOAT_EPSILON = 0x1p-23f;
-constexpr float OSCILLATION = 0.01f;    // pixels; two steps that cancel this nearly end a level
+constexpr float OSCILLATION = 0.01f;  // pixels; two steps that cancel this nearly end a level
 
 // Each level holds two frames for each camera: those of camera c are 2c and 2c + 1.
 struct Pyramids {
@@ -69,7 +69,8 @@ class Follower {
     }
 
     // Moves the target tile if `corner` has left it. Returns false if the corner is out of reach.
-    __device__ bool bring_near(const Corner& corner, const Image& image, int frame, TileView& view) {
+    __device__ bool bring_near(const Corner& corner, const Image& image, int frame,
+                               TileView& view) {
         if (view.serves(corner)) return true;
         if (!corner.is_in_reach(image)) return false;
         view = TileView(corner, image);
@@ -108,7 +109,8 @@ class Follower {
         });
         float tensor[3];
         sums_.add(products, tensor);
-        const float xx = tensor[0] * SUM_SCALE, xy = tensor[1] * SUM_SCALE, yy = tensor[2] * SUM_SCALE;
+        const float xx = tensor[0] * SUM_SCALE, xy = tensor[1] * SUM_SCALE,
+                    yy = tensor[2] * SUM_SCALE;
         const float determinant = xx * yy - xy * xy;
         const float eigenvalue =
             (yy + xx - sqrtf((xx - yy) * (xx - yy) + 4 * xy * xy)) / (2 * WINDOW_AREA);
@@ -133,7 +135,8 @@ class Follower {
                 float b[2];
                 sums_.add(mismatch, b);
                 const float2 last = step;
-                step = make_float2((xy * b[1] - yy * b[0]) * inverse, (xy * b[0] - xx * b[1]) * inverse);
+                step = make_float2((xy * b[1] - yy * b[0]) * inverse,
+                                   (xy * b[0] - xx * b[1]) * inverse);
                 at = make_float2(at.x + step.x, at.y + step.y);
                 corner = Corner(at);
                 settled = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
@@ -142,7 +145,8 @@ class Follower {
             } while (!done & view.serves(corner));
             point = make_float2(at.x + HALF_WIDTH, at.y + HALF_HEIGHT);
         } while (!done);
-        if (oscillates && !settled) point = make_float2(point.x - 0.5f * step.x, point.y - 0.5f * step.y);
+        if (oscillates && !settled)
+            point = make_float2(point.x - 0.5f * step.x, point.y - 0.5f * step.y);
 
         if (!measure) return true;
         const Corner end(top_left(point));
@@ -163,9 +167,13 @@ class Follower {
         });
         float sums[6];
         sums_.add(parts, sums);
-        const auto centred = [](float product, float a, float b) { return product - a * b * (1.0f / WINDOW_AREA); };
-        const float spread = centred(sums[3], sums[1], sums[1]) * centred(sums[4], sums[2], sums[2]);
-        const float correlation = spread > 0 ? centred(sums[5], sums[1], sums[2]) / sqrtf(spread) : 0;
+        const auto centred = [](float product, float a, float b) {
+            return product - a * b * (1.0f / WINDOW_AREA);
+        };
+        const float spread =
+            centred(sums[3], sums[1], sums[1]) * centred(sums[4], sums[2], sums[2]);
+        const float correlation =
+            spread > 0 ? centred(sums[5], sums[1], sums[2]) / sqrtf(spread) : 0;
         return {sums[0] / (WINDOW_AREA << EXTRA_BITS), fmaxf(correlation, -1)};
     }
 
@@ -185,14 +193,15 @@ class Follower {
 };
 
 // From each camera's first frame to its second.
-KERNEL(THREADS) track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria,
-                             Batched<int> count,       // (1,)
-                             Batched<float2> starts,   // (count,)
-                             Batched<float2> guesses,  // (count,)
-                             Batched<float2> points,   // (count,)
-                             Batched<uchar> found,     // (count,)
-                             Batched<float> errors,    // (count,)
-                             Batched<uchar> status) {  // (count,): cv2's own
+KERNEL(THREADS)
+void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria,
+                  Batched<int> count,       // (1,)
+                  Batched<float2> starts,   // (count,)
+                  Batched<float2> guesses,  // (count,)
+                  Batched<float2> points,   // (count,)
+                  Batched<uchar> found,     // (count,)
+                  Batched<float> errors,    // (count,)
+                  Batched<uchar> status) {  // (count,): cv2's own
     __shared__ WindowMemory memory;
     const int row = blockIdx.x;
     if (row >= *count.mine()) return;
@@ -201,7 +210,8 @@ KERNEL(THREADS) track_points(const __grid_constant__ Pyramids pyramids, Criteria
     Follower follower(pyramids, criteria, memory);
     const bool tracked = follower.follow(0, 1, start, point, true);
     if (threadIdx.x != 0) return;
-    const bool good = tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]);
+    const bool good =
+        tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]);
     points.mine()[row] = point;
     found.mine()[row] = good;
     errors.mine()[row] = good ? follower.likeness.error : infinity();
@@ -209,9 +219,10 @@ KERNEL(THREADS) track_points(const __grid_constant__ Pyramids pyramids, Criteria
 }
 
 // From each camera's other frame to its `current` one, and back again.
-KERNEL(THREADS) follow_tracks(const __grid_constant__ Pyramids pyramids, int current,
-                              Criteria criteria, Checks checks, Tracks tracks,
-                              Batched<float2> moved) {  // (capacity,); NaN for a track that fails
+KERNEL(THREADS)
+void follow_tracks(const __grid_constant__ Pyramids pyramids, int current, Criteria criteria,
+                   Checks checks, Tracks tracks,
+                   Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
     const int row = blockIdx.x;
     if (row >= *tracks.count.mine()) return;
@@ -231,9 +242,11 @@ KERNEL(THREADS) follow_tracks(const __grid_constant__ Pyramids pyramids, int cur
                 const Likeness likeness = follower.likeness;
                 end = point;
                 alive = alive && is_inside(end, pyramids.levels[0]) &&
-                        (likeness.error <= checks.trusted_error || likeness.correlation >= checks.min_correlation);
+                        (likeness.error <= checks.trusted_error ||
+                         likeness.correlation >= checks.min_correlation);
             }
         }
     }
-    if (threadIdx.x == 0) moved.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
+    if (threadIdx.x == 0)
+        moved.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
 }

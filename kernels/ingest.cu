@@ -1,7 +1,8 @@
 // Ingest of uint8 frames, grey or colour. ingest.cuh says how work maps to threads.
 #include "ingest.cuh"
 
-KERNEL(THREADS) ingest_bytes(Source source, int colour, Image image) {
+KERNEL(THREADS)
+void ingest_bytes(Source source, int colour, Image image) {
     const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
     const int64 alignment = int64(source.data) | source.camera_stride | source.row_stride;
     if (colour) {

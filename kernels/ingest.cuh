@@ -36,7 +36,8 @@ __device__ inline void fill(const Source& source, const Image& image, Reader fou
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; ++i)
         if (top + i < image.height + image.border)
-            *reinterpret_cast<unsigned*>(image.origin.mine() + (top + i) * image.pitch + x) = words[i];
+            *reinterpret_cast<unsigned*>(image.origin.mine() + (top + i) * image.pitch + x) =
+                words[i];
 }
 
 // Fills this thread's part of `image` with `pixel(source address)`.

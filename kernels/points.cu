@@ -1,4 +1,5 @@
-// Ingest of the caller's points, of any type and strides, or of an earlier result's. A thread a point.
+// Ingest of the caller's points, of any type and strides, or of an earlier result's. A thread a
+// point.
 #include "findings.cuh"
 #include "numbers.cuh"
 
@@ -10,8 +11,8 @@ struct PointSource {
     int64 row_stride;
     int64 column_stride;
     int64 rows;
-    const int* count;   // replaces `rows`, if given
-    const uchar* kept;  // (rows,), if given: zero for a point that was lost earlier
+    const int* count;     // replaces `rows`, if given
+    const uchar* kept;    // (rows,), if given: zero for a point that was lost earlier
     const int* findings;  // (FINDINGS,), if given: those of the result that holds the points
 };
 
@@ -32,16 +33,17 @@ __device__ inline int examine(const PointSource& points, const PointSource& init
         if (points.findings && is_fault(points.findings[i])) return FAULT;
         if (initial.findings && is_fault(initial.findings[i])) return FAULT;
     }
-    return points.count && initial.count && *points.count != *initial.count ? FAULT | LENGTHS_DIFFER : 0;
+    return points.count && initial.count && *points.count != *initial.count ? FAULT | LENGTHS_DIFFER
+                                                                            : 0;
 }
 
 // Every camera gets the same points. Without `initial`, a point is its own guess.
-KERNEL(THREADS) ingest_points(PointSource points, int points_type, PointSource initial,
-                              int initial_type,
-                              Batched<float2> starts,    // (capacity,)
-                              Batched<float2> guesses,   // (capacity,)
-                              Batched<int> count,        // (1,)
-                              Batched<int> findings) {   // (1,), if given
+KERNEL(THREADS)
+void ingest_points(PointSource points, int points_type, PointSource initial, int initial_type,
+                   Batched<float2> starts,   // (capacity,)
+                   Batched<float2> guesses,  // (capacity,)
+                   Batched<int> count,       // (1,)
+                   Batched<int> findings) {  // (1,), if given
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row == 0) {
         *count.mine() = length(points);

@@ -6,10 +6,10 @@ constexpr int THREADS = 256;
 constexpr int MAX_COLUMNS = 12;
 
 struct Column {
-    int offset;      // bytes from the start of the table, as are the others
-    int bytes;       // up to the next column
+    int offset;  // bytes from the start of the table, as are the others
+    int bytes;   // up to the next column
     int row_bytes;
-    int counter;     // where its number of rows is; zero for the scalars, which are one row
+    int counter;  // where its number of rows is; zero for the scalars, which are one row
     unsigned padding;
 };
 
@@ -23,9 +23,10 @@ struct Output {
     char* host;  // if given
 };
 
-KERNEL(THREADS) publish(Batched<char> table,
-                        Batched<int> findings,  // (FINDINGS,), if given
-                        const __grid_constant__ Columns columns, int table_bytes, Output output) {
+KERNEL(THREADS)
+void publish(Batched<char> table,
+             Batched<int> findings,  // (FINDINGS,), if given
+             const __grid_constant__ Columns columns, int table_bytes, Output output) {
     const Column& column = columns.at[blockIdx.y];
     const int byte = 4 * (blockIdx.x * THREADS + threadIdx.x), at = column.offset + byte;
     if (byte >= column.bytes) return;
@@ -47,6 +48,7 @@ KERNEL(THREADS) publish(Batched<char> table,
 }
 
 // Comes before the first kernel that reports a finding.
-KERNEL(WARP) clear_findings(Batched<int> findings) {  // (FINDINGS,)
+KERNEL(WARP)
+void clear_findings(Batched<int> findings) {  // (FINDINGS,)
     if (threadIdx.x < FINDINGS) findings.mine()[threadIdx.x] = 0;
 }

@@ -13,12 +13,14 @@ constexpr unsigned EVEN_FIRST = 0x04010000, EVEN_SECOND = 0x00010406;
 
 __device__ inline unsigned row_weight(int row) { return row == 2 ? 6 : row % 2 ? 4 : 1; }
 
-__device__ inline unsigned add_taps(unsigned sum, unsigned first, unsigned second, bool odd, int row) {
+__device__ inline unsigned add_taps(unsigned sum, unsigned first, unsigned second, bool odd,
+                                    int row) {
     sum = __dp4a(first, (odd ? ODD_FIRST : EVEN_FIRST) * row_weight(row), sum);
     return __dp4a(second, (odd ? ODD_SECOND : EVEN_SECOND) * row_weight(row), sum);
 }
 
-KERNEL(THREADS) pyramid_down(Image fine, Image coarse) {
+KERNEL(THREADS)
+void pyramid_down(Image fine, Image coarse) {
     const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - coarse.border;
     const int y = blockIdx.y * TILE_HEIGHT + warp() - coarse.border;
     if (x >= coarse.pitch - coarse.border || y >= coarse.height + coarse.border) return;

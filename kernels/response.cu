@@ -11,7 +11,8 @@ constexpr int TILE_WIDTH = 64;
 constexpr int TILE_HEIGHT = 32;
 constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / TILE_WIDTH);
 constexpr int HALO_WIDTH = TILE_WIDTH + BLOCK - 1, HALO_HEIGHT = TILE_HEIGHT + BLOCK - 1;
-// Gradients are made in vertical runs, which may end a little below the halo, in the image's border.
+// Gradients are made in vertical runs, which may end a little below the halo, in the image's
+// border.
 constexpr int RUNS = THREADS / HALO_WIDTH, RUN = (HALO_HEIGHT + RUNS - 1) / RUNS;
 constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
 constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
@@ -45,8 +46,9 @@ struct Across {
     __device__ Across(const uchar* at, bool fused) {
         const float left = at[-1], middle = at[0], right = at[1];
         difference = right - left;
-        smoothed = fused ? fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE))
-                         : left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
+        smoothed = fused
+                       ? fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE))
+                       : left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
     }
 };
 
@@ -58,9 +60,10 @@ __device__ inline void sobel(const Image& image, int x, int y, bool fused, float
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
         const Across below(at += image.pitch, fused);
-        column[row * HALO_WIDTH] = make_float2(
-            fmaf(above.difference + below.difference, SOBEL_SCALE, level.difference * (2 * SOBEL_SCALE)),
-            below.smoothed - above.smoothed);
+        column[row * HALO_WIDTH] =
+            make_float2(fmaf(above.difference + below.difference, SOBEL_SCALE,
+                             level.difference * (2 * SOBEL_SCALE)),
+                        below.smoothed - above.smoothed);
         above = level, level = below;
     }
 }
@@ -74,8 +77,9 @@ __device__ inline float harris_measure(float xx, float xy, float yy, float k) {
     return (xx * yy - xy * xy) - k * ((xx + yy) * (xx + yy));
 }
 
-KERNEL(THREADS) corner_response(Image image, int harris, float harris_k, ResponseMap response,
-                                Batched<int> tally) {  // (TALLY_WORDS,), zeroed here
+KERNEL(THREADS)
+void corner_response(Image image, int harris, float harris_k, ResponseMap response,
+                     Batched<int> tally) {  // (TALLY_WORDS,), zeroed here
     __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
     if (left == 0 && top == 0)
@@ -93,8 +97,10 @@ KERNEL(THREADS) corner_response(Image image, int harris, float harris_k, Respons
         }
     } else {
         for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
-            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH, x = reflect(x0 + column, image.width);
-            sobel<1>(image, x, reflect(y0 + row, image.height), x < fused_width, &gradients[row][column]);
+            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH,
+                      x = reflect(x0 + column, image.width);
+            sobel<1>(image, x, reflect(y0 + row, image.height), x < fused_width,
+                     &gradients[row][column]);
         }
     }
     __syncthreads();

@@ -1,13 +1,14 @@
 // The last stage of detect_corners, one block a camera. The work is in selection.cuh.
 #include "selection.cuh"
 
-KERNEL(BATCH) select_corners(Candidates candidates, int capacity, Spacing spacing, KeptGrid grid,
-                             Batched<float2> points,    // (capacity,)
-                             Batched<float> responses,  // (capacity,)
-                             Batched<int> count) {      // (1,)
+KERNEL(BATCH)
+void select_corners(Candidates candidates, int capacity, Spacing spacing, KeptGrid grid,
+                    Batched<float2> points,    // (capacity,)
+                    Batched<float> responses,  // (capacity,)
+                    Batched<int> count) {      // (1,)
     __shared__ SelectionMemory memory;
-    const int found =
-        select_strongest(candidates, capacity, spacing, grid, points.mine(), memory,
-                         [&](int row, float2, float response) { responses.mine()[row] = response; });
+    const int found = select_strongest(
+        candidates, capacity, spacing, grid, points.mine(), memory,
+        [&](int row, float2, float response) { responses.mine()[row] = response; });
     if (threadIdx.x == 0) *count.mine() = found;
 }

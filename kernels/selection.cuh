@@ -35,12 +35,14 @@ __device__ inline void for_each_key(const uint64* keys, int begin, int end, Visi
 #pragma unroll
         for (int i = 0; i < SPLIT_LOADS; ++i) loaded[i] = keys[min(base + i * BATCH, end - 1)];
 #pragma unroll
-        for (int i = 0; i < SPLIT_LOADS; ++i) visit(base + i * BATCH < end, loaded[i] & ~OPENS_BUCKET);
+        for (int i = 0; i < SPLIT_LOADS; ++i)
+            visit(base + i * BATCH < end, loaded[i] & ~OPENS_BUCKET);
     }
 }
 
 // Finds where the bucket at `begin` ends, and the highest bit in which its keys differ.
-__device__ inline void survey_bucket(const uint64* keys, int begin, int total, SelectionMemory& memory) {
+__device__ inline void survey_bucket(const uint64* keys, int begin, int total,
+                                     SelectionMemory& memory) {
     if (threadIdx.x == 0) memory.bucket_end = total, memory.top_bit = 0;
     __syncthreads();
     const uint64 first = keys[begin] & ~OPENS_BUCKET;
@@ -52,7 +54,8 @@ __device__ inline void survey_bucket(const uint64* keys, int begin, int total, S
         for (int i = 0; i < SPLIT_LOADS; ++i) loaded[i] = keys[min(mine + i * BATCH, total - 1)];
 #pragma unroll
         for (int i = 0; i < SPLIT_LOADS; ++i)
-            if (loaded[i] & OPENS_BUCKET) atomicMin(&memory.bucket_end, min(mine + i * BATCH, total - 1));
+            if (loaded[i] & OPENS_BUCKET)
+                atomicMin(&memory.bucket_end, min(mine + i * BATCH, total - 1));
         __syncthreads();
         end = memory.bucket_end;
         __syncthreads();
@@ -73,14 +76,15 @@ __device__ inline void split_bucket(const Candidates& candidates, int begin, int
     constexpr unsigned OPENS = 1u << 31;
     uint64* keys = candidates.keys.mine();
     unsigned* spare = candidates.spare.mine();
-    int(&counts)[BUCKETS] = memory.digits[0], (&starts)[BUCKETS] = memory.digits[1];
+    int (&counts)[BUCKETS] = memory.digits[0], (&starts)[BUCKETS] = memory.digits[1];
     const int even = 2 * threadIdx.x, odd = even + 1;
 
     counts[even] = counts[odd] = 0;
     survey_bucket(keys, begin, total, memory);
     const int end = memory.bucket_end, shift = max(memory.top_bit - 10, 0);
     const auto digit = [&](uint64 key) { return int(~key >> shift) & (BUCKETS - 1); };
-    for_each_key(keys, begin, end, [&](bool present, uint64 key) { add_one(counts, digit(key), present); });
+    for_each_key(keys, begin, end,
+                 [&](bool present, uint64 key) { add_one(counts, digit(key), present); });
     __syncthreads();
     starts[even] = begin + block_scan(counts[even] + counts[odd], memory.spacing.warp_sums).before;
     starts[odd] = starts[even] + counts[even];
@@ -126,7 +130,8 @@ __device__ inline int load_sorted_batch(const uint64* keys, int begin, int total
     const unsigned theirs = memory.closers[lane()];
     const int after_last = theirs ? (lane() + 1) * WARP - __clz(theirs) : 0;
     const int after_first = theirs ? lane() * WARP + __ffs(theirs) : BATCH;
-    const int size = min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
+    const int size =
+        min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
     int first = warp_max(lane() < warp() ? after_last : 0);
     int end = -warp_max(lane() > warp() ? -after_first : -BATCH);
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());

@@ -64,9 +64,13 @@ struct Rivals {
 class Spacer {
   public:
     // The caller stores each kept point in `kept_points`, at the place that `take` gives it.
-    __device__ Spacer(Spacing spacing, KeptGrid grid, const float2* kept_points, SpacingMemory& memory)
-        : spacing_(spacing), cells_per_pixel_(1 / (2 * spacing.distance + 1)), grid_(grid),
-          kept_points_(kept_points), memory_(memory) {}
+    __device__ Spacer(Spacing spacing, KeptGrid grid, const float2* kept_points,
+                      SpacingMemory& memory)
+        : spacing_(spacing),
+          cells_per_pixel_(1 / (2 * spacing.distance + 1)),
+          grid_(grid),
+          kept_points_(kept_points),
+          memory_(memory) {}
 
     __device__ int kept() const { return kept_; }
 
@@ -141,7 +145,8 @@ class Spacer {
         Verdict verdict = memory_.verdicts[me] = present ? UNDECIDED : DROPPED;
         memory_.points[me] = point;
         __syncthreads();
-        if (present) memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
+        if (present)
+            memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
 
         Rivals rivals;
         while (__syncthreads_or(verdict == UNDECIDED)) {
@@ -155,9 +160,10 @@ class Spacer {
                                   if (memory_.verdicts[other] == UNDECIDED) rivals.add(other);
                               });
             }
-            // Ties make long chains of neighbours in order, so a warp goes on while it gets anywhere.
-            for (unsigned before = 0, open; (open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) != before;
-                 before = open) {
+            // Ties make long chains of neighbours in order, so a warp goes on while it gets
+            // anywhere.
+            for (unsigned before = 0, open;
+                 (open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) != before; before = open) {
                 const bool blocked = (rivals.lanes & open) || rivals.listed || !rivals.complete;
                 if (verdict == UNDECIDED && !blocked) verdict = KEPT;
                 const unsigned kept = __ballot_sync(ALL_LANES, verdict == KEPT);

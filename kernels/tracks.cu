@@ -4,10 +4,11 @@
 #include "tracks.cuh"
 
 // Compacts the table in place. Rows are in order of age, so spacing them lets the older track win.
-KERNEL(BATCH) drop_tracks(Batched<float2> moved,   // (capacity,); NaN for a track that failed
-                          Batched<int> findings,   // about the frame, if given
-                          int capacity, Spacing crowding, KeptGrid grid, Tracks tracks,
-                          Batched<int> wanted) {   // (1,): how many corners the refill may add
+KERNEL(BATCH)
+void drop_tracks(Batched<float2> moved,  // (capacity,); NaN for a track that failed
+                 Batched<int> findings,  // about the frame, if given
+                 int capacity, Spacing crowding, KeptGrid grid, Tracks tracks,
+                 Batched<int> wanted) {  // (1,): how many corners the refill may add
     __shared__ SpacingMemory memory;
     if (is_rejected(findings)) {
         if (threadIdx.x == 0) *wanted.mine() = 0;
@@ -41,19 +42,20 @@ KERNEL(BATCH) drop_tracks(Batched<float2> moved,   // (capacity,); NaN for a tra
     }
 }
 
-KERNEL(BATCH) refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing,
-                            KeptGrid grid, Tracks tracks) {
+KERNEL(BATCH)
+void refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing, KeptGrid grid,
+                   Tracks tracks) {
     __shared__ SelectionMemory memory;
     if (*wanted.mine() == 0) return;
     const int count = *tracks.count.mine();
     const int64 next_id = *tracks.next_id.mine();
-    const int added = select_strongest(candidates, *wanted.mine(), spacing, grid,
-                                       tracks.points.mine() + count, memory,
-                                       [&](int index, float2 point, float) {
-                                           tracks.ids.mine()[count + index] = next_id + index;
-                                           tracks.previous.mine()[count + index] = point;
-                                           tracks.ages.mine()[count + index] = 0;
-                                       });
+    const int added =
+        select_strongest(candidates, *wanted.mine(), spacing, grid, tracks.points.mine() + count,
+                         memory, [&](int index, float2 point, float) {
+                             tracks.ids.mine()[count + index] = next_id + index;
+                             tracks.previous.mine()[count + index] = point;
+                             tracks.ages.mine()[count + index] = 0;
+                         });
     __syncthreads();
     if (threadIdx.x == 0) {
         *tracks.count.mine() = count + added;

@@ -12,7 +12,8 @@ constexpr int CELLS_ACROSS = (WINDOW_WIDTH + CELL_WIDTH - 1) / CELL_WIDTH;
 constexpr int CELLS_DOWN = (WINDOW_HEIGHT + CELL_HEIGHT - 1) / CELL_HEIGHT;
 constexpr int WINDOW_AREA = WINDOW_WIDTH * WINDOW_HEIGHT;
 constexpr int TILE_WORDS = TILE_BYTES / 4, TILE_VECTORS = TILE_BYTES / 16;
-// How far into a tile the window may start. A cell reads two words of each of its rows, and one row more.
+// How far into a tile the window may start. A cell reads two words of each of its rows, and one row
+// more.
 constexpr int MAX_TILE_X = TILE_BYTES - 5 - (CELLS_ACROSS - 1) * CELL_WIDTH;
 constexpr int MAX_TILE_Y = TILE_ROWS - 1 - CELLS_DOWN * CELL_HEIGHT;
 static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREADS);
@@ -106,19 +107,23 @@ struct TileView {
     unsigned range_x, range_y;
 
     __device__ TileView(const Corner& corner, const Image& image)
-        : left((corner.x - MARGIN) & ~15), top(corner.y - MARGIN),
-          first_x(max(left, -WINDOW_WIDTH)), first_y(max(top, -WINDOW_HEIGHT)),
+        : left((corner.x - MARGIN) & ~15),
+          top(corner.y - MARGIN),
+          first_x(max(left, -WINDOW_WIDTH)),
+          first_y(max(top, -WINDOW_HEIGHT)),
           range_x(min(left + MAX_TILE_X, image.width - 1) - first_x),
           range_y(min(top + MAX_TILE_Y, image.height - 1) - first_y) {}
 
     __device__ bool serves(const Corner& corner) const {
-        return (unsigned(corner.x) - first_x <= range_x) & (unsigned(corner.y) - first_y <= range_y);
+        return (unsigned(corner.x) - first_x <= range_x) &
+               (unsigned(corner.y) - first_y <= range_y);
     }
 };
 
 // A tile on its way from the image, whose border holds all of it, to shared memory.
 struct TileLoad {
-    static constexpr int VECTORS = TILE_ROWS * TILE_VECTORS, SHARE = (VECTORS + THREADS - 1) / THREADS;
+    static constexpr int VECTORS = TILE_ROWS * TILE_VECTORS,
+                         SHARE = (VECTORS + THREADS - 1) / THREADS;
     uint4 vectors[SHARE];
 
     __device__ TileLoad(const Image& image, int frame, const TileView& view) {
@@ -159,19 +164,22 @@ __device__ inline void sample(const Tile& tile, const TileView& view, const Corn
             const unsigned above = pairs[row][column / 2], below = pairs[row + 1][column / 2];
             const int half = 1 << (SHIFT - 1);
             values[row][column] =
-                (column % 2 ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, half))
-                            : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, half))) >> SHIFT;
+                (column % 2
+                     ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, half))
+                     : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, half))) >>
+                SHIFT;
         }
     }
 }
 
 // Interpolates the Scharr derivatives of this thread's cell. They are zero outside the image.
-__device__ inline void sample_derivatives(const Tile& tile, const TileView& view, const Corner& corner,
-                                          const Cell& cell, const Image& image, CellValues& dx,
-                                          CellValues& dy) {
+__device__ inline void sample_derivatives(const Tile& tile, const TileView& view,
+                                          const Corner& corner, const Cell& cell,
+                                          const Image& image, CellValues& dx, CellValues& dy) {
     const unsigned x = corner.x - 1 - view.left + cell.x;
     const unsigned* words = tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
-    unsigned triples[CELL_HEIGHT + 3][CELL_WIDTH + 1];  // a pixel with its left and right neighbours
+    unsigned triples[CELL_HEIGHT + 3]
+                    [CELL_WIDTH + 1];  // a pixel with its left and right neighbours
 #pragma unroll
     for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
         const unsigned* line = words + row * TILE_WORDS;
@@ -179,7 +187,9 @@ __device__ inline void sample_derivatives(const Tile& tile, const TileView& view
         const unsigned high = __funnelshift_r(line[1], line[2], x % 4 * 8);
 #pragma unroll
         for (int column = 0; column <= CELL_WIDTH; ++column)
-            triples[row][column] = column == 0 ? low : column == 4 ? high : __funnelshift_r(low, high, 8 * column);
+            triples[row][column] = column == 0   ? low
+                                   : column == 4 ? high
+                                                 : __funnelshift_r(low, high, 8 * column);
     }
     int gx[CELL_HEIGHT + 1][CELL_WIDTH + 1], gy[CELL_HEIGHT + 1][CELL_WIDTH + 1];
 #pragma unroll
@@ -201,7 +211,7 @@ __device__ inline void sample_derivatives(const Tile& tile, const TileView& view
     for (int row = 0; row < CELL_HEIGHT; ++row) {
 #pragma unroll
         for (int column = 0; column < CELL_WIDTH; ++column) {
-            const auto blend = [&](const int(&g)[CELL_HEIGHT + 1][CELL_WIDTH + 1]) {
+            const auto blend = [&](const int (&g)[CELL_HEIGHT + 1][CELL_WIDTH + 1]) {
                 const int sum = g[row][column] * w00 + g[row][column + 1] * w01 +
                                 g[row + 1][column] * w10 + g[row + 1][column + 1] * w11;
                 return cell.has(row, column) ? (sum + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS : 0;

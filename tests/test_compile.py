@@ -1,7 +1,6 @@
 """NVRTC rejects things that g++ accepts, and it needs no GPU."""
 
 import ctypes
-import re
 
 import pytest
 
@@ -34,7 +33,7 @@ def test_nvrtc_compiles_without_warnings(file, defines, architecture):
     nvrtc.nvrtcGetProgramLog(program, log)
     assert (int(status), log.decode().strip("\0 \n")) == (0, "")
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
-    for name in re.findall(r"^KERNEL\(.*?\) (\w+)", source, re.MULTILINE):
+    for name in kernels.kernel_names(source):
         assert 0 < ctypes.sizeof(kernels.signature(file, name)) <= 4096
 
 

@@ -11,7 +11,7 @@ from tracker.runtime import kernels
 from tracker.runtime.device import KernelNode
 
 SOURCE = """
-KERNEL(64) mirror(int* out, int barrier) {
+KERNEL(64) void mirror(int* out, int barrier) {
     __shared__ int values[64];
     values[threadIdx.x] = threadIdx.x;
     if (barrier == 2 && threadIdx.x == 5) return;

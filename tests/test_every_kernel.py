@@ -1,7 +1,5 @@
 """A short tour of every kernel and its rarer paths: what `make sanitize` runs."""
 
-import re
-
 import numpy as np
 
 from tests import oracle, scenes
@@ -54,4 +52,4 @@ def test_every_kernel(gpu, monkeypatch):
     for tour in (tour_corners, tour_flow, tour_tracker):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))
-    assert used == set(re.findall(r"^KERNEL\(.*?\) (\w+)", sources, re.MULTILINE))
+    assert used == set(kernels.kernel_names(sources))

@@ -25,7 +25,10 @@ class Engine(Protocol):
 
 
 class Backend(Protocol):
-    """What the packages `tracker.cpu` and `tracker.cuda` both provide."""
+    """What the packages `tracker.cpu` and `tracker.cuda` both provide.
+
+    `capacity` is the number of rows that a result's `gpu` fields are padded to.
+    """
 
     def detect_corners(
         self, image: Image, mask: Array | None, settings: CornerSettings

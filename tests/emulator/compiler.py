@@ -4,11 +4,12 @@ import ctypes
 import functools
 import hashlib
 import os
-import re
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+
+from tracker.runtime.kernels import kernel_names
 
 HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "emulator"
@@ -23,8 +24,7 @@ TRAPS = [
 def load_module(source):
     """Return a library with `run_NAME` and `parameter_size_NAME` for each kernel in `source`."""
     _load_fibres()
-    names = re.findall(r"^KERNEL\(.*?\)\s+(\w+)\(", source, re.MULTILINE)
-    text = source + "".join(f"\nEMULATE({name})" for name in names)
+    text = source + "".join(f"\nEMULATE({name})" for name in kernel_names(source))
     # Symbolic: a module must call its own kernels, not those of the same name with other defines.
     return ctypes.CDLL(_build(text, [*TRAPS, "-Wl,-Bsymbolic", "-include", "cuda.h"]))
 

@@ -14,12 +14,24 @@
 // Blocks run one at a time, so a static serves. The section lets each block start with poison.
 #define __shared__ static __attribute__((section("emulated_shared")))
 
-struct Index { unsigned x, y, z; };
-struct alignas(8) float2 { float x, y; };
-struct alignas(16) float4 { float x, y, z, w; };
-struct alignas(8) int2 { int x, y; };
-struct alignas(8) uint2 { unsigned x, y; };
-struct alignas(16) uint4 { unsigned x, y, z, w; };
+struct Index {
+    unsigned x, y, z;
+};
+struct alignas(8) float2 {
+    float x, y;
+};
+struct alignas(16) float4 {
+    float x, y, z, w;
+};
+struct alignas(8) int2 {
+    int x, y;
+};
+struct alignas(8) uint2 {
+    unsigned x, y;
+};
+struct alignas(16) uint4 {
+    unsigned x, y, z, w;
+};
 inline float2 make_float2(float x, float y) { return {x, y}; }
 inline int2 make_int2(int x, int y) { return {x, y}; }
 
@@ -68,29 +80,32 @@ extern "C" char __start_emulated_shared[] __attribute__((weak, visibility("hidde
 extern "C" char __stop_emulated_shared[] __attribute__((weak, visibility("hidden")));
 
 // The entry points that Python calls for one kernel.
-#define EMULATE(kernel)                                                                          \
-    extern "C" const char* run_##kernel(void** arguments, unsigned x, unsigned y, unsigned z,    \
-                                        unsigned threads, unsigned seed) {                       \
-        return emulator::run([](void** given) { emulator::call(kernel, given); }, arguments,     \
-                             {x, y, z}, threads, __start_emulated_shared,                        \
-                             __stop_emulated_shared - __start_emulated_shared, seed);            \
-    }                                                                                            \
-    extern "C" int parameter_size_##kernel(unsigned index) {                                     \
-        return emulator::parameter_size(kernel, index);                                          \
+#define EMULATE(kernel)                                                                       \
+    extern "C" const char* run_##kernel(void** arguments, unsigned x, unsigned y, unsigned z, \
+                                        unsigned threads, unsigned seed) {                    \
+        return emulator::run([](void** given) { emulator::call(kernel, given); }, arguments,  \
+                             {x, y, z}, threads, __start_emulated_shared,                     \
+                             __stop_emulated_shared - __start_emulated_shared, seed);         \
+    }                                                                                         \
+    extern "C" int parameter_size_##kernel(unsigned index) {                                  \
+        return emulator::parameter_size(kernel, index);                                       \
     }
 
 inline void __syncthreads() { emulator::block_barrier(false); }
 inline int __syncthreads_or(int flag) { return emulator::block_barrier(flag); }
 
 template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) { return emulator::from_lane(mask, value, lane); }
+T __shfl_sync(unsigned mask, T value, int lane) {
+    return emulator::from_lane(mask, value, lane);
+}
 template <class T>
 T __shfl_xor_sync(unsigned mask, T value, int flip) {
     return emulator::from_lane(mask, value, threadIdx.x ^ flip);
 }
 template <class T>
 T __shfl_up_sync(unsigned mask, T value, unsigned by) {
-    return emulator::from_lane(mask, value, threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
+    return emulator::from_lane(mask, value,
+                               threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
 }
 inline unsigned __ballot_sync(unsigned mask, int flag) {
     const unsigned* flags = emulator::warp_exchange(mask, flag != 0);
@@ -104,8 +119,12 @@ inline int __any_sync(unsigned mask, int flag) { return __ballot_sync(mask, flag
 template <class T> T atomicExch(T* at, T value) { return std::exchange(*at, value); }
 template <class T> T atomicAdd(T* at, T value) { return std::exchange(*at, *at + value); }
 template <class T> T atomicOr(T* at, T value) { return std::exchange(*at, *at | value); }
-template <class T> T atomicMax(T* at, T value) { return std::exchange(*at, T(*at > value ? *at : value)); }
-template <class T> T atomicMin(T* at, T value) { return std::exchange(*at, T(*at < value ? *at : value)); }
+template <class T> T atomicMax(T* at, T value) {
+    return std::exchange(*at, T(*at > value ? *at : value));
+}
+template <class T> T atomicMin(T* at, T value) {
+    return std::exchange(*at, T(*at < value ? *at : value));
+}
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
@@ -133,7 +152,8 @@ inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
     const unsigned long long bytes = (unsigned long long)high << 32 | low;
     unsigned word = 0;
-    for (int i = 0; i < 4; ++i) word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+    for (int i = 0; i < 4; ++i)
+        word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
     return word;
 }
 

@@ -95,7 +95,8 @@ void run_warp(unsigned first, unsigned lane_order) {
             failure = "only part of a warp reached a warp intrinsic";
             return;
         }
-        for (unsigned i = 0; i < LANES; ++i) exchanged[i] = lanes[i].value, lanes[i].state = RUNNABLE;
+        for (unsigned i = 0; i < LANES; ++i)
+            exchanged[i] = lanes[i].value, lanes[i].state = RUNNABLE;
     }
 }
 

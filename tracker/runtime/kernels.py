@@ -94,10 +94,15 @@ def constant(file: str, name: str) -> int:
     return int(match[1])
 
 
+def kernel_names(text: str) -> list[str]:
+    """Return the kernels that a source declares."""
+    return re.findall(r"^KERNEL\(\w+\)\s+void (\w+)", text, re.MULTILINE)
+
+
 @functools.cache
 def signature(file: str, name: str) -> type[ctypes.Structure]:
-    """Return the parameters of ``KERNEL(threads) name(...)`` as a ctypes structure."""
-    match = re.search(rf"KERNEL\(.*?\)\s+{name}\((.*?)\)\s*{{", _code(file), re.DOTALL)
+    """Return the parameters of ``KERNEL(threads) void name(...)`` as a ctypes structure."""
+    match = re.search(rf"KERNEL\(\w+\)\s+void {name}\((.*?)\)\s*{{", _code(file), re.DOTALL)
     if match is None:
         raise LookupError(f"{file} has no kernel named {name}")
     return _structure(file, name, match[1].split(","))
