@@ -1,5 +1,5 @@
-// Ingest of the caller's points, of any type and strides, or of an earlier result's. A thread a
-// point.
+// Ingest of the caller's points, of any type and strides, or of an earlier result's.
+// A thread reads one point.
 #include "findings.cuh"
 #include "numbers.cuh"
 

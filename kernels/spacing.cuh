@@ -160,8 +160,7 @@ class Spacer {
                                   if (memory_.verdicts[other] == UNDECIDED) rivals.add(other);
                               });
             }
-            // Ties make long chains of neighbours in order, so a warp goes on while it gets
-            // anywhere.
+            // Ties make long chains of neighbours, so a warp goes on while it gets anywhere.
             for (unsigned before = 0, open;
                  (open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) != before; before = open) {
                 const bool blocked = (rivals.lanes & open) || rivals.listed || !rivals.complete;

@@ -12,8 +12,8 @@ constexpr int CELLS_ACROSS = (WINDOW_WIDTH + CELL_WIDTH - 1) / CELL_WIDTH;
 constexpr int CELLS_DOWN = (WINDOW_HEIGHT + CELL_HEIGHT - 1) / CELL_HEIGHT;
 constexpr int WINDOW_AREA = WINDOW_WIDTH * WINDOW_HEIGHT;
 constexpr int TILE_WORDS = TILE_BYTES / 4, TILE_VECTORS = TILE_BYTES / 16;
-// How far into a tile the window may start. A cell reads two words of each of its rows, and one row
-// more.
+// How far into a tile the window may start.
+// A cell reads two words of each of its rows, and of one row more.
 constexpr int MAX_TILE_X = TILE_BYTES - 5 - (CELLS_ACROSS - 1) * CELL_WIDTH;
 constexpr int MAX_TILE_Y = TILE_ROWS - 1 - CELLS_DOWN * CELL_HEIGHT;
 static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREADS);

@@ -9,9 +9,8 @@ from tests import oracle
 from tests.benchmarks.opencv_tracker import OpenCVTracker
 from tracker import FeatureTracker, detect_corners, pinned_empty, track_points
 
-DROP_EVERY = (
-    20  # tracks; dropped where a frame loses under a tenth by itself, so that the refill runs
-)
+# Tracks; dropped where a frame loses under a tenth by itself, so that the refill runs.
+DROP_EVERY = 20
 
 
 def placed(array, where, backend):
