@@ -29,7 +29,8 @@ def test_nvrtc_compiles_without_warnings(file, defines, architecture):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"module.cu", 0, [], [])
     options = [*kernels.COMPILE_OPTIONS, "-ftz=true", f"-arch={architecture}"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    # Not bytes: an empty log takes one byte, and Python shares its one-byte objects.
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert (int(status), log.decode().strip("\0 \n")) == (0, "")
     assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
