@@ -1,5 +1,6 @@
 """Writing and loading track files."""
 
+import contextlib
 import errno
 import json
 import os
@@ -192,6 +193,27 @@ def test_a_damaged_or_missing_npz_is_refused(tmp_path):
             load_tracks(path)
     with pytest.raises(FileNotFoundError):
         load_tracks(tmp_path / "absent.npz")
+
+
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [(b"'<f4'", b"'<f2'"), (b"'<f4'", b"',f4'"), (b"(3000, 2), }", b"(3000, 2), {")],
+)
+def test_a_damaged_header_of_a_long_array_is_refused(tmp_path, good, bad):
+    rows = np.arange(3000)
+    path = save(tmp_path / "tracks.npz", [tracks(rows, np.c_[rows, rows], rows)])
+    path.write_bytes(path.read_bytes().replace(good, bad))
+    with pytest.raises(ValueError, match="damaged"):
+        load_tracks(path)
+
+
+def test_no_damage_to_an_npz_directory_is_misread(tmp_path):
+    path = save(tmp_path / "tracks.npz")
+    whole, expected = path.read_bytes(), load_tracks(path)
+    for at in range(whole.index(b"PK\1\2"), len(whole)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :])
+        with contextlib.suppress(ValueError):
+            np.testing.assert_array_equal(load_tracks(path).points, expected.points)
 
 
 PLAIN = "frame,id,x,y,age\n0,1000,12.125,3.5,0\n1,1000,1300.25,4,1\n"

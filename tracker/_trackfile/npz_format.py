@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any, BinaryIO
 
 import numpy as np
@@ -23,6 +24,9 @@ FORMAT_VERSION = 1
 
 # name: (dtype, shape of one row)
 _COLUMNS = {"frames": ("<i4", ()), "ids": ("<i8", ()), "points": ("<f4", (2,)), "ages": ("<i4", ())}
+
+# What zipfile raises for a bad archive, then what NumPy's parser raises for a bad array header.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError)
 
 
 class NpzWriter(contextlib.ExitStack):
@@ -85,8 +89,11 @@ def read_npz(path: Path) -> TrackHistory:
         raise ValueError("it is truncated, or is not an .npz file")
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            # NumPy reads only as much as a header says, so it can stop short of the checksum.
+            if member := arrays.zip.testzip():
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
             return _history(arrays)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise ValueError(f"the file is damaged ({error})") from None
 
 
