@@ -18,3 +18,11 @@ __device__ inline bool is_fault(int found) {
 __device__ inline bool is_rejected(Batched<int> findings) {
     return findings.given() && is_fault(*findings.mine());
 }
+
+// Whether an earlier result, if one is given, failed. It then fails all those made from it, since
+// a chain's middle is never read.
+__device__ inline bool has_failed(const int* findings) {
+    for (int i = 0; findings && i < FINDINGS; ++i)
+        if (is_fault(findings[i])) return true;
+    return false;
+}

@@ -1,15 +1,17 @@
 // The last node of every plan: copy its table to the result's own block, padded to capacity, and
-// the used rows to pinned host memory. blockIdx.y is the column, and a thread has one word of it.
+// the used rows to pinned host memory. blockIdx.y is the column; a thread moves 16 bytes at a time.
 #include "findings.cuh"
 
 constexpr int THREADS = 256;
 constexpr int MAX_COLUMNS = 12;
+constexpr int CHUNK = 16;  // bytes
+static_assert(CHUNK == sizeof(uint4) && CHUNK == 4 * FINDINGS);
 
 struct Column {
-    int offset;  // bytes from the start of the table, as are the others
-    int bytes;   // up to the next column
-    int row_bytes;
-    int counter;  // where its number of rows is; zero for the scalars, which are one row
+    int64 offset;  // bytes from the start of the table, as are the others
+    int64 bytes;   // up to the next column
+    int64 row_bytes;
+    int counter;  // where its number of rows is; zero for one row
     unsigned padding;
 };
 
@@ -23,32 +25,41 @@ struct Output {
     char* host;  // if given
 };
 
-KERNEL(THREADS)
-void publish(Batched<char> table,
-             Batched<int> findings,  // (FINDINGS,), if given
-             const __grid_constant__ Columns columns, int table_bytes, Output output) {
-    const Column& column = columns.at[blockIdx.y];
-    const int byte = 4 * (blockIdx.x * THREADS + threadIdx.x), at = column.offset + byte;
-    if (byte >= column.bytes) return;
-    const char* source = table.mine();
-    const int rows = column.counter ? *reinterpret_cast<const int*>(source + column.counter) : 1;
-    const int used = rows * column.row_bytes;
-
-    unsigned word = column.padding;
-    if (at < 4 * FINDINGS) {
-        word = findings.given() ? findings.mine()[at / 4] : 0;
-    } else if (byte + 4 <= used) {
-        word = *reinterpret_cast<const unsigned*>(source + at);
-    } else {  // a column of bytes, whose padding is zero, can end inside a word
-        for (int i = 0; byte + i < used; ++i) word |= uchar(source[at + i]) << 8 * i;
+// A chunk of which only the first `used` bytes were written.
+__device__ inline uint4 load_padded(const char* at, int64 used, unsigned padding) {
+    if (used >= CHUNK) return *reinterpret_cast<const uint4*>(at);
+    unsigned words[4] = {padding, padding, padding, padding};
+    if (used > 0) {
+#pragma unroll
+        for (int i = 0; i < CHUNK; ++i)
+            if (i < used)
+                words[i / 4] = (words[i / 4] & ~(0xffu << i % 4 * 8)) | uchar(at[i]) << i % 4 * 8;
     }
-    const int64 target = int64(blockIdx.z) * table_bytes + at;
-    *reinterpret_cast<unsigned*>(output.device + target) = word;
-    if (output.host && byte < used) *reinterpret_cast<unsigned*>(output.host + target) = word;
+    return {words[0], words[1], words[2], words[3]};
 }
 
-// Comes before the first kernel that reports a finding.
-KERNEL(WARP)
-void clear_findings(Batched<int> findings) {  // (FINDINGS,)
-    if (threadIdx.x < FINDINGS) findings.mine()[threadIdx.x] = 0;
+KERNEL(THREADS)
+void publish(Batched<char> table,
+             Batched<uint4> findings,  // (1,), if given
+             const __grid_constant__ Columns columns, int64 table_bytes, Output output) {
+    const Column& column = columns.at[blockIdx.y];
+    const char* source = table.mine();
+    const int rows = column.counter ? *reinterpret_cast<const int*>(source + column.counter) : 1;
+    const int64 used = rows * column.row_bytes;
+    for (int64 byte = CHUNK * (blockIdx.x * THREADS + threadIdx.x); byte < column.bytes;
+         byte += CHUNK * THREADS * gridDim.x) {
+        const int64 at = column.offset + byte, target = blockIdx.z * table_bytes + at;
+        uint4 chunk = {0, 0, 0, 0};
+        if (at > 0) chunk = load_padded(source + at, used - byte, column.padding);
+        else if (findings.given()) chunk = *findings.mine();
+        *reinterpret_cast<uint4*>(output.device + target) = chunk;
+        if (output.host && byte < used) *reinterpret_cast<uint4*>(output.host + target) = chunk;
+    }
+}
+
+// Comes before the kernels that count in these words, or report findings in them.
+KERNEL(THREADS)
+void clear(Batched<int> words, int count) {  // (count,)
+    const int index = blockIdx.x * THREADS + threadIdx.x;
+    if (index < count) words.mine()[index] = 0;
 }

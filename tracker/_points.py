@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._inputs import Points
-from tracker._results import Flow, Result
+from tracker._results import Flow, Keypoints, PointResult, Result
 from tracker.runtime.arrays import Array, DeviceArray, as_array
 from tracker.runtime.core import to_numpy
 
@@ -17,17 +17,19 @@ def read_points(name: str, points: Any, backend: str) -> Points:
     """Check points, and leave them on the device if they are there and the back end is too."""
     if backend == "cpu":
         return host_points(name, points)
-    if isinstance(points, Result):
+    if isinstance(points, PointResult):
         return host_points(name, points) if points._table is None else points._table
     array = _as_rows(name, points)
     return array if isinstance(array, DeviceArray) else _as_float32(array)
 
 
 def host_points(name: str, points: Any) -> NDArray[np.float32]:
-    """Return points as contiguous float32 (N, 2), with NaN for those that a `Flow` lost."""
+    """Return points as contiguous float32 (N, 2), with NaN for those that are lost or invalid."""
     if isinstance(points, Flow):
         return np.where(points.found[:, None], points.points, np.float32(np.nan))
-    if isinstance(points, Result):
+    if isinstance(points, Keypoints) and points._has("valid"):
+        return np.where(points.valid[:, None], points.points, np.float32(np.nan))
+    if isinstance(points, PointResult):
         return points.points
     return _as_float32(to_numpy(_as_rows(name, points)))
 
@@ -45,6 +47,8 @@ def _as_rows(name: str, points: Any) -> Array:
             f"{name} is None (as cv2.goodFeaturesToTrack returns for no corners); "
             "pass an empty list for no points"
         )
+    if isinstance(points, Result):
+        raise TypeError(f"{name} is a {type(points).__name__}, which is not one set of points")
     if isinstance(points, (list, tuple)) and points and hasattr(points[0], "pt"):
         points = [keypoint.pt for keypoint in points]
     array = as_array(name, points)

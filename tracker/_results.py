@@ -19,7 +19,7 @@ class Result:
     """
 
     __slots__ = ("_columns", "_table", "_capacity", "__weakref__")
-    _FIELDS: ClassVar[tuple[str, ...]]
+    _FIELDS: ClassVar[tuple[str, ...]]  # all that it can have; the first has a row for each item
 
     def __init__(self, output: Output, capacity: int) -> None:
         self._capacity = capacity
@@ -31,11 +31,6 @@ class Result:
             self._columns = output
             for column in output.values():
                 column.flags.writeable = False
-
-    @property
-    def points(self) -> NDArray[np.float32]:
-        """float32 (N, 2): x and y, with pixel centres at integers."""
-        return self._column("points")
 
     @property
     def gpu(self) -> "GpuFields":
@@ -51,7 +46,8 @@ class Result:
     def to_host(self: _Self) -> _Self:
         """Return a copy that holds no GPU memory."""
         names = self._columns if self._table is None else self._table.layout.columns
-        return type(self)({name: self._column(name).copy() for name in names}, self._capacity)
+        columns = {name: self._column(name).copy() for name in {*names, *self._fields()}}
+        return type(self)(dict(sorted(columns.items())), self._capacity)
 
     def record_stream(self, stream: Any) -> None:
         """Declare that `stream` will read the arrays of `gpu`.
@@ -69,7 +65,7 @@ class Result:
             self._table.share_with(stream)
 
     def __len__(self) -> int:
-        return len(self.points)
+        return len(self._column(self._FIELDS[0]))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.to_host()._columns, self._capacity)
@@ -83,6 +79,16 @@ class Result:
 
     def _summary(self) -> str:
         raise NotImplementedError
+
+    def _fields(self) -> list[str]:
+        return [name for name in self._FIELDS if self._has(name)]
+
+    def _has(self, name: str) -> bool:
+        return name in (self._columns if self._table is None else self._table.layout.offsets)
+
+    def _padded_rows(self, name: str) -> int:
+        """The length of a column in `gpu`."""
+        return self._capacity
 
     def _column(self, name: str) -> NDArray[Any]:
         column = self._columns.get(name)
@@ -105,7 +111,7 @@ class GpuFields:
         self._result = result
 
     def __dir__(self) -> list[str]:
-        return ["count", *self._result._FIELDS]
+        return ["count", *self._result._fields()]
 
     def __repr__(self) -> str:
         return f"<GPU fields of {type(self._result).__name__}: {', '.join(self.__dir__())}>"
@@ -114,33 +120,83 @@ class GpuFields:
         if name.startswith("_") or name not in self.__dir__():
             raise AttributeError(f"gpu has no field {name!r}")
         result = self._result
-        rows = result._capacity * (Tracks._LOST_PER_TRACK if name == "lost_ids" else 1)
+        rows = result._padded_rows(name)
         if result._table is not None:
             return result._table.view(name, rows)
         if name == "count":
             return np.array(len(result), np.int32)
         column = result._column(name)
+        if column.ndim == 0:
+            return column
         padded = np.full((rows, *column.shape[1:]), padding(column.dtype), column.dtype)
         padded[: len(column)] = column
         return padded
 
 
-class Keypoints(Result):
-    """Corners, strongest first: `points` and `responses`."""
+class PointResult(Result):
+    """A result that serves as points."""
 
     __slots__ = ()
-    _FIELDS = ("points", "responses")
+
+    @property
+    def points(self) -> NDArray[np.float32]:
+        """float32 (N, 2): x and y, with pixel centres at integers."""
+        return self._column("points")
+
+
+class Keypoints(PointResult):
+    """Corners: `points` and `responses`. Those from ORB have the other fields too."""
+
+    __slots__ = ("_levels",)
+    _FIELDS = ("points", "responses", "angles", "sizes", "octaves", "descriptors", "valid")
+
+    def __init__(self, output: Output, capacity: int, levels: int = 1) -> None:
+        super().__init__(output, capacity)
+        self._levels = levels  # more than any octave, while those are on the device
 
     @property
     def responses(self) -> NDArray[np.float32]:
-        """float32 (N,): the corner measure, on the scale of cv2's for a uint8 image."""
+        """float32 (N,): the detector's measure, on the scale of cv2's for a uint8 image."""
         return self._column("responses")
 
+    @property
+    def angles(self) -> NDArray[np.float32]:
+        """float32 (N,): degrees from 0 to 360, turning from the x axis toward the y axis."""
+        return self._from_orb("angles")
+
+    @property
+    def sizes(self) -> NDArray[np.float32]:
+        """float32 (N,): the diameter of the described patch, in the image's pixels."""
+        return self._from_orb("sizes")
+
+    @property
+    def octaves(self) -> NDArray[np.int32]:
+        """int32 (N,): the level of the scale pyramid."""
+        return self._from_orb("octaves")
+
+    @property
+    def descriptors(self) -> NDArray[np.uint8]:
+        """uint8 (N, 32): ORB's 256 bits; zeros where not `valid`."""
+        return self._from_orb("descriptors")
+
+    @property
+    def valid(self) -> NDArray[np.bool_]:
+        """bool (N,): which points have a descriptor. Later calls pass over the others."""
+        return self._from_orb("valid")
+
+    def _from_orb(self, name: str) -> NDArray[Any]:
+        if not self._has(name):
+            raise AttributeError(
+                f"these keypoints have no {name}; describe_orb(image, keypoints) adds them"
+            )
+        return self._column(name)
+
     def _summary(self) -> str:
-        return f"{len(self)} points"
+        described = f", {self.valid.sum()} with descriptors" if self._has("valid") else ""
+        return f"{len(self)} points{described}"
 
 
-class Flow(Result):
+class Flow(PointResult):
     """Where each input point went: `points`, `found` and `errors`, one row for each."""
 
     __slots__ = ()
@@ -160,12 +216,11 @@ class Flow(Result):
         return f"{self.found.sum()} of {len(self)} points found"
 
 
-class Tracks(Result):
+class Tracks(PointResult):
     """One frame's tracks: the survivors in their order, then the new ones."""
 
     __slots__ = ()
     _FIELDS = ("ids", "points", "previous", "ages", "lost_ids")
-    _LOST_PER_TRACK = 2  # the caller can replace every track, and the frame then lose them all
 
     @property
     def ids(self) -> NDArray[np.int64]:
@@ -186,6 +241,10 @@ class Tracks(Result):
     def lost_ids(self) -> NDArray[np.int64]:
         """int64 (M,): tracks that ended since the last result, by `drop` and `add` too."""
         return self._column("lost_ids")
+
+    def _padded_rows(self, name: str) -> int:
+        # The caller can replace every track, and the frame then lose them all.
+        return self._capacity * (2 if name == "lost_ids" else 1)
 
     def _summary(self) -> str:
         return f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"

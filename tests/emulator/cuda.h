@@ -56,7 +56,11 @@ To bits(From from) {
 
 template <class T>
 T from_lane(unsigned mask, T value, unsigned lane) {
-    return bits<T>(warp_exchange(mask, bits<unsigned>(value))[lane % 32]);
+    unsigned words[sizeof(T) / 4];
+    std::memcpy(words, &value, sizeof value);
+    for (unsigned& word : words) word = warp_exchange(mask, word)[lane % 32];
+    std::memcpy(&value, words, sizeof value);
+    return value;
 }
 
 template <class... Parameters, std::size_t... I>
@@ -93,6 +97,8 @@ extern "C" char __stop_emulated_shared[] __attribute__((weak, visibility("hidden
 
 inline void __syncthreads() { emulator::block_barrier(false); }
 inline int __syncthreads_or(int flag) { return emulator::block_barrier(flag); }
+inline void __syncwarp() { emulator::warp_exchange(~0u, 0); }
+inline void __threadfence() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane) {
@@ -128,8 +134,12 @@ template <class T> T atomicMin(T* at, T value) {
 
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
+template <class T> T min(T a, T b) { return a < b ? a : b; }
+template <class T> T max(T a, T b) { return a > b ? a : b; }
 template <class T> T __ldg(const T* at) { return *at; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
+inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(unsigned long long x) { return x ? __builtin_clzll(x) : 64; }

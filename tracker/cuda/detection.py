@@ -9,7 +9,7 @@ from tracker._settings import CornerSettings
 from tracker.cuda.corners import CornerStages
 from tracker.cuda.geometry import Bordered, Size
 from tracker.cuda.ingest import Format, ImageInput, MaskInput, dtype_of, is_foreign
-from tracker.cuda.plan import Plan, Table
+from tracker.cuda.plan import Plan
 from tracker.runtime import core
 from tracker.runtime.arrays import Array
 from tracker.runtime.kernels import constant
@@ -39,7 +39,7 @@ class DetectionPlan(Plan):
                 "responses": Column(np.float32, (capacity,)),
             },
         )
-        table = Table(layout, graph.buffer(layout.nbytes))
+        table = self.table(layout)
         self.stages = CornerStages(graph.buffer, size, settings)
         self.grey = Bordered.over(graph.buffer(Bordered.nbytes(size, _BORDER)), size, _BORDER)
 

@@ -8,7 +8,7 @@ from tracker._inputs import Image, Points
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import Size
 from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign, may_be_faulty
-from tracker.cuda.plan import Plan, Table
+from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime import core
@@ -42,7 +42,7 @@ class FlowPlan(Plan):
                 "status": Column(np.bool_, (capacity,)),
             },
         )
-        table = Table(layout, graph.buffer(layout.nbytes))
+        table = self.table(layout)
         self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
 
         self.images = [

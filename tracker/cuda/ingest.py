@@ -15,7 +15,7 @@ from tracker.runtime.kernels import constant
 from tracker.runtime.tables import DeviceTable
 
 # NumberType in kernels/numbers.cuh.
-_TYPES = {
+NUMBER_TYPES = {
     np.dtype(code): index
     for index, code in enumerate(
         ["u1", "?", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
@@ -115,7 +115,9 @@ class PointsInput:
         graph, threads = plan.graph, constant("points.cu", "THREADS")
         self.starts, self.guesses = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
         findings = plan.add_check(_points_problem) if checked else None
-        points_type, initial_type = (None if dtype is None else _TYPES[dtype] for dtype in dtypes)
+        points_type, initial_type = (
+            None if dtype is None else NUMBER_TYPES[dtype] for dtype in dtypes
+        )
         arguments = {
             "points": None,
             "points_type": points_type,
@@ -132,12 +134,25 @@ class PointsInput:
 
     def set(self, *sources: DeviceArray | DeviceTable | None) -> None:
         for port, source in zip(self._ports, sources, strict=True):
-            if isinstance(source, DeviceTable):
-                kept = source.address("found") if "found" in source.layout.columns else 0
-                count, findings = source.address("count"), source.block.address
-                port.set(source.address("points"), 8, 4, 0, count, kept, findings)
-            elif source is not None:
-                port.set(source.address, *source.strides, source.shape[0], 0, 0, 0)
+            if source is not None:
+                port.set(*point_source(source))
+
+
+def point_source(source: DeviceArray | DeviceTable, column: str = "points") -> tuple[int, ...]:
+    """The words of `PointSource` in points.cuh."""
+    if isinstance(source, DeviceArray):
+        return source.address, *source.strides, source.shape[0], 0, 0, 0
+    offsets, start = source.layout.offsets, source.block.address
+    kept = offsets.get("found") or offsets.get("valid")
+    return (
+        start + offsets[column],
+        8,
+        4,
+        0,
+        start + offsets["count"],
+        kept + start if kept else 0,
+        start,
+    )
 
 
 def _points_problem(findings: int) -> str | None:
@@ -159,5 +174,5 @@ def _add_tiled(
     arguments: dict[str, Any],
 ) -> Node:
     blocks, threads = tiles("ingest.cuh", image.outer_size), constant("ingest.cuh", "THREADS")
-    defines = {} if dtype is None else {"TYPE": _TYPES[dtype]}
+    defines = {} if dtype is None else {"TYPE": NUMBER_TYPES[dtype]}
     return graph.add(kernel, blocks, threads, arguments, defines)

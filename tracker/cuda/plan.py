@@ -7,6 +7,16 @@ from tracker.runtime.graphs import Buffer, Graph, Port
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import FINDINGS, Check, Layout, padding
 
+_MOST_BLOCKS = 512  # for one column; enough to fill a large GPU
+
+
+def zeroed(graph: Graph, words: int) -> Buffer:
+    """Return int32 words that a node at this point of the graph clears in every launch."""
+    buffer, threads = graph.buffer(4 * words), constant("publish.cu", "THREADS")
+    arguments = {"words": buffer, "count": words}
+    graph.add("publish.cu:clear", (-(-words // threads), 1), threads, arguments)
+    return buffer
+
 
 class Table:
     """The buffer that kernels build a result in."""
@@ -27,11 +37,13 @@ class Plan:
         self.checks: list[Check] = []
         self.findings: Buffer | None = None  # only plans with inputs to check have them
 
+    def table(self, layout: Layout) -> Table:
+        return Table(layout, self.graph.buffer(layout.nbytes))
+
     def add_check(self, check: Check) -> Buffer:
         """Return a zeroed word for the next kernel to report in."""
         if self.findings is None:
-            self.findings = self.graph.buffer(4 * FINDINGS)
-            self.graph.add("publish.cu:clear_findings", (1, 1), 32, {"findings": self.findings})
+            self.findings = zeroed(self.graph, FINDINGS)
         self.checks.append(check)
         return self.findings.at(4 * (len(self.checks) - 1))
 
@@ -40,12 +52,12 @@ class Plan:
         layout = self.layout = table.layout
         columns = [{"offset": 0, "row_bytes": layout.header_bytes, "counter": 0, "padding": 0}]
         for name, column in layout.columns.items():
-            dtype = np.dtype(column.dtype)
+            dtype, counter = np.dtype(column.dtype), column.counter
             columns.append(
                 {
                     "offset": layout.offsets[name],
-                    "row_bytes": column.row_bytes,
-                    "counter": layout.offsets[column.counter],
+                    "row_bytes": column.row_bytes * (1 if counter else column.shape[0]),
+                    "counter": layout.offsets[counter] if counter else 0,
                     "padding": int(np.full(4, padding(dtype), dtype).view(np.uint32)[0]),
                 }
             )
@@ -53,7 +65,8 @@ class Plan:
         for entry, end in zip(columns, ends, strict=True):
             entry["bytes"] = end - entry["offset"]
         threads = constant("publish.cu", "THREADS")
-        blocks = -(-max(column["bytes"] for column in columns) // (4 * threads))
+        block_bytes = constant("publish.cu", "CHUNK") * threads
+        blocks = min(-(-max(column["bytes"] for column in columns) // block_bytes), _MOST_BLOCKS)
         arguments = {
             "table": table.buffer,
             "findings": self.findings,

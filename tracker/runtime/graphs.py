@@ -6,6 +6,9 @@ import struct
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tracker.runtime import kernels
 from tracker.runtime.arena import ALIGNMENT, Block
 from tracker.runtime.device import Event, EventNode, GraphHandle, KernelNode
@@ -79,6 +82,13 @@ class Graph:
         self.nbytes += buffer.block.nbytes
         self._held.append(buffer)
         return buffer
+
+    def constant(self, data: NDArray[Any]) -> Buffer:
+        """Return a table that every camera shares. It is written in the calling lane's order."""
+        block = self.runtime.arena.allocate(data.nbytes)
+        self.runtime.lane().write(block, np.array(data, order="C"))
+        self.nbytes += block.nbytes
+        return Buffer(block.address, 0, block)
 
     def add(
         self,

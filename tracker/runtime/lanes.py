@@ -13,7 +13,7 @@ from tracker.runtime.arena import Block
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.fences import Fence
 from tracker.runtime.graphs import Graph, Port
-from tracker.runtime.tables import Check, DeviceTable, Layout, Slot
+from tracker.runtime.tables import SMALL_TABLE, Check, DeviceTable, Layout, Slot
 from tracker.runtime.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_IN_FLIGHT = 128  # calls; past this the host waits, so that queued work holds bounded memory
 SLOT_COUNT = 16
-_SLOT_BYTES, _MAX_SLOT_BYTES = 64 << 10, 1 << 20  # a larger result is downloaded when it is read
+_SLOT_BYTES = 64 << 10  # at least
 _FEWEST_PLANS, _MOST_PLANS = 3, 32  # kept whatever they weigh; kept at most
 _PLAN_BYTES = 256 << 20
 _PLAN_LIFETIME = 256  # uses of other plans, after which an unused one goes
@@ -141,7 +141,8 @@ class Lane:
         if after is not None:
             self.runtime.fences.after(after).hold_back(self._copy_stream)
         data = np.empty(nbytes, np.uint8)
-        self._device.download(data.ctypes.data, address, nbytes, self._copy_stream)
+        if nbytes:
+            self._device.download(data.ctypes.data, address, nbytes, self._copy_stream)
         return data
 
     def retire(self, wait_for: int = 0) -> None:
@@ -177,7 +178,7 @@ class Lane:
         return fence
 
     def _next_slot(self, nbytes: int) -> Slot | None:
-        if nbytes > _MAX_SLOT_BYTES:
+        if nbytes > SMALL_TABLE:
             return None
         slot = next(self._slots)
         slot.generation += 1

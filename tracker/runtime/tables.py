@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 FINDINGS = 4  # int32 words that open every table: what kernels noticed about the inputs
 _FINDINGS = struct.Struct(f"{FINDINGS}i")
 _COUNT = struct.Struct("I")
+SMALL_TABLE = 1 << 20  # bytes; a larger one has no slot, and a read downloads only the used rows
 _COLUMN_ALIGNMENT = 128  # bytes; a whole write to the host for each warp
 
 _Value = TypeVar("_Value")
@@ -36,7 +37,7 @@ def padding(dtype: np.dtype[Any]) -> float:
 class Column(NamedTuple):
     dtype: DTypeLike
     shape: tuple[int, ...]  # at full capacity
-    counter: str = "count"  # the int32 scalar that holds its length
+    counter: str | None = "count"  # the int32 scalar that holds its length; None if always full
 
     @property
     def row_bytes(self) -> int:
@@ -64,7 +65,7 @@ class Layout:
                 np.dtype(column.dtype),
                 column.shape,
                 column.row_bytes,
-                self.offsets[column.counter],
+                self.offsets[column.counter] if column.counter else 0,
             )
             for name, column in self.columns.items()
         }
@@ -75,10 +76,15 @@ class Layout:
         if name in self.scalars:
             dtype = self.scalars[name]
             return np.ndarray((), dtype, bytes(data[start : start + dtype.itemsize]))
-        dtype, (capacity, *row_shape), row_bytes, counter = self._readers[name]
+        dtype, shape, row_bytes, _ = self._readers[name]
+        rows = self.rows(data, name)
+        return np.ndarray((rows, *shape[1:]), dtype, bytes(data[start : start + rows * row_bytes]))
+
+    def rows(self, data: bytes | memoryview, name: str) -> int:
+        """Return how many rows of a column are in use. `data` need hold only the scalars."""
+        _, shape, _, counter = self._readers[name]
         # A slot that is being overwritten may hold any count. Its reader then discards this.
-        rows = min(_COUNT.unpack_from(data, counter)[0], capacity)
-        return np.ndarray((rows, *row_shape), dtype, bytes(data[start : start + rows * row_bytes]))
+        return min(_COUNT.unpack_from(data, counter)[0], shape[0]) if counter else shape[0]
 
     def pack(self, values: Mapping[str, Any]) -> NDArray[np.uint8]:
         """Return a table's bytes; whatever `values` leaves out is zero."""
@@ -107,7 +113,7 @@ class Slot:
 class DeviceTable:
     """One call's output: a block on the device, and a copy in a slot until that is reused."""
 
-    __slots__ = ("layout", "block", "fence", "checks", "_runtime", "_slot", "_generation", "_data")
+    __slots__ = ("layout", "block", "fence", "checks", "_runtime", "_slot", "_generation", "_head")
 
     def __init__(
         self,
@@ -121,7 +127,7 @@ class DeviceTable:
         self.layout, self.block, self.fence = layout, block, fence
         self._runtime, self.checks, self._slot = runtime, checks, slot
         self._generation = 0 if slot is None else slot.generation
-        self._data: memoryview | None = None
+        self._head: memoryview | None = None  # downloaded: all of a small table, or the scalars
 
     def address(self, name: str) -> int:
         return self.block.address + self.layout.offsets[name]
@@ -136,11 +142,16 @@ class DeviceTable:
 
     def read(self, name: str) -> NDArray[Any]:
         self.wait()
-        return self._on_host(self.layout.unpack, name)
+        return self.read_unchecked(name)
 
     def read_unchecked(self, name: str) -> NDArray[Any]:
         self._finish()
-        return self._on_host(self.layout.unpack, name)
+        layout = self.layout
+        if layout.nbytes <= SMALL_TABLE or name in layout.scalars:
+            return self._on_host(layout.unpack, name)
+        column, rows = layout.columns[name], self._on_host(layout.rows, name)
+        data = self._download(layout.offsets[name], rows * column.row_bytes)
+        return np.ndarray((rows, *column.shape[1:]), column.dtype, data.toreadonly())
 
     def count(self) -> int:
         return int(self.read("count"))
@@ -168,13 +179,19 @@ class DeviceTable:
         self.fence.wait()
 
     def _on_host(self, copy_out: Callable[..., _Value], *arguments: Any) -> _Value:
-        """Apply `copy_out` to the finished table's bytes: in its slot, or else downloaded."""
+        """Apply `copy_out` to the finished table's first bytes: in its slot, or downloaded."""
         slot = self._slot
         if slot is not None and slot.generation == self._generation:
             value = copy_out(slot.memory, *arguments)
             if slot.generation == self._generation:  # another thread may have taken it meanwhile
                 return value
-        if self._data is None:
-            with self._runtime.lane() as lane:
-                self._data = lane.download(self.block.address, self.layout.nbytes).data
-        return copy_out(self._data, *arguments)
+        if self._head is None:
+            nbytes = self.layout.nbytes
+            self._head = self._download(
+                0, nbytes if nbytes <= SMALL_TABLE else self.layout.header_bytes
+            )
+        return copy_out(self._head, *arguments)
+
+    def _download(self, offset: int, nbytes: int) -> memoryview:
+        with self._runtime.lane() as lane:
+            return lane.download(self.block.address + offset, nbytes).data
