@@ -2,62 +2,51 @@
 //
 // find_candidates flags the 3x3 maxima where corners are allowed, counts them by bucket, and finds
 // the peak response. bucket_candidates then files those above the quality threshold. In both, a
-// thread has a cell of 4x4 pixels, and a warp a row of cells. The order within a bucket comes from
-// atomics; selection sorts it away.
-#include "collective.cuh"
+// thread has a square of 4x4 pixels, and a warp a row of squares. The order within a bucket comes from
+// atomics; selection sorts it away. With a grid, file_candidates takes the place of both.
+#include "cells.cuh"
 #include "corners.cuh"
 
 constexpr int THREADS = 256;
-constexpr int CELL = 4;
+constexpr int SQUARE = 4;
 constexpr int TILE_WIDTH = 128;
 constexpr int TILE_HEIGHT = 32;
 constexpr int TILE_WORDS = TILE_WIDTH / 32;  // of one row of a tile, at a bit a pixel
 
-// One bit for each pixel of a thread's cell: bit 4 * row + column.
-using CellBits = unsigned short;
-
-// The live tracks, which new corners must keep away from.
-struct Survivors {
-    Batched<float2> points;  // (count,), if given
-    Batched<int> count;      // (1,)
-    Batched<int> wanted;     // (1,): zero if there is nothing to refill
-};
+// One bit for each pixel of a thread's square: bit 4 * row + column.
+using SquareBits = unsigned short;
 
 struct Discs {  // shared
     static constexpr int ROOM = 1024;
     float2 centres[ROOM];
     int listed;
     unsigned covered[TILE_HEIGHT][TILE_WORDS];
+
+    __device__ void clear() {
+        if (threadIdx.x < TILE_HEIGHT * TILE_WORDS)
+            covered[threadIdx.x / TILE_WORDS][threadIdx.x % TILE_WORDS] = 0;
+        if (threadIdx.x == 0) listed = 0;
+    }
 };
 
-__device__ inline int cell_x() { return blockIdx.x * TILE_WIDTH + lane() * CELL; }
-__device__ inline int cell_y() { return blockIdx.y * TILE_HEIGHT + warp() * CELL; }
-__device__ inline int cell_index() {
+__device__ inline int square_x() { return blockIdx.x * TILE_WIDTH + lane() * SQUARE; }
+__device__ inline int square_y() { return blockIdx.y * TILE_HEIGHT + warp() * SQUARE; }
+__device__ inline int square_index() {
     return (blockIdx.y * gridDim.x + blockIdx.x) * THREADS + threadIdx.x;
 }
 
-__device__ inline float threshold(int peak, double quality) {
-    return __int_as_float(peak) * quality;
+__device__ inline unsigned square_within(const ResponseMap& map, int margin) {
+    const Box box = {margin, margin, map.width - margin, map.height - margin};
+    return bits_within<SQUARE>(square_x(), square_y(), box) & 0xffff;
 }
 
-// The bits of this thread's cell that lie in the columns [x0, x1) and the rows [y0, y1).
-__device__ inline unsigned cell_within(int x0, int y0, int x1, int y1) {
-    unsigned columns = 0, rows = 0;
-#pragma unroll
-    for (int i = 0; i < CELL; ++i) {
-        if (cell_x() + i >= x0 && cell_x() + i < x1) columns |= 0x1111 << i;
-        if (cell_y() + i >= y0 && cell_y() + i < y1) rows |= 0xf << CELL * i;
-    }
-    return columns & rows;
-}
-
-__device__ inline unsigned cell_in_mask(const Image& mask) {
+__device__ inline unsigned square_in_mask(const Image& mask) {
     unsigned bits = 0;
 #pragma unroll
-    for (int row = 0; row < CELL; ++row) {
-        if (cell_x() >= mask.width || cell_y() + row >= mask.height) continue;
-        const uchar* at = mask.origin.mine() + (cell_y() + row) * mask.pitch + cell_x();
-        bits |= __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u) << CELL * row;
+    for (int row = 0; row < SQUARE; ++row) {
+        if (square_x() >= mask.width || square_y() + row >= mask.height) continue;
+        const uchar* at = mask.origin.mine() + (square_y() + row) * mask.pitch + square_x();
+        bits |= __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u) << SQUARE * row;
     }
     return bits;
 }
@@ -83,8 +72,8 @@ __device__ inline void cover_row(float2 centre, Spacing spacing, int y,
 }
 
 // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
-// own. Returns the bits of this thread's cell that are covered.
-__device__ inline unsigned cell_near(const Survivors& survivors, Spacing spacing, Discs& discs) {
+// own. Returns the bits of this thread's square that are covered.
+__device__ inline unsigned square_near(const Survivors& survivors, Spacing spacing, Discs& discs) {
     const int count = *survivors.count.mine(), top = blockIdx.y * TILE_HEIGHT;
     const float2 middle = make_float2((blockIdx.x + 0.5f) * TILE_WIDTH, top + 0.5f * TILE_HEIGHT);
     const int reach = spacing.distance, rows = min(2 * reach + 2, TILE_HEIGHT);
@@ -112,39 +101,39 @@ __device__ inline unsigned cell_near(const Survivors& survivors, Spacing spacing
     }
     unsigned bits = 0;
 #pragma unroll
-    for (int row = 0; row < CELL; ++row)
-        bits |= (discs.covered[warp() * CELL + row][lane() / 8] >> lane() % 8 * CELL & 0xf)
-                << CELL * row;
+    for (int row = 0; row < SQUARE; ++row)
+        bits |= (discs.covered[warp() * SQUARE + row][lane() / 8] >> lane() % 8 * SQUARE & 0xf)
+                << SQUARE * row;
     return bits;
 }
 
-// Loads this thread's cell, and returns the bits of pixels that no neighbour exceeds.
+// Loads this thread's square, and returns the bits of pixels that no neighbour exceeds.
 // Coordinates are clamped, which affects only pixels on the image's edge or past it.
-__device__ inline unsigned load_cell(const ResponseMap& map, float (&cell)[CELL * CELL]) {
-    const int x = min(cell_x(), map.pitch - CELL);
-    float highest[CELL + 2][CELL];  // of three side by side
+__device__ inline unsigned load_square(const ResponseMap& map, float (&square)[SQUARE * SQUARE]) {
+    const int x = min(square_x(), map.pitch - SQUARE);
+    float highest[SQUARE + 2][SQUARE];  // of three side by side
 #pragma unroll
-    for (int row = 0; row < CELL + 2; ++row) {
+    for (int row = 0; row < SQUARE + 2; ++row) {
         const float* line =
-            map.values.mine() + min(max(cell_y() + row - 1, 0), map.height - 1) * map.pitch;
+            map.values.mine() + min(max(square_y() + row - 1, 0), map.height - 1) * map.pitch;
         const float4 four = *reinterpret_cast<const float4*>(line + x);
         const float six[] = {line[max(x - 1, 0)],
                              four.x,
                              four.y,
                              four.z,
                              four.w,
-                             line[min(x + CELL, map.pitch - 1)]};
+                             line[min(x + SQUARE, map.pitch - 1)]};
 #pragma unroll
-        for (int i = 0; i < CELL; ++i) {
+        for (int i = 0; i < SQUARE; ++i) {
             highest[row][i] = fmaxf(fmaxf(six[i], six[i + 1]), six[i + 2]);
-            if (row >= 1 && row <= CELL) cell[(row - 1) * CELL + i] = six[i + 1];
+            if (row >= 1 && row <= SQUARE) square[(row - 1) * SQUARE + i] = six[i + 1];
         }
     }
     unsigned maxima = 0;
 #pragma unroll
-    for (int i = 0; i < CELL * CELL; ++i) {
-        const int row = i / CELL, column = i % CELL;
-        if (cell[i] >=
+    for (int i = 0; i < SQUARE * SQUARE; ++i) {
+        const int row = i / SQUARE, column = i % SQUARE;
+        if (square[i] >=
             fmaxf(fmaxf(highest[row][column], highest[row + 1][column]), highest[row + 2][column]))
             maxima |= 1 << i;
     }
@@ -155,36 +144,43 @@ __device__ inline unsigned load_cell(const ResponseMap& map, float (&cell)[CELL 
 template <class Visitor>
 __device__ inline void for_each_flagged(const ResponseMap& map, unsigned bits, Visitor visit) {
     for (; __any_sync(ALL_LANES, bits); bits &= bits - 1) {
-        const int bit = __ffs(bits) - 1, x = cell_x() + bit % CELL, y = cell_y() + bit / CELL;
+        const int bit = __ffs(bits) - 1, x = square_x() + bit % SQUARE, y = square_y() + bit / SQUARE;
         visit(bits != 0, bits ? map.values.mine()[y * map.pitch + x] : 0.0f, x, y);
     }
+}
+
+// The bits of this thread's square where corners may be. Every thread of the block must call.
+__device__ inline unsigned square_allowed(const ResponseMap& map, const Image& mask,
+                                          const Survivors& survivors, Spacing spacing,
+                                          Discs& discs) {
+    unsigned allowed = square_within(map, 0);
+    if (mask.origin.given()) allowed &= square_in_mask(mask);
+    if (survivors.points.given()) allowed &= ~square_near(survivors, spacing, discs);
+    return allowed;
 }
 
 KERNEL(THREADS)
 void find_candidates(ResponseMap response,
                      Image mask,  // bytes of 0 and 1, if given
                      Survivors survivors, Spacing spacing, double quality,
-                     Batched<CellBits> flags,  // (tiles, THREADS)
+                     Batched<SquareBits> flags,  // (tiles, THREADS)
                      Batched<Tally> tally) {
     __shared__ Discs discs;
     __shared__ int tile_peak;
     __shared__ float least;
     if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
-    if (threadIdx.x < TILE_HEIGHT * TILE_WORDS)
-        discs.covered[threadIdx.x / TILE_WORDS][threadIdx.x % TILE_WORDS] = 0;
-    if (threadIdx.x == 0) tile_peak = discs.listed = 0;
+    discs.clear();
+    if (threadIdx.x == 0) tile_peak = 0;
     __syncthreads();
 
-    float cell[CELL * CELL];
-    unsigned bits = load_cell(response, cell);
-    unsigned allowed = cell_within(0, 0, response.width, response.height);
-    if (mask.origin.given()) allowed &= cell_in_mask(mask);
-    if (survivors.points.given()) allowed &= ~cell_near(survivors, spacing, discs);
+    float square[SQUARE * SQUARE];
+    unsigned bits = load_square(response, square);
+    const unsigned allowed = square_allowed(response, mask, survivors, spacing, discs);
 
     int peak = 0;
 #pragma unroll
-    for (int i = 0; i < CELL * CELL; ++i)
-        if (allowed >> i & 1) peak = max(peak, __float_as_int(cell[i]));
+    for (int i = 0; i < SQUARE * SQUARE; ++i)
+        if (allowed >> i & 1) peak = max(peak, __float_as_int(square[i]));
     peak = warp_max(peak);
     if (lane() == 0) atomicMax(&tile_peak, peak);
     __syncthreads();
@@ -193,11 +189,11 @@ void find_candidates(ResponseMap response,
         least = threshold(max(tile_peak, atomicMax(&tally.mine()->peak, tile_peak)), quality);
     __syncthreads();
 
-    bits &= allowed & cell_within(1, 1, response.width - 1, response.height - 1);
+    bits &= allowed & square_within(response, 1);
 #pragma unroll
-    for (int i = 0; i < CELL * CELL; ++i)
-        if (!(cell[i] > least)) bits &= ~(1 << i);
-    flags.mine()[cell_index()] = bits;
+    for (int i = 0; i < SQUARE * SQUARE; ++i)
+        if (!(square[i] > least)) bits &= ~(1 << i);
+    flags.mine()[square_index()] = bits;
     for_each_flagged(response, bits, [&](bool active, float value, int, int) {
         add_one(tally.mine()->sizes, counter_of(value), active);
     });
@@ -205,7 +201,7 @@ void find_candidates(ResponseMap response,
 
 KERNEL(THREADS)
 void bucket_candidates(ResponseMap response,
-                       Batched<CellBits> flags,  // (tiles, THREADS)
+                       Batched<SquareBits> flags,  // (tiles, THREADS)
                        Batched<int> wanted,      // (1,), if given
                        double quality, Batched<Tally> tally,
                        Batched<uint64> keys) {  // (pixels,)
@@ -214,7 +210,7 @@ void bucket_candidates(ResponseMap response,
     __shared__ int sums[THREADS / WARP][WARP];
     if (wanted.given() && *wanted.mine() == 0) return;
     Tally& counts = *tally.mine();
-    const unsigned bits = flags.mine()[cell_index()];
+    const unsigned bits = flags.mine()[square_index()];
     const float least = threshold(counts.peak, quality);
 
     // Every block works out the buckets' starts for itself, which is cheaper than another launch.
@@ -238,7 +234,7 @@ void bucket_candidates(ResponseMap response,
         starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
     __syncthreads();
     // Only the threshold's own bucket ends up with fewer than were counted, and it is the last.
-    if (cell_index() == 0) {
+    if (square_index() == 0) {
         counts.last_counter = counter_of(least);
         counts.last_start = starts[counter_of(least)];
     }
@@ -250,5 +246,25 @@ void bucket_candidates(ResponseMap response,
         if (active)
             keys.mine()[starts[counter] + place] =
                 make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
+    });
+}
+
+// Lists every positive maximum where corners are allowed under its cell, for spread.cu.
+KERNEL(THREADS)
+void file_candidates(ResponseMap response,
+                     Image mask,  // bytes of 0 and 1, if given
+                     Survivors survivors, Spacing spacing, CellLists lists) {
+    __shared__ Discs discs;
+    if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
+    discs.clear();
+    __syncthreads();
+    float square[SQUARE * SQUARE];
+    unsigned bits = load_square(response, square) & square_within(response, 1);
+    bits &= square_allowed(response, mask, survivors, spacing, discs);
+#pragma unroll
+    for (int i = 0; i < SQUARE * SQUARE; ++i)
+        if (!(square[i] > 0)) bits &= ~(1 << i);
+    file_by_cell<SQUARE>(lists, square_x(), square_y(), bits, [&](int x, int y) {
+        return make_key(response.values.mine()[y * response.pitch + x], x, y);
     });
 }

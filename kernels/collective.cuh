@@ -81,3 +81,10 @@ __device__ inline int take_ticket(int* counters, int index, bool active) {
     const int firsts = __shfl_sync(ALL_LANES, own, __ffs(sharers) - 1);
     return sharers >> lane() & 1 ? firsts + __popc(sharers & lanes_below()) : own;
 }
+
+// The same, where all lanes have one counter.
+__device__ inline int warp_ticket(int* counter, bool active) {
+    const unsigned takers = __ballot_sync(ALL_LANES, active);
+    const int first = lane() == 0 && takers ? atomicAdd(counter, __popc(takers)) : 0;
+    return __shfl_sync(ALL_LANES, first, 0) + __popc(takers & lanes_below());
+}

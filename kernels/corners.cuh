@@ -5,7 +5,7 @@
 
 struct ResponseMap {
     Batched<float> values;  // (height, pitch)
-    int pitch;              // floats, a multiple of 4
+    int pitch;              // floats; candidates.cu needs a multiple of 4
     int width;
     int height;
 };
@@ -32,6 +32,12 @@ struct Tally {
 constexpr int TALLY_WORDS = 4099;
 static_assert(sizeof(Tally) == 4 * TALLY_WORDS);
 
+// The first block of a response kernel does this, where a tally is given.
+__device__ inline void clear_tally(Batched<int> tally) {
+    if (tally.given() && blockIdx.x == 0 && blockIdx.y == 0)
+        for (int i = threadIdx.x; i < TALLY_WORDS; i += blockDim.x) tally.mine()[i] = 0;
+}
+
 // A candidate is a key: response, then y, then x. The greater key wins, which gives a tie to the
 // later pixel as OpenCV does. The spare top bit marks the first candidate of a bucket.
 constexpr uint64 OPENS_BUCKET = 1ull << 63;
@@ -47,3 +53,15 @@ struct Spacing {
     float distance;  // pixels
     float squared;   // two points are too near if their squared distance is below this
 };
+
+// The live tracks, which new corners must keep away from.
+struct Survivors {
+    Batched<float2> points;  // (count,), if given
+    Batched<int> count;      // (1,)
+    Batched<int> wanted;     // (1,): zero if there is nothing to refill
+};
+
+// A corner's response must exceed this. `peak` is the bits of a float.
+__device__ inline float threshold(int peak, double quality) {
+    return __int_as_float(peak) * quality;
+}

@@ -78,11 +78,10 @@ __device__ inline float harris_measure(float xx, float xy, float yy, float k) {
 
 KERNEL(THREADS)
 void corner_response(Image image, int harris, float harris_k, ResponseMap response,
-                     Batched<int> tally) {  // (TALLY_WORDS,), zeroed here
+                     Batched<int> tally) {  // (TALLY_WORDS,), zeroed here, if given
     __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
-    if (left == 0 && top == 0)
-        for (int i = threadIdx.x; i < TALLY_WORDS; i += THREADS) tally.mine()[i] = 0;
+    clear_tally(tally);
 
     // OpenCV reflects the gradients' products, which is not the gradient of the reflected image.
     const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;

@@ -8,7 +8,7 @@ void select_corners(Candidates candidates, int capacity, Spacing spacing, KeptGr
                     Batched<int> count) {      // (1,)
     __shared__ SelectionMemory memory;
     const int found = select_strongest(
-        candidates, capacity, spacing, grid, points.mine(), memory,
-        [&](int row, float2, float response) { responses.mine()[row] = response; });
+        candidates.buckets(), capacity, spacing, grid, points.mine(), memory,
+        [&](int row, float2, uint64 key) { responses.mine()[row] = key_response(key); });
     if (threadIdx.x == 0) *count.mine() = found;
 }

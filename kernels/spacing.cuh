@@ -4,10 +4,9 @@
 // it is, so a batch settles in a few rounds, with exactly the serial result. Neighbours are found
 // through hashed grids of linked lists, whose order comes from atomics and never matters.
 #pragma once
-#include "collective.cuh"
 #include "corners.cuh"
+#include "keys.cuh"
 
-constexpr int BATCH = 1024;  // points, and threads in the block
 constexpr int BATCH_SLOTS = 2048;
 constexpr int NONE = -1;
 
@@ -16,6 +15,14 @@ struct KeptGrid {
     Batched<int> heads;  // (slots,)
     Batched<int> next;   // (capacity,)
     int slots;           // a power of two
+
+    // The grid of one block among several, where each keeps up to `capacity` points.
+    __device__ KeptGrid part(int index, int capacity) const {
+        KeptGrid own = *this;
+        own.heads.address += int64(index) * slots * sizeof(int);
+        own.next.address += int64(index) * capacity * sizeof(int);
+        return own;
+    }
 };
 
 enum Verdict : uchar { UNDECIDED, KEPT, DROPPED };

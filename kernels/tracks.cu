@@ -47,18 +47,8 @@ void refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing, 
                    Tracks tracks) {
     __shared__ SelectionMemory memory;
     if (*wanted.mine() == 0) return;
-    const int count = *tracks.count.mine();
-    const int64 next_id = *tracks.next_id.mine();
-    const int added =
-        select_strongest(candidates, *wanted.mine(), spacing, grid, tracks.points.mine() + count,
-                         memory, [&](int index, float2 point, float) {
-                             tracks.ids.mine()[count + index] = next_id + index;
-                             tracks.previous.mine()[count + index] = point;
-                             tracks.ages.mine()[count + index] = 0;
-                         });
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        *tracks.count.mine() = count + added;
-        *tracks.next_id.mine() = next_id + added;
-    }
+    const Births births(tracks);
+    births.finish(select_strongest(candidates.buckets(), *wanted.mine(), spacing, grid,
+                                   births.points(), memory,
+                                   [&](int index, float2 point, uint64) { births.start(index, point); }));
 }

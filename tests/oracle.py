@@ -18,10 +18,49 @@ def corners(image, max_features=1000, *, method="shi-tomasi", mask=None, **optio
     return np.empty((0, 2), np.float32) if found is None else found.reshape(-1, 2)
 
 
-def response(image, method, block_size):
+def response(image, method, block_size, harris_k=0.04):
     if method == "harris":
-        return cv2.cornerHarris(image, block_size, 3, 0.04)
+        return cv2.cornerHarris(image, block_size, 3, harris_k)
     return cv2.cornerMinEigenVal(image, block_size)
+
+
+def subpixel(image, points, window=11, iterations=40, epsilon=0.001):
+    reach = (window // 2, window // 2)
+    return cv2.cornerSubPix(image, points.copy(), reach, (-1, -1), (3, iterations, epsilon))
+
+
+def columns(keypoints):
+    """cv2.KeyPoint objects, as the fields of a result."""
+    names = {"responses": "response", "angles": "angle", "sizes": "size", "octaves": "octave"}
+    fields = {name: np.float32([getattr(k, its) for k in keypoints]) for name, its in names.items()}
+    return fields | {"points": np.float32([k.pt for k in keypoints]).reshape(-1, 2)}
+
+
+def fast(image, threshold=20, *, nonmax=True, mask=None):
+    """Return points and scores. cv2 gives no scores without suppression."""
+    found = columns(cv2.FastFeatureDetector_create(threshold, nonmax).detect(image, mask))
+    return found["points"], found["responses"]
+
+
+def orb_detector(max_features=500, **options):
+    return cv2.ORB_create(
+        max_features,
+        options.get("scale_factor", 1.2),
+        options.get("levels", 8),
+        options.get("edge_threshold", 31),
+        scoreType=cv2.ORB_FAST_SCORE if options.get("score") == "fast" else cv2.ORB_HARRIS_SCORE,
+        patchSize=options.get("patch_size", 31),
+        fastThreshold=options.get("fast_threshold", 20),
+    )
+
+
+def orb(image, max_features=500, *, mask=None, **options):
+    """cv2's keypoints, ties included, in order of octave, response and raster."""
+    keypoints, descriptors = orb_detector(max_features, **options).detectAndCompute(image, mask)
+    found = columns(keypoints)
+    found["descriptors"] = descriptors if keypoints else np.empty((0, 32), np.uint8)
+    order = np.lexsort((*found["points"].T, -found["responses"], found["octaves"]))
+    return {name: column[order] for name, column in found.items()}
 
 
 def flow(previous, current, points, *, window=21, max_level=3, initial=None, **options):

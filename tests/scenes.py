@@ -44,6 +44,12 @@ def checkerboard(shape, square, white=255):
     return ((np.indices(shape) // square).sum(axis=0) % 2 * white).astype(np.uint8)
 
 
+def dots(shape, step=8):
+    image = np.zeros(shape, np.uint8)
+    image[step // 2 :: step, step // 2 :: step] = 255
+    return image
+
+
 def noise(shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 

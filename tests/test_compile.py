@@ -4,12 +4,13 @@ import ctypes
 
 import pytest
 
-from tracker._settings import MAX_BLOCK_SIZE, MAX_WINDOW, MIN_WINDOW
+from tracker._settings import MAX_BLOCK_SIZE, MAX_SUBPIXEL_WINDOW, MAX_WINDOW, MIN_WINDOW
 from tracker.cuda.window import geometry
 from tracker.runtime import kernels
 
 VARIANTS = {
     "response.cu": [{"BLOCK": block} for block in (2, 3, MAX_BLOCK_SIZE)],
+    "subpixel.cu": [{"HALF": reach} for reach in (1, 5, MAX_SUBPIXEL_WINDOW // 2)],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
 }

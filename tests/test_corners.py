@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle, scenes
-from tracker import detect_corners
+from tracker import corner_response, detect_corners
 
 SETTINGS = [
     {},
@@ -44,12 +44,6 @@ def test_any_size_and_spacing(rig, height, width, count, distance, quality, mask
     assert oracle.share_in_common(found.points, oracle.corners(image, count, **settings)) >= 0.995
 
 
-def dots(shape):
-    image = np.zeros(shape, np.uint8)
-    image[4::8, 4::8] = 255
-    return image
-
-
 @pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
 @pytest.mark.parametrize("distance", [0, 10])
 @pytest.mark.parametrize(
@@ -58,7 +52,7 @@ def dots(shape):
         scenes.checkerboard((256, 512), 8),
         scenes.checkerboard((256, 512), 5, white=3),
         scenes.checkerboard((64, 1280), 2),  # a plateau: every pixel is a candidate
-        dots((320, 512)),
+        scenes.dots((320, 512)),
     ],
     ids=["board", "faint", "plateau", "dots"],
 )
@@ -136,6 +130,15 @@ def test_a_distance_past_the_image_leaves_the_strongest_corner(rig):
         ("min_distance", -1),
         ("block_size", 32),
         ("harris_k", 1),
+        ("grid", 8),
+        ("grid", (8, 0)),
+        ("grid", (8, 6, 1)),
+        ("grid", (100, 100)),
+        ("subpixel", "no"),
+        ("subpixel_window", 10),
+        ("subpixel_window", 65),
+        ("subpixel_iterations", 0),
+        ("subpixel_epsilon", -1),
         ("channels", "hsv"),
         ("value_range", (1, 1)),
         ("value_range", 255),
@@ -155,3 +158,65 @@ def test_numpy_scalars_and_whole_floats_serve_as_parameters(rig):
     image = scenes.pan(1)[0]
     found = detect_corners(image, 5e1, min_distance=np.int16(10), block_size=np.uint8(3))
     np.testing.assert_array_equal(found.points, oracle.corners(image, 50))
+
+
+def assert_refined_like_opencv(image, count, *settings):
+    names = ("subpixel_window", "subpixel_iterations", "subpixel_epsilon")
+    found = detect_corners(image, count, subpixel=True, **dict(zip(names, settings, strict=False)))
+    plain = detect_corners(image, count)
+    expected = oracle.subpixel(image, plain.points, *settings)
+    assert (np.linalg.norm(found.points - expected, axis=1) <= 0.07).mean() >= 0.99
+    np.testing.assert_array_equal(found.responses, plain.responses)
+
+
+def test_subpixel_parity(rig, pair):
+    assert_refined_like_opencv(pair[0], 1000)
+
+
+@pytest.mark.parametrize("settings", [(3, 100, 0), (7, 1, 0.5), (23, 30, 0.01), (63, 5, 0.01)])
+def test_subpixel_at_other_settings(rig, settings):
+    assert_refined_like_opencv(scenes.photo("camera"), 150, *settings)
+
+
+def test_subpixel_finds_a_true_corner(rig):
+    board = scenes.checkerboard((400, 400), 205).astype(np.float32)
+    image = np.rint(board.reshape(40, 10, 40, 10).mean(axis=(1, 3))).astype(np.uint8)
+    np.testing.assert_allclose(
+        detect_corners(image, 1, subpixel=True).points, [[20, 20]], atol=0.05
+    )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (14, 100), (100, 14)])
+def test_subpixel_leaves_corners_of_a_tiny_image(rig, shape):
+    image = scenes.noise(shape)
+    found = detect_corners(image, subpixel=True)
+    np.testing.assert_array_equal(found.points, oracle.corners(image))
+
+
+def assert_response_close(image, **settings):
+    ours = corner_response(image, **settings)
+    expected = oracle.response(image, **{"method": "shi-tomasi"} | settings)
+    assert type(ours) is np.ndarray and ours.dtype == np.float32 and ours.flags.writeable
+    assert np.abs(ours - expected).max() <= 1e-5 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
+@pytest.mark.parametrize("block_size", [3, 7])
+def test_response_map(rig, pair, method, block_size):
+    assert_response_close(pair[0], method=method, block_size=block_size, harris_k=0.06)
+
+
+@pytest.mark.parametrize("block_size", [2, 4, 19, 31])
+@pytest.mark.parametrize("shape", [(1, 1), (5, 7), (99, 189)])
+def test_response_map_at_other_block_sizes(rig, block_size, shape):
+    assert_response_close(scenes.noise(shape), block_size=block_size)
+
+
+def test_the_response_of_a_device_image_stays_there_without_a_wait(gpu):
+    image = scenes.pan(1)[0]
+    on_device, waits = gpu.to_device(image), gpu.spy.waits
+    response = corner_response(on_device)
+    assert gpu.spy.waits == waits and type(response) is type(on_device)
+    np.testing.assert_array_equal(gpu.to_host(response), corner_response(image))
+    with pytest.raises(ValueError, match="value_range"):
+        corner_response(gpu.to_device(image.astype(np.float32)))

@@ -3,7 +3,15 @@
 import numpy as np
 
 from tests import oracle, scenes
-from tracker import FeatureTracker, detect_corners, track_points
+from tracker import (
+    FeatureTracker,
+    corner_response,
+    describe_orb,
+    detect_corners,
+    detect_fast,
+    detect_orb,
+    track_points,
+)
 from tracker.runtime import kernels
 
 
@@ -19,6 +27,40 @@ def tour_corners(put):
     for image, settings in cases:
         found = detect_corners(put(image), **settings)
         np.testing.assert_array_equal(found.points, oracle.corners(image, **settings))
+
+
+def tour_grid(put):
+    frame = scenes.pan(1, shape=(131, 203))[0]
+    for image, count in [(frame, 200), (scenes.checkerboard((60, 100), 2), 1500)]:
+        settings = {"max_features": count, "min_distance": 2, "grid": (2, 1), "subpixel": True}
+        found = detect_corners(put(image), mask=put(image < 999.0), **settings)
+        expected = detect_corners(image, **settings, backend="cpu")
+        np.testing.assert_allclose(found.responses, expected.responses, rtol=1e-4)
+    assert corner_response(put(frame)).shape == frame.shape
+    klt = FeatureTracker(60, detector="fast", grid=(4, 3))
+    assert [len(klt.update(put(image))) for image in (frame, frame, frame[::-1])] == [60] * 3
+
+
+def tour_fast_and_orb(put):
+    frame = scenes.pan(1, shape=(131, 203))[0]
+    mask = scenes.checkerboard(frame.shape, 30)
+    cases = [
+        (detect_fast, frame, {"mask": mask}),
+        (detect_fast, frame, {"threshold": 0, "nonmax": False, "max_features": 10_000}),
+        (detect_fast, frame, {"grid": (5, 4)}),
+        (detect_fast, scenes.dots(frame.shape, 4), {"grid": (2, 2), "max_features": 99}),
+        (detect_orb, frame, {"mask": mask, "edge_threshold": 0, "max_features": 3000}),
+        (detect_orb, frame, {"grid": (4, 3), "score": "fast", "patch_size": 50, "levels": 3}),
+        (detect_orb, scenes.dots(frame.shape, 4), {"max_features": 50, "edge_threshold": 5}),
+        (detect_orb, frame[:1, :1], {}),
+    ]
+    for detect, image, settings in cases:
+        found, expected = detect(put(image), **settings), detect(image, **settings, backend="cpu")
+        np.testing.assert_array_equal(found.points, expected.points)
+        described = describe_orb(put(image), found, edge_threshold=0)
+        expected = describe_orb(image, expected, edge_threshold=0, backend="cpu")
+        np.testing.assert_array_equal(described.descriptors, expected.descriptors)
+    assert describe_orb(frame, put(np.array([[np.nan, 1], [1e9, 50], [50, 50]]))).valid.sum() == 1
 
 
 def tour_flow(put):
@@ -49,7 +91,7 @@ def test_every_kernel(gpu, monkeypatch):
     used, get = set(), gpu.runtime.kernels.get
     monkeypatch.setattr(gpu.runtime.kernels, "get", lambda *key: used.add(key[1]) or get(*key))
     gpu.runtime.lane().shed()
-    for tour in (tour_corners, tour_flow, tour_tracker):
+    for tour in (tour_corners, tour_grid, tour_fast_and_orb, tour_flow, tour_tracker):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))
     assert used == set(kernels.kernel_names(sources))

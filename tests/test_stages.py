@@ -1,4 +1,4 @@
-"""What kernels leave in their buffers: grey, pyramids and response maps, alone and in a batch."""
+"""What kernels leave in their buffers: grey and pyramids, alone and in a batch."""
 
 import cv2
 import numpy as np
@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests import oracle, scenes
 from tracker import _settings
 from tracker.cuda.detection import DetectionPlan
+from tracker.cuda.detector import Inputs
 from tracker.cuda.flow import FlowPlan
 from tracker.cuda.ingest import Format
 from tracker.cuda.plan import Table
@@ -19,8 +20,8 @@ GREY = Format("image", np.dtype(np.uint8), False, None)
 FLOW = _settings.flow_settings(21, 3, 30, 0.01, 1e-4)
 
 
-def corner_settings(method="shi-tomasi", block_size=3):
-    return _settings.corner_settings(100, method, 0.01, 10, block_size, 0.04)
+def corner_settings(grid=None):
+    return _settings.corner_settings(100, "shi-tomasi", 0.01, 10, 3, 0.04, grid)
 
 
 def with_border(lane, image):
@@ -56,7 +57,7 @@ def camera_tables(lane, table, cameras):
 def test_grey_is_identical(gpu, channels, rgb, code):
     image = scenes.noise((301, 457, channels))
     with gpu.runtime.lane() as lane:
-        plan = DetectionPlan((457, 301), GREY._replace(colour=True), None, False, corner_settings())
+        plan = DetectionPlan(Inputs((457, 301), GREY._replace(colour=True)), corner_settings())
         plan.image.set(*lane.inputs(image), rgb)
         lane.launch(plan).wait()
         expected = reflected(cv2.cvtColor(image, code), plan.grey.border)
@@ -94,40 +95,13 @@ def test_pyramid_is_identical_at_any_size(gpu, height, width, max_level):
     assert_pyramids_identical(gpu, images, FLOW._replace(window=(3, 3), max_level=max_level))
 
 
-def assert_response_close(gpu, image, method, block_size):
-    height, width = image.shape
-    with gpu.runtime.lane() as lane:
-        plan = DetectionPlan(
-            (width, height), GREY, None, False, corner_settings(method, block_size)
-        )
-        plan.image.set(*lane.inputs(image))
-        lane.launch(plan).wait()
-        response = plan.stages.response
-        data = lane.download(response["values"].address, 4 * response["pitch"] * height)
-    ours = data.view(np.float32).reshape(height, -1)[:, :width]
-    expected = oracle.response(image, method, block_size)
-    assert np.abs(ours - expected).max() <= 1e-5 * np.abs(expected).max()
-
-
-@pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
-@pytest.mark.parametrize("block_size", [3, 7])
-def test_response_map(gpu, pair, method, block_size):
-    assert_response_close(gpu, pair[0], method, block_size)
-
-
-@pytest.mark.parametrize("block_size", [2, 4, 19, 31])
-@pytest.mark.parametrize("shape", [(5, 7), (99, 189)])
-def test_response_map_at_other_block_sizes(gpu, block_size, shape):
-    assert_response_close(gpu, scenes.noise(shape), "shi-tomasi", block_size)
-
-
 def test_each_camera_of_a_batch_gets_its_own_corners_and_flow(gpu):
     clips = [scenes.pan(2, name=name) for name in ("gravel", "camera", "coins")]
     first, second = np.stack(clips, axis=1)
     points = oracle.corners(first[0], 50)
     with gpu.runtime.lane() as lane:
         *stacks, starts = lane.inputs(first, second, points)
-        detection = DetectionPlan((200, 150), GREY, None, False, corner_settings(), cameras=3)
+        detection = DetectionPlan(Inputs((200, 150), GREY), corner_settings(), cameras=3)
         detection.image.set(stacks[0].squeeze(0), camera_stride=first.strides[0])
         corners = camera_tables(lane, lane.launch(detection), 3)
         flow = FlowPlan((200, 150), (GREY, GREY), 50, (points.dtype, None), False, False, FLOW, 3)

@@ -4,11 +4,13 @@ The names in ``__all__`` are the public API; every module below this one is priv
 Importing this package starts no CUDA.
 """
 
-from tracker._corners import detect_corners
+from tracker._corners import corner_response, detect_corners
 from tracker._drawing import draw_tracks
 from tracker._errors import CudaError
+from tracker._fast import detect_fast
 from tracker._flow import track_points
 from tracker._memory import MemoryStats, memory_stats, pinned_empty
+from tracker._orb import describe_orb, detect_orb
 from tracker._results import Flow, Keypoints, Tracks
 from tracker._trackfile import TrackHistory, load_tracks
 from tracker._tracking import FeatureTracker
@@ -24,7 +26,11 @@ __all__ = [
     "TrackHistory",
     "Tracks",
     "__version__",
+    "corner_response",
+    "describe_orb",
     "detect_corners",
+    "detect_fast",
+    "detect_orb",
     "draw_tracks",
     "load_tracks",
     "memory_stats",

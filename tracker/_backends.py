@@ -3,12 +3,19 @@
 import functools
 import os
 import warnings
-from typing import Protocol
+from typing import Any, Protocol
 
 from tracker import _settings
 from tracker._errors import CudaError
-from tracker._inputs import Image, Output, Points, TrackState
-from tracker._settings import CornerSettings, FlowSettings, TrackerSettings
+from tracker._inputs import GivenKeypoints, Image, Output, Points, TrackState
+from tracker._settings import (
+    CornerSettings,
+    FastSettings,
+    FlowSettings,
+    OrbSettings,
+    PatchSettings,
+    TrackerSettings,
+)
 from tracker.runtime import core
 from tracker.runtime.arrays import Array
 
@@ -32,6 +39,12 @@ class Backend(Protocol):
 
     def detect_corners(
         self, image: Image, mask: Array | None, settings: CornerSettings
+    ) -> Output: ...
+    def corner_response(self, image: Image, settings: CornerSettings) -> Any: ...
+    def detect_fast(self, image: Image, mask: Array | None, settings: FastSettings) -> Output: ...
+    def detect_orb(self, image: Image, mask: Array | None, settings: OrbSettings) -> Output: ...
+    def describe_orb(
+        self, image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
     ) -> Output: ...
     def track_points(
         self,

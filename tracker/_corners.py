@@ -1,9 +1,9 @@
-"""Corner detection."""
+"""Shi-Tomasi and Harris corners."""
 
 from typing import Any
 
 from tracker import _backends, _settings
-from tracker._images import CHANNEL_ORDERS, read_image, read_mask
+from tracker._images import read_image, read_mask
 from tracker._ranges import explicit_range
 from tracker._results import Keypoints
 
@@ -18,6 +18,11 @@ def detect_corners(
     block_size: int = 3,
     harris_k: float = 0.04,
     mask: Any = None,
+    grid: tuple[int, int] | None = None,
+    subpixel: bool = False,
+    subpixel_window: int = 11,
+    subpixel_iterations: int = 40,
+    subpixel_epsilon: float = 0.001,
     channels: str = "bgr",
     value_range: tuple[float, float] | None = None,
     backend: str | None = None,
@@ -40,6 +45,17 @@ def detect_corners(
     harris_k : float, 0 to 0.25
     mask : array (H, W), optional
         Corners are found only where it is not zero.
+    grid : (columns, rows), optional
+        Spread the corners over these cells, 4,096 at most. The cells take turns to give their
+        strongest corner left, and `quality` is relative to each cell's own strongest.
+    subpixel : bool
+        Then refine each corner as ``cv2.cornerSubPix`` does, which can bring two nearer than
+        `min_distance`. An image under ``subpixel_window + 4`` pixels a side is not refined.
+    subpixel_window : odd int, 3 to 63
+        The window's whole side: 11 is cv2's ``winSize=(5, 5)``.
+    subpixel_iterations : int, 1 to 100
+    subpixel_epsilon : float
+        Refinement ends after this many steps, or at one no longer than this many pixels.
     channels : "bgr" or "rgb"
         Channel order of a colour array.
     value_range : (low, high), optional
@@ -59,12 +75,51 @@ def detect_corners(
     >>> len(detect_corners(image))
     4
     """
-    settings = _settings.corner_settings(
-        max_features, method, quality, min_distance, block_size, harris_k
+    refinement = _settings.subpixel_settings(
+        subpixel, subpixel_window, subpixel_iterations, subpixel_epsilon
     )
-    _settings.choice("channels", channels, CHANNEL_ORDERS)
+    settings = _settings.corner_settings(
+        max_features, method, quality, min_distance, block_size, harris_k, grid, refinement
+    )
     backend = _backends.resolve(backend)
     checked = read_image("image", image, channels, explicit_range(value_range), backend)
     allowed = read_mask(mask, checked, backend)
+    if refinement and min(checked.size) < 2 * refinement.reach + 5:  # cv2 refuses these
+        settings = settings._replace(subpixel=None)
     output = _backends.load(backend).detect_corners(checked, allowed, settings)
     return Keypoints(output, settings.max_features)
+
+
+def corner_response(
+    image: Any,
+    *,
+    method: str = "shi-tomasi",
+    block_size: int = 3,
+    harris_k: float = 0.04,
+    channels: str = "bgr",
+    value_range: tuple[float, float] | None = None,
+    backend: str | None = None,
+) -> Any:
+    """Return every pixel's response, as ``cv2.cornerMinEigenVal`` or ``cv2.cornerHarris`` does.
+
+    Parameters
+    ----------
+    image, method, block_size, harris_k, channels, value_range, backend
+        As for `detect_corners`.
+
+    Returns
+    -------
+    float32 array (H, W), the caller's own
+        CuPy if the image is on the GPU and the back end is CUDA, and otherwise NumPy. A CuPy array
+        is ready in the order of CuPy's current stream. The host waits for it only if the image's
+        values need checking, as uint8's do not.
+
+    Examples
+    --------
+    >>> response = corner_response(image, method="harris")
+    >>> strong = response > 0.01 * response.max()
+    """
+    settings = _settings.corner_settings(1, method, 1, 0, block_size, harris_k)
+    backend = _backends.resolve(backend)
+    checked = read_image("image", image, channels, explicit_range(value_range), backend)
+    return _backends.load(backend).corner_response(checked, settings)

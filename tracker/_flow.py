@@ -3,9 +3,9 @@
 from typing import Any
 
 from tracker import _backends, _settings
-from tracker._images import CHANNEL_ORDERS, describe_size, read_image
+from tracker._images import describe_size, read_image
 from tracker._inputs import Points
-from tracker._points import read_points
+from tracker._points import capacity_of, read_points, row_count
 from tracker._ranges import explicit_range
 from tracker._results import Flow, Result
 from tracker.runtime.tables import DeviceTable
@@ -60,7 +60,6 @@ def track_points(
     >>> moved = flow.points[flow.found]
     """
     settings = _settings.flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue)
-    _settings.choice("channels", channels, CHANNEL_ORDERS)
     scaling = explicit_range(value_range)
     backend = _backends.resolve(backend)
     first = read_image("previous", previous, channels, scaling, backend)
@@ -71,12 +70,12 @@ def track_points(
             "they must be the same size"
         )
     starts = read_points("points", points, backend)
-    capacity = points._capacity if isinstance(points, Result) else _rows(starts)
+    capacity = capacity_of(points, starts)
     guesses = None
     if initial is not None:
         guesses = read_points("initial", initial, backend)
         # An array may also be padded as `points.gpu.points` is.
-        if isinstance(initial, Result) or _rows(guesses) != capacity:
+        if isinstance(initial, Result) or row_count(guesses) != capacity:
             _check_lengths(starts, guesses)
     output = _backends.load(backend).track_points(
         first, second, starts, guesses, capacity, settings
@@ -84,13 +83,10 @@ def track_points(
     return Flow(output, capacity)
 
 
-def _rows(points: Points) -> int:
-    """Waits, if the length is known only on the device."""
-    return points.count() if isinstance(points, DeviceTable) else points.shape[0]
-
-
 def _check_lengths(points: Points, initial: Points) -> None:
     if isinstance(points, DeviceTable) and isinstance(initial, DeviceTable):
         return  # compared on the device, and reported at the first read
-    if _rows(initial) != _rows(points):
-        raise ValueError(f"initial has {_rows(initial)} rows but points has {_rows(points)}")
+    if row_count(initial) != row_count(points):
+        raise ValueError(
+            f"initial has {row_count(initial)} rows but points has {row_count(points)}"
+        )

@@ -7,6 +7,7 @@ import numpy as np
 from tracker import _ranges
 from tracker._inputs import Image
 from tracker._ranges import ValueRange
+from tracker._settings import choice
 from tracker.runtime.arrays import Array, DeviceArray, as_array
 from tracker.runtime.core import to_numpy
 
@@ -21,7 +22,7 @@ def read_image(
     name: str, image: Any, channels: str, value_range: ValueRange | None, backend: str
 ) -> Image:
     """Check an image and bring it to (H, W) or (H, W, C), copying only what must be converted."""
-    rgb = channels == "rgb"
+    rgb = choice("channels", channels, CHANNEL_ORDERS) == "rgb"
     if type(image) is not np.ndarray and _is_pil(image):
         if image.mode not in (*_PIL_GREY_MODES, "RGB", "RGBA"):
             image = image.convert("RGB")

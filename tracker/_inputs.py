@@ -28,6 +28,17 @@ class Image(NamedTuple):
 # (N, 2) coordinates, or a result that is still on the device and has a "points" column.
 Points = Array | DeviceTable
 
+
+class GivenKeypoints(NamedTuple):
+    """Points to describe. A result on the device brings its other columns in its table."""
+
+    points: Points
+    attributes: dict[str, NDArray[Any]]  # any of "responses", "angles" and "octaves", each (N,)
+    levels: int  # more than any octave
+
+
+NO_ANGLE = -1.0  # as in cv2
+
 # What a back end returns: columns of their exact length, or a table on the device.
 Output = dict[str, NDArray[Any]] | DeviceTable
 

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._inputs import Points
+from tracker._inputs import NO_ANGLE, GivenKeypoints, Points
 from tracker._results import Flow, Keypoints, PointResult, Result
+from tracker._settings import MAX_LEVELS
 from tracker.runtime.arrays import Array, DeviceArray, as_array
 from tracker.runtime.core import to_numpy
+from tracker.runtime.tables import DeviceTable
 
 MAX_POINTS = 16_777_216
 
@@ -23,6 +25,43 @@ def read_points(name: str, points: Any, backend: str) -> Points:
     return array if isinstance(array, DeviceArray) else _as_float32(array)
 
 
+def read_keypoints(name: str, keypoints: Any, backend: str) -> GivenKeypoints:
+    """As `read_points`, keeping what `Keypoints` and ``cv2.KeyPoint`` objects know besides."""
+    points = read_points(name, keypoints, backend)
+    attributes: dict[str, NDArray[Any]] = {}
+    if isinstance(keypoints, Keypoints):
+        if isinstance(points, DeviceTable):
+            return GivenKeypoints(points, {}, keypoints._levels)
+        fields = filter(keypoints._has, ("responses", "angles", "octaves"))
+        attributes = {field: keypoints._column(field) for field in fields}
+    elif _are_opencv_keypoints(keypoints):
+        angles = np.array([keypoint.angle for keypoint in keypoints], np.float32)
+        attributes = {
+            "responses": np.array([keypoint.response for keypoint in keypoints], np.float32),
+            "angles": np.where(np.isfinite(angles), angles, np.float32(NO_ANGLE)),
+            "octaves": np.array([keypoint.octave for keypoint in keypoints], np.int32),
+        }
+    octaves = attributes.get("octaves", np.zeros(0, np.int32))
+    if len(bad := np.flatnonzero((octaves < 0) | (octaves >= MAX_LEVELS))):
+        raise ValueError(
+            f"{name}[{bad[0]}] has octave {octaves[bad[0]]}, but ORB's are 0 to {MAX_LEVELS - 1}; "
+            "for another detector's keypoints, such as SIFT's, pass the points alone"
+        )
+    return GivenKeypoints(points, attributes, int(octaves.max(initial=0)) + 1)
+
+
+def row_count(points: Points) -> int:
+    """Waits, if the length is known only on the device."""
+    return points.count() if isinstance(points, DeviceTable) else points.shape[0]
+
+
+def capacity_of(given: Any, points: Points) -> int:
+    """The rows that a result made from these points is padded to."""
+    if isinstance(given, Result) and given._capacity <= MAX_POINTS:
+        return given._capacity
+    return row_count(points)  # an uncapped detector's room in a huge image is too much to copy
+
+
 def host_points(name: str, points: Any) -> NDArray[np.float32]:
     """Return points as contiguous float32 (N, 2), with NaN for those that are lost or invalid."""
     if isinstance(points, Flow):
@@ -32,6 +71,12 @@ def host_points(name: str, points: Any) -> NDArray[np.float32]:
     if isinstance(points, PointResult):
         return points.points
     return _as_float32(to_numpy(_as_rows(name, points)))
+
+
+def _are_opencv_keypoints(points: Any) -> bool:
+    if isinstance(points, np.ndarray):
+        return points.dtype == object and points.ndim == 1 and _are_opencv_keypoints(list(points))
+    return isinstance(points, (list, tuple)) and bool(points) and hasattr(points[0], "pt")
 
 
 def _as_float32(array: NDArray[Any]) -> NDArray[np.float32]:
@@ -49,7 +94,7 @@ def _as_rows(name: str, points: Any) -> Array:
         )
     if isinstance(points, Result):
         raise TypeError(f"{name} is a {type(points).__name__}, which is not one set of points")
-    if isinstance(points, (list, tuple)) and points and hasattr(points[0], "pt"):
+    if _are_opencv_keypoints(points):
         points = [keypoint.pt for keypoint in points]
     array = as_array(name, points)
     shape = array.shape

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
+import numpy as np
+
 MAX_CORNERS = 1_000_000
 MAX_TRACKS = 100_000
 MAX_BLOCK_SIZE = 31
@@ -17,19 +19,59 @@ MAX_DISTANCE = 100_000  # pixels; beyond the diagonal of any accepted image
 # difference can be noise on a faint corner.
 TRUSTED_ERROR = 4.0
 CORNER_METHODS = ("shi-tomasi", "harris")
+MAX_CELLS = 4096
+MAX_LEVELS = 32  # of ORB's pyramid
+MAX_SUBPIXEL_WINDOW = 63
 
+Grid = tuple[int, int]  # (columns, rows)
 
 _Arguments = ParamSpec("_Arguments")
 _Checked = TypeVar("_Checked")
 
 
+class SubpixelSettings(NamedTuple):
+    reach: int  # pixels from the window's centre to its edge
+    max_iterations: int
+    epsilon: float
+
+
 class CornerSettings(NamedTuple):
     max_features: int
-    harris: bool
+    method: str  # a tracker's may also be "fast"
     quality: float
     min_distance: float
     block_size: int
     harris_k: float
+    grid: Grid | None = None
+    subpixel: SubpixelSettings | None = None
+    fast_threshold: int = 0
+
+
+class FastSettings(NamedTuple):
+    threshold: int
+    nonmax: bool
+    max_features: int | None
+    grid: Grid | None
+
+    def capacity(self, size: tuple[int, int]) -> int:
+        return self.max_features or most_fast_corners(size, self.nonmax)
+
+
+class PatchSettings(NamedTuple):
+    """What decides a keypoint's ORB descriptor, and whether it has one."""
+
+    scale_factor: float
+    edge_threshold: int
+    patch_size: int
+
+
+class OrbSettings(NamedTuple):
+    max_features: int
+    levels: int
+    fast_threshold: int
+    harris: bool
+    grid: Grid | None
+    patch: PatchSettings
 
 
 class FlowSettings(NamedTuple):
@@ -77,6 +119,35 @@ def choice(name: str, value: Any, choices: Sequence[str]) -> str:
     return value
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` as a bool; 0 and 1 serve."""
+    if not (isinstance(value, (numbers.Integral, np.bool_)) and value in (0, 1)):
+        raise ValueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def lowest_threshold(threshold: int, grid: Grid | None) -> int:
+    """The FAST threshold of a cell that is short of corners: a third, so 7 for 20."""
+    return threshold if grid is None else (threshold + 1) // 3
+
+
+def most_fast_corners(size: tuple[int, int], nonmax: bool) -> int:
+    """Suppression leaves at most one in each 2x2 pixels."""
+    width, height = size
+    return ((width + 1) // 2) * ((height + 1) // 2) if nonmax else width * height
+
+
+def _grid(grid: Any) -> Grid | None:
+    if grid is None:
+        return None
+    if not (getattr(grid, "ndim", 0) or isinstance(grid, (tuple, list))) or len(grid) != 2:
+        raise ValueError(f"grid must be (columns, rows), not {grid!r}")
+    columns, rows = (integer("each side of grid", side, 1, MAX_CELLS) for side in grid)
+    if columns * rows > MAX_CELLS:
+        raise ValueError(f"grid must have at most {MAX_CELLS:,} cells, not {columns} x {rows}")
+    return columns, rows
+
+
 def _remembered(check: Callable[_Arguments, _Checked]) -> Callable[_Arguments, _Checked]:
     """Checking costs a tenth of a whole detection, and loops repeat their arguments."""
     cached: Callable[..., _Checked] = functools.lru_cache(maxsize=64, typed=True)(check)
@@ -99,14 +170,73 @@ def corner_settings(
     min_distance: float,
     block_size: int,
     harris_k: float,
+    grid: Any = None,
+    subpixel: SubpixelSettings | None = None,
 ) -> CornerSettings:
     return CornerSettings(
         integer("max_features", max_features, 1, MAX_CORNERS),
-        choice("method", method, CORNER_METHODS) == "harris",
+        choice("method", method, CORNER_METHODS),
         number("quality", quality, 0, 1, open_low=True),
         number("min_distance", min_distance, 0, MAX_DISTANCE),
         integer("block_size", block_size, 2, MAX_BLOCK_SIZE),
         number("harris_k", harris_k, 0, 0.25),
+        _grid(grid),
+        subpixel,
+    )
+
+
+@_remembered
+def subpixel_settings(
+    subpixel: bool, window: int, max_iterations: int, epsilon: float
+) -> SubpixelSettings | None:
+    window = integer("subpixel_window", window, 3, MAX_SUBPIXEL_WINDOW)
+    if window % 2 == 0:
+        raise ValueError(
+            f"subpixel_window must be odd, not {window}: it is the window's whole side"
+        )
+    settings = SubpixelSettings(
+        window // 2,
+        integer("subpixel_iterations", max_iterations, 1, MAX_ITERATIONS),
+        number("subpixel_epsilon", epsilon, 0, 10),
+    )
+    return settings if flag("subpixel", subpixel) else None
+
+
+@_remembered
+def fast_settings(
+    threshold: int, nonmax: bool, max_features: int | None, grid: Any
+) -> FastSettings:
+    return FastSettings(
+        integer("threshold", threshold, 0, 255),
+        flag("nonmax", nonmax),
+        None if max_features is None else integer("max_features", max_features, 1, MAX_CORNERS),
+        _grid(grid),
+    )
+
+
+@_remembered
+def patch_settings(scale_factor: float, edge_threshold: int, patch_size: int) -> PatchSettings:
+    return PatchSettings(
+        float(np.float32(number("scale_factor", scale_factor, 1, 4))),  # as cv2 takes it
+        integer("edge_threshold", edge_threshold, 0, 1000),
+        integer("patch_size", patch_size, 2, 255),
+    )
+
+
+@_remembered
+def orb_settings(
+    max_features: int, levels: int, fast_threshold: int, score: str, grid: Any, patch: PatchSettings
+) -> OrbSettings:
+    levels = integer("levels", levels, 1, MAX_LEVELS)
+    if levels > 1 and patch.scale_factor == 1:
+        raise ValueError("scale_factor must be above 1 and at most 4, unless levels is 1")
+    return OrbSettings(
+        integer("max_features", max_features, 1, MAX_CORNERS),
+        levels,
+        integer("fast_threshold", fast_threshold, 0, 255),
+        choice("score", score, ("harris", "fast")) == "harris",
+        _grid(grid),
+        patch,
     )
 
 

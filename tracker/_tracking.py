@@ -11,7 +11,7 @@ from tracker._images import CHANNEL_ORDERS, describe_size, read_image, read_mask
 from tracker._inputs import UNBORN, TrackState
 from tracker._points import host_points
 from tracker._ranges import explicit_range
-from tracker._results import Flow, Tracks
+from tracker._results import Result, Tracks
 from tracker.runtime.arrays import as_array
 from tracker.runtime.core import to_numpy
 
@@ -29,10 +29,15 @@ class FeatureTracker:
     ----------
     max_features : int, 1 to 100,000
     mode : "classic"
-    detector : "shi-tomasi" or "harris"
+    detector : "shi-tomasi", "harris" or "fast"
     min_distance, quality, block_size, harris_k
         As for `detect_corners` with the survivors' surroundings masked out, so `quality` is
         relative to the strongest response left. A distance below one pixel counts as one.
+    fast_threshold : int, 0 to 255
+        As `threshold` for `detect_fast`, if that is the detector. Its scores are the responses.
+    grid : (columns, rows), optional
+        As for `detect_corners`. A cell's live tracks count as turns taken, so the emptiest cells
+        are refilled first.
     window, max_level, max_iterations, epsilon, min_eigenvalue
         As for `track_points`.
     max_backward_error : float
@@ -61,6 +66,8 @@ class FeatureTracker:
         quality: float = 0.01,
         block_size: int = 3,
         harris_k: float = 0.04,
+        fast_threshold: int = 20,
+        grid: tuple[int, int] | None = None,
         window: int | tuple[int, int] = 21,
         max_level: int = 3,
         max_iterations: int = 30,
@@ -74,13 +81,17 @@ class FeatureTracker:
     ) -> None:
         self._capacity = _settings.integer("max_features", max_features, 1, _settings.MAX_TRACKS)
         _settings.choice("mode", mode, ("classic",))
-        _settings.choice("detector", detector, _settings.CORNER_METHODS)
         corners = _settings.corner_settings(
-            max_features, detector, quality, min_distance, block_size, harris_k
+            max_features, "shi-tomasi", quality, min_distance, block_size, harris_k, grid
         )
+        fast_threshold = _settings.integer("fast_threshold", fast_threshold, 0, 255)
         settings = _settings.TrackerSettings(
-            # With less than a pixel, each refill would start new tracks on top of the live ones.
-            corners._replace(min_distance=max(corners.min_distance, 1.0)),
+            corners._replace(
+                method=_settings.choice("detector", detector, (*_settings.CORNER_METHODS, "fast")),
+                # With less than a pixel, each refill would start new tracks on the live ones.
+                min_distance=max(corners.min_distance, 1.0),
+                fast_threshold=_settings.lowest_threshold(fast_threshold, corners.grid),
+            ),
             _settings.flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue),
             _settings.number(
                 "max_backward_error", max_backward_error, 0, _settings.MAX_DISTANCE, open_low=True
@@ -141,10 +152,10 @@ class FeatureTracker:
         Returns
         -------
         int64 (N,)
-            The new ids; -1 for a point that a `Flow` did not find.
+            The new ids; -1 for a point that a result has as lost or invalid.
         """
         rows = host_points("points", points)
-        wanted = points.found if isinstance(points, Flow) else np.ones(len(rows), bool)
+        wanted = ~np.isnan(rows[:, 0]) if isinstance(points, Result) else np.ones(len(rows), bool)
         bad = np.flatnonzero(wanted & ~np.isfinite(rows).all(axis=1))
         if len(bad):
             raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")

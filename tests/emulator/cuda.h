@@ -147,6 +147,7 @@ inline int __float_as_int(float x) { return emulator::bits<int>(x); }
 inline unsigned __float_as_uint(float x) { return emulator::bits<unsigned>(x); }
 inline float __int_as_float(int x) { return emulator::bits<float>(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits<float>(x); }
+using std::abs;
 inline int __float2int_rn(float x) { return int(std::nearbyint(x)); }
 
 inline float __fadd_rd(float a, float b) {

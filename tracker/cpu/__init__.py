@@ -1,7 +1,17 @@
 """The CPU back end: the same operations on OpenCV, NumPy and SciPy."""
 
-from tracker.cpu.corners import detect_corners
+from tracker.cpu.corners import corner_response, detect_corners
+from tracker.cpu.fast import detect_fast
 from tracker.cpu.flow import track_points
+from tracker.cpu.orb import describe_orb, detect_orb
 from tracker.cpu.tracking import create_engine
 
-__all__ = ["create_engine", "detect_corners", "track_points"]
+__all__ = [
+    "corner_response",
+    "create_engine",
+    "describe_orb",
+    "detect_corners",
+    "detect_fast",
+    "detect_orb",
+    "track_points",
+]

@@ -45,7 +45,7 @@ class CpuEngine:
             allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
             _clear_discs(allowed, survivors, corners.min_distance)
             refill = corners._replace(max_features=wanted)
-            fresh = strongest_corners(pixels, allowed, refill)["points"]
+            fresh = strongest_corners(pixels, allowed, refill, survivors)["points"]
         ids = np.concatenate([state.ids[alive], state.next_id + np.arange(len(fresh))])
         points = np.concatenate([survivors, fresh])
         ages = np.concatenate([state.ages[alive] + 1, np.zeros(len(fresh), np.int32)])

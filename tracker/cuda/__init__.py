@@ -1,7 +1,17 @@
 """The CUDA back end: a launcher for each kernel file, and the plans that compose them."""
 
-from tracker.cuda.detection import detect_corners
+from tracker.cuda.detection import corner_response, detect_corners
+from tracker.cuda.fast import detect_fast
 from tracker.cuda.flow import track_points
+from tracker.cuda.orb import describe_orb, detect_orb
 from tracker.cuda.tracking import create_engine
 
-__all__ = ["create_engine", "detect_corners", "track_points"]
+__all__ = [
+    "corner_response",
+    "create_engine",
+    "describe_orb",
+    "detect_corners",
+    "detect_fast",
+    "detect_orb",
+    "track_points",
+]

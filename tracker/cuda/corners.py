@@ -1,13 +1,19 @@
-"""Launchers of response.cu and candidates.cu, and the arguments of a selection."""
+"""From an image to spaced corners: launchers of response.cu, candidates.cu and the selections."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from tracker._settings import CornerSettings
+from tracker._settings import CornerSettings, Grid
+from tracker.cuda.cells import cell_lists, cell_size, count_step
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
+from tracker.cuda.plan import zeroed
 from tracker.runtime.graphs import Buffer, Graph
 from tracker.runtime.kernels import constant
+
+Allocate = Callable[[int], Buffer]
+Fields = dict[str, Buffer]
 
 _RESPONSE, _CANDIDATES = "response.cu", "candidates.cu"
 _MOST_GRID_SLOTS = 1 << 18  # one block clears them
@@ -21,76 +27,169 @@ def spacing(distance: float, *, whole_pixels: bool = False) -> dict[str, float]:
     return {"distance": distance, "squared": distance * distance}
 
 
-class CornerStages:
+def add_response(
+    graph: Graph,
+    image: Bordered,
+    settings: CornerSettings,
+    response: dict[str, Any],
+    tally: Buffer | None,
+) -> None:
+    size, arguments = (
+        (image.width, image.height),
+        {"image": image, "response": response, "tally": tally},
+    )
+    if settings.method == "fast":
+        rules = {"threshold": settings.fast_threshold, "nonmax": True, "margin": 0}
+        blocks, threads = tiles("fast.cu", size), constant("fast.cu", "THREADS")
+        graph.add("fast.cu:fast_response", blocks, threads, arguments | {"rules": rules})
+    else:
+        measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
+        blocks, threads = tiles(_RESPONSE, size), constant(_RESPONSE, "THREADS")
+        defines = {"BLOCK": settings.block_size}
+        graph.add(f"{_RESPONSE}:corner_response", blocks, threads, arguments | measure, defines)
+
+
+class CornerStages(ABC):
     """The scratch memory of corner detection at one size, and the stages that use it."""
 
-    def __init__(
-        self, allocate: Callable[[int], Buffer], size: Size, settings: CornerSettings
-    ) -> None:
+    def __init__(self, allocate: Allocate, size: Size, settings: CornerSettings) -> None:
         width, height = self._size = size
-        self._settings = settings
-        self._tiles = tiles(_CANDIDATES, size)
-        self._threads = constant(_CANDIDATES, "THREADS")
+        self._settings, self._tiles = settings, tiles(_CANDIDATES, size)
+        self._spacing = spacing(settings.min_distance, whole_pixels=True)
         pitch = round_up(width, 4)
         values = allocate(4 * pitch * height)
-        self.response = {"values": values, "pitch": pitch, "width": width, "height": height}
-        self._tally = allocate(4 * constant(_RESPONSE, "TALLY_WORDS"))
-        self._flags = allocate(2 * self._threads * math.prod(self._tiles))
-        # On a plateau every pixel is a candidate, and none may be dropped for want of room.
-        self._keys, spare = allocate(8 * width * height), allocate(4 * width * height)
-        slots = min(2 << (settings.max_features - 1).bit_length(), _MOST_GRID_SLOTS)
-        self.selection: dict[str, Any] = {
-            "candidates": {
-                "keys": self._keys,
-                "spare": spare,
-                "tally": self._tally,
-                "response": self.response,
-            },
-            "spacing": spacing(settings.min_distance, whole_pixels=True),
-            "grid": {
-                "heads": allocate(4 * slots),
-                "next": allocate(4 * settings.max_features),
-                "slots": slots,
-            },
-        }
+        self._response = {"values": values, "pitch": pitch, "width": width, "height": height}
+        self._tally: Buffer | None = None
+        self.kept_grid = _kept_grids(allocate, settings.max_features, 1)
 
     def respond(self, graph: Graph, image: Bordered) -> None:
-        settings = self._settings
-        graph.add(
-            f"{_RESPONSE}:corner_response",
-            tiles(_RESPONSE, self._size),
-            constant(_RESPONSE, "THREADS"),
-            {
-                "image": image,
-                "harris": settings.harris,
-                "harris_k": settings.harris_k,
-                "response": self.response,
-                "tally": self._tally,
-            },
-            {"BLOCK": settings.block_size},
-        )
+        add_response(graph, image, self._settings, self._response, self._tally)
 
-    def list_candidates(
-        self,
-        graph: Graph,
-        mask: Bordered | None,
-        survivors: dict[str, Buffer] | None,
+    @abstractmethod
+    def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
+        """Fill a table of corners."""
+
+    @abstractmethod
+    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
+        """Add tracks to a tracker's table, away from those that it has."""
+
+    def _scan(self, graph: Graph, kernel: str, arguments: dict[str, Any]) -> None:
+        threads = constant(_CANDIDATES, "THREADS")
+        arguments = arguments | {"response": self._response}
+        graph.add(f"{_CANDIDATES}:{kernel}", self._tiles, threads, arguments)
+
+    def _limits(self, mask: Bordered | None, survivors: Fields | None) -> dict[str, Any]:
+        distance = self._settings.min_distance
+        return {"mask": mask, "survivors": survivors, "spacing": spacing(distance)}
+
+
+class _WholeImage(CornerStages):
+    def __init__(self, allocate: Allocate, size: Size, settings: CornerSettings) -> None:
+        super().__init__(allocate, size, settings)
+        self._tally = allocate(4 * constant(_RESPONSE, "TALLY_WORDS"))
+        self._flags = allocate(2 * constant(_CANDIDATES, "THREADS") * math.prod(self._tiles))
+        # On a plateau every pixel is a candidate, and none may be dropped for want of room.
+        self._keys, spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
+        self._candidates = {"keys": self._keys, "spare": spare, "tally": self._tally}
+
+    def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
+        arguments = self._list(graph, mask, None) | {"capacity": self._settings.max_features}
+        _add_blocks(graph, "selection.cu:select_corners", 1, arguments | corners)
+
+    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
+        arguments = self._list(graph, mask, _survivors(tracks, wanted))
+        arguments |= {"tracks": tracks, "wanted": wanted}
+        _add_blocks(graph, "tracks.cu:refill_tracks", 1, arguments)
+
+    def _list(
+        self, graph: Graph, mask: Bordered | None, survivors: Fields | None
+    ) -> dict[str, Any]:
+        """Return the arguments of a selection from the list."""
+        shared = {"quality": self._settings.quality, "flags": self._flags, "tally": self._tally}
+        self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
+        wanted = survivors and survivors["wanted"]
+        self._scan(graph, "bucket_candidates", shared | {"wanted": wanted, "keys": self._keys})
+        return {"candidates": self._candidates, "spacing": self._spacing, "grid": self.kept_grid}
+
+
+class _ByCell(CornerStages):
+    def __init__(
+        self, allocate: Allocate, size: Size, settings: CornerSettings, grid: Grid
     ) -> None:
+        super().__init__(allocate, size, settings)
+        self._grid, capacity = grid, settings.max_features
+        cells = self._cells = math.prod(grid)
+        self._room = math.prod(cell_size(size, grid))
+        self._keys, self._spare = allocate(8 * cells * self._room), allocate(8 * cells * self._room)
+        # Two corners never share a square whose diagonal is under the distance.
+        side = max(int(settings.min_distance / math.sqrt(2)), 1)
+        most = min(capacity, math.prod(cell_size(cell_size(size, grid), (side, side))))
+        self._offers = {
+            "keys": allocate(8 * cells * most),
+            "spare": self._spare,  # the cells have finished with it
+            "points": allocate(8 * cells * most),
+            "first_turns": allocate(4 * cells),
+            "most": most,
+        }
+        self._cell_grids = _kept_grids(allocate, most, cells)
+        self._points, self._taken = allocate(8 * capacity), allocate(8 * capacity)
+        self._count = allocate(4)
+
+    def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
+        self._spread(graph, mask, None, corners | {"tracks": None})
+
+    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
+        output = {"count": self._count, "points": None, "responses": None, "tracks": tracks}
+        self._spread(graph, mask, _survivors(tracks, wanted), output)
+
+    def _spread(
+        self, graph: Graph, mask: Bordered | None, survivors: Fields | None, output: dict[str, Any]
+    ) -> None:
+        step = count_step(self._cells)
+        counts = zeroed(graph, self._cells * step + 1)
+        lists = cell_lists(self._keys, counts, step, self._room, self._grid, self._size)
+        self._scan(graph, "file_candidates", self._limits(mask, survivors) | {"lists": lists})
         shared = {
-            "response": self.response,
-            "quality": self._settings.quality,
-            "flags": self._flags,
-            "tally": self._tally,
+            "offers": self._offers | {"count": counts.at(4 * self._cells * step)},
+            "capacity": self._settings.max_features,
+            "spacing": self._spacing,
         }
-        limits = {
-            "mask": mask,
+        ranking = {
+            "lists": lists,
+            "spare": self._spare,
             "survivors": survivors,
-            "spacing": spacing(self._settings.min_distance),
+            "quality": self._settings.quality,
+            "grids": self._cell_grids,
         }
-        graph.add(f"{_CANDIDATES}:find_candidates", self._tiles, self._threads, shared | limits)
-        graph.add(
-            f"{_CANDIDATES}:bucket_candidates",
-            self._tiles,
-            self._threads,
-            shared | {"wanted": survivors and survivors["wanted"], "keys": self._keys},
-        )
+        _add_blocks(graph, "spread.cu:rank_cells", self._cells, shared | ranking)
+        turns = {
+            "wanted": survivors and survivors["wanted"],
+            "grid": self.kept_grid,
+            "points": self._points,
+            "taken": self._taken,
+            "count": output["count"],
+        }
+        _add_blocks(graph, "spread.cu:take_turns", 1, shared | turns)
+        ordering = {"taken": self._taken, "spare": self._spare}
+        _add_blocks(graph, "spread.cu:order_taken", 1, ordering | output)
+
+
+def corner_stages(allocate: Allocate, size: Size, settings: CornerSettings) -> CornerStages:
+    if settings.grid is None:
+        return _WholeImage(allocate, size, settings)
+    return _ByCell(allocate, size, settings, settings.grid)
+
+
+def _kept_grids(allocate: Allocate, capacity: int, blocks: int) -> dict[str, Any]:
+    """`KeptGrid` in spacing.cuh."""
+    slots = min(2 << (capacity - 1).bit_length(), _MOST_GRID_SLOTS)
+    heads, following = allocate(4 * slots * blocks), allocate(4 * capacity * blocks)
+    return {"heads": heads, "next": following, "slots": slots}
+
+
+def _survivors(tracks: Fields, wanted: Buffer) -> Fields:
+    return {"points": tracks["points"], "count": tracks["count"], "wanted": wanted}
+
+
+def _add_blocks(graph: Graph, kernel: str, blocks: int, arguments: dict[str, Any]) -> None:
+    graph.add(kernel, (blocks, 1), constant("keys.cuh", "BATCH"), arguments)

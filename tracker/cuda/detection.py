@@ -1,71 +1,80 @@
-"""The plan of `detect_corners`."""
+"""The plans of `detect_corners` and `corner_response`. Launcher of subpixel.cu."""
 
 from typing import Any
 
 import numpy as np
 
 from tracker._inputs import Image
-from tracker._settings import CornerSettings
-from tracker.cuda.corners import CornerStages
+from tracker._settings import CornerSettings, SubpixelSettings
+from tracker.cuda.corners import add_response, corner_stages
+from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker.cuda.geometry import Bordered, Size
-from tracker.cuda.ingest import Format, ImageInput, MaskInput, dtype_of, is_foreign
-from tracker.cuda.plan import Plan
-from tracker.runtime import core
-from tracker.runtime.arrays import Array
+from tracker.cuda.plan import Table
+from tracker.runtime.arrays import Array, DeviceArray
+from tracker.runtime.graphs import Graph
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import Column, DeviceTable, Layout
 
 _BORDER = 16  # the least that keeps rows aligned; Sobel needs one pixel
+_MOST_BLOCKS = 8192  # of one warp; enough to fill a large GPU
 
 
-class DetectionPlan(Plan):
-    """ingest -> response -> candidates -> selection -> publish"""
+class DetectionPlan(DetectorPlan):
+    """ingest -> response -> candidates -> selection -> refinement -> publish"""
 
-    def __init__(
-        self,
-        size: Size,
-        form: Format,
-        mask_dtype: np.dtype[Any] | None,
-        foreign: bool,
-        settings: CornerSettings,
-        cameras: int = 1,
-    ) -> None:
-        super().__init__(core.runtime(), cameras)
-        graph, capacity = self.graph, settings.max_features
-        layout = Layout(
-            {"count": np.int32},
-            {
-                "points": Column(np.float32, (capacity, 2)),
-                "responses": Column(np.float32, (capacity,)),
-            },
-        )
-        table = self.table(layout)
-        self.stages = CornerStages(graph.buffer, size, settings)
-        self.grey = Bordered.over(graph.buffer(Bordered.nbytes(size, _BORDER)), size, _BORDER)
+    def __init__(self, inputs: Inputs, settings: CornerSettings, cameras: int = 1) -> None:
+        super().__init__(cameras)
+        graph, table = self.graph, self.table(corner_layout(settings.max_features))
+        stages = corner_stages(graph.buffer, inputs.size, settings)
+        self.grey = _grey(graph, inputs.size)
+        self.ingest(inputs, self.grey)
+        stages.respond(graph, self.grey)
+        stages.select(graph, self.mask.mask if self.mask else None, table.fields)
+        if settings.subpixel:
+            self._refine(table, settings.max_features, settings.subpixel)
+        self.publish(table)
 
-        self.image = ImageInput(self, form, self.grey)
-        self.mask = None
-        if mask_dtype is not None:
-            self.mask = MaskInput(graph, mask_dtype, size, graph.buffer(Bordered.nbytes(size, 0)))
-        if foreign:
-            graph.signal_inputs_read()
-        self.stages.respond(graph, self.grey)
-        self.stages.list_candidates(graph, self.mask.mask if self.mask else None, None)
-        arguments = self.stages.selection | table.fields | {"capacity": capacity}
-        graph.add(
-            "selection.cu:select_corners", (1, 1), constant("selection.cu", "BATCH"), arguments
-        )
+    def _refine(self, table: Table, capacity: int, settings: SubpixelSettings) -> None:
+        offsets = np.arange(-settings.reach, settings.reach + 1) / settings.reach
+        arguments = {
+            "image": self.grey,
+            "weights": self.graph.constant(np.exp(-(offsets**2)).astype(np.float32)),
+            "iterations": settings.max_iterations,
+            "epsilon": settings.epsilon,
+            "count": table.fields["count"],
+            "points": table.fields["points"],
+        }
+        blocks, threads = (min(capacity, _MOST_BLOCKS), 1), constant("subpixel.cu", "WARP")
+        defines = {"HALF": settings.reach}
+        self.graph.add("subpixel.cu:refine_corners", blocks, threads, arguments, defines)
+
+
+class ResponsePlan(DetectorPlan):
+    """ingest -> response -> publish"""
+
+    def __init__(self, inputs: Inputs, settings: CornerSettings, cameras: int = 1) -> None:
+        super().__init__(cameras)
+        width, height = inputs.size
+        table = self.table(Layout({}, {"values": Column(np.float32, (height, width), None)}))
+        grey = _grey(self.graph, inputs.size)
+        self.ingest(inputs, grey)
+        response = {"values": table.fields["values"], "pitch": width, "width": width}
+        add_response(self.graph, grey, settings, response | {"height": height}, None)
         self.publish(table)
 
 
 def detect_corners(image: Image, mask: Array | None, settings: CornerSettings) -> DeviceTable:
-    with core.runtime().lane() as lane:
-        pixels, allowed = lane.inputs(image.pixels, mask)
-        foreign = is_foreign(image.pixels, mask)
-        plan = lane.plan(
-            DetectionPlan, image.size, Format.of(image), dtype_of(mask), foreign, settings
-        )
-        plan.image.set(pixels, image.rgb)
-        if plan.mask is not None:
-            plan.mask.set(allowed)
-        return lane.launch(plan)
+    return detect(DetectionPlan, image, mask, settings)
+
+
+def corner_response(image: Image, settings: CornerSettings) -> Any:
+    table = detect(ResponsePlan, image, None, settings)
+    if not isinstance(image.pixels, DeviceArray):
+        return table.copy("values")
+    if table.checks:  # an array cannot raise later, as a result does
+        table.wait()
+    return table.view("values", image.size[1])
+
+
+def _grey(graph: Graph, size: Size) -> Bordered:
+    return Bordered.over(graph.buffer(Bordered.nbytes(size, _BORDER)), size, _BORDER)

@@ -6,15 +6,13 @@ import numpy as np
 
 from tracker._inputs import Image, Points
 from tracker._settings import FlowSettings
-from tracker.cuda.geometry import Size
+from tracker.cuda.geometry import Size, planned_rows
 from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign, may_be_faulty
 from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime import core
 from tracker.runtime.tables import Column, DeviceTable, Layout
-
-_LEAST_CAPACITY = 256
 
 
 class FlowPlan(Plan):
@@ -73,8 +71,7 @@ def track_points(
             FlowPlan,
             previous.size,
             (Format.of(previous), Format.of(current)),
-            # A power of two, so that a changing number of points keeps to a few plans.
-            max(_LEAST_CAPACITY, 1 << (capacity - 1).bit_length()),
+            planned_rows(capacity),
             (dtype_of(points), dtype_of(initial)),
             may_be_faulty(points, initial),
             is_foreign(*given),

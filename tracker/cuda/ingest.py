@@ -23,6 +23,11 @@ NUMBER_TYPES = {
 }
 _FLOAT32 = np.dtype(np.float32)
 
+FAILED_INPUT = (
+    "{} is the result of a call that failed, as one does if its image needs a value_range; "
+    "read that result to see the cause"
+)
+
 
 class Format(NamedTuple):
     """What a plan must know of an image, besides its size."""
@@ -158,12 +163,7 @@ def point_source(source: DeviceArray | DeviceTable, column: str = "points") -> t
 def _points_problem(findings: int) -> str | None:
     if findings & constant("points.cu", "LENGTHS_DIFFER"):
         return "initial and points have different numbers of rows"
-    if findings:
-        return (
-            "points or initial is the result of a call that failed, as one does if its image "
-            "needs a value_range; read that result to see the cause"
-        )
-    return None
+    return FAILED_INPUT.format("points or initial") if findings else None
 
 
 def _add_tiled(

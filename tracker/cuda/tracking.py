@@ -7,7 +7,7 @@ import numpy as np
 
 from tracker._inputs import Image, TrackState
 from tracker._settings import TRUSTED_ERROR, TrackerSettings
-from tracker.cuda.corners import CornerStages, spacing
+from tracker.cuda.corners import corner_stages, spacing
 from tracker.cuda.geometry import Bordered, Size
 from tracker.cuda.ingest import Format, ImageInput, MaskInput, dtype_of, is_foreign, undo_rejected
 from tracker.cuda.plan import Plan, Table
@@ -45,7 +45,7 @@ class Workspace:
         self.pyramids = Pyramids(
             allocate, size, settings.flow, geometry(settings.flow.window).border
         )
-        self.corners = CornerStages(allocate, size, settings.corners)
+        self.corners = corner_stages(allocate, size, settings.corners)
         self.mask = allocate(Bordered.nbytes(size, 0))
         self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
 
@@ -99,7 +99,7 @@ class FramePlan(Plan):
             "findings": self.findings,
             "capacity": capacity,
             "crowding": spacing(settings.corners.min_distance / 2),
-            "grid": corners.selection["grid"],
+            "grid": corners.kept_grid,
             "wanted": space.wanted,
         }
         graph.add("tracks.cu:drop_tracks", (1, 1), threads, motion | drop)
@@ -107,10 +107,7 @@ class FramePlan(Plan):
         with graph.branch(built):
             corners.respond(graph, grey)
 
-        survivors = {"points": tracks["points"], "count": tracks["count"], "wanted": space.wanted}
-        corners.list_candidates(graph, self.mask.mask if self.mask else None, survivors)
-        refill = corners.selection | {"tracks": tracks, "wanted": space.wanted}
-        graph.add("tracks.cu:refill_tracks", (1, 1), threads, refill)
+        corners.refill(graph, self.mask.mask if self.mask else None, tracks, space.wanted)
         self.publish(table)
 
 

@@ -149,9 +149,17 @@ class DeviceTable:
         layout = self.layout
         if layout.nbytes <= SMALL_TABLE or name in layout.scalars:
             return self._on_host(layout.unpack, name)
-        column, rows = layout.columns[name], self._on_host(layout.rows, name)
-        data = self._download(layout.offsets[name], rows * column.row_bytes)
-        return np.ndarray((rows, *column.shape[1:]), column.dtype, data.toreadonly())
+        column = self.copy(name)
+        column.flags.writeable = False
+        return column
+
+    def copy(self, name: str) -> NDArray[Any]:
+        """Wait, and download a column's used rows into an array of the caller's own."""
+        self._finish()
+        column = self.layout.columns[name]
+        rows = self._on_host(self.layout.rows, name) if column.counter else column.shape[0]
+        data = self._download(self.layout.offsets[name], rows * column.row_bytes)
+        return np.ndarray((rows, *column.shape[1:]), column.dtype, data)
 
     def count(self) -> int:
         return int(self.read("count"))

@@ -1,0 +1,124 @@
+// Corners spread evenly over a grid: the cells take turns, each offering its strongest corner left.
+//
+// rank_cells has a block for each cell, which selects that cell's corners as if it were the whole
+// image. A cell's live tracks have used its first turns. take_turns, one block, then goes through
+// the offers by turn and strength, and spaces them again so that the distance holds across cells.
+#include "cells.cuh"
+#include "selection.cuh"
+#include "tracks.cuh"
+
+// An offer is a key: the earlier turn, then the response, then the later cell.
+constexpr int CELL_BITS = 12;
+constexpr int TURN_SHIFT = CELL_BITS + 31, LAST_TURN = (1 << (63 - TURN_SHIFT)) - 1;
+
+struct Offers {
+    Batched<uint64> keys;      // (cells * most,), in any order
+    Batched<uint64> spare;     // (cells * most,)
+    Batched<int> count;        // (1,), zero at the start
+    Batched<float2> points;    // (cells, most), strongest first
+    Batched<int> first_turns;  // (cells,)
+    int most;                  // from one cell
+
+    __device__ float2* points_of(int cell) const { return points.mine() + int64(cell) * most; }
+
+    __device__ float2 locate(uint64 key) const {
+        const int cell = key & ((1 << CELL_BITS) - 1), turn = LAST_TURN - (key >> TURN_SHIFT);
+        return points_of(cell)[turn - first_turns.mine()[cell]];
+    }
+};
+
+__device__ inline uint64 make_offer(int turn, uint64 candidate, int cell) {
+    return uint64(LAST_TURN - turn) << TURN_SHIFT | candidate >> 32 << CELL_BITS | cell;
+}
+__device__ inline float offered_response(uint64 offer) {
+    return __uint_as_float(offer >> CELL_BITS & 0x7fffffff);
+}
+
+KERNEL(BATCH)
+void rank_cells(CellLists lists,
+                Batched<uint64> spare,  // as lists.keys
+                Survivors survivors, int capacity, double quality, Spacing spacing,
+                KeptGrid grids,  // one for each cell
+                Offers offers) {
+    __shared__ SelectionMemory memory;
+    __shared__ int peak, tracks, retained;
+    const int cell = blockIdx.x, count = lists.count(cell);
+    const int wanted = survivors.wanted.given() ? *survivors.wanted.mine() : capacity;
+    if (wanted == 0 || count == 0) return;
+    if (threadIdx.x == 0) peak = tracks = 0;
+    __syncthreads();
+
+    uint64* keys = lists.list(cell);
+    int highest = 0, inside = 0;
+    for_each_key(keys, 0, count, [&](bool, uint64 key) { highest = max(highest, int(key >> 32)); });
+    if (survivors.points.given()) {
+        for (int i = threadIdx.x; i < *survivors.count.mine(); i += BATCH) {
+            const float2 point = survivors.points.mine()[i];
+            inside += lists.cell_at(point.x, point.y) == cell;
+        }
+    }
+    highest = warp_max(highest), inside = warp_sum(inside);
+    if (lane() == 0) atomicMax(&peak, highest), atomicAdd(&tracks, inside);
+    __syncthreads();
+    if (threadIdx.x == 0) offers.first_turns.mine()[cell] = tracks;
+
+    const uint64 least = uint64(__float_as_uint(threshold(peak, quality)) + 1) << 32;
+    const Buckets list = {keys, spare.mine() + int64(cell) * lists.room,
+                          retain(keys, count, least, retained)};
+    select_strongest(list, min(wanted, offers.most), spacing, grids.part(cell, offers.most),
+                     offers.points_of(cell), memory, [&](int index, float2, uint64 key) {
+                         offers.keys.mine()[atomicAdd(offers.count.mine(), 1)] =
+                             make_offer(tracks + index, key, cell);
+                     });
+}
+
+// Leaves the corners that were taken as candidates' keys, in order of turn.
+KERNEL(BATCH)
+void take_turns(Offers offers,
+                Batched<int> wanted,  // (1,), if given
+                int capacity, Spacing spacing, KeptGrid grid,
+                Batched<float2> points,  // (capacity,)
+                Batched<uint64> taken,   // (capacity,)
+                Batched<int> count) {    // (1,)
+    __shared__ SelectionMemory memory;
+    const int found = select_greatest(
+        {offers.keys.mine(), offers.spare.mine(), *offers.count.mine()},
+        wanted.given() ? *wanted.mine() : capacity, spacing, grid, points.mine(), memory,
+        [&](uint64 offer) { return offers.locate(offer); },
+        [&](int index, float2 point, uint64 offer) {
+            taken.mine()[index] = make_key(offered_response(offer), point.x, point.y);
+        });
+    if (threadIdx.x == 0) *count.mine() = found;
+}
+
+// Writes those strongest first: as a detector's result, or else as new tracks.
+KERNEL(BATCH)
+void order_taken(Batched<uint64> taken,     // (capacity,)
+                 Batched<uint64> spare,     // as many as were taken, at least
+                 Batched<int> count,        // (1,)
+                 Batched<float2> points,    // (capacity,), if given
+                 Batched<float> responses,  // (capacity,), if given
+                 Tracks tracks) {
+    __shared__ SortingMemory memory;
+    const Buckets list = {taken.mine(), spare.mine(), *count.mine()};
+    const auto in_order = [&](auto write) {
+        for (int begin = 0, size; begin < list.total; begin += size) {
+            uint64 key;
+            size = next_batch(list, begin, BATCH, memory, key);
+            if (threadIdx.x < size)
+                write(begin + threadIdx.x, make_float2(key_x(key), key_y(key)), key_response(key));
+            __syncthreads();
+        }
+    };
+    if (points.given()) {
+        in_order([&](int row, float2 point, float response) {
+            points.mine()[row] = point, responses.mine()[row] = response;
+        });
+    } else {
+        const Births births(tracks);
+        in_order([&](int row, float2 point, float) {
+            births.start(row, births.points()[row] = point);
+        });
+        births.finish(list.total);
+    }
+}

@@ -1,0 +1,188 @@
+"""ORB by cv2: in one call where that can serve, and otherwise step by step."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from tracker import _orb_tables as tables
+from tracker._inputs import NO_ANGLE, GivenKeypoints, Image
+from tracker._settings import OrbSettings, PatchSettings, lowest_threshold
+from tracker.cpu.fast import find_fast, points_of
+from tracker.cpu.images import grey
+from tracker.cpu.spread import cells_of, rows_by_cell, share_quota
+from tracker.runtime.arrays import Array
+
+Columns = dict[str, NDArray[Any]]
+
+_WINDOW_PIXELS = 1 << 22  # gathered at once
+
+
+def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Columns:
+    pixels, patch = grey(image), settings.patch
+    # Older builds of cv2 lose a mask's upper levels unless it is 255.
+    allowed = None if mask is None else (np.ascontiguousarray(mask) != 0) * np.uint8(255)
+    quotas = tables.level_quotas(settings.max_features, patch.scale_factor, settings.levels)
+    top_scale = tables.level_scales(patch.scale_factor, settings.levels)[-1]
+    if settings.grid or 0 in tables.level_size(image.size, top_scale):
+        found = _describe(pixels, _choose(pixels, allowed, quotas, settings), patch)
+    else:
+        found = _detect_in_one_call(pixels, allowed, settings)
+    octaves = found["octaves"]
+    order = np.lexsort((*found["points"].T, -found["responses"], octaves))
+    places = np.arange(len(order)) - np.searchsorted(octaves[order], octaves[order])
+    order = order[places < np.take(quotas, octaves[order])][: settings.max_features]
+    columns = {name: column[order] for name, column in found.items()}
+    return columns | {"valid": np.ones(len(order), bool)}
+
+
+def describe_orb(
+    image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
+) -> Columns:
+    points = np.array(keypoints.points)
+    given = {
+        "points": points,
+        "responses": np.zeros(len(points), np.float32),
+        "angles": np.full(len(points), NO_ANGLE, np.float32),
+        "octaves": np.zeros(len(points), np.int32),
+    }
+    return _describe(grey(image), given | keypoints.attributes, settings)
+
+
+def _detect_in_one_call(pixels: NDArray[Any], mask: Any, settings: OrbSettings) -> Columns:
+    patch = settings.patch
+    found, descriptors = cv2.ORB.create(
+        settings.max_features,
+        patch.scale_factor if settings.levels > 1 else 2,
+        settings.levels,
+        patch.edge_threshold,
+        scoreType=cv2.ORB_HARRIS_SCORE if settings.harris else cv2.ORB_FAST_SCORE,
+        patchSize=patch.patch_size,
+        fastThreshold=settings.fast_threshold,
+    ).detectAndCompute(pixels, mask)
+    return {
+        "points": points_of(found),
+        "responses": np.array([keypoint.response for keypoint in found], np.float32),
+        "angles": np.array([keypoint.angle for keypoint in found], np.float32),
+        "sizes": np.array([keypoint.size for keypoint in found], np.float32),
+        "octaves": np.array([keypoint.octave for keypoint in found], np.int32),
+        "descriptors": descriptors if found else np.empty((0, 32), np.uint8),
+    }
+
+
+def _pyramid(
+    pixels: NDArray[Any], scales: tuple[np.float32, ...], is_mask: bool = False
+) -> Iterator[NDArray[Any]]:
+    """Ends before a level with no pixels."""
+    size = pixels.shape[1], pixels.shape[0]
+    yield pixels
+    for scale in scales[1:]:
+        if 0 in (smaller := tables.level_size(size, scale)):
+            return
+        pixels = cv2.resize(pixels, smaller, interpolation=cv2.INTER_LINEAR_EXACT)
+        if is_mask:
+            pixels[pixels < 255] = 0
+        yield pixels
+
+
+def _choose(
+    pixels: NDArray[Any], mask: NDArray[Any] | None, quotas: tuple[int, ...], settings: OrbSettings
+) -> Columns:
+    """cv2's choice of keypoints, made in each cell of each level."""
+    scales = tables.level_scales(settings.patch.scale_factor, settings.levels)
+    masks = None if mask is None else _pyramid(mask, scales, is_mask=True)
+    threshold = lowest_threshold(settings.fast_threshold, settings.grid)
+    edge, chosen = settings.patch.edge_threshold, []
+    for octave, level in enumerate(_pyramid(pixels, scales)):
+        size = level.shape[1], level.shape[0]
+        points, scores = find_fast(level, next(masks) if masks else None, threshold, nonmax=True)
+        inside = ((points >= edge) & (points < np.subtract(size, edge))).all(axis=1)
+        points, scores = points[inside], scores[inside]
+        groups = rows_by_cell(cells_of(points, size, settings.grid), scores)
+        shares = share_quota(quotas[octave], groups, scores)
+        groups = [rows for rows, share in zip(groups, shares, strict=True) if share]
+        shares = [share for share in shares if share]
+        if settings.harris and groups:
+            groups = [
+                rows[scores[rows] >= scores[rows[: 2 * share][-1]]]
+                for rows, share in zip(groups, shares, strict=True)
+            ]
+            shortlist = np.concatenate(groups)
+            scores[shortlist] = _harris(level, points[shortlist])
+        for rows, share in zip(groups, shares, strict=True):
+            best = rows[np.lexsort((rows, -scores[rows]))[:share]]
+            octaves = np.full(share, octave, np.float32)
+            chosen.append(np.column_stack([points[best] * scales[octave], scores[best], octaves]))
+    table = np.concatenate([np.empty((0, 4), np.float32), *chosen])
+    return {
+        "points": table[:, :2],
+        "responses": table[:, 2],
+        "angles": np.full(len(table), NO_ANGLE, np.float32),
+        "octaves": table[:, 3].astype(np.int32),
+    }
+
+
+def _windows(level: NDArray[Any], centres: NDArray[Any], reach: int) -> Iterator[NDArray[Any]]:
+    """The squares around whole-numbered points, some at a time, reflected at the edges."""
+    side, (x, y) = 2 * reach + 1, centres.astype(np.intp).T
+    # A point at the image's edge can round to one past a level's.
+    padded = cv2.copyMakeBorder(level, reach, reach + 1, reach, reach + 1, cv2.BORDER_REFLECT_101)
+    squares, step = sliding_window_view(padded, (side, side)), _WINDOW_PIXELS // side**2
+    for start in range(0, len(x), step):
+        yield squares[y[start : start + step], x[start : start + step]].astype(np.int32)
+
+
+def _harris(level: NDArray[Any], points: NDArray[np.float32]) -> NDArray[np.float32]:
+    """ORB's own measure, from Sobel gradients in a 7x7 block."""
+    scale, responses = np.float32(1) / np.float32(4 * 7 * 255), []
+    for squares in _windows(level, points, 4):
+        across, down = squares[:, :, 2:] - squares[:, :, :-2], squares[:, 2:] - squares[:, :-2]
+        dx = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
+        dy = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]
+        a, b, c = (terms.sum(axis=(1, 2)).astype(np.float32) for terms in (dx**2, dy**2, dx * dy))
+        responses.append(a * b - c * c - np.float32(0.04) * (a + b) * (a + b))
+    unscaled: NDArray[np.float32] = np.concatenate(responses)
+    return unscaled * (scale * scale * scale * scale)
+
+
+def _angles(level: NDArray[Any], centres: NDArray[Any], patch_size: int) -> Iterator[float]:
+    half = patch_size // 2
+    weights = (np.mgrid[-half : half + 1, -half : half + 1] * tables.disc(patch_size)).reshape(
+        2, -1
+    )
+    for squares in _windows(level, centres, half):
+        for down, across in (squares.reshape(len(squares), -1) @ weights.T.astype(float)).tolist():
+            yield cv2.fastAtan2(down, across)
+
+
+def _describe(pixels: NDArray[Any], keypoints: Columns, patch: PatchSettings) -> Columns:
+    points, octaves, angles = keypoints["points"], keypoints["octaves"], keypoints["angles"].copy()
+    scales = tables.level_scales(patch.scale_factor, int(octaves.max(initial=0)) + 1)
+    levels, edge, rounded = list(_pyramid(pixels, scales)), patch.edge_threshold, np.rint(points)
+    inside = (rounded >= edge) & (rounded < np.subtract(pixels.shape[::-1], edge))
+    valid = inside.all(axis=1) & (octaves < len(levels))
+    descriptors = np.zeros((len(points), 32), np.uint8)
+    for octave, level in enumerate(levels):
+        rows = np.flatnonzero(valid & (octaves == octave))
+        if len(rows):
+            centres = np.rint(points[rows] * (np.float32(1) / scales[octave]))
+            bare = angles[rows] == NO_ANGLE
+            angles[rows[bare]] = list(_angles(level, centres[bare], patch.patch_size))
+            descriptors[rows] = _tests(level, centres, angles[rows], patch.patch_size)
+    sizes = np.float32(patch.patch_size) * np.take(scales, octaves)
+    columns = {"angles": angles, "sizes": sizes, "descriptors": descriptors, "valid": valid}
+    return keypoints | columns
+
+
+def _tests(
+    level: NDArray[Any], centres: NDArray[Any], angles: NDArray[Any], patch_size: int
+) -> NDArray[Any]:
+    """cv2's descriptors on one level. With no edge threshold, it drops no point."""
+    keypoints = [
+        cv2.KeyPoint(x, y, patch_size, angle)
+        for (x, y), angle in zip(centres.tolist(), angles.tolist(), strict=True)
+    ]
+    return cv2.ORB.create(edgeThreshold=0, patchSize=patch_size).compute(level, keypoints)[1]

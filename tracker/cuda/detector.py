@@ -1,0 +1,67 @@
+"""What the plans of all detectors share: one image and perhaps a mask in, one table out."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from tracker._inputs import Image
+from tracker.cuda.geometry import Bordered, Size
+from tracker.cuda.ingest import Format, ImageInput, MaskInput, dtype_of, is_foreign
+from tracker.cuda.plan import Plan
+from tracker.runtime import core
+from tracker.runtime.arrays import Array
+from tracker.runtime.graphs import Buffer
+from tracker.runtime.tables import Column, DeviceTable, Layout
+
+_Settings = TypeVar("_Settings")
+
+
+class Inputs(NamedTuple):
+    """What a detector's plan must know of its image and mask."""
+
+    size: Size
+    form: Format
+    mask_dtype: np.dtype[Any] | None = None
+    foreign: bool = False
+
+
+class DetectorPlan(Plan):
+    def __init__(self, cameras: int) -> None:
+        super().__init__(core.runtime(), cameras)
+        self.mask: MaskInput | None = None
+
+    def ingest(self, inputs: Inputs, grey: Bordered, mask_bytes: int = 0) -> Buffer | None:
+        """Return the mask's buffer, if there is a mask. It has at least `mask_bytes`."""
+        self.image, buffer = ImageInput(self, inputs.form, grey), None
+        if inputs.mask_dtype is not None:
+            buffer = self.graph.buffer(max(mask_bytes, Bordered.nbytes(inputs.size, 0)))
+            self.mask = MaskInput(self.graph, inputs.mask_dtype, inputs.size, buffer)
+        if inputs.foreign:
+            self.graph.signal_inputs_read()
+        return buffer
+
+
+def corner_layout(capacity: int, **more: Column) -> Layout:
+    columns = {
+        "points": Column(np.float32, (capacity, 2)),
+        "responses": Column(np.float32, (capacity,)),
+    }
+    return Layout({"count": np.int32}, columns | more)
+
+
+def detect(
+    kind: Callable[[Inputs, _Settings], DetectorPlan],
+    image: Image,
+    mask: Array | None,
+    settings: _Settings,
+) -> DeviceTable:
+    with core.runtime().lane() as lane:
+        pixels, allowed = lane.inputs(image.pixels, mask)
+        foreign = is_foreign(image.pixels, mask)
+        inputs = Inputs(image.size, Format.of(image), dtype_of(mask), foreign)
+        plan = lane.plan(kind, inputs, settings)
+        plan.image.set(pixels, image.rgb)
+        if plan.mask is not None:
+            plan.mask.set(allowed)
+        return lane.launch(plan)

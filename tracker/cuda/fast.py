@@ -1,0 +1,59 @@
+"""The plan of `detect_fast`. Launcher of raster.cu."""
+
+import numpy as np
+
+from tracker._inputs import Image
+from tracker._settings import FastSettings, lowest_threshold
+from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
+from tracker.cuda.geometry import tiles
+from tracker.cuda.levels import Levels
+from tracker.cuda.plan import zeroed
+from tracker.runtime.arrays import Array
+from tracker.runtime.kernels import constant
+from tracker.runtime.tables import DeviceTable
+
+_FAST, _RASTER = "fast.cu", "raster.cu"
+
+
+class FastPlan(DetectorPlan):
+    """ingest -> mark every corner ---------------------> raster order -> publish
+    `-> list them by cell -> mark the chosen -^
+    """
+
+    def __init__(self, inputs: Inputs, settings: FastSettings, cameras: int = 1) -> None:
+        super().__init__(cameras)
+        graph, (threshold, nonmax, max_features, grid) = self.graph, settings
+        table = self.table(corner_layout(settings.capacity(inputs.size)))
+        levels = Levels(graph, inputs.size, [np.float32(1)], [max_features or 0], grid, nonmax)
+        mask = self.ingest(inputs, levels.grey)
+
+        rules = {"threshold": lowest_threshold(threshold, grid), "nonmax": nonmax, "margin": 0}
+        across, bands = tiles(_FAST, inputs.size)
+        band_words = across * constant(_FAST, "TILE_WIDTH") * constant(_FAST, "TILE_HEIGHT") // 32
+        bit_words, mark_words = bands * band_words, bands * (band_words + across)
+        choosing = max_features or grid
+        words = (
+            zeroed(graph, mark_words + levels.counter_words)
+            if choosing
+            else graph.buffer(4 * mark_words)
+        )
+        marks = {
+            "bits": words,
+            "scores": graph.buffer(32 * bit_words),
+            "totals": words.at(4 * bit_words),
+            "across": across,
+        }
+        if choosing:
+            lists = levels.list_corners(mask, rules, words.at(4 * mark_words))
+            levels.choose("mark_strongest", lists, {"threshold": threshold, "marks": marks})
+        else:
+            arguments = {"image": levels.grey, "mask": mask, "rules": rules, "marks": marks}
+            graph.add(f"{_FAST}:mark_fast", (across, bands), constant(_FAST, "THREADS"), arguments)
+        threads = constant(_RASTER, "THREADS")
+        blocks = -(-band_words // threads), bands
+        graph.add(f"{_RASTER}:list_marks", blocks, threads, {"marks": marks, **table.fields})
+        self.publish(table)
+
+
+def detect_fast(image: Image, mask: Array | None, settings: FastSettings) -> DeviceTable:
+    return detect(FastPlan, image, mask, settings)

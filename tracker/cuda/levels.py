@@ -1,0 +1,126 @@
+"""A scale pyramid and the FAST corners of its levels: launchers of scales.cu and quotas.cu."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._orb_tables import level_size
+from tracker._settings import Grid, most_fast_corners
+from tracker.cuda.cells import cell_lists, cell_size, count_step
+from tracker.cuda.geometry import Bordered, Size, round_up, tiles
+from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.kernels import constant
+
+_SCALES, _QUOTAS = "scales.cu", "quotas.cu"
+
+
+class Level(NamedTuple):
+    """`Level` in levels.cuh."""
+
+    offset: int
+    first_key: int
+    pitch: int
+    width: int
+    height: int
+    first_tile: int
+    room: int
+    quota: int
+    first_row: int
+    scale: float
+
+
+class Levels:
+    """`Levels` in levels.cuh, and the pyramid's images. `count` leaves out those with no pixels."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        size: Size,
+        scales: Sequence[np.float32],
+        quotas: Sequence[int],
+        grid: Grid | None = None,
+        nonmax: bool = True,
+    ) -> None:
+        self._graph, self._size, self._grid = graph, size, grid or (1, 1)
+        self.cells = math.prod(self._grid)
+        self.at: list[Level] = []
+        self.count = self.nbytes = self.rows = self._keys = self._tiles = 0
+        for scale, quota in zip(scales, quotas, strict=True):
+            sides = level_size(size, scale)
+            room = most_fast_corners(cell_size(sides, self._grid), nonmax)
+            pitch = round_up(sides[0], 16)
+            self.at.append(
+                Level(
+                    self.nbytes,
+                    self._keys,
+                    pitch,
+                    *sides,
+                    self._tiles,
+                    room,
+                    quota,
+                    self.rows,
+                    float(scale),
+                )
+            )
+            self.count += 0 not in sides
+            self.nbytes += pitch * sides[1]
+            self.rows += min(quota, room * self.cells)
+            self._keys += room * self.cells
+            self._tiles += math.prod(tiles("levels.cuh", sides))
+        self.images = graph.buffer(self.nbytes)
+        self.grey = Bordered.over(self.images, size, 0)
+        self._step = count_step(self.cells * self.count)
+        self.counter_words = self.cells * self.count * self._step
+
+    def shrink(self, masks: Buffer | None) -> None:
+        """Fill every level from the first."""
+        threads = constant(_SCALES, "SHRINK_THREADS")
+        rows = threads // constant(_SCALES, "WARP") * constant(_SCALES, "SHRINK_ROWS")
+        for fine, coarse in pairwise(self.at[: self.count]):
+            columns = np.pad(_taps(fine.width, coarse.width), (0, coarse.pitch - coarse.width))
+            taps = self._graph.constant(np.append(columns, _taps(fine.height, coarse.height)))
+            arguments = {"fine": fine, "coarse": coarse, "taps": taps}
+            blocks = tiles(_SCALES, (coarse.pitch, 1))[0], -(-coarse.height // rows)
+            buffers = {"images": self.images, "masks": masks}
+            self._graph.add(f"{_SCALES}:shrink_level", blocks, threads, arguments | buffers)
+
+    def blur(self) -> Buffer:
+        blurred, threads = self._graph.buffer(self.nbytes), constant(_SCALES, "BLUR_THREADS")
+        arguments = {"levels": self, "images": self.images, "blurred": blurred}
+        self._graph.add(f"{_SCALES}:blur_levels", (self._tiles, 1), threads, arguments)
+        return blurred
+
+    def list_corners(
+        self, masks: Buffer | None, rules: dict[str, int], counters: Buffer
+    ) -> dict[str, Any]:
+        """Return each cell's FAST corners. `counters` are `counter_words` zeroed words."""
+        keys, room = self._graph.buffer(8 * self._keys), self.at[0].room
+        lists = cell_lists(keys, counters, self._step, room, self._grid, self._size)
+        arguments = {"levels": self, "images": self.images, "masks": masks, "rules": rules}
+        threads = constant("fast.cu", "THREADS")
+        self._graph.add(
+            "fast.cu:list_fast", (self._tiles, 1), threads, arguments | {"lists": lists}
+        )
+        return lists
+
+    def choose(self, kernel: str, lists: dict[str, Any], arguments: dict[str, Any]) -> None:
+        """Share the quotas among the cells, and run a kernel of quotas.cu on each."""
+        blocks, threads = (self.cells, self.count), constant(_QUOTAS, "BATCH")
+        shared: dict[str, Any] = {"levels": self, "all_lists": lists, "bids": None}
+        if self.cells > 1 and self.rows:
+            words = constant(_QUOTAS, "BID_WORDS") * math.prod(blocks)
+            shared["bids"] = self._graph.buffer(4 * words)
+            self._graph.add(f"{_QUOTAS}:bid_for_quota", blocks, threads, shared)
+        self._graph.add(f"{_QUOTAS}:{kernel}", blocks, threads, shared | arguments)
+
+
+def _taps(fine: int, coarse: int) -> NDArray[np.uint32]:
+    """`Tap` in scales.cu for each pixel of the smaller side, with cv2's roundings."""
+    places = (1 / (coarse / fine) * (np.arange(coarse) + 0.5) - 0.5).clip(0, fine - 1)
+    fractions, firsts = np.modf(places)
+    taps: NDArray[np.uint32] = (firsts * 2**16 + np.rint(fractions * 256)).astype(np.uint32)
+    return taps

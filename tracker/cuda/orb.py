@@ -1,0 +1,166 @@
+"""The plans of `detect_orb` and `describe_orb`. Launcher of orb.cu."""
+
+from typing import Any
+
+import numpy as np
+
+from tracker import _orb_tables as tables
+from tracker._inputs import GivenKeypoints, Image
+from tracker._settings import OrbSettings, PatchSettings, lowest_threshold
+from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
+from tracker.cuda.geometry import planned_rows
+from tracker.cuda.ingest import (
+    FAILED_INPUT,
+    NUMBER_TYPES,
+    Format,
+    dtype_of,
+    is_foreign,
+    may_be_faulty,
+    point_source,
+)
+from tracker.cuda.levels import Levels
+from tracker.cuda.plan import zeroed
+from tracker.runtime import core
+from tracker.runtime.arrays import Array
+from tracker.runtime.graphs import Buffer, Node
+from tracker.runtime.kernels import constant
+from tracker.runtime.tables import Column, DeviceTable
+
+_FILE = "orb.cu"
+_MOST_BLOCKS = 4096  # enough to fill a large GPU
+_ATTRIBUTES = ("responses", "angles", "octaves")  # `Attributes` in orb.cu
+
+
+class _Describing(DetectorPlan):
+    def _describe(
+        self,
+        kernel: str,
+        levels: Levels,
+        blurred: Buffer,
+        capacity: int,
+        patch_size: int,
+        arguments: dict[str, Any],
+    ) -> Node:
+        """The last stage, and the publishing of its table."""
+        layout = corner_layout(
+            capacity,
+            angles=Column(np.float32, (capacity,)),
+            sizes=Column(np.float32, (capacity,)),
+            octaves=Column(np.int32, (capacity,)),
+            descriptors=Column(np.uint8, (capacity, 4 * constant(_FILE, "DESCRIPTOR_WORDS"))),
+            valid=Column(np.bool_, (capacity,)),
+        )
+        graph, table = self.graph, self.table(layout)
+        heights = tables.disc(patch_size).sum(axis=0, dtype=np.int32)[patch_size // 2 :] // 2
+        shared = {
+            "levels": levels,
+            "space": {"images": levels.images, "blurred": blurred},
+            "patch": {
+                "tests": graph.constant(tables.pattern(patch_size)),
+                "heights": graph.constant(heights),
+                "size": patch_size,
+            },
+            "features": table.fields,
+        }
+        threads = constant(_FILE, "THREADS")
+        blocks = min(-(-capacity * constant(_FILE, "WARP") // threads), _MOST_BLOCKS), 1
+        node = graph.add(f"{_FILE}:{kernel}", blocks, threads, shared | arguments)
+        self.publish(table)
+        return node
+
+
+class OrbPlan(_Describing):
+    """ingest -> each level in turn -> FAST -> choose -> blur -> describe -> publish"""
+
+    def __init__(self, inputs: Inputs, settings: OrbSettings, cameras: int = 1) -> None:
+        super().__init__(cameras)
+        graph, patch, capacity = self.graph, settings.patch, settings.max_features
+        scales = tables.level_scales(patch.scale_factor, settings.levels)
+        quotas = tables.level_quotas(capacity, patch.scale_factor, settings.levels)
+        levels = Levels(graph, inputs.size, scales, quotas, settings.grid)
+        masks = self.ingest(inputs, levels.grey, levels.nbytes)
+        counters = zeroed(graph, levels.counter_words + levels.count)
+        levels.shrink(masks)
+
+        threshold = lowest_threshold(settings.fast_threshold, settings.grid)
+        rules = {"threshold": threshold, "nonmax": True, "margin": patch.edge_threshold}
+        lists = levels.list_corners(masks, rules, counters)
+        chosen = {
+            "chosen": graph.buffer(8 * levels.rows),
+            "totals": counters.at(4 * levels.counter_words),
+        }
+        ranking = {"harris": settings.harris, "images": levels.images}
+        levels.choose("choose_keypoints", lists, chosen | ranking)
+        arguments = chosen | {"capacity": capacity}
+        self._describe(
+            "describe_chosen", levels, levels.blur(), capacity, patch.patch_size, arguments
+        )
+
+
+class DescriptionPlan(_Describing):
+    """ingest -> each level in turn -> blur -> describe -> publish"""
+
+    def __init__(
+        self,
+        inputs: Inputs,
+        points_dtype: np.dtype[Any],
+        checked: bool,
+        level_count: int,
+        capacity: int,
+        patch: PatchSettings,
+        cameras: int = 1,
+    ) -> None:
+        super().__init__(cameras)
+        scales = tables.level_scales(patch.scale_factor, level_count)
+        levels = Levels(self.graph, inputs.size, scales, [0] * level_count)
+        self.ingest(inputs, levels.grey)
+        levels.shrink(None)
+        arguments = {
+            "points": None,
+            "points_type": NUMBER_TYPES[points_dtype],
+            "attributes": None,
+            "margin": patch.edge_threshold,
+            "findings": self.add_check(_keypoints_problem) if checked else None,
+        }
+        blurred = levels.blur()
+        node = self._describe(
+            "describe_given", levels, blurred, capacity, patch.patch_size, arguments
+        )
+        self.points = self.graph.port(node, "points")
+        self.attributes = self.graph.port(node, "attributes")
+
+
+def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> DeviceTable:
+    return detect(OrbPlan, image, mask, settings)
+
+
+def describe_orb(
+    image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
+) -> DeviceTable:
+    points = keypoints.points
+    # The caller's points are read last, so their stream must wait for the whole graph.
+    foreign = is_foreign(image.pixels) and not is_foreign(points)
+    with core.runtime().lane() as lane:
+        columns = map(keypoints.attributes.get, _ATTRIBUTES)
+        pixels, source, *attributes = lane.inputs(image.pixels, points, *columns)
+        plan = lane.plan(
+            DescriptionPlan,
+            Inputs(image.size, Format.of(image), None, foreign),
+            dtype_of(points),
+            may_be_faulty(points),
+            keypoints.levels,
+            planned_rows(capacity),
+            settings,
+        )
+        plan.image.set(pixels, image.rgb)
+        plan.points.set(*point_source(source))
+        if isinstance(points, DeviceTable):
+            present = points.layout.columns
+            plan.attributes.set(*(points.address(n) if n in present else 0 for n in _ATTRIBUTES))
+        else:
+            plan.attributes.set(*(0 if array is None else array.address for array in attributes))
+        return lane.launch(plan)
+
+
+def _keypoints_problem(findings: int) -> str | None:
+    return FAILED_INPUT.format("keypoints") if findings else None
