@@ -233,6 +233,11 @@ void bucket_candidates(ResponseMap response,
     for (int i = 0; i < SHARE; ++i)
         starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
     __syncthreads();
+    if (blockIdx.x == 0 && blockIdx.y == 0) {
+#pragma unroll
+        for (int i = 0; i < SHARE; ++i)
+            if (sizes[i] > CROWD) counts.crowded = 1;
+    }
     // Only the threshold's own bucket ends up with fewer than were counted, and it is the last.
     if (square_index() == 0) {
         counts.last_counter = counter_of(least);

@@ -1,5 +1,5 @@
 // What the stages of corner detection hand to each other:
-//   response.cu -> candidates.cu (find, then bucket) -> selection.cu
+//   response.cu -> candidates.cu (find, then bucket) -> ties.cu -> selection.cu
 #pragma once
 #include "common.cuh"
 
@@ -21,6 +21,10 @@ __device__ inline int counter_of(float response) {
     return bucket % 64 * (BUCKETS / 64) + bucket / 64;
 }
 
+// ties.cu refiles the list if a bucket has more keys than this, into so many.
+constexpr int CROWD = 32768;
+constexpr int TIE_BUCKETS = 1024;
+
 // The counters of one detection. The response kernel zeroes them.
 struct Tally {
     int sizes[BUCKETS];
@@ -28,8 +32,11 @@ struct Tally {
     int peak;          // bits of the highest response where corners are allowed
     int last_counter;  // of the bucket that holds the quality threshold
     int last_start;
+    int crowded;
+    int tie_sizes[TIE_BUCKETS];
+    int tie_filled[TIE_BUCKETS];
 };
-constexpr int TALLY_WORDS = 4099;
+constexpr int TALLY_WORDS = 6148;
 static_assert(sizeof(Tally) == 4 * TALLY_WORDS);
 
 // The first block of a response kernel does this, where a tally is given.

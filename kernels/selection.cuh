@@ -6,17 +6,6 @@
 #include "sorting.cuh"
 #include "spacing.cuh"
 
-struct Candidates {
-    Batched<uint64> keys;   // (pixels,), in buckets
-    Batched<uint64> spare;  // (pixels,)
-    Batched<Tally> tally;
-
-    __device__ Buckets buckets() const {
-        const Tally& counts = *tally.mine();
-        return {keys.mine(), spare.mine(), counts.last_start + counts.filled[counts.last_counter]};
-    }
-};
-
 struct SelectionMemory {  // shared
     SpacingMemory spacing;
     SortingMemory sorting;
@@ -38,12 +27,19 @@ __device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing,
         const int size = next_batch(list, begin, enough, memory.sorting, key);
         const bool present = threadIdx.x < size;
         const float2 point = present ? locate(key) : make_float2(0, 0);
+        const int before = spacer.kept();
         int place;
         if (spacer.take(point, present, place) && place < wanted) {
             points[place] = point;
             chosen(place, point, key);
         }
         begin += size;
+        // On a plateau, whole rows lie beside kept points. Those need no sorting.
+        for (int passed = BATCH; spacer.kept() == before && passed == BATCH && begin < list.total;
+             begin += passed) {
+            const int at = min(begin + int(threadIdx.x), list.total - 1);
+            passed = spacer.first_free(locate(list.keys[at] & ~OPENS_BUCKET));
+        }
     }
     return min(spacer.kept(), wanted);
 }

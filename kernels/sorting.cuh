@@ -12,6 +12,17 @@ struct Buckets {
     int total;
 };
 
+struct Candidates {
+    Batched<uint64> keys;   // (pixels,), in buckets
+    Batched<uint64> spare;  // (pixels,)
+    Batched<Tally> tally;
+
+    __device__ Buckets buckets() const {
+        const Tally& counts = *tally.mine();
+        return {keys.mine(), spare.mine(), counts.last_start + counts.filled[counts.last_counter]};
+    }
+};
+
 struct SortingMemory {  // shared
     union {
         uint64 keys[2][BATCH];  // as loaded, and sorted
@@ -22,6 +33,13 @@ struct SortingMemory {  // shared
     int bucket_end;
     int top_bit;
 };
+
+__device__ inline int count_greater(const uint64* keys, int begin, int end, uint64 key) {
+    int count = 0;
+#pragma unroll 4
+    for (int other = begin; other < end; ++other) count += keys[other] > key;
+    return count;
+}
 
 // Finds where the bucket at `begin` ends, and the highest bit in which its keys differ.
 __device__ inline void survey_bucket(const uint64* keys, int begin, int total,
@@ -100,12 +118,7 @@ __device__ inline int load_sorted_batch(const uint64* keys, int begin, int total
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());
     if (closers & ~lanes_below()) end = warp() * WARP + __ffs(closers & ~lanes_below());
 
-    if (me < size) {
-        int rank = first;
-#pragma unroll 4
-        for (int other = first; other < end; ++other) rank += memory.keys[0][other] > key;
-        memory.keys[1][rank] = key;
-    }
+    if (me < size) memory.keys[1][first + count_greater(memory.keys[0], first, end, key)] = key;
     __syncthreads();
     return size;
 }

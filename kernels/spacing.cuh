@@ -2,13 +2,15 @@
 //
 // The points come in batches, a thread for each. A point is decided once every earlier point near
 // it is, so a batch settles in a few rounds, with exactly the serial result. Neighbours are found
-// through hashed grids of linked lists, whose order comes from atomics and never matters.
+// through hashed grids of linked lists, whose order comes from atomics and never matters. Ties
+// make chains that would take a round for every link; what is left of those is swept in order.
 #pragma once
 #include "corners.cuh"
 #include "keys.cuh"
 
 constexpr int BATCH_SLOTS = 2048;
 constexpr int NONE = -1;
+constexpr int ROUNDS = 6;  // before the sweep; photographs seldom need more
 
 // The grid of points kept from earlier batches.
 struct KeptGrid {
@@ -33,6 +35,7 @@ struct SpacingMemory {  // shared
     short next[BATCH];
     Verdict verdicts[BATCH];
     int warp_sums[WARP];
+    unsigned swept[WARP];  // for each warp, the lanes that the sweep kept
 };
 
 // The earlier points of a batch that are near this thread's, and were undecided when last seen.
@@ -95,6 +98,16 @@ class Spacer {
         return present;
     }
 
+    // Returns the first thread whose point is not near a kept one, or BATCH. Every thread must call.
+    __device__ int first_free(float2 point) {
+        remember_last_batch();
+        const unsigned free = __ballot_sync(ALL_LANES, !is_near_kept(point));
+        __syncthreads();
+        if (lane() == 0) memory_.warp_sums[warp()] = free ? threadIdx.x + __ffs(free) - 1 : BATCH;
+        __syncthreads();
+        return -warp_max(-memory_.warp_sums[lane()]);
+    }
+
   private:
     // Cells are over twice the distance wide, so all near points are in the 2x2 cells that start
     // at the cell of (x - distance, y - distance).
@@ -125,7 +138,8 @@ class Spacer {
 
     // Left until another batch comes: most calls need only one, and never touch the grid.
     __device__ void remember_last_batch() {
-        if (kept_ == 0) return;
+        if (remembered_ == kept_) return;
+        remembered_ = kept_;
         int* heads = grid_.heads.mine();
         if (!grid_in_use_) {
             for (int i = threadIdx.x; i < grid_.slots; i += BATCH) heads[i] = NONE;
@@ -156,7 +170,8 @@ class Spacer {
             memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
 
         Rivals rivals;
-        while (__syncthreads_or(verdict == UNDECIDED)) {
+        for (int round = 0; __syncthreads_or(verdict == UNDECIDED); ++round) {
+            if (round == ROUNDS) return sweep(point, verdict);
             if (verdict == UNDECIDED && !rivals.strike_decided(memory_.verdicts)) verdict = DROPPED;
             if (verdict == UNDECIDED && rivals.needs_search()) {
                 rivals.complete = true;
@@ -181,12 +196,42 @@ class Spacer {
         return verdict == KEPT;
     }
 
+    // Decides the rest a warp at a time: it keeps what it can, and all later warps give way.
+    __device__ bool sweep(float2 point, Verdict verdict) {
+        const auto give_way_to = [&](int other) {
+            if (verdict == UNDECIDED &&
+                squared_distance(point, memory_.points[other]) < spacing_.squared)
+                verdict = DROPPED;
+        };
+        if (verdict == UNDECIDED)
+            for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
+                          [&](int other) {
+                              if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
+                          });
+        for (int turn = 0; turn < BATCH / WARP; ++turn) {
+            if (warp() == turn) {
+                unsigned kept = 0;
+                while (const unsigned open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) {
+                    const int first = __ffs(open) - 1;
+                    if (lane() == first) verdict = KEPT;
+                    give_way_to(turn * WARP + first);
+                    kept |= 1u << first;
+                }
+                if (lane() == 0) memory_.swept[turn] = kept;
+            }
+            __syncthreads();
+            for (unsigned kept = memory_.swept[turn]; kept && verdict == UNDECIDED; kept &= kept - 1)
+                give_way_to(turn * WARP + __ffs(kept) - 1);
+        }
+        return verdict == KEPT;
+    }
+
     const Spacing spacing_;
     const float cells_per_pixel_;
     const KeptGrid grid_;
     const float2* const kept_points_;
     SpacingMemory& memory_;
-    int kept_ = 0;
+    int kept_ = 0, remembered_ = 0;
     bool grid_in_use_ = false;
     float2 last_point_ = {0, 0};
     int last_place_ = NONE;

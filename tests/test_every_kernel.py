@@ -23,6 +23,7 @@ def tour_corners(put):
         (frame, {"block_size": 31}),
         (frame[:1, :1], {}),
         (scenes.checkerboard((16, 1280), 2), {"max_features": 200}),  # buckets split twice
+        (scenes.checkerboard((64, 1280), 2), {"max_features": 200}),  # and refiled
     ]
     for image, settings in cases:
         found = detect_corners(put(image), **settings)

@@ -17,6 +17,8 @@ Fields = dict[str, Buffer]
 
 _RESPONSE, _CANDIDATES = "response.cu", "candidates.cu"
 _MOST_GRID_SLOTS = 1 << 18  # one block clears them
+_TIE_BLOCKS = 64
+_FEWEST_REFILED = 1 << 16  # pixels; in a smaller image, one block splits any bucket soon enough
 
 
 def spacing(distance: float, *, whole_pixels: bool = False) -> dict[str, float]:
@@ -91,6 +93,7 @@ class _WholeImage(CornerStages):
         # On a plateau every pixel is a candidate, and none may be dropped for want of room.
         self._keys, spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
         self._candidates = {"keys": self._keys, "spare": spare, "tally": self._tally}
+        self._bounds = allocate(8 * constant("ties.cu", "TIE_BUCKETS"))
 
     def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
         arguments = self._list(graph, mask, None) | {"capacity": self._settings.max_features}
@@ -109,6 +112,10 @@ class _WholeImage(CornerStages):
         self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
         wanted = survivors and survivors["wanted"]
         self._scan(graph, "bucket_candidates", shared | {"wanted": wanted, "keys": self._keys})
+        if math.prod(self._size) > _FEWEST_REFILED:
+            ties = {"candidates": self._candidates, "bounds": self._bounds}
+            _add_blocks(graph, "ties.cu:count_ties", _TIE_BLOCKS, ties)
+            _add_blocks(graph, "ties.cu:refile_ties", _TIE_BLOCKS, ties)
         return {"candidates": self._candidates, "spacing": self._spacing, "grid": self.kept_grid}
 
 
