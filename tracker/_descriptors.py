@@ -1,0 +1,200 @@
+"""Check what the matching calls are given, and bring it to the form that the back ends take."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._inputs import Points
+from tracker._points import MAX_POINTS, read_points
+from tracker._results import Keypoints, Result
+from tracker._settings import _remembered, integer, number
+from tracker.runtime.arrays import Array, DeviceArray, as_array
+from tracker.runtime.core import to_numpy
+from tracker.runtime.tables import DeviceTable
+
+MAX_WIDTH = 512  # bytes
+MAX_NEIGHBOURS = 256
+_UINT8 = np.dtype(np.uint8)
+_FLOAT32 = np.finfo(np.float32)
+_NO_ROWS = np.empty((0, 0), np.uint8)
+
+
+class MatchSettings(NamedTuple):
+    ratio: float | None
+    cross_check: bool
+    max_distance: int
+    squared_radius: float | None  # a float32
+
+
+class NeighbourSettings(NamedTuple):
+    k: int
+    squared_radius: float | None
+
+
+class Side(NamedTuple):
+    """The query set or the train set."""
+
+    descriptors: Array | DeviceTable  # uint8 (N, width), or a result with such a column
+    valid: NDArray[np.bool_] | None  # a table has its own
+    points: Points | None
+    width: int  # zero if there are no rows
+    capacity: int
+
+
+class Pairing(NamedTuple):
+    """Two sets, and what restricts their pairs. Points and mask may be padded to the capacity."""
+
+    query: Side
+    train: Side
+    positions: Points | None  # given for a radius search
+    mask: Array | None
+    unchecked: bool  # some lengths are known only on the device, which must compare them
+
+
+@_remembered
+def match_settings(
+    ratio: float | None, cross_check: bool, max_distance: float | None, radius: float | None
+) -> MatchSettings:
+    if not isinstance(cross_check, (bool, np.bool_)):
+        raise ValueError(f"cross_check must be True or False, not {cross_check!r}")
+    limit = math.inf if max_distance is None else number("max_distance", max_distance, 0, math.inf)
+    return MatchSettings(
+        None if ratio is None else number("ratio", ratio, 0, 1, open_low=True),
+        bool(cross_check),
+        int(min(limit, 8 * MAX_WIDTH)),
+        _squared_radius(radius),
+    )
+
+
+@_remembered
+def neighbour_settings(k: int, radius: float | None) -> NeighbourSettings:
+    return NeighbourSettings(integer("k", k, 1, MAX_NEIGHBOURS), _squared_radius(radius))
+
+
+def read_pairing(
+    query: Any,
+    train: Any,
+    query_points: Any,
+    train_points: Any,
+    positions: Any,
+    mask: Any,
+    has_radius: bool,
+    backend: str,
+) -> Pairing:
+    """Check everything that the host can without waiting for the device."""
+    queries = _read_side("query", query, query_points, backend)
+    trains = _read_side("train", train, train_points, backend)
+    if queries.width != trains.width and queries.width and trains.width:
+        raise ValueError(
+            f"query has descriptors of {queries.width} bytes but train has {trains.width}; "
+            "they must be of one kind"
+        )
+    unchecked = False
+    if query_points is not None:
+        unchecked |= _check_points("query_points", queries.points, "query", queries)
+    if train_points is not None:
+        unchecked |= _check_points("train_points", trains.points, "train", trains)
+    if positions is not None:
+        if not has_radius:
+            raise ValueError("positions has no effect without a radius")
+        positions = read_points("positions", positions, backend)
+        unchecked |= _check_points("positions", positions, "query", queries)
+    elif has_radius:
+        positions = queries.points
+    if has_radius and positions is None:
+        raise ValueError("radius needs positions, as query is not Keypoints")
+    if has_radius and trains.points is None:
+        raise ValueError("radius needs train_points, as train is not Keypoints")
+    if mask is not None:
+        mask = _read_mask(mask, backend)
+        unchecked |= _check_length("mask", mask.shape[0], "rows", "query", queries)
+        unchecked |= _check_length("mask", mask.shape[1], "columns", "train", trains)
+    return Pairing(queries, trains, positions, mask, unchecked)
+
+
+def _squared_radius(radius: float | None) -> float | None:
+    if radius is None:
+        return None
+    radius = number("radius", radius, 0, math.inf)
+    # Normal, as the GPU flushes anything smaller; finite, so that an infinite point is never near.
+    return float(np.float32(min(max(radius * radius, float(_FLOAT32.tiny)), float(_FLOAT32.max))))
+
+
+def _read_side(name: str, given: Any, points: Any, backend: str) -> Side:
+    if points is not None:
+        points = read_points(f"{name}_points", points, backend)
+    if not isinstance(given, Result):
+        array = _read_descriptors(name, given, backend)
+        rows, width = array.shape
+        return Side(array, None, points, width, rows)
+    if not isinstance(given, Keypoints):
+        raise TypeError(f"{name} is a {type(given).__name__}, which has no descriptors")
+    if not given._has("descriptors"):
+        raise ValueError(
+            f"{name} is Keypoints without descriptors; describe_orb(image, keypoints) adds them"
+        )
+    table = given._table
+    if table is not None and backend != "cpu":
+        width = table.layout.columns["descriptors"].shape[1]
+        return Side(table, None, table if points is None else points, width, given._capacity)
+    array = _read_descriptors(name, given.descriptors, backend)
+    valid = np.ascontiguousarray(given.valid) if given._has("valid") else None
+    return Side(
+        array,
+        None if valid is None or valid.all() else valid,
+        given.points if points is None else points,
+        array.shape[1],
+        given._capacity,
+    )
+
+
+def _read_descriptors(name: str, given: Any, backend: str) -> Array:
+    if given is None:  # what cv2 gives for an image without features
+        return _NO_ROWS
+    array = as_array(name, given)
+    shape = array.shape
+    if shape[:1] == (0,):
+        return _NO_ROWS
+    if array.dtype != _UINT8:
+        advice = {
+            "f": "Float descriptors, such as SIFT's, need another norm than Hamming's",
+            "b": "numpy.packbits(bits, axis=1) packs them",
+        }.get(array.dtype.kind, "Convert them, or view them as bytes")
+        raise ValueError(f"{name} is {array.dtype}, but binary descriptors are uint8. {advice}")
+    if len(shape) != 2 or not 1 <= shape[1] <= MAX_WIDTH:
+        raise ValueError(
+            f"{name} has shape {shape}; descriptors are (N, width), of 1 to {MAX_WIDTH} bytes"
+        )
+    if shape[0] > MAX_POINTS:
+        raise ValueError(f"{name} has {shape[0]:,} rows; the limit is {MAX_POINTS:,}")
+    return to_numpy(array) if backend == "cpu" else array
+
+
+def _read_mask(given: Any, backend: str) -> Array:
+    mask = as_array("mask", given)
+    if len(mask.shape) != 2:
+        raise ValueError(f"mask has shape {mask.shape}; it must be (query rows, train rows)")
+    if backend == "cpu" or 0 in mask.shape:
+        return to_numpy(mask)
+    return mask if isinstance(mask, DeviceArray) or mask.itemsize == 1 else mask != 0
+
+
+def _check_points(name: str, points: Points | None, side_name: str, side: Side) -> bool:
+    """Raise if the lengths differ. Return whether it takes the device to tell."""
+    assert points is not None
+    if isinstance(points, DeviceTable):
+        return True
+    return _check_length(name, points.shape[0], "rows", side_name, side)
+
+
+def _check_length(name: str, length: int, unit: str, side_name: str, side: Side) -> bool:
+    if length == side.capacity:  # padded, as the fields of `gpu` are
+        return False
+    if isinstance(side.descriptors, DeviceTable):
+        return True
+    rows = side.descriptors.shape[0]
+    if length != rows:
+        raise ValueError(f"{name} has {length} {unit} but {side_name} has {rows} descriptors")
+    return False

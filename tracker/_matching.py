@@ -1,0 +1,113 @@
+"""Brute-force matching of binary descriptors by Hamming distance."""
+
+import functools
+import importlib
+from typing import Any
+
+from tracker import _backends
+from tracker._descriptors import match_settings, neighbour_settings, read_pairing
+from tracker._matches import Matches, Neighbours
+
+
+def match_descriptors(
+    query: Any,
+    train: Any,
+    *,
+    ratio: float | None = None,
+    cross_check: bool = False,
+    max_distance: float | None = None,
+    mask: Any = None,
+    radius: float | None = None,
+    positions: Any = None,
+    query_points: Any = None,
+    train_points: Any = None,
+    backend: str | None = None,
+) -> Matches:
+    """Pair each query row with its nearest train row, as ``cv2.BFMatcher(NORM_HAMMING)`` does.
+
+    `mask` and `radius` decide which pairs are allowed. Each query row takes its nearest allowed
+    train row, the lowest on a tie. `ratio`, `cross_check` and `max_distance` then reject matches.
+
+    Parameters
+    ----------
+    query, train : uint8 arrays (Q, width) and (T, width), on the host or the GPU, or Keypoints
+        The width is 1 to 512 bytes. Keypoints on the GPU are read there, without a wait, and those
+        that are not `valid` never match. None, which cv2 gives for no descriptors, has no rows.
+    ratio : float above 0 and at most 1, optional
+        Keep a match if ``best < ratio * second``, or if the row has no second allowed train row.
+    cross_check : bool
+        Keep a match if the query row is also the train row's nearest allowed one, the lowest on
+        a tie.
+    max_distance : float, optional
+        Keep a match if at most this many bits differ.
+    mask : array (Q, T), optional
+        Allows a pair where it is not zero.
+    radius : float, optional
+        Allows a pair if the train point is at most this many pixels from the query's position.
+    positions : array (Q, 2), or a result such as a `Flow`, optional
+        Where each query row is expected in the train image; by default at its own point. A
+        position that is NaN or lost matches nothing.
+    query_points, train_points : arrays (Q, 2) and (T, 2), or results, optional
+        The points of plain descriptor arrays, or others to use in place of those of Keypoints.
+    backend
+        As for `detect_corners`.
+
+    Returns
+    -------
+    Matches
+        In query order. It has `query_points` and `train_points` for each side that has points.
+
+    Examples
+    --------
+    >>> matches = match_descriptors(detect_orb(first), detect_orb(second), ratio=0.8)
+    >>> shifts = matches.train_points - matches.query_points
+    """
+    settings = match_settings(ratio, cross_check, max_distance, radius)
+    backend = _backends.resolve(backend)
+    pairing = read_pairing(
+        query, train, query_points, train_points, positions, mask, radius is not None, backend
+    )
+    return Matches(_load(backend).match_descriptors(pairing, settings), pairing.query.capacity)
+
+
+def knn_match(
+    query: Any,
+    train: Any,
+    k: int = 2,
+    *,
+    mask: Any = None,
+    radius: float | None = None,
+    positions: Any = None,
+    train_points: Any = None,
+    backend: str | None = None,
+) -> Neighbours:
+    """Find each query row's k nearest allowed train rows, as ``cv2.BFMatcher.knnMatch`` does.
+
+    Parameters
+    ----------
+    query, train, mask, radius, positions, train_points, backend
+        As for `match_descriptors`.
+    k : int, 1 to 256
+
+    Returns
+    -------
+    Neighbours
+        One row for each query row: nearest first, and the lowest train row first on a tie. Where
+        there are fewer than k, the index is -1 and the distance infinite.
+
+    Examples
+    --------
+    >>> nearest = knn_match(detect_orb(frame), vocabulary, k=5)
+    >>> words = nearest.indices[nearest.distances < 50]
+    """
+    settings = neighbour_settings(k, radius)
+    backend = _backends.resolve(backend)
+    pairing = read_pairing(
+        query, train, None, train_points, positions, mask, radius is not None, backend
+    )
+    return Neighbours(_load(backend).knn_match(pairing, settings), pairing.query.capacity)
+
+
+@functools.cache
+def _load(backend: str) -> Any:
+    return importlib.import_module(f"tracker.{backend}.matching")

@@ -1,0 +1,71 @@
+"""The plans of `match_descriptors` and `knn_match`: what follows the search."""
+
+from typing import Any
+
+import numpy as np
+
+from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing
+from tracker.cuda.match_search import Form, SearchPlan, launch
+from tracker.runtime.kernels import constant
+from tracker.runtime.tables import Column, DeviceTable, Layout
+
+# Up to this capacity, a block judges the earlier blocks' rows sooner than a node can count them.
+_UNCOUNTED_ROWS = 4096
+
+
+class MatchPlan(SearchPlan):
+    """search -> count, for a large query set -> select -> publish"""
+
+    def __init__(self, form: Form, settings: MatchSettings, cameras: int = 1) -> None:
+        super().__init__(form, 2, settings.cross_check, settings.squared_radius, cameras)
+        graph, capacity = self.graph, form.query_capacity
+        columns = {
+            "pairs": Column(np.int32, (capacity, 2)),
+            "distances": Column(np.float32, (capacity,)),
+        }
+        if form.has_query_points:
+            columns["query_points"] = Column(np.float32, (capacity, 2))
+        if form.has_train_points:
+            columns["train_points"] = Column(np.float32, (capacity, 2))
+        table = self.table(Layout({"count": np.int32}, columns))
+
+        tests = {
+            "summary": self.summary,
+            "forward": self.forward,
+            "reverse": self.reverse,
+            "ratio": settings.ratio,
+            "max_distance": settings.max_distance,
+        }
+        threads = constant("match_select.cu", "THREADS")
+        blocks = (capacity // threads, 1)
+        arguments: dict[str, Any] = {"tests": tests, "counts": None}
+        if capacity > _UNCOUNTED_ROWS:
+            arguments["counts"] = graph.buffer(4 * blocks[0])
+            graph.add("match_select.cu:count_matches", blocks, threads, arguments)
+        outputs = {"query_points": None, "train_points": None, **table.fields}
+        graph.add("match_select.cu:select_matches", blocks, threads, arguments | outputs)
+        self.publish(table)
+
+
+class NeighbourPlan(SearchPlan):
+    """search -> merge -> publish"""
+
+    def __init__(self, form: Form, settings: NeighbourSettings, cameras: int = 1) -> None:
+        super().__init__(form, settings.k, False, settings.squared_radius, cameras)
+        shape = (form.query_capacity, settings.k)
+        columns = {"indices": Column(np.int32, shape), "distances": Column(np.float32, shape)}
+        table = self.table(Layout({"count": np.int32}, columns))
+        file = "match_neighbours.cu"
+        threads = constant(file, "THREADS")
+        blocks = min(shape[0] * constant(file, "WARP") // threads, constant(file, "MOST_BLOCKS"))
+        arguments = {"summary": self.summary, "forward": self.forward, "k": settings.k}
+        self.graph.add(f"{file}:merge_neighbours", (blocks, 1), threads, arguments | table.fields)
+        self.publish(table)
+
+
+def match_descriptors(pairing: Pairing, settings: MatchSettings) -> DeviceTable:
+    return launch(MatchPlan, pairing, settings)
+
+
+def knn_match(pairing: Pairing, settings: NeighbourSettings) -> DeviceTable:
+    return launch(NeighbourPlan, pairing, settings)
