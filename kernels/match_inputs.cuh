@@ -11,6 +11,7 @@ struct Descriptors {
     const int* count;     // replaces `rows`, if given
     const uchar* valid;   // (rows,), if given: zero for a row that never matches
     const int* findings;  // (FINDINGS,), if given: those of the result that holds the descriptors
+    const char* points;   // float (rows, 2), if given: those of that result
     int64 capacity;
 };
 
@@ -18,7 +19,15 @@ struct Points {
     PointSource source;
     int64 type;  // a NumberType
 
-    __device__ float2 at(int row) const { return load_point(source, type, row); }
+    // For a row that is known to exist, so no load need wait for another.
+    __device__ float2 at(int row) const {
+        const char* x = source.data + row * source.row_stride;
+        const char* y = x + source.column_stride;
+        const float2 point = type == F32 ? make_float2(load_number(x, F32), load_number(y, F32))
+                                         : make_float2(load_number(x, type), load_number(y, type));
+        return !source.kept || source.kept[row] ? point
+                                                : make_float2(not_a_number(), not_a_number());
+    }
 };
 
 // Strides are in bytes, and may be negative or zero.
@@ -38,6 +47,12 @@ struct PairMask {
 
 __device__ inline int length(const Descriptors& side) {
     return side.count ? *side.count : side.rows;
+}
+
+// The points that the caller gave beside the descriptors, or else the result's own.
+__device__ inline Points points_of(const Descriptors& side, const Points& given) {
+    if (given.source.data) return given;
+    return {{side.points, 8, 4, side.rows, side.count, side.valid, side.findings}, F32};
 }
 
 // Findings: an argument that does not have one row for each descriptor.

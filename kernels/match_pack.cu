@@ -29,9 +29,9 @@ KERNEL(THREADS)
 void pack_points(Descriptors query, Descriptors train, Points positions, Points train_points,
                  Batched<float2> packed_query,    // (capacity,)
                  Batched<float2> packed_train) {  // (capacity,)
-    const Points points = blockIdx.y ? train_points : positions;
+    const Points points = blockIdx.y ? points_of(train, train_points) : points_of(query, positions);
     float2* packed = (blockIdx.y ? packed_train : packed_query).mine();
     const int rows = blockIdx.y ? length(train) : length(query);
     for (int row = blockIdx.x * THREADS + threadIdx.x; row < rows; row += gridDim.x * THREADS)
-        packed[row] = points.at(row);
+        packed[row] = load_point(points.source, points.type, row);
 }

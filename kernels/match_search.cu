@@ -194,8 +194,8 @@ void find_nearest(Descriptors query, Descriptors train, Points query_points, Poi
                             positions.source, mask);
             *findings.mine() = {fault, 0, 0, 0};
         }
-        *summary.mine() = {query_points, train_points, fault ? 0 : queries.rows.count,
-                           trains.rows.count};
+        *summary.mine() = {points_of(query, query_points), points_of(train, train_points),
+                           fault ? 0 : queries.rows.count, trains.rows.count};
     }
 
     const Search search = blockIdx.y ? Search{trains, queries, mask.transposed(), squared_radius}

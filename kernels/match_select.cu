@@ -79,7 +79,7 @@ void select_matches(Tests tests,
     if (top > 0 && top >= query_rows) return;
 
     const auto [passed, nearest] = judge(tests, query_rows, train_rows, row);
-    float2 from = {}, to = {};
+    float2 from = {}, to = {};  // loaded early, to arrive while the block counts
     if (passed && query_points.given()) from = inputs.query_points.at(row);
     if (passed && train_points.given()) to = inputs.train_points.at(nearest.row);
 

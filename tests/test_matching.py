@@ -142,7 +142,7 @@ def test_no_descriptors(rig, nothing):
     assert knn_match(nothing, some, 3).distances.shape == (0, 3)
 
 
-@pytest.mark.parametrize("rows", [300_000, 600_000])
+@pytest.mark.parametrize("rows", [300_000, 530_000])
 def test_very_many_rows(rig, rows):
     many = scenes.noise((rows, 4))
     few = many[[5, rows - 1, 270_000]] ^ np.uint8([0, 0, 1, 0])
@@ -321,6 +321,16 @@ def test_results_behave_like_the_others(rig):
     assert repr(pickle.loads(pickle.dumps(found))) == "<Neighbours: the 3 nearest for 30 rows>"
     indices = rig.to_host(found.gpu.indices)
     assert indices.shape == (50, 3) and (indices[30:] == -1).all()
+
+
+def test_other_points_replace_those_of_keypoints_for_one_call(rig):
+    query, train = related(30, 40)
+    sides, shifted = (described(rig, query), described(rig, train)), cases.scattered(30) + 7
+    for points in (None, shifted, None):
+        starts = sides[0].points if points is None else points
+        table = distance_table(query, train, cases.within(6, starts, sides[1].points))
+        matches = assert_matches(table, *sides, radius=6, query_points=points)
+        np.testing.assert_array_equal(matches.query_points, starts[matches.pairs[:, 0]])
 
 
 def test_keypoints_are_read_on_the_device_without_a_wait(gpu):

@@ -38,7 +38,7 @@ class Side(NamedTuple):
 
     descriptors: Array | DeviceTable  # uint8 (N, width), or a result with such a column
     valid: NDArray[np.bool_] | None  # a table has its own
-    points: Points | None
+    points: Points | None  # for a table, only those that replace its own
     width: int  # zero if there are no rows
     capacity: int
 
@@ -48,7 +48,7 @@ class Pairing(NamedTuple):
 
     query: Side
     train: Side
-    positions: Points | None  # given for a radius search
+    positions: Points | None  # for a radius search, unless they are the query table's points
     mask: Array | None
     unchecked: bool  # some lengths are known only on the device, which must compare them
 
@@ -103,9 +103,9 @@ def read_pairing(
         unchecked |= _check_points("positions", positions, "query", queries)
     elif has_radius:
         positions = queries.points
-    if has_radius and positions is None:
+    if has_radius and positions is None and not isinstance(query, Keypoints):
         raise ValueError("radius needs positions, as query is not Keypoints")
-    if has_radius and trains.points is None:
+    if has_radius and train_points is None and not isinstance(train, Keypoints):
         raise ValueError("radius needs train_points, as train is not Keypoints")
     if mask is not None:
         mask = _read_mask(mask, backend)
@@ -131,14 +131,15 @@ def _read_side(name: str, given: Any, points: Any, backend: str) -> Side:
         return Side(array, None, points, width, rows)
     if not isinstance(given, Keypoints):
         raise TypeError(f"{name} is a {type(given).__name__}, which has no descriptors")
+    table = given._table
+    if table is not None and backend != "cpu":
+        column = table.layout.columns.get("descriptors")
+        if column is not None:
+            return Side(table, None, points, column.shape[1], given._capacity)
     if not given._has("descriptors"):
         raise ValueError(
             f"{name} is Keypoints without descriptors; describe_orb(image, keypoints) adds them"
         )
-    table = given._table
-    if table is not None and backend != "cpu":
-        width = table.layout.columns["descriptors"].shape[1]
-        return Side(table, None, table if points is None else points, width, given._capacity)
     array = _read_descriptors(name, given.descriptors, backend)
     valid = np.ascontiguousarray(given.valid) if given._has("valid") else None
     return Side(

@@ -17,9 +17,10 @@ from tracker.runtime.tables import FINDINGS, DeviceTable
 
 _SEARCH = "match_search.cu"
 _LEAST_CAPACITY = 2048
-_CHUNK = 32  # bytes; the search reads rows of a power of two of these
+_CHUNK = 32  # bytes
+_ROW_BYTES = (32, 64, 128, 256, 512)  # the widths that the search is compiled for
 _ALIGNMENT = 16  # bytes, of rows that it reads in place
-_FLOAT32 = NUMBER_TYPES[np.dtype(np.float32)]
+_FLOAT32 = np.dtype(np.float32)
 _MISFITS = {
     "QUERY_POINTS_DIFFER": "query_points must have one row for each descriptor of query",
     "TRAIN_POINTS_DIFFER": "train_points must have one row for each descriptor of train",
@@ -41,7 +42,7 @@ class Form(NamedTuple):
     in_place: bool
     has_query_points: bool
     has_train_points: bool
-    has_mask: bool
+    extras: tuple[str, ...]  # the optional inputs that are given; the others' ports stay zero
     checked: bool
 
 
@@ -56,9 +57,9 @@ class SearchPlan(Plan):
     ) -> None:
         super().__init__(core.runtime(), cameras)
         graph = self.graph
-        self._ports: dict[str, list[Port]] = defaultdict(list)
+        self.ports: dict[str, list[Port]] = defaultdict(list)  # of every node that reads an input
         capacities = form.query_capacity, form.train_capacity
-        row_bytes = _row_bytes(form.width)
+        row_bytes = min(size for size in _ROW_BYTES if size >= form.width)
         packed: list[Buffer | None] = [None, None]
         points: list[Buffer | None] = [None, None]
         if not form.in_place:
@@ -84,7 +85,7 @@ class SearchPlan(Plan):
         }
         lists = max(forward_lists, reverse_lists)
         blocks = min(lists // constant(_SEARCH, "TILE_ROWS"), constant(_SEARCH, "MOST_BLOCKS"))
-        restricted = form.has_mask or squared_radius is not None
+        restricted = "mask" in form.extras or squared_radius is not None
         self._add_reader(
             f"{_SEARCH}:find_nearest",
             (blocks, 1 + both_ways),
@@ -92,11 +93,6 @@ class SearchPlan(Plan):
             arguments,
             {"CHUNKS": row_bytes // _CHUNK, "RESTRICTED": int(restricted)},
         )
-
-    def set(self, name: str, words: Words) -> None:
-        """Name an input to every node that reads it."""
-        for port in self._ports[name]:
-            port.set(*words)
 
     def _pack(
         self,
@@ -126,46 +122,55 @@ class SearchPlan(Plan):
         threads = constant(kernel.split(":")[0], "THREADS")
         node = self.graph.add(kernel, blocks, threads, dict.fromkeys(inputs) | arguments, defines)
         for name in inputs:
-            self._ports[name].append(self.graph.port(node, name))
+            self.ports[name].append(self.graph.port(node, name))
 
 
 def launch(kind: Callable[..., SearchPlan], pairing: Pairing, settings: Hashable) -> DeviceTable:
     """Queue the plan `kind(form, settings)` on these inputs."""
-    query, train = pairing.query, pairing.train
-    width = query.width or train.width or _CHUNK
+    query, train, positions, mask, checked = pairing
+    queries, query_valid, query_points, query_width, query_capacity = query
+    trains, train_valid, train_points, train_width, train_capacity = train
+    width = query_width or train_width or _CHUNK
     with core.runtime().lane() as lane:
-        # A side starts with its descriptors, valid and points. One call makes one upload of all.
-        given = lane.inputs(*query[:3], *train[:3], pairing.positions, pairing.mask)
-        queries, query_valid, query_points, trains, train_valid, train_points = given[:6]
-        positions, mask = given[6:]
-        query_words = _descriptor_words(queries, query_valid, query.capacity)
-        train_words = _descriptor_words(trains, train_valid, train.capacity)
-        form = Form(
-            max(_LEAST_CAPACITY, 1 << (query.capacity - 1).bit_length()),
-            max(_LEAST_CAPACITY, 1 << (train.capacity - 1).bit_length()),
+        extras: dict[str, Words] = {}
+        if query_valid is train_valid is query_points is train_points is positions is mask is None:
+            given: list[Any] = [*lane.inputs(queries, trains), None, None]
+        else:
+            optional = query_valid, train_valid, query_points, train_points, positions, mask
+            given = lane.inputs(queries, trains, *optional)
+            extras = _extra_words(*given[4:])
+        query_words, query_aligned, query_checked = _describe(given[0], given[2], query_capacity)
+        train_words, train_aligned, train_checked = _describe(given[1], given[3], train_capacity)
+        form = (
+            _round_capacity(query_capacity),
+            _round_capacity(train_capacity),
             width,
-            width == _row_bytes(width) and _is_aligned(query_words) and _is_aligned(train_words),
-            query_points is not None,
-            train_points is not None,
-            mask is not None,
-            pairing.unchecked or _may_have_failed(queries) or _may_have_failed(trains),
+            query_aligned and train_aligned and width in _ROW_BYTES,
+            query_points is not None or type(queries) is DeviceTable,
+            train_points is not None or type(trains) is DeviceTable,
+            tuple(extras),
+            checked or query_checked or train_checked,
         )
-        plan = lane.plan(kind, form, settings)
-        plan.set("query", query_words)
-        plan.set("train", train_words)
-        if query_points is not None:
-            plan.set("query_points", _point_words(query_points))
-        if train_points is not None:
-            plan.set("train_points", _point_words(train_points))
-        if positions is not None:
-            plan.set("positions", _point_words(positions))
-        if mask is not None:
-            plan.set("mask", _mask_words(mask))
+        plan = lane.plan(_build, kind, form, settings)
+        for port in plan.ports["query"]:
+            port.set(*query_words)
+        for port in plan.ports["train"]:
+            port.set(*train_words)
+        for name, words in extras.items():
+            for port in plan.ports[name]:
+                port.set(*words)
         return lane.launch(plan)
 
 
-def _row_bytes(width: int) -> int:
-    return _CHUNK if width <= _CHUNK else 1 << (width - 1).bit_length()
+def _build(
+    kind: Callable[..., SearchPlan], form: tuple[Any, ...], settings: Hashable
+) -> SearchPlan:
+    """A plain tuple is the quicker key."""
+    return kind(Form(*form), settings)
+
+
+def _round_capacity(rows: int) -> int:
+    return _LEAST_CAPACITY if rows <= _LEAST_CAPACITY else 1 << (rows - 1).bit_length()
 
 
 def _most_lists(own_capacity: int, other_capacity: int) -> int:
@@ -182,36 +187,47 @@ def _scratch(
     return {"packed": packed, "points": points, "lists": lists, "depth": depth}
 
 
-def _descriptor_words(source: Source, valid: DeviceArray | None, capacity: int) -> Words:
-    """`Descriptors` in match_inputs.cuh."""
+def _describe(source: Source, valid: DeviceArray | None, capacity: int) -> tuple[Words, bool, bool]:
+    """Return the words of `Descriptors` in match_inputs.cuh, whether rows of a suitable width can
+    be read in place, and whether they come from a call that may have failed."""
     if isinstance(source, DeviceArray):
+        address, (row_stride, byte_stride) = source.address, source.strides
         flags = 0 if valid is None else valid.address
-        return source.address, *source.strides, source.shape[0], 0, flags, 0, capacity
+        words = address, row_stride, byte_stride, source.shape[0], 0, flags, 0, 0, capacity
+        return words, byte_stride == 1 and not (address | row_stride) % _ALIGNMENT, False
     layout, start = source.layout, source.block.address
-    offsets, width = layout.offsets, layout.columns["descriptors"].shape[1]
-    flags = start + offsets["valid"] if "valid" in offsets else 0
-    count = start + offsets["count"]
-    return start + offsets["descriptors"], width, 1, 0, count, flags, start, capacity
+    offsets = layout.offsets
+    words = (
+        start + offsets["descriptors"],
+        layout.columns["descriptors"].shape[1],
+        1,
+        0,
+        start + offsets["count"],
+        start + offsets["valid"] if "valid" in offsets else 0,
+        start,
+        start + offsets["points"],
+        capacity,
+    )
+    return words, True, bool(source.checks)
 
 
-def _is_aligned(descriptors: Words) -> bool:
-    address, row_stride, byte_stride = descriptors[:3]
-    return byte_stride == 1 and not (address | row_stride) % _ALIGNMENT
-
-
-def _point_words(source: Source) -> Words:
-    """`Points` in match_inputs.cuh."""
-    kind = NUMBER_TYPES[source.dtype] if isinstance(source, DeviceArray) else _FLOAT32
-    return *point_source(source), kind
-
-
-def _mask_words(mask: DeviceArray) -> Words:
-    """`PairMask` in match_inputs.cuh."""
-    return mask.address, *mask.shape, *mask.strides, mask.dtype.itemsize, mask.dtype.kind == "f"
-
-
-def _may_have_failed(source: Source) -> bool:
-    return isinstance(source, DeviceTable) and bool(source.checks)
+def _extra_words(
+    query_points: Source | None,
+    train_points: Source | None,
+    positions: Source | None,
+    mask: DeviceArray | None,
+) -> dict[str, Words]:
+    """`Points` and `PairMask` in match_inputs.cuh, for those that are given."""
+    points = {"query_points": query_points, "train_points": train_points, "positions": positions}
+    extras = {
+        name: (*point_source(source), NUMBER_TYPES[getattr(source, "dtype", _FLOAT32)])
+        for name, source in points.items()
+        if source is not None
+    }
+    if mask is not None:
+        item = mask.dtype.itemsize, mask.dtype.kind == "f"
+        extras["mask"] = mask.address, *mask.shape, *mask.strides, *item
+    return extras
 
 
 def _problem(findings: int) -> str | None:
