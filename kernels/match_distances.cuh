@@ -26,6 +26,7 @@ struct Rows {
 
 // Earlier tensor cores lack this one-bit product, and later ones emulate it.
 #if __CUDA_ARCH__ >= 800 && __CUDA_ARCH__ < 1000
+#define TENSOR_CORES 1
 
 // Adds the number of bits that are set in both rows, for 16 by 8 pairs of 32-byte rows.
 __device__ inline void count_common(uint2 upper, uint2 lower, uint2 other, int* upper_sums,
@@ -68,6 +69,7 @@ struct Tile {
 };
 
 #else
+#define TENSOR_CORES 0
 
 __device__ inline int differing_bits(uint4 a, uint4 b) {
     return __popc(a.x ^ b.x) + __popc(a.y ^ b.y) + __popc(a.z ^ b.z) + __popc(a.w ^ b.w);

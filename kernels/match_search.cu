@@ -179,7 +179,11 @@ __device__ inline void fill_lists(const Search& search, const Task& task, List l
     }
 }
 
-KERNEL(THREADS)
+// Large sets need two blocks on each multiprocessor to hide their loads. The commonest case fits
+// that register budget, but the compiler keeps to it only when told.
+#define BOUNDS THREADS, (TENSOR_CORES && CHUNKS == 1 && !RESTRICTED ? 2 : 1)
+
+KERNEL(BOUNDS)
 void find_nearest(Descriptors query, Descriptors train, Points query_points, Points train_points,
                   Points positions, PairMask mask, float squared_radius, Scratch for_query,
                   Scratch for_train,
