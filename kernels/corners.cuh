@@ -34,9 +34,8 @@ struct Tally {
     int last_start;
     int crowded;
     int tie_sizes[TIE_BUCKETS];
-    int tie_filled[TIE_BUCKETS];
 };
-constexpr int TALLY_WORDS = 6148;
+constexpr int TALLY_WORDS = 5124;
 static_assert(sizeof(Tally) == 4 * TALLY_WORDS);
 
 // The first block of a response kernel does this, where a tally is given.

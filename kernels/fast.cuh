@@ -87,24 +87,47 @@ __device__ inline void list_likely(int threshold, FastTile& memory) {
     }
 }
 
+// A pixel's brightness and its darkness, so that one search of the circle serves for both.
+#if __CUDA_ARCH__ >= 900  // which compares two half words at once
+struct Tones {
+    unsigned both;
+
+    __device__ static Tones of(unsigned pixel) { return {pixel * (1u - 0x10000u) + 0xff0000u}; }
+    __device__ Tones least(Tones other) const { return {__vminu2(both, other.both)}; }
+    __device__ Tones most(Tones other) const { return {__vmaxu2(both, other.both)}; }
+    __device__ int lead_over(int pixel) const {
+        return max(int(both & 0xffff) - pixel, int(both >> 16) - (255 - pixel));
+    }
+};
+#else
+struct Tones {
+    int bright, dark;
+
+    __device__ static Tones of(int pixel) { return {pixel, -pixel}; }
+    __device__ Tones least(Tones other) const { return {min(bright, other.bright), min(dark, other.dark)}; }
+    __device__ Tones most(Tones other) const { return {max(bright, other.bright), max(dark, other.dark)}; }
+    __device__ int lead_over(int pixel) const { return max(bright - pixel, dark + pixel); }
+};
+#endif
+
 // The most by which nine pixels in a row of the circle all exceed the centre, or all fall short.
+// Each such arc is the tail of one half of the circle and the head of the other.
 __device__ inline int arc_contrast(const uchar* centre) {
     constexpr int ACROSS[16] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
-    int circle[16], lowest[16], highest[16];  // the last two of three in a row
+    Tones heads[16], tails[16];
 #pragma unroll
-    for (int i = 0; i < 16; ++i) circle[i] = centre[ACROSS[(i + 4) % 16] * PITCH + ACROSS[i]];
-#pragma unroll
-    for (int i = 0; i < 16; ++i) {
-        lowest[i] = min(min(circle[i], circle[(i + 1) % 16]), circle[(i + 2) % 16]);
-        highest[i] = max(max(circle[i], circle[(i + 1) % 16]), circle[(i + 2) % 16]);
-    }
-    int bright = 0, dark = 255;
+    for (int i = 0; i < 16; ++i)
+        heads[i] = tails[i] = Tones::of(centre[ACROSS[(i + 4) % 16] * PITCH + ACROSS[i]]);
 #pragma unroll
     for (int i = 0; i < 16; ++i) {
-        bright = max(bright, min(min(lowest[i], lowest[(i + 3) % 16]), lowest[(i + 6) % 16]));
-        dark = min(dark, max(max(highest[i], highest[(i + 3) % 16]), highest[(i + 6) % 16]));
+        if (i % 8 == 0) continue;
+        heads[i] = heads[i].least(heads[i - 1]);
+        tails[15 - i] = tails[15 - i].least(tails[16 - i]);
     }
-    return max(bright - *centre, *centre - dark);
+    Tones best = tails[0].least(heads[8]);
+#pragma unroll
+    for (int i = 1; i < 16; ++i) best = best.most(tails[i].least(heads[(i + 8) % 16]));
+    return best.lead_over(*centre);
 }
 
 // Equal neighbours suppress each other, and a score of zero never survives.

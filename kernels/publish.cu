@@ -22,7 +22,7 @@ struct Columns {
 // Each holds the cameras' tables one after another.
 struct Output {
     char* device;
-    char* host;  // if given
+    char* host;  // only the first `mirrored_bytes` of each
 };
 
 // A chunk of which only the first `used` bytes were written.
@@ -41,19 +41,19 @@ __device__ inline uint4 load_padded(const char* at, int64 used, unsigned padding
 KERNEL(THREADS)
 void publish(Batched<char> table,
              Batched<uint4> findings,  // (1,), if given
-             const __grid_constant__ Columns columns, int64 table_bytes, Output output) {
+             const __grid_constant__ Columns columns, int64 table_bytes, int64 mirrored_bytes, Output output) {
     const Column& column = columns.at[blockIdx.y];
     const char* source = table.mine();
     const int rows = column.counter ? *reinterpret_cast<const int*>(source + column.counter) : 1;
     const int64 used = rows * column.row_bytes;
     for (int64 byte = CHUNK * (blockIdx.x * THREADS + threadIdx.x); byte < column.bytes;
          byte += CHUNK * THREADS * gridDim.x) {
-        const int64 at = column.offset + byte, target = blockIdx.z * table_bytes + at;
+        const int64 at = column.offset + byte;
         uint4 chunk = {0, 0, 0, 0};
         if (at > 0) chunk = load_padded(source + at, used - byte, column.padding);
         else if (findings.given()) chunk = *findings.mine();
-        *reinterpret_cast<uint4*>(output.device + target) = chunk;
-        if (output.host && byte < used) *reinterpret_cast<uint4*>(output.host + target) = chunk;
+        *reinterpret_cast<uint4*>(output.device + blockIdx.z * table_bytes + at) = chunk;
+        if (byte < used && at < mirrored_bytes) *reinterpret_cast<uint4*>(output.host + blockIdx.z * mirrored_bytes + at) = chunk;
     }
 }
 

@@ -34,11 +34,30 @@ struct SortingMemory {  // shared
     int top_bit;
 };
 
-__device__ inline int count_greater(const uint64* keys, int begin, int end, uint64 key) {
-    int count = 0;
-#pragma unroll 4
-    for (int other = begin; other < end; ++other) count += keys[other] > key;
-    return count;
+// Up to this many keys in a bucket, counting the greater ones beats sorting the whole batch.
+constexpr int SMALL_BUCKET = 160;
+
+// A bitonic sort of one key in each thread. Returns to thread i the i-th greatest.
+__device__ inline uint64 sort_batch(uint64 key, uint64 (&exchange)[2][BATCH]) {
+    const int me = threadIdx.x;
+    int side = 0;
+#pragma unroll 1
+    for (int run = 2; run <= BATCH; run *= 2) {
+        const auto keep_one = [&](int step, uint64 other) {
+            if ((other > key) == (!(me & step) == !(me & run))) key = other;
+        };
+#pragma unroll 1
+        for (int step = run / 2; step >= WARP; step /= 2, side ^= 1) {
+            exchange[side][me] = key;
+            __syncthreads();
+            keep_one(step, exchange[side][me ^ step]);
+        }
+#pragma unroll
+        for (int step = WARP / 2; step; step /= 2)
+            if (step < run) keep_one(step, __shfl_xor_sync(ALL_LANES, key, step));
+    }
+    __syncthreads();
+    return key;
 }
 
 // Finds where the bucket at `begin` ends, and the highest bit in which its keys differ.
@@ -118,7 +137,14 @@ __device__ inline int load_sorted_batch(const uint64* keys, int begin, int total
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());
     if (closers & ~lanes_below()) end = warp() * WARP + __ffs(closers & ~lanes_below());
 
-    if (me < size) memory.keys[1][first + count_greater(memory.keys[0], first, end, key)] = key;
+    if (__syncthreads_or(me < size && end - first > SMALL_BUCKET)) {
+        memory.keys[1][me] = sort_batch(me < size ? key : 0, memory.keys);
+    } else if (me < size) {
+        int rank = first;
+#pragma unroll 4
+        for (int other = first; other < end; ++other) rank += memory.keys[0][other] > key;
+        memory.keys[1][rank] = key;
+    }
     __syncthreads();
     return size;
 }

@@ -165,13 +165,24 @@ class Spacer {
         for (int i = me; i < BATCH_SLOTS; i += BATCH) memory_.heads[i] = NONE;
         Verdict verdict = memory_.verdicts[me] = present ? UNDECIDED : DROPPED;
         memory_.points[me] = point;
-        __syncthreads();
+        // A plateau's points come in rows, where searching for each one's rivals would be wasted.
+        const float2 third = make_float2(__shfl_up_sync(ALL_LANES, point.x, 2),
+                                         __shfl_up_sync(ALL_LANES, point.y, 2));
+        const bool in_row = present && lane() >= 2 && squared_distance(point, third) < spacing_.squared;
+        if (__syncthreads_count(in_row) > BATCH / 4) return sweep(point, verdict);
         if (present)
             memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
 
         Rivals rivals;
         for (int round = 0; __syncthreads_or(verdict == UNDECIDED); ++round) {
-            if (round == ROUNDS) return sweep(point, verdict);
+            if (round == ROUNDS) {
+                if (verdict == UNDECIDED)
+                    for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
+                                  [&](int other) {
+                                      if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
+                                  });
+                return sweep(point, verdict);
+            }
             if (verdict == UNDECIDED && !rivals.strike_decided(memory_.verdicts)) verdict = DROPPED;
             if (verdict == UNDECIDED && rivals.needs_search()) {
                 rivals.complete = true;
@@ -197,17 +208,13 @@ class Spacer {
     }
 
     // Decides the rest a warp at a time: it keeps what it can, and all later warps give way.
+    // No undecided point may be near a kept one at the start.
     __device__ bool sweep(float2 point, Verdict verdict) {
         const auto give_way_to = [&](int other) {
             if (verdict == UNDECIDED &&
                 squared_distance(point, memory_.points[other]) < spacing_.squared)
                 verdict = DROPPED;
         };
-        if (verdict == UNDECIDED)
-            for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
-                          [&](int other) {
-                              if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
-                          });
         for (int turn = 0; turn < BATCH / WARP; ++turn) {
             if (warp() == turn) {
                 unsigned kept = 0;

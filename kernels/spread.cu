@@ -3,6 +3,9 @@
 // rank_cells has a block for each cell, which selects that cell's corners as if it were the whole
 // image. A cell's live tracks have used its first turns. take_turns, one block, then goes through
 // the offers by turn and strength, and spaces them again so that the distance holds across cells.
+//
+// Few turns are usually needed, so both run first with offers up to a horizon only. They run again
+// without one, and then end at once unless the first attempt was cut short and fell short.
 #include "cells.cuh"
 #include "selection.cuh"
 #include "tracks.cuh"
@@ -27,6 +30,19 @@ struct Offers {
     }
 };
 
+struct Attempt {
+    Batched<int> wanted;  // (1,), if given; otherwise the capacity
+    Batched<int> cut;     // (1,), zero at the start: the horizon held back some cell's offers
+    Batched<int> found;   // (1,)
+    int capacity;
+    int horizon;  // turns; zero in the second attempt
+
+    __device__ int corners() const { return wanted.given() ? *wanted.mine() : capacity; }
+    __device__ bool is_needed() const {
+        return horizon || (*cut.mine() && *found.mine() < corners());
+    }
+};
+
 __device__ inline uint64 make_offer(int turn, uint64 candidate, int cell) {
     return uint64(LAST_TURN - turn) << TURN_SHIFT | candidate >> 32 << CELL_BITS | cell;
 }
@@ -34,23 +50,16 @@ __device__ inline float offered_response(uint64 offer) {
     return __uint_as_float(offer >> CELL_BITS & 0x7fffffff);
 }
 
-KERNEL(BATCH)
-void rank_cells(CellLists lists,
-                Batched<uint64> spare,  // as lists.keys
-                Survivors survivors, int capacity, double quality, Spacing spacing,
-                KeptGrid grids,  // one for each cell
-                Offers offers) {
-    __shared__ SelectionMemory memory;
-    __shared__ int peak, tracks, retained;
+// Drops the candidates that are too weak beside the cell's strongest, and counts its live tracks.
+__device__ inline void prepare_cell(const CellLists& lists, const Survivors& survivors,
+                                    double quality, int& first_turn, int (&shared)[WARP]) {
     const int cell = blockIdx.x, count = lists.count(cell);
-    const int wanted = survivors.wanted.given() ? *survivors.wanted.mine() : capacity;
-    if (wanted == 0 || count == 0) return;
+    int &peak = shared[0], &tracks = shared[1], &retained = shared[2];
     if (threadIdx.x == 0) peak = tracks = 0;
     __syncthreads();
-
-    uint64* keys = lists.list(cell);
     int highest = 0, inside = 0;
-    for_each_key(keys, 0, count, [&](bool, uint64 key) { highest = max(highest, int(key >> 32)); });
+    for_each_key(lists.list(cell), 0, count,
+                 [&](bool, uint64 key) { highest = max(highest, int(key >> 32)); });
     if (survivors.points.given()) {
         for (int i = threadIdx.x; i < *survivors.count.mine(); i += BATCH) {
             const float2 point = survivors.points.mine()[i];
@@ -60,35 +69,52 @@ void rank_cells(CellLists lists,
     highest = warp_max(highest), inside = warp_sum(inside);
     if (lane() == 0) atomicMax(&peak, highest), atomicAdd(&tracks, inside);
     __syncthreads();
-    if (threadIdx.x == 0) offers.first_turns.mine()[cell] = tracks;
-
     const uint64 least = uint64(__float_as_uint(threshold(peak, quality)) + 1) << 32;
-    const Buckets list = {keys, spare.mine() + int64(cell) * lists.room,
-                          retain(keys, count, least, retained)};
-    select_strongest(list, min(wanted, offers.most), spacing, grids.part(cell, offers.most),
-                     offers.points_of(cell), memory, [&](int index, float2, uint64 key) {
-                         offers.keys.mine()[atomicAdd(offers.count.mine(), 1)] =
-                             make_offer(tracks + index, key, cell);
-                     });
+    const int left = retain(lists.list(cell), count, least, retained);
+    if (threadIdx.x == 0) lists.count(cell) = left, first_turn = tracks;
+    __syncthreads();
+}
+
+KERNEL(BATCH)
+void rank_cells(Attempt attempt, CellLists lists,
+                Batched<uint64> spare,  // as lists.keys
+                Survivors survivors, double quality, Spacing spacing,
+                KeptGrid grids,  // one for each cell
+                Offers offers) {
+    __shared__ SelectionMemory memory;
+    const int cell = blockIdx.x;
+    if (!attempt.is_needed() || lists.count(cell) == 0) return;
+    int& first_turn = offers.first_turns.mine()[cell];
+    if (attempt.horizon)
+        prepare_cell(lists, survivors, quality, first_turn, memory.sorting.warp_sums);
+    const int turn = first_turn, most = min(attempt.corners(), offers.most);
+    const int limit = attempt.horizon ? min(max(attempt.horizon - turn, 0), most) : most;
+    const Buckets list = {lists.list(cell), spare.mine() + int64(cell) * lists.room,
+                          lists.count(cell)};
+    const int offered =
+        select_strongest(list, limit, spacing, grids.part(cell, offers.most),
+                         offers.points_of(cell), memory, [&](int index, float2, uint64 key) {
+                             offers.keys.mine()[atomicAdd(offers.count.mine(), 1)] =
+                                 make_offer(turn + index, key, cell);
+                         });
+    if (threadIdx.x == 0 && offered == limit && limit < most) atomicOr(attempt.cut.mine(), 1);
 }
 
 // Leaves the corners that were taken as candidates' keys, in order of turn.
 KERNEL(BATCH)
-void take_turns(Offers offers,
-                Batched<int> wanted,  // (1,), if given
-                int capacity, Spacing spacing, KeptGrid grid,
-                Batched<float2> points,  // (capacity,)
-                Batched<uint64> taken,   // (capacity,)
-                Batched<int> count) {    // (1,)
+void take_turns(Attempt attempt, Offers offers, Spacing spacing, KeptGrid grid,
+                Batched<float2> points,   // (capacity,)
+                Batched<uint64> taken) {  // (capacity,)
     __shared__ SelectionMemory memory;
+    if (!attempt.is_needed()) return;
     const int found = select_greatest(
-        {offers.keys.mine(), offers.spare.mine(), *offers.count.mine()},
-        wanted.given() ? *wanted.mine() : capacity, spacing, grid, points.mine(), memory,
-        [&](uint64 offer) { return offers.locate(offer); },
+        {offers.keys.mine(), offers.spare.mine(), *offers.count.mine()}, attempt.corners(), spacing,
+        grid, points.mine(), memory, [&](uint64 offer) { return offers.locate(offer); },
         [&](int index, float2 point, uint64 offer) {
             taken.mine()[index] = make_key(offered_response(offer), point.x, point.y);
         });
-    if (threadIdx.x == 0) *count.mine() = found;
+    __syncthreads();
+    if (threadIdx.x == 0) *attempt.found.mine() = found;
 }
 
 // Writes those strongest first: as a detector's result, or else as new tracks.

@@ -25,44 +25,56 @@ __device__ inline bool is_crowded(const Candidates& candidates) {
     return candidates.tally.mine()->crowded && candidates.buckets().total > CROWD;
 }
 
-KERNEL(BATCH)
-void count_ties(Candidates candidates,
-                Batched<uint64> bounds) {  // (TIE_BUCKETS,), descending
-    __shared__ uint64 samples[BATCH], sorted[BATCH];
-    Tally& tally = *candidates.tally.mine();
-    if (!is_crowded(candidates)) return;
-    const Buckets list = candidates.buckets();
-    const uint64 sample = list.keys[share_of(list.total, threadIdx.x, BATCH)] & ~OPENS_BUCKET;
-    samples[threadIdx.x] = sample;
-    __syncthreads();
-    sorted[count_greater(samples, 0, BATCH, sample)] = sample;
-    __syncthreads();
-    if (blockIdx.x == 0) bounds.mine()[threadIdx.x] = sorted[threadIdx.x];
+struct Refiling {
+    Batched<uint64> bounds;  // (TIE_BUCKETS,), descending
+    Batched<int> places;     // (blocks, TIE_BUCKETS): where each block's keys go within a bucket
+};
 
-    const int begin = share_of(list.total, blockIdx.x, gridDim.x);
-    int at = begin + threadIdx.x;
-    for_each_key(list.keys, begin, share_of(list.total, blockIdx.x + 1, gridDim.x),
+// Calls visit(present, key, index) for this block's stretch of the list.
+template <class Visitor>
+__device__ inline void for_my_keys(const uint64* keys, int total, Visitor visit) {
+    const int begin = share_of(total, blockIdx.x, gridDim.x);
+    int index = begin + threadIdx.x;
+    for_each_key(keys, begin, share_of(total, blockIdx.x + 1, gridDim.x),
                  [&](bool present, uint64 key) {
-                     add_one(tally.tie_sizes, bucket_among(sorted, key & ~OPENS_BUCKET), present);
-                     if (present) list.spare[at] = key & ~OPENS_BUCKET;
-                     at += BATCH;
+                     visit(present, key & ~OPENS_BUCKET, index);
+                     index += BATCH;
                  });
 }
 
 KERNEL(BATCH)
-void refile_ties(Candidates candidates, Batched<uint64> bounds) {
-    __shared__ uint64 sorted[TIE_BUCKETS];
-    __shared__ int starts[TIE_BUCKETS], warp_sums[WARP];
-    Tally& tally = *candidates.tally.mine();
+void count_ties(Candidates candidates, Refiling refiling) {
+    __shared__ uint64 bounds[2][BATCH];
+    __shared__ int sizes[TIE_BUCKETS];
     if (!is_crowded(candidates)) return;
     const Buckets list = candidates.buckets();
-    sorted[threadIdx.x] = bounds.mine()[threadIdx.x];
-    starts[threadIdx.x] = block_scan(tally.tie_sizes[threadIdx.x], warp_sums).before;
+    const int me = threadIdx.x;
+    sizes[me] = 0;
+    bounds[0][me] = sort_batch(list.keys[share_of(list.total, me, BATCH)] & ~OPENS_BUCKET, bounds);
+    if (blockIdx.x == 0) refiling.bounds.mine()[me] = bounds[0][me];
     __syncthreads();
-    for_each_key(list.spare, share_of(list.total, blockIdx.x, gridDim.x),
-                 share_of(list.total, blockIdx.x + 1, gridDim.x), [&](bool present, uint64 key) {
-                     const int bucket = bucket_among(sorted, key);
-                     const int place = take_ticket(tally.tie_filled, bucket, present);
-                     if (present) list.keys[starts[bucket] + place] = key | (place ? 0 : OPENS_BUCKET);
-                 });
+    for_my_keys(list.keys, list.total, [&](bool present, uint64 key, int index) {
+        add_one(sizes, bucket_among(bounds[0], key), present);
+        if (present) list.spare[index] = key;
+    });
+    __syncthreads();
+    refiling.places.mine()[blockIdx.x * TIE_BUCKETS + me] =
+        sizes[me] ? atomicAdd(candidates.tally.mine()->tie_sizes + me, sizes[me]) : 0;
+}
+
+KERNEL(BATCH)
+void refile_ties(Candidates candidates, Refiling refiling) {
+    __shared__ uint64 bounds[TIE_BUCKETS];
+    __shared__ int starts[TIE_BUCKETS], places[TIE_BUCKETS], warp_sums[WARP];
+    if (!is_crowded(candidates)) return;
+    const Buckets list = candidates.buckets();
+    const int me = threadIdx.x;
+    bounds[me] = refiling.bounds.mine()[me];
+    places[me] = refiling.places.mine()[blockIdx.x * TIE_BUCKETS + me];
+    starts[me] = block_scan(candidates.tally.mine()->tie_sizes[me], warp_sums).before;
+    __syncthreads();
+    for_my_keys(list.spare, list.total, [&](bool present, uint64 key, int) {
+        const int bucket = bucket_among(bounds, key), place = take_ticket(places, bucket, present);
+        if (present) list.keys[starts[bucket] + place] = key | (place ? 0 : OPENS_BUCKET);
+    });
 }

@@ -5,7 +5,7 @@ import numpy as np
 from tracker import Keypoints
 from tracker._matching import knn_match, match_descriptors
 from tracker.runtime import core
-from tracker.runtime.tables import Column, DeviceTable, Layout
+from tracker.runtime.tables import Column, DeviceTable, Layout, Slot
 
 _BITS = np.uint8([bin(byte).count("1") for byte in range(256)])
 
@@ -47,7 +47,10 @@ def keypoints(descriptors, points=None, valid=None, capacity=None, on_device=Fal
         block = runtime.arena.allocate(layout.nbytes)
         fence = lane.write(block, data)
     checks = [lambda word: "the cause" if word else None] if failed else []
-    return Keypoints(DeviceTable(runtime, layout, checks, block, None, fence), capacity)
+    slot = Slot()
+    table = DeviceTable(runtime, layout, checks, block, slot, fence)
+    slot.generation += 1  # as if reused, so reads download the block
+    return Keypoints(table, capacity)
 
 
 def distance_table(query, train, allowed=True):

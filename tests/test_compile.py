@@ -11,6 +11,7 @@ from tracker.runtime import kernels
 VARIANTS = {
     "response.cu": [{"BLOCK": block} for block in (2, 3, MAX_BLOCK_SIZE)],
     "subpixel.cu": [{"HALF": reach} for reach in (1, 5, MAX_SUBPIXEL_WINDOW // 2)],
+    "match_search.cu": [{"CHUNKS": c, "RESTRICTED": r} for c, r in ((1, 0), (2, 1), (16, 1))],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
 }
@@ -24,6 +25,15 @@ MODULES = [
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
 @pytest.mark.parametrize(("file", "defines"), MODULES)
 def test_nvrtc_compiles_without_warnings(file, defines, architecture):
+    assert_compiles(file, defines, architecture)
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_the_tensor_core_search_compiles(architecture):
+    assert_compiles("match_search.cu", VARIANTS["match_search.cu"][1], architecture)
+
+
+def assert_compiles(file, defines, architecture):
     from cuda.bindings import nvrtc
 
     source = kernels.source(file, defines)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests import oracle, scenes
+from tests.tour_matching import tour_matching
 from tracker import (
     FeatureTracker,
     corner_response,
@@ -92,7 +93,14 @@ def test_every_kernel(gpu, monkeypatch):
     used, get = set(), gpu.runtime.kernels.get
     monkeypatch.setattr(gpu.runtime.kernels, "get", lambda *key: used.add(key[1]) or get(*key))
     gpu.runtime.lane().shed()
-    for tour in (tour_corners, tour_grid, tour_fast_and_orb, tour_flow, tour_tracker):
+    for tour in (
+        tour_corners,
+        tour_grid,
+        tour_fast_and_orb,
+        tour_flow,
+        tour_tracker,
+        tour_matching,
+    ):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))
     assert used == set(kernels.kernel_names(sources))

@@ -11,9 +11,7 @@ from hypothesis import strategies as st
 from tests import matching_cases as cases
 from tests import scenes
 from tests.matching_cases import assert_matches, assert_neighbours, distance_table, related
-from tests.tour_matching import tour_matching
-from tracker import Flow, detect_corners, track_points
-from tracker._matching import knn_match, match_descriptors
+from tracker import Flow, detect_corners, knn_match, match_descriptors, track_points
 
 
 @functools.cache
@@ -381,7 +379,3 @@ def test_changing_numbers_of_rows_keep_to_one_plan(gpu):
     for rows in (3, 100, 517, 2000):
         match_descriptors(query[:rows], train[: 2003 - rows]).wait()
     assert all(gpu.spy.calls[name] == before[name] for name in ("build_graph", "compile"))
-
-
-def test_tour(gpu):
-    tour_matching(gpu.to_device)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tests import matching_cases as cases
 from tests.matching_cases import assert_matches, assert_neighbours, distance_table
-from tracker._matching import match_descriptors
+from tracker import match_descriptors
 
 
 def tour_matching(put):

@@ -9,6 +9,8 @@ from tracker._drawing import draw_tracks
 from tracker._errors import CudaError
 from tracker._fast import detect_fast
 from tracker._flow import track_points
+from tracker._matches import Matches, Neighbours
+from tracker._matching import knn_match, match_descriptors
 from tracker._memory import MemoryStats, memory_stats, pinned_empty
 from tracker._orb import describe_orb, detect_orb
 from tracker._results import Flow, Keypoints, Tracks
@@ -22,7 +24,9 @@ __all__ = [
     "FeatureTracker",
     "Flow",
     "Keypoints",
+    "Matches",
     "MemoryStats",
+    "Neighbours",
     "TrackHistory",
     "Tracks",
     "__version__",
@@ -32,7 +36,9 @@ __all__ = [
     "detect_fast",
     "detect_orb",
     "draw_tracks",
+    "knn_match",
     "load_tracks",
+    "match_descriptors",
     "memory_stats",
     "pinned_empty",
     "read_video",

@@ -6,6 +6,7 @@ import warnings
 from typing import Any, Protocol
 
 from tracker import _settings
+from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing
 from tracker._errors import CudaError
 from tracker._inputs import GivenKeypoints, Image, Output, Points, TrackState
 from tracker._settings import (
@@ -55,17 +56,18 @@ class Backend(Protocol):
         capacity: int,
         settings: FlowSettings,
     ) -> Output: ...
+    def match_descriptors(self, pairing: Pairing, settings: MatchSettings) -> Output: ...
+    def knn_match(self, pairing: Pairing, settings: NeighbourSettings) -> Output: ...
     def create_engine(self, settings: TrackerSettings) -> Engine: ...
 
 
 def resolve(name: str | None) -> str:
     """Turn a `backend` argument into "cuda" or "cpu"."""
+    argument = "backend"
     if name is None:
-        name = _settings.choice(
-            "TRACKER_BACKEND", os.environ.get("TRACKER_BACKEND") or "auto", _NAMES
-        )
-    else:
-        _settings.choice("backend", name, _NAMES)
+        argument, name = "TRACKER_BACKEND", os.environ.get("TRACKER_BACKEND") or "auto"
+    if type(name) is not str or name not in _NAMES:
+        _settings.choice(argument, name, _NAMES)
     if name == "cpu":
         return "cpu"
     problem = core.problem()

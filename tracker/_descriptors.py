@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracker._inputs import Points
 from tracker._points import MAX_POINTS, read_points
 from tracker._results import Keypoints, Result
-from tracker._settings import _remembered, integer, number
+from tracker._settings import flag, integer, number, remembered
 from tracker.runtime.arrays import Array, DeviceArray, as_array
 from tracker.runtime.core import to_numpy
 from tracker.runtime.tables import DeviceTable
@@ -53,22 +53,20 @@ class Pairing(NamedTuple):
     unchecked: bool  # some lengths are known only on the device, which must compare them
 
 
-@_remembered
+@remembered
 def match_settings(
     ratio: float | None, cross_check: bool, max_distance: float | None, radius: float | None
 ) -> MatchSettings:
-    if not isinstance(cross_check, (bool, np.bool_)):
-        raise ValueError(f"cross_check must be True or False, not {cross_check!r}")
     limit = math.inf if max_distance is None else number("max_distance", max_distance, 0, math.inf)
     return MatchSettings(
         None if ratio is None else number("ratio", ratio, 0, 1, open_low=True),
-        bool(cross_check),
+        flag("cross_check", cross_check),
         int(min(limit, 8 * MAX_WIDTH)),
         _squared_radius(radius),
     )
 
 
-@_remembered
+@remembered
 def neighbour_settings(k: int, radius: float | None) -> NeighbourSettings:
     return NeighbourSettings(integer("k", k, 1, MAX_NEIGHBOURS), _squared_radius(radius))
 

@@ -22,8 +22,8 @@ def read_image(
     name: str, image: Any, channels: str, value_range: ValueRange | None, backend: str
 ) -> Image:
     """Check an image and bring it to (H, W) or (H, W, C), copying only what must be converted."""
-    rgb = choice("channels", channels, CHANNEL_ORDERS) == "rgb"
-    if type(image) is not np.ndarray and _is_pil(image):
+    rgb = channels != "bgr" and choice("channels", channels, CHANNEL_ORDERS) == "rgb"
+    if type(image) is not np.ndarray and hasattr(image, "getbands"):  # PIL
         if image.mode not in (*_PIL_GREY_MODES, "RGB", "RGBA"):
             image = image.convert("RGB")
         rgb = True
@@ -56,10 +56,6 @@ def read_mask(mask: Any, image: Image, backend: str) -> Array | None:
 
 def describe_size(size: tuple[int, int]) -> str:
     return f"{size[0]}x{size[1]} (shape {size[::-1]})"
-
-
-def _is_pil(image: Any) -> bool:
-    return hasattr(image, "getbands") and hasattr(image, "mode")
 
 
 def _read_pixels(name: str, image: Any, backend: str) -> Array:

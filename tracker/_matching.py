@@ -1,7 +1,5 @@
 """Brute-force matching of binary descriptors by Hamming distance."""
 
-import functools
-import importlib
 from typing import Any
 
 from tracker import _backends
@@ -67,7 +65,8 @@ def match_descriptors(
     pairing = read_pairing(
         query, train, query_points, train_points, positions, mask, radius is not None, backend
     )
-    return Matches(_load(backend).match_descriptors(pairing, settings), pairing.query.capacity)
+    output = _backends.load(backend).match_descriptors(pairing, settings)
+    return Matches(output, pairing.query.capacity)
 
 
 def knn_match(
@@ -105,9 +104,5 @@ def knn_match(
     pairing = read_pairing(
         query, train, None, train_points, positions, mask, radius is not None, backend
     )
-    return Neighbours(_load(backend).knn_match(pairing, settings), pairing.query.capacity)
-
-
-@functools.cache
-def _load(backend: str) -> Any:
-    return importlib.import_module(f"tracker.{backend}.matching")
+    output = _backends.load(backend).knn_match(pairing, settings)
+    return Neighbours(output, pairing.query.capacity)

@@ -45,9 +45,9 @@ def disc(patch_size: int) -> NDArray[np.bool_]:
     round_rows = distances <= np.rint(np.sqrt(half**2 - distances**2))[:, None]
     # Rows from the diagonal on mirror the columns, so that a quarter turn changes nothing.
     mirrored = distances[:, None] >= math.ceil(half / math.sqrt(2))
-    quadrant: NDArray[np.bool_] = np.where(mirrored, round_rows.T, round_rows)
+    quadrant = np.where(mirrored, round_rows.T, round_rows)
     fold = np.abs(np.arange(-half, half + 1))
-    return quadrant[np.ix_(fold, fold)]
+    return quadrant.take(fold, axis=0).take(fold, axis=1)
 
 
 @functools.lru_cache(maxsize=8)

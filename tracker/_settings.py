@@ -148,21 +148,21 @@ def _grid(grid: Any) -> Grid | None:
     return columns, rows
 
 
-def _remembered(check: Callable[_Arguments, _Checked]) -> Callable[_Arguments, _Checked]:
+def remembered(check: Callable[_Arguments, _Checked]) -> Callable[_Arguments, _Checked]:
     """Checking costs a tenth of a whole detection, and loops repeat their arguments."""
     cached: Callable[..., _Checked] = functools.lru_cache(maxsize=64, typed=True)(check)
 
     @functools.wraps(check)
-    def remembered(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Checked:
+    def checked(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Checked:
         try:
             return cached(*arguments, **named)
         except TypeError:  # an argument that cannot be hashed, such as a list
             return check(*arguments, **named)
 
-    return remembered
+    return checked
 
 
-@_remembered
+@remembered
 def corner_settings(
     max_features: int,
     method: str,
@@ -185,7 +185,7 @@ def corner_settings(
     )
 
 
-@_remembered
+@remembered
 def subpixel_settings(
     subpixel: bool, window: int, max_iterations: int, epsilon: float
 ) -> SubpixelSettings | None:
@@ -202,7 +202,7 @@ def subpixel_settings(
     return settings if flag("subpixel", subpixel) else None
 
 
-@_remembered
+@remembered
 def fast_settings(
     threshold: int, nonmax: bool, max_features: int | None, grid: Any
 ) -> FastSettings:
@@ -214,7 +214,7 @@ def fast_settings(
     )
 
 
-@_remembered
+@remembered
 def patch_settings(scale_factor: float, edge_threshold: int, patch_size: int) -> PatchSettings:
     return PatchSettings(
         float(np.float32(number("scale_factor", scale_factor, 1, 4))),  # as cv2 takes it
@@ -223,7 +223,7 @@ def patch_settings(scale_factor: float, edge_threshold: int, patch_size: int) ->
     )
 
 
-@_remembered
+@remembered
 def orb_settings(
     max_features: int, levels: int, fast_threshold: int, score: str, grid: Any, patch: PatchSettings
 ) -> OrbSettings:
@@ -240,7 +240,7 @@ def orb_settings(
     )
 
 
-@_remembered
+@remembered
 def flow_settings(
     window: Any, max_level: int, max_iterations: int, epsilon: float, min_eigenvalue: float
 ) -> FlowSettings:

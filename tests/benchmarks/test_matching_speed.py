@@ -9,7 +9,7 @@ import pytest
 from tests import scenes
 from tests.benchmarks.conftest import mosaic
 from tests.benchmarks.test_speed import measure, placed
-from tracker._matching import knn_match, match_descriptors
+from tracker import knn_match, match_descriptors
 
 ROWS, RATIO = 2000, 0.8
 

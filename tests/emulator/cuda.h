@@ -38,8 +38,8 @@ inline int2 make_int2(int x, int y) { return {x, y}; }
 extern Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
-// Waits for the whole block, and returns whether any thread passed true.
-bool block_barrier(bool flag);
+// Waits for the whole block, and returns how many threads passed true.
+int block_barrier(bool flag);
 // Waits for the whole warp, and returns what each of its 32 lanes passed.
 const unsigned* warp_exchange(unsigned mask, unsigned value);
 // Returns null, or what went wrong.
@@ -96,7 +96,8 @@ extern "C" char __stop_emulated_shared[] __attribute__((weak, visibility("hidden
     }
 
 inline void __syncthreads() { emulator::block_barrier(false); }
-inline int __syncthreads_or(int flag) { return emulator::block_barrier(flag); }
+inline int __syncthreads_count(int flag) { return emulator::block_barrier(flag); }
+inline int __syncthreads_or(int flag) { return __syncthreads_count(flag) != 0; }
 inline void __syncwarp() { emulator::warp_exchange(~0u, 0); }
 inline void __threadfence() {}
 

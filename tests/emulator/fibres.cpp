@@ -63,7 +63,7 @@ void* scheduler;
 void (*thread_body)(void**);
 void** thread_arguments;
 unsigned exchanged[LANES];
-bool any_flag;
+int flag_count;
 const char* failure;
 
 void yield(State state, unsigned value) {
@@ -113,10 +113,10 @@ void run_block(std::minstd_rand& random) {
         std::shuffle(order, order + warps, random);
         for (unsigned i = 0; i < warps; ++i) run_warp(order[i] * LANES, random() % LANES);
         unsigned waiting = 0;
-        any_flag = false;
+        flag_count = 0;
         for (unsigned i = 0; i < threads; ++i) {
             if (fibres[i].state != AT_BARRIER) continue;
-            ++waiting, any_flag |= fibres[i].value, fibres[i].state = RUNNABLE;
+            ++waiting, flag_count += fibres[i].value, fibres[i].state = RUNNABLE;
         }
         if (waiting == 0) return;
         if (waiting < threads && !failure) failure = "only part of a block reached a barrier";
@@ -125,9 +125,9 @@ void run_block(std::minstd_rand& random) {
 
 }  // namespace
 
-bool emulator::block_barrier(bool flag) {
+int emulator::block_barrier(bool flag) {
     yield(AT_BARRIER, flag);
-    return any_flag;
+    return flag_count;
 }
 
 const unsigned* emulator::warp_exchange(unsigned mask, unsigned value) {

@@ -17,7 +17,8 @@ Fields = dict[str, Buffer]
 
 _RESPONSE, _CANDIDATES = "response.cu", "candidates.cu"
 _MOST_GRID_SLOTS = 1 << 18  # one block clears them
-_TIE_BLOCKS = 64
+_HORIZON_SHARES = 2  # equal shares that a cell offers at first; it affects only speed
+_TIE_BLOCKS = 128
 _FEWEST_REFILED = 1 << 16  # pixels; in a smaller image, one block splits any bucket soon enough
 
 
@@ -93,7 +94,11 @@ class _WholeImage(CornerStages):
         # On a plateau every pixel is a candidate, and none may be dropped for want of room.
         self._keys, spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
         self._candidates = {"keys": self._keys, "spare": spare, "tally": self._tally}
-        self._bounds = allocate(8 * constant("ties.cu", "TIE_BUCKETS"))
+        buckets = constant("ties.cu", "TIE_BUCKETS")
+        self._refiling = {
+            "bounds": allocate(8 * buckets),
+            "places": allocate(4 * buckets * _TIE_BLOCKS),
+        }
 
     def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
         arguments = self._list(graph, mask, None) | {"capacity": self._settings.max_features}
@@ -113,7 +118,7 @@ class _WholeImage(CornerStages):
         wanted = survivors and survivors["wanted"]
         self._scan(graph, "bucket_candidates", shared | {"wanted": wanted, "keys": self._keys})
         if math.prod(self._size) > _FEWEST_REFILED:
-            ties = {"candidates": self._candidates, "bounds": self._bounds}
+            ties = {"candidates": self._candidates, "refiling": self._refiling}
             _add_blocks(graph, "ties.cu:count_ties", _TIE_BLOCKS, ties)
             _add_blocks(graph, "ties.cu:refile_ties", _TIE_BLOCKS, ties)
         return {"candidates": self._candidates, "spacing": self._spacing, "grid": self.kept_grid}
@@ -153,13 +158,15 @@ class _ByCell(CornerStages):
         self, graph: Graph, mask: Bordered | None, survivors: Fields | None, output: dict[str, Any]
     ) -> None:
         step = count_step(self._cells)
-        counts = zeroed(graph, self._cells * step + 1)
+        capacity, counts = self._settings.max_features, zeroed(graph, self._cells * step + 3)
+        cut, *offer_counts = (counts.at(4 * (self._cells * step + word)) for word in range(3))
         lists = cell_lists(self._keys, counts, step, self._room, self._grid, self._size)
         self._scan(graph, "file_candidates", self._limits(mask, survivors) | {"lists": lists})
-        shared = {
-            "offers": self._offers | {"count": counts.at(4 * self._cells * step)},
-            "capacity": self._settings.max_features,
-            "spacing": self._spacing,
+        attempt = {
+            "wanted": survivors and survivors["wanted"],
+            "cut": cut,
+            "found": output["count"],
+            "capacity": capacity,
         }
         ranking = {
             "lists": lists,
@@ -168,15 +175,16 @@ class _ByCell(CornerStages):
             "quality": self._settings.quality,
             "grids": self._cell_grids,
         }
-        _add_blocks(graph, "spread.cu:rank_cells", self._cells, shared | ranking)
-        turns = {
-            "wanted": survivors and survivors["wanted"],
-            "grid": self.kept_grid,
-            "points": self._points,
-            "taken": self._taken,
-            "count": output["count"],
-        }
-        _add_blocks(graph, "spread.cu:take_turns", 1, shared | turns)
+        turns = {"grid": self.kept_grid, "points": self._points, "taken": self._taken}
+        horizons = _HORIZON_SHARES * -(-capacity // self._cells) + 1, 0
+        for horizon, count in zip(horizons, offer_counts, strict=True):
+            shared = {
+                "attempt": attempt | {"horizon": horizon},
+                "offers": self._offers | {"count": count},
+                "spacing": self._spacing,
+            }
+            _add_blocks(graph, "spread.cu:rank_cells", self._cells, shared | ranking)
+            _add_blocks(graph, "spread.cu:take_turns", 1, shared | turns)
         ordering = {"taken": self._taken, "spare": self._spare}
         _add_blocks(graph, "spread.cu:order_taken", 1, ordering | output)
 

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tracker._inputs import Image
+from tracker._ranges import ValueRange
 from tracker.cuda.geometry import Bordered, Size
-from tracker.cuda.ingest import Format, ImageInput, MaskInput, dtype_of, is_foreign
+from tracker.cuda.ingest import Format, ImageInput, MaskInput
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
-from tracker.runtime.arrays import Array
+from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.graphs import Buffer
 from tracker.runtime.tables import Column, DeviceTable, Layout
 
@@ -56,12 +57,30 @@ def detect(
     mask: Array | None,
     settings: _Settings,
 ) -> DeviceTable:
+    name, given, rgb, value_range = image
     with core.runtime().lane() as lane:
-        pixels, allowed = lane.inputs(image.pixels, mask)
-        foreign = is_foreign(image.pixels, mask)
-        inputs = Inputs(image.size, Format.of(image), dtype_of(mask), foreign)
-        plan = lane.plan(kind, inputs, settings)
-        plan.image.set(pixels, image.rgb)
+        pixels, allowed = lane.inputs(given, mask)
+        mask_dtype = None if mask is None else mask.dtype
+        foreign = DeviceArray in (type(given), type(mask))
+        plan = lane.plan(
+            _build, kind, name, given.shape, given.dtype, value_range, mask_dtype, foreign, settings
+        )
+        plan.image.set(pixels, rgb)
         if plan.mask is not None:
             plan.mask.set(allowed)
         return lane.launch(plan)
+
+
+def _build(
+    kind: Callable[[Inputs, _Settings], DetectorPlan],
+    name: str,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    value_range: ValueRange | None,
+    mask_dtype: np.dtype[Any] | None,
+    foreign: bool,
+    settings: _Settings,
+) -> DetectorPlan:
+    """Plain values are the quicker key."""
+    form = Format(name, dtype, len(shape) == 3, value_range)
+    return kind(Inputs((shape[1], shape[0]), form, mask_dtype, foreign), settings)

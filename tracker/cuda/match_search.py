@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker._descriptors import Pairing
-from tracker.cuda.ingest import NUMBER_TYPES, point_source
+from tracker.cuda.ingest import FAILED_INPUT, NUMBER_TYPES, point_source
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
 from tracker.runtime.arrays import DeviceArray
@@ -236,7 +236,4 @@ def _problem(findings: int) -> str | None:
     for name, message in _MISFITS.items():
         if findings & constant(_SEARCH, name):
             return message
-    return (
-        "query, train or their points are the result of a call that failed, as one does if its "
-        "image needs a value_range; read that result to see the cause"
-    )
+    return FAILED_INPUT.format("query, train or one of their sets of points")

@@ -70,7 +70,7 @@ class _Describing(DetectorPlan):
 
 
 class OrbPlan(_Describing):
-    """ingest -> each level in turn -> FAST -> choose -> blur -> describe -> publish"""
+    """ingest -> each level in turn -> FAST -> choose and blur -> describe -> publish"""
 
     def __init__(self, inputs: Inputs, settings: OrbSettings, cameras: int = 1) -> None:
         super().__init__(cameras)
@@ -85,16 +85,17 @@ class OrbPlan(_Describing):
         threshold = lowest_threshold(settings.fast_threshold, settings.grid)
         rules = {"threshold": threshold, "nonmax": True, "margin": patch.edge_threshold}
         lists = levels.list_corners(masks, rules, counters)
+        listed = graph.tail
         chosen = {
             "chosen": graph.buffer(8 * levels.rows),
             "totals": counters.at(4 * levels.counter_words),
         }
         ranking = {"harris": settings.harris, "images": levels.images}
         levels.choose("choose_keypoints", lists, chosen | ranking)
+        with graph.branch(listed):  # choosing leaves most of the GPU idle
+            blurred = levels.blur()
         arguments = chosen | {"capacity": capacity}
-        self._describe(
-            "describe_chosen", levels, levels.blur(), capacity, patch.patch_size, arguments
-        )
+        self._describe("describe_chosen", levels, blurred, capacity, patch.patch_size, arguments)
 
 
 class DescriptionPlan(_Describing):

@@ -31,6 +31,7 @@ class Plan:
 
     layout: Layout
     output: Port
+    last_use = 0
 
     def __init__(self, runtime: Runtime, cameras: int) -> None:
         self.graph = Graph(runtime, cameras)
@@ -72,6 +73,7 @@ class Plan:
             "findings": self.findings,
             "columns": {"at": columns},
             "table_bytes": layout.nbytes,
+            "mirrored_bytes": layout.mirrored_bytes,
             "output": None,
         }
         node = self.graph.add("publish.cu:publish", (blocks, len(columns)), threads, arguments)

@@ -60,8 +60,8 @@ class Arena:
         return len(self._slab_starts)
 
     def allocate(self, nbytes: int) -> Block:
-        nbytes = max(ALIGNMENT, -(-nbytes // ALIGNMENT) * ALIGNMENT)
-        block = self._take(nbytes, grow=False)
+        nbytes = -(-nbytes // ALIGNMENT) * ALIGNMENT or ALIGNMENT
+        block = self._recycle(nbytes) or self._take(nbytes, grow=False)
         if block is None:
             self._reclaim(False)
             block = self._take(nbytes, grow=True)
@@ -80,6 +80,21 @@ class Arena:
         """Take back what has been released and is no longer read."""
         with self._lock:
             self._collect()
+
+    def tidy(self) -> None:
+        """As `collect`, but leave a lone block: a loop's next `allocate` is likely to fit it."""
+        if len(self._released) > 1:
+            self.collect()
+
+    def _recycle(self, nbytes: int) -> Block | None:
+        try:
+            address, size, readers = released = self._released.pop()
+        except IndexError:
+            return None
+        if size == nbytes and not readers:
+            return Block(address, size, self._released)
+        self._released.append(released)
+        return None
 
     def _take(self, nbytes: int, grow: bool) -> Block | None:
         with self._lock:
@@ -122,7 +137,10 @@ class Arena:
 
     def _collect(self) -> None:
         while self._released:
-            address, nbytes, readers = self._released.popleft()
+            try:
+                address, nbytes, readers = self._released.popleft()
+            except IndexError:  # another thread recycled it
+                break
             if readers:
                 fences = [self._fences.after(stream) for stream in readers]
                 self._being_read.append((address, nbytes, fences))

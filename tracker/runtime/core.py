@@ -68,9 +68,11 @@ class Runtime:
 
     def lane(self) -> Lane:
         """Return the calling thread's lane."""
-        self.refuse_if_forked()
-        loan: _Loan | None = getattr(self._local, "loan", None)
-        if loan is None:
+        if self.forked:
+            raise CudaError(_FORKED)
+        try:
+            loan: _Loan = self._local.loan
+        except AttributeError:
             loan = self._local.loan = _Loan(self._borrow(), self._idle)
         return loan.lane
 
@@ -137,12 +139,12 @@ def _start() -> Runtime | Problem:
 
 def problem() -> Problem | None:
     """Start CUDA if that has not been tried, and say why it cannot be used, if it cannot."""
-    state = _start()
+    state = _state or _start()
     return state if isinstance(state, Problem) else None
 
 
 def runtime() -> Runtime:
-    state = _start()
+    state = _state or _start()
     if isinstance(state, Problem):
         raise CudaError(f"CUDA cannot be used: {state.reason}")
     return state

@@ -1,6 +1,7 @@
 """The device seam on a real GPU: CuPy compiles and wraps, and the driver API does the rest."""
 
 import ctypes
+import functools
 import math
 import os
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tracker.runtime.device import Event, EventNode, KernelNode, Stream, argumen
 from tracker.runtime.kernels import COMPILE_OPTIONS
 
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+_wrap = functools.lru_cache(maxsize=64)(cu.CUstream)  # sooner than the bindings do for each call
 
 
 def _check(reply: tuple[Any, ...]) -> Any:
@@ -90,13 +92,13 @@ class CudaDevice:
         _check(cu.cuEventRecord(event, stream))
 
     def stream_wait(self, stream: Stream, event: Event) -> None:
-        _check(cu.cuStreamWaitEvent(stream, event, 0))
+        _check(cu.cuStreamWaitEvent(_wrap(stream) if type(stream) is int else stream, event, 0))
 
     def is_done(self, event: Event) -> bool:
         return _is_ready(cu.cuEventQuery(event))
 
     def is_idle(self, stream: Stream) -> bool:
-        return _is_ready(cu.cuStreamQuery(stream))
+        return _is_ready(cu.cuStreamQuery(_wrap(stream) if type(stream) is int else stream))
 
     def wait(self, event: Event) -> None:
         _check(cu.cuEventSynchronize(event))

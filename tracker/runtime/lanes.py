@@ -2,8 +2,8 @@
 
 import itertools
 import threading
-from collections import OrderedDict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections import deque
+from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from tracker.runtime.arena import Block
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.fences import Fence
 from tracker.runtime.graphs import Graph, Port
-from tracker.runtime.tables import SMALL_TABLE, Check, DeviceTable, Layout, Slot
+from tracker.runtime.tables import Check, DeviceTable, Layout, Slot
 from tracker.runtime.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -22,9 +22,10 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 128  # calls; past this the host waits, so that queued work holds bounded memory
 SLOT_COUNT = 16
 _SLOT_BYTES = 64 << 10  # at least
-_FEWEST_PLANS, _MOST_PLANS = 3, 32  # kept whatever they weigh; kept at most
+_FEWEST_PLANS, _MOST_PLANS = 8, 32  # kept whatever they weigh, as one frame's calls; at most
 _PLAN_BYTES = 256 << 20
 _PLAN_LIFETIME = 256  # uses of other plans, after which an unused one goes
+_EVICTION_PERIOD = 32  # uses of plans
 
 
 class Plan(Protocol):
@@ -34,6 +35,7 @@ class Plan(Protocol):
     layout: Layout  # of its output
     checks: list[Check]
     output: Port  # takes the addresses of the output's block and slot
+    last_use: int
 
 
 _Plan = TypeVar("_Plan", bound=Plan)
@@ -52,87 +54,87 @@ class Lane:
         self._copy_stream = self._device.create_stream()
         self._uploads = Uploads(runtime.arena, runtime.fences, self._copy_stream)
         self._slots = itertools.cycle([Slot() for _ in range(SLOT_COUNT)])
-        self._plans: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()  # with last use
+        self._plans: dict[Hashable, Any] = {}
         self._plan_uses = 0
-        self._in_flight: deque[tuple[Fence, list[Any]]] = deque()
+        self._in_flight: deque[tuple[Fence, Any]] = deque()
         self._retiring = threading.Lock()
         self._last_work: Fence | None = None
         self._held: list[Any] = []  # by the call in progress
-        self._producers: set[int] = set()
+        self._producers: list[int] = []
+        self._uploading = False
 
     def __enter__(self) -> "Lane":
         self._device.enter()
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         try:
-            self._held = []
-            self._producers.clear()
-            self._uploads.finish()
+            self._held, self._producers = [], []
+            if self._uploading:
+                self._uploads.finish()
+                self._uploading = False
         finally:
             self._device.leave()
 
     def inputs(self, *values: Any) -> list[Any]:
         """Order this lane after each input's producer. Host arrays come back as device arrays."""
-        host = [value for value in values if isinstance(value, np.ndarray)]
-        staged = self._uploads.start(host, self.stream, self._last_work) if host else []
-        ready = []
-        for value in values:
-            if isinstance(value, DeviceArray):
+        ready, on_host = list(values), []
+        for index, value in enumerate(values):
+            if type(value) is DeviceArray:
                 self._follow_producer(value)
-            elif isinstance(value, DeviceTable):
+            elif type(value) is DeviceTable:
                 value.fence.hold_back(self.stream)
                 self._held.append(value.block)
             elif value is not None:
-                value = staged.pop(0)
-            ready.append(value)
+                on_host.append(index)
+        if on_host:
+            self._uploading = True
+            arrays = [values[index] for index in on_host]
+            staged = self._uploads.start(arrays, self.stream, self._last_work)
+            for index, array in zip(on_host, staged, strict=True):
+                ready[index] = array
         return ready
 
     def plan(self, kind: Callable[..., _Plan], *arguments: Hashable) -> _Plan:
         """Return this lane's `kind(*arguments)`, building it if need be."""
-        plans, key = self._plans, (kind, arguments)
-        self._plan_uses += 1
-        known = plans.pop(key, None)
-        while plans and next(iter(plans.values()))[1] < self._plan_uses - _PLAN_LIFETIME:
-            plans.popitem(last=False)
-        if known is None:
-            while len(plans) >= _MOST_PLANS or (
-                len(plans) >= _FEWEST_PLANS
-                and sum(plan.graph.nbytes for plan, _ in plans.values()) > _PLAN_BYTES
-            ):
-                plans.popitem(last=False)
-        plan: _Plan = kind(*arguments) if known is None else known[0]
-        plans[key] = (plan, self._plan_uses)
+        plan: _Plan | None = self._plans.get((kind, arguments))
+        if plan is None:
+            self._evict(make_room=True)
+            plan = self._plans[kind, arguments] = kind(*arguments)
+        plan.last_use = self._plan_uses = self._plan_uses + 1
+        if self._plan_uses % _EVICTION_PERIOD == 0:
+            self._evict(make_room=False)
         return plan
 
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
-        runtime, graph = self.runtime, plan.graph
-        nbytes = plan.layout.nbytes * graph.cameras
-        block = runtime.arena.allocate(nbytes)
-        slot = self._next_slot(nbytes)
-        mirror = None if slot is None else slot.block
-        plan.output.set(block.address, 0 if mirror is None else mirror.address)
+        runtime, device, graph, layout = self.runtime, self._device, plan.graph, plan.layout
+        block = runtime.arena.allocate(layout.nbytes * graph.cameras)
+        slot = self._next_slot(layout.mirrored_bytes * graph.cameras)
+        plan.output.set(block.address, slot.address)
         if after is not None:
             after.hold_back(self.stream)
         executable = graph.ready()
         try:
-            self._device.launch(executable, self.stream)
+            device.launch(executable, self.stream)
         finally:  # Ctrl-C can arrive with the work already queued
-            fence = self._hold_until_done([graph, block, mirror])
+            fence = self._last_work = runtime.fences.after(self.stream)
+            staging = self._uploads.read_until(fence) if self._uploading else None
+            self._in_flight.append((fence, (self._held, graph, block, slot.block, staging)))
         for producer in self._producers:
-            self._device.stream_wait(producer, graph.inputs_read or fence.event)
+            device.stream_wait(producer, graph.inputs_read or fence.event)
         # Housekeeping comes after the launch, where the GPU's work hides it.
-        self.retire(wait_for=len(self._in_flight) > MAX_IN_FLIGHT)
-        runtime.arena.collect()
-        return DeviceTable(runtime, plan.layout, plan.checks, block, slot, fence)
+        self.retire(wait_for=len(self._in_flight) > MAX_IN_FLIGHT, spare=1)
+        runtime.arena.tidy()
+        return DeviceTable(runtime, layout, plan.checks, block, slot, fence)
 
     def write(self, block: Block, data: NDArray[Any], after: Fence | None = None) -> Fence:
         """Queue a copy of an array that nobody else has into a block, in this lane's order."""
         if after is not None:
             after.hold_back(self.stream)
         self._device.upload(block.address, data.ctypes.data, data.nbytes, self.stream)
-        fence = self._hold_until_done([data, block])
+        fence = self._last_work = self.runtime.fences.after(self.stream)
+        self._in_flight.append((fence, (data, block)))
         self.retire()
         return fence
 
@@ -145,41 +147,48 @@ class Lane:
             self._device.download(data.ctypes.data, address, nbytes, self._copy_stream)
         return data
 
-    def retire(self, wait_for: int = 0) -> None:
-        """Let go of what finished calls held, waiting for the oldest few. Any thread may call."""
-        for fence, _ in list(self._in_flight)[:wait_for] if wait_for else ():
+    def retire(self, wait_for: int = 0, spare: int = 0) -> None:
+        """Let go of what finished calls held. Any thread may call.
+
+        It waits for the oldest `wait_for` calls, and does not ask after the newest `spare`.
+        """
+        in_flight = self._in_flight
+        for fence, _ in list(in_flight)[:wait_for] if wait_for else ():
             fence.wait()
         finished = []  # dropped outside the lock: a foreign array's finaliser may do anything
         with self._retiring:
-            while self._in_flight and self._in_flight[0][0].is_done():
-                finished.append(self._in_flight.popleft())
-        self.runtime.destroy_dead_graphs()
+            while len(in_flight) > spare and in_flight[0][0].is_done():
+                finished.append(in_flight.popleft())
+        if self.runtime.dead_graphs:
+            self.runtime.destroy_dead_graphs()
 
     def shed(self) -> None:
         """Drop the plans and staging blocks that are kept only for speed."""
         self._plans.clear()
         self._uploads.release()
 
+    def _evict(self, make_room: bool) -> None:
+        plans = self._plans
+        weight = sum(plan.graph.nbytes for plan in plans.values())
+        for key in sorted(plans, key=lambda key: plans[key].last_use):
+            full = len(plans) >= (_FEWEST_PLANS if weight > _PLAN_BYTES else _MOST_PLANS)
+            if (make_room and full) or plans[key].last_use < self._plan_uses - _PLAN_LIFETIME:
+                weight -= plans.pop(key).graph.nbytes
+
     def _follow_producer(self, array: DeviceArray) -> None:
-        if not self._device.owns(array.address):
+        address, _, _, _, stream, owner = array
+        if not self._device.owns(address):
             raise ValueError(
                 "an input is on another GPU than the first visible one, which this library uses; "
                 "copy it there, or choose the GPU with CUDA_VISIBLE_DEVICES"
             )
-        self._held.append(array.owner)
-        if array.stream is not None and array.stream not in self._producers:
-            self._producers.add(array.stream)
-            if not self._device.is_idle(array.stream):  # asking is cheaper than an event
-                self.runtime.fences.after(array.stream).hold_back(self.stream)
+        self._held.append(owner)
+        if stream is not None and stream not in self._producers:
+            self._producers.append(stream)
+            if not self._device.is_idle(stream):  # asking is cheaper than an event
+                self.runtime.fences.after(stream).hold_back(self.stream)
 
-    def _hold_until_done(self, things: Sequence[Any]) -> Fence:
-        fence = self._last_work = self.runtime.fences.after(self.stream)
-        self._in_flight.append((fence, [*self._held, *things, self._uploads.read_until(fence)]))
-        return fence
-
-    def _next_slot(self, nbytes: int) -> Slot | None:
-        if nbytes > SMALL_TABLE:
-            return None
+    def _next_slot(self, nbytes: int) -> Slot:
         slot = next(self._slots)
         slot.generation += 1
         if len(slot.memory) < nbytes:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 FINDINGS = 4  # int32 words that open every table: what kernels noticed about the inputs
 _FINDINGS = struct.Struct(f"{FINDINGS}i")
 _COUNT = struct.Struct("I")
-SMALL_TABLE = 1 << 20  # bytes; a larger one has no slot, and a read downloads only the used rows
+_SMALL_TABLE = 1 << 20  # bytes; of a larger one, only the scalars are copied to a slot
 _COLUMN_ALIGNMENT = 128  # bytes; a whole write to the host for each warp
 
 _Value = TypeVar("_Value")
@@ -60,6 +60,8 @@ class Layout:
             self.offsets[name] = -(-end // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
             end = self.offsets[name] + column.shape[0] * column.row_bytes
         self.nbytes = -(-end // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
+        head = -(-self.header_bytes // _COLUMN_ALIGNMENT) * _COLUMN_ALIGNMENT
+        self.mirrored_bytes = self.nbytes if self.nbytes <= _SMALL_TABLE else head
         self._readers = {
             name: (
                 np.dtype(column.dtype),
@@ -98,16 +100,16 @@ class Layout:
 class Slot:
     """Pinned memory that receives a copy of one result after another."""
 
-    __slots__ = ("block", "memory", "generation")
+    __slots__ = ("block", "address", "memory", "generation")
 
     def __init__(self) -> None:
         self.block: Block | None = None
-        self.memory = memoryview(b"")
+        self.address, self.memory = 0, memoryview(b"")
         self.generation = 0  # advanced before the work that overwrites the slot is queued
 
     def take(self, block: Block) -> None:
         self.memory = memoryview((ctypes.c_char * block.nbytes).from_address(block.address))
-        self.block = block
+        self.block, self.address = block, block.address
 
 
 class DeviceTable:
@@ -121,13 +123,13 @@ class DeviceTable:
         layout: Layout,
         checks: Sequence[Check],
         block: Block,
-        slot: Slot | None,
+        slot: Slot,
         fence: Fence,
     ) -> None:
         self.layout, self.block, self.fence = layout, block, fence
         self._runtime, self.checks, self._slot = runtime, checks, slot
-        self._generation = 0 if slot is None else slot.generation
-        self._head: memoryview | None = None  # downloaded: all of a small table, or the scalars
+        self._generation = slot.generation
+        self._head: memoryview | None = None  # what the slot held, downloaded
 
     def address(self, name: str) -> int:
         return self.block.address + self.layout.offsets[name]
@@ -147,7 +149,7 @@ class DeviceTable:
     def read_unchecked(self, name: str) -> NDArray[Any]:
         self._finish()
         layout = self.layout
-        if layout.nbytes <= SMALL_TABLE or name in layout.scalars:
+        if layout.offsets[name] < layout.mirrored_bytes:
             return self._on_host(layout.unpack, name)
         column = self.copy(name)
         column.flags.writeable = False
@@ -189,15 +191,12 @@ class DeviceTable:
     def _on_host(self, copy_out: Callable[..., _Value], *arguments: Any) -> _Value:
         """Apply `copy_out` to the finished table's first bytes: in its slot, or downloaded."""
         slot = self._slot
-        if slot is not None and slot.generation == self._generation:
+        if slot.generation == self._generation:
             value = copy_out(slot.memory, *arguments)
             if slot.generation == self._generation:  # another thread may have taken it meanwhile
                 return value
         if self._head is None:
-            nbytes = self.layout.nbytes
-            self._head = self._download(
-                0, nbytes if nbytes <= SMALL_TABLE else self.layout.header_bytes
-            )
+            self._head = self._download(0, self.layout.mirrored_bytes)
         return copy_out(self._head, *arguments)
 
     def _download(self, offset: int, nbytes: int) -> memoryview:
