@@ -1,0 +1,116 @@
+"""Fit a motion to corresponding points, of which many may be wrong."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker import _backends, _settings
+from tracker._inputs import Output
+from tracker._motion_inputs import MAX_SEED, MotionSettings, PointPairs, motion_settings
+from tracker._pairs import read_pairs
+from tracker._results import Result
+
+
+class Motion(Result):
+    """A fitted motion: `matrix`, `inliers` and `ok`. It is true if `ok` is."""
+
+    __slots__ = ()
+    _FIELDS = ("inliers", "matrix", "ok")
+
+    @property
+    def matrix(self) -> NDArray[np.float64]:
+        """float64 (3, 3), all NaN unless `ok`.
+
+        It maps a source (x, y, 1) to its target, and its last element is 1. A fundamental matrix
+        F has ``target @ F @ source == 0``, rank 2 and unit norm.
+        """
+        return self._column("matrix")
+
+    @property
+    def inliers(self) -> NDArray[np.bool_]:
+        """bool (N,): which input rows are within the threshold of `matrix`; none unless `ok`."""
+        return self._column("inliers")
+
+    @property
+    def ok(self) -> bool:
+        """False if the points are too few or degenerate, or agree no better than by chance."""
+        return bool(self._column("ok"))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def _padded_rows(self, name: str) -> int:
+        return 3 if name == "matrix" else self._capacity
+
+    def _summary(self) -> str:
+        if not self.ok:
+            return f"no fit to {len(self)} pairs"
+        return f"{self.inliers.sum()} of {len(self)} pairs are inliers"
+
+
+def estimate_motion(
+    source: Any,
+    target: Any = None,
+    model: str = "homography",
+    *,
+    threshold: float = 3.0,
+    iterations: int = 16384,
+    seed: int = 0,
+    backend: str | None = None,
+) -> Motion:
+    """Find the motion that most pairs of points agree on, by RANSAC and a least-squares refit.
+
+    Parameters
+    ----------
+    source, target : arrays (N, 2) or (N, 1, 2), or results
+        Corresponding x and y. A result on the GPU is read there, without a wait. Rows that are
+        not finite, reach 2**24, were lost by a `Flow` or are not `valid` are left out.
+        `source` alone may be `Matches` (query to train) or `Tracks` (`previous` to `points`,
+        leaving out new tracks); `model` may then come second.
+    model : "similarity", "affine", "homography" or "fundamental"
+        They need 2, 3, 4 and 8 pairs. A similarity is a rotation, one scale and a shift.
+    threshold : float
+        How far an inlier's target may be from its mapped source, in the target's units. For
+        "fundamental", how far either point may be from its epipolar line.
+    iterations : int, 1 to 1,048,576
+        Random samples to try. The CPU back end stops sooner once it is sure.
+    seed : int, 0 to 2**63 - 1
+        The same input and seed give the same bytes.
+    backend
+        As for `detect_corners`.
+
+    Returns
+    -------
+    Motion
+        `inliers` has one row for each input row. Check `ok` before using `matrix`. A planar or
+        still scene has many fundamental matrices: `ok` is true, and `matrix` is one of them.
+
+    Examples
+    --------
+    >>> corners = detect_corners(first)
+    >>> motion = estimate_motion(corners, track_points(first, second, corners))
+    >>> shake = estimate_motion(klt.update(frame), "similarity")
+    """
+    if isinstance(target, str):
+        if model not in ("homography", target):
+            raise ValueError(f"model was given twice, as {target!r} and as {model!r}")
+        target, model = None, target
+    settings = motion_settings(model, threshold, iterations)
+    seed = _settings.integer("seed", seed, 0, MAX_SEED)
+    backend = _backends.resolve(backend)
+    pairs, capacity = read_pairs(source, target, backend)
+    return Motion(_load(backend)(pairs, capacity, settings, seed), capacity)
+
+
+@functools.cache
+def _load(backend: str) -> Callable[[PointPairs, int, MotionSettings, int], Output]:
+    if backend == "cuda":
+        from tracker.cuda import motion as on_gpu
+
+        return on_gpu.estimate_motion
+    from tracker.cpu import motion as on_cpu
+
+    return on_cpu.estimate_motion

@@ -1,0 +1,35 @@
+"""The checked arguments of `estimate_motion`, in the form that the back ends receive them."""
+
+from typing import NamedTuple
+
+from tracker import _settings
+from tracker._inputs import Points
+
+MODELS = ("similarity", "affine", "homography", "fundamental")  # as in kernels/motion_fit.cuh
+MAX_THRESHOLD = 1e6
+MAX_SAMPLES = 1 << 20
+MAX_SEED = (1 << 63) - 1
+
+
+class MotionSettings(NamedTuple):
+    model: str
+    threshold: float
+    iterations: int
+
+
+class PointPairs(NamedTuple):
+    """Corresponding points. The CPU back end gets two float32 arrays of one length."""
+
+    source: Points
+    target: Points
+    columns: tuple[str, str] = ("points", "points")  # to read from a side that is a table
+    padded: bool = False  # one side is a table, and the other an array with rows past its count
+
+
+@_settings._remembered
+def motion_settings(model: str, threshold: float, iterations: int) -> MotionSettings:
+    return MotionSettings(
+        _settings.choice("model", model, MODELS),
+        _settings.number("threshold", threshold, 0, MAX_THRESHOLD, open_low=True),
+        _settings.integer("iterations", iterations, 1, MAX_SAMPLES),
+    )

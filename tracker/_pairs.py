@@ -1,0 +1,56 @@
+"""Read corresponding points: two sets of points, or one result that holds both sides."""
+
+from typing import Any
+
+import numpy as np
+
+from tracker._motion_inputs import PointPairs
+from tracker._points import read_points
+from tracker._results import Result, Tracks
+from tracker.runtime.tables import DeviceTable
+
+
+def read_pairs(source: Any, target: Any, backend: str) -> tuple[PointPairs, int]:
+    """Return the pairs and their capacity. What is on the device stays there, without a wait."""
+    if target is None:
+        return _from_one(source, backend), source._capacity
+    first, second = read_points("source", source, backend), read_points("target", target, backend)
+    results = [side for side in (source, target) if isinstance(side, Result)]
+    rows = [side.shape[0] for side in (first, second) if not isinstance(side, DeviceTable)]
+    capacity = results[0]._capacity if results else rows[0]
+    # An array beside a result may be padded as the result's `gpu.points` is.
+    padded = len(results) == 1 and capacity in rows
+    if len(rows) < 2:  # compared on the device, and reported at the first read
+        return PointPairs(first, second, padded=padded), capacity
+    if rows[0] != rows[1]:
+        if not (padded and len(results[0]) < capacity):
+            raise ValueError(f"source has {rows[0]} rows but target has {rows[1]}")
+        first, second = (
+            side._replace(shape=(min(rows), 2)) if isinstance(side, tuple) else side[: min(rows)]
+            for side in (first, second)
+            if not isinstance(side, DeviceTable)
+        )
+    return PointPairs(first, second), capacity
+
+
+def _from_one(result: Any, backend: str) -> PointPairs:
+    if isinstance(result, Tracks):
+        columns = ("previous", "points")
+    elif isinstance(result, Result) and result._has("pairs"):
+        columns = ("query_points", "train_points")
+        if not all(map(result._has, columns)):
+            raise ValueError(
+                "source is Matches of bare descriptors, which hold no points; match keypoints "
+                "instead, or pass the matched points as source and target"
+            )
+    else:
+        raise ValueError(
+            "target is missing; it can be left out only if source is Tracks or Matches, "
+            f"not {type(result).__name__}"
+        )
+    if backend == "cuda" and result._table is not None:
+        return PointPairs(result._table, result._table, columns)
+    source, target = map(result._column, columns)
+    if isinstance(result, Tracks):
+        source = np.where(result.ages[:, None] > 0, source, np.float32(np.nan))
+    return PointPairs(source, target)

@@ -1,0 +1,178 @@
+"""RANSAC with local optimisation in NumPy: the method of kernels/motion.cu, in growing batches.
+
+cv2's estimators take no seed, refit without weights, and settle on a collapsed plane when many
+points match one.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._motion_inputs import MotionSettings, PointPairs
+from tracker.cpu.motion_models import MODELS, Floats, Model
+from tracker.cpu.motion_verdict import beats_chance, is_sound
+
+# These are as in the kernels.
+_FARTHEST = 1 << 24
+_REACH = 1.5
+_NARROWING = 0.7
+_WORSE = 0.9999
+_SEARCH_PAIRS = 1024
+_SEARCH_STEPS, _FINISH_STEPS = 8, 20
+
+_SEARCH_SETTLED, _FINISH_SETTLED = 1e-2, 1e-3  # share of the squared error that a last step removes
+_ROUNDING = 1e-16  # a squared error, in local units
+_DAMPING = 1 + 1e-10  # of the diagonal; it holds what the pairs leave open, such as the scale
+_FIRST_BATCH, _LARGEST_BATCH = 32, 4096  # samples
+_DRAWS = 5  # for each iteration, at most; one sample in five of pure outliers is usable
+_CLEAN_SAMPLES = 12  # the search ends once it should have drawn so many without an outlier
+_PREVIEW_PAIRS = 128
+_PREVIEW_CHUNK = 128  # matrices; their errors stay in the cache
+_SHORTLIST = 32
+_MOST_LEADERS = 4  # refitted from one batch
+
+
+def estimate_motion(
+    pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
+) -> dict[str, NDArray[Any]]:
+    source, target = np.asarray(pairs.source), np.asarray(pairs.target)
+    columns = np.ones((2, 3, len(source)))
+    columns[0, :2], columns[1, :2] = source.T, target.T
+    inliers = (np.abs(columns) < _FARTHEST).all(axis=(0, 1))
+    with np.errstate(all="ignore"):
+        fit = _fit(MODELS[settings.model], columns.compress(inliers, axis=2), settings, seed)
+    matrix, inliers[inliers] = fit or (np.full((3, 3), np.nan), False)
+    return {"inliers": inliers, "matrix": matrix, "ok": np.array(fit is not None)}
+
+
+def _fit(
+    model: Model, pairs: Floats, settings: MotionSettings, seed: int
+) -> tuple[Floats, NDArray[np.bool_]] | None:
+    if pairs.shape[2] < model.fewest_inliers:
+        return None
+    to_local = _local_frames(pairs)
+    pairs, threshold = to_local @ pairs, settings.threshold * float(to_local[1, 0, 0])
+    matrix = _search(model, pairs, threshold, settings.iterations, np.random.default_rng(seed))
+    if matrix is None:
+        return None
+    matrix = _refit(model, matrix, pairs, threshold, 1, _FINISH_STEPS, _FINISH_SETTLED)
+    errors = model.inlier_errors(matrix, pairs)
+    inliers = errors <= threshold**2
+    if is_sound(model, pairs, errors, inliers) and beats_chance(
+        model, pairs, int(np.count_nonzero(inliers)), threshold
+    ):
+        return model.export(matrix, *to_local), inliers
+    return None
+
+
+def _local_frames(pairs: Floats) -> Floats:
+    """Maps (2, 3, 3) that centre each side and scale both alike. Quantiles ignore wild rows."""
+    few = np.sort(pairs[:, :2, :: -(-pairs.shape[2] // _PREVIEW_PAIRS)])
+    count = few.shape[2]
+    scale = 1 / (float((few[..., count * 3 // 4] - few[..., count // 4]).max()) or 1)
+    frames = np.zeros((2, 3, 3))
+    frames[:] = (scale, 0, 0), (0, scale, 0), (0, 0, 1)
+    frames[:, :2, 2] = -scale * few[..., count // 2]
+    return frames
+
+
+def _search(
+    model: Model, pairs: Floats, threshold: float, iterations: int, random: np.random.Generator
+) -> Floats | None:
+    """Return the best sound fit, after refits from the leaders of each batch."""
+    count = pairs.shape[2]
+    subset = pairs.take(random.choice(count, min(count, _SEARCH_PAIRS), replace=False), axis=2)
+    best, best_score = None, 0.0
+    batch, drawn, needed, refits, leaders = _FIRST_BATCH, 0, _DRAWS * iterations, 0, 1
+    while drawn < needed and iterations > 0:
+        matrices = _propose(model, pairs, threshold, batch, random)[:iterations]
+        for matrix in _rank(model, matrices, subset, threshold)[:leaders]:
+            widening = (2, 1, 4)[refits % 3]
+            refits += 1
+            matrix = _refit(
+                model, matrix, subset, threshold, widening, _SEARCH_STEPS, _SEARCH_SETTLED
+            )
+            errors = model.fit_errors(matrix, pairs)
+            score, inliers = _scores(errors, threshold), errors <= threshold**2
+            if score > best_score and is_sound(model, pairs, errors, inliers):
+                best, best_score = matrix, float(score)
+                clean = math.perm(np.count_nonzero(inliers), model.sample_size)
+                needed = min(needed, _CLEAN_SAMPLES * math.perm(count, model.sample_size) // clean)
+        drawn, iterations = drawn + batch, iterations - len(matrices)
+        batch = min(4 * batch, _LARGEST_BATCH, max(needed - drawn, _FIRST_BATCH))
+        leaders = min(leaders + 1, _MOST_LEADERS)
+    return best
+
+
+def _propose(
+    model: Model, pairs: Floats, threshold: float, batch: int, random: np.random.Generator
+) -> Floats:
+    """Solve random samples. Cramped ones serve where there are no better."""
+    size = model.sample_size
+    lasts = np.arange(pairs.shape[2] - size, pairs.shape[2])
+    rows = (random.random((size, batch)) * (lasts[:, None] + 1)).astype(np.intp)
+    for i in range(1, size):  # Floyd's way to draw without repeats
+        rows[i, (rows[:i] == rows[i]).any(axis=0)] = lasts[i]
+    samples = pairs.take(rows, axis=2)
+    usable, clear = model.judge(samples, threshold)
+    good = usable & clear
+    return model.solve(samples.compress(good if good.any() else usable, axis=3))
+
+
+def _rank(model: Model, matrices: Floats, subset: Floats, threshold: float) -> Floats:
+    """Return the best few, best first. A preview on a few pairs sets most of them aside."""
+    if not len(matrices):
+        return matrices
+    preview = np.ascontiguousarray(subset[..., :_PREVIEW_PAIRS])
+    chunks = (matrices[i : i + _PREVIEW_CHUNK] for i in range(0, len(matrices), _PREVIEW_CHUNK))
+    scores = np.concatenate([_scores(model.fit_errors(c, preview), threshold) for c in chunks])
+    if len(matrices) > _SHORTLIST:
+        matrices = matrices[np.argsort(-scores, kind="stable")[:_SHORTLIST]]
+        scores = _scores(model.fit_errors(matrices, subset), threshold)
+    return matrices[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]]
+
+
+def _closeness(errors: Floats, reach: float) -> Floats:
+    """From one down to zero, and zero for NaN. Its square is a weight, and its cube a score."""
+    return np.fmax(1 - errors / reach**2, 0)
+
+
+def _scores(errors: Floats, threshold: float) -> Floats:
+    closeness = _closeness(errors, _REACH * threshold)
+    scores: Floats = np.einsum("...n,...n->...", closeness * closeness, closeness)
+    return scores
+
+
+def _refit(
+    model: Model,
+    matrix: Floats,
+    pairs: Floats,
+    threshold: float,
+    widening: float,
+    steps: int,
+    settled: float,
+) -> Floats:
+    """Reweighted Gauss-Newton on Tukey's biweight, starting at `widening` times its reach."""
+    before, score_before = matrix, 0.0
+    for _ in range(steps):
+        closeness = _closeness(model.fit_errors(matrix, pairs), widening * _REACH * threshold)
+        score = float(closeness**2 @ closeness)
+        if score <= _WORSE * score_before:
+            return before
+        before, score_before = matrix, score if widening == 1 else 0
+        near = closeness.nonzero()[0]
+        rows, directions = model.linearise(matrix, pairs.take(near, axis=2), closeness[near])
+        sums = rows @ rows.T
+        normal, gradient = directions @ sums[:9, :9] @ directions.T, directions @ sums[9, :9]
+        normal.flat[:: len(normal) + 1] *= _DAMPING
+        try:
+            step = np.linalg.solve(normal, gradient)
+            matrix = model.tidy(matrix - (step @ directions).reshape(3, 3))
+        except np.linalg.LinAlgError:
+            break
+        if widening == 1 and step @ gradient <= settled * sums[9, 9] + _ROUNDING * score:
+            break
+        widening = max(1, widening * _NARROWING)
+    return matrix
