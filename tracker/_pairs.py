@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from tracker._inputs import Points
 from tracker._motion_inputs import PointPairs
 from tracker._points import read_points
 from tracker._results import Result, Tracks
+from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.tables import DeviceTable
 
 
@@ -25,12 +27,14 @@ def read_pairs(source: Any, target: Any, backend: str) -> tuple[PointPairs, int]
     if rows[0] != rows[1]:
         if not (padded and len(results[0]) < capacity):
             raise ValueError(f"source has {rows[0]} rows but target has {rows[1]}")
-        first, second = (
-            side._replace(shape=(min(rows), 2)) if isinstance(side, tuple) else side[: min(rows)]
-            for side in (first, second)
-            if not isinstance(side, DeviceTable)
-        )
+        first, second = _head(first, min(rows)), _head(second, min(rows))
     return PointPairs(first, second), capacity
+
+
+def _head(points: Points, rows: int) -> Points:
+    if isinstance(points, DeviceArray):
+        return points._replace(shape=(rows, 2))
+    return np.asarray(points)[:rows]
 
 
 def _from_one(result: Any, backend: str) -> PointPairs:

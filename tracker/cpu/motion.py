@@ -1,17 +1,19 @@
-"""RANSAC with local optimisation in NumPy: the method of kernels/motion.cu, in growing batches.
+"""Motion fitting on the CPU: cv2's guess, or else the search of kernels/motion.cu in NumPy.
 
-cv2's estimators take no seed, refit without weights, and settle on a collapsed plane when many
-points match one.
+One run of cv2's RANSAC is not enough where inliers are few, and it settles on a collapsed plane
+when many points match one. Either way the refit and the verdict are those of the kernels.
 """
 
+import itertools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker._motion_inputs import MotionSettings, PointPairs
-from tracker.cpu.motion_models import MODELS, Floats, Model
+from tracker.cpu.motion_guess import guess, is_conclusive
+from tracker.cpu.motion_models import MODELS, Flags, Floats, Model
 from tracker.cpu.motion_verdict import beats_chance, is_sound
 
 # These are as in the kernels.
@@ -19,19 +21,25 @@ _FARTHEST = 1 << 24
 _REACH = 1.5
 _NARROWING = 0.7
 _WORSE = 0.9999
+_WIDENINGS = 1, 2, 4
 _SEARCH_PAIRS = 1024
 _SEARCH_STEPS, _FINISH_STEPS = 8, 20
 
 _SEARCH_SETTLED, _FINISH_SETTLED = 1e-2, 1e-3  # share of the squared error that a last step removes
 _ROUNDING = 1e-16  # a squared error, in local units
 _DAMPING = 1 + 1e-10  # of the diagonal; it holds what the pairs leave open, such as the scale
-_FIRST_BATCH, _LARGEST_BATCH = 32, 4096  # samples
+_FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # samples
 _DRAWS = 5  # for each iteration, at most; one sample in five of pure outliers is usable
 _CLEAN_SAMPLES = 12  # the search ends once it should have drawn so many without an outlier
 _PREVIEW_PAIRS = 128
 _PREVIEW_CHUNK = 128  # matrices; their errors stay in the cache
 _SHORTLIST = 32
-_MOST_LEADERS = 4  # refitted from one batch
+_LEADERS = 4  # refitted from one batch
+
+
+class _Fit(NamedTuple):
+    matrix: Floats
+    errors: Floats
 
 
 def estimate_motion(
@@ -40,31 +48,42 @@ def estimate_motion(
     source, target = np.asarray(pairs.source), np.asarray(pairs.target)
     columns = np.ones((2, 3, len(source)))
     columns[0, :2], columns[1, :2] = source.T, target.T
-    inliers = (np.abs(columns) < _FARTHEST).all(axis=(0, 1))
+    inliers = np.abs(columns).max(axis=(0, 1)) < _FARTHEST
     with np.errstate(all="ignore"):
-        fit = _fit(MODELS[settings.model], columns.compress(inliers, axis=2), settings, seed)
+        fit = _fit(columns.compress(inliers, axis=2), settings, seed)
     matrix, inliers[inliers] = fit or (np.full((3, 3), np.nan), False)
     return {"inliers": inliers, "matrix": matrix, "ok": np.array(fit is not None)}
 
 
-def _fit(
-    model: Model, pairs: Floats, settings: MotionSettings, seed: int
-) -> tuple[Floats, NDArray[np.bool_]] | None:
-    if pairs.shape[2] < model.fewest_inliers:
+def _fit(pairs: Floats, settings: MotionSettings, seed: int) -> tuple[Floats, Flags] | None:
+    """Return the caller's matrix and the inliers, if there is a fit."""
+    model, count = MODELS[settings.model], pairs.shape[2]
+    if count < model.fewest_inliers:
         return None
-    to_local = _local_frames(pairs)
+    random, to_local = np.random.default_rng(seed), _local_frames(pairs)
     pairs, threshold = to_local @ pairs, settings.threshold * float(to_local[1, 0, 0])
-    matrix = _search(model, pairs, threshold, settings.iterations, np.random.default_rng(seed))
+    subset = pairs.take(random.choice(count, min(count, _SEARCH_PAIRS), replace=False), axis=2)
+    fit = _finish(model, guess(subset, threshold, settings), pairs, threshold)
+    if not (fit and is_conclusive(fit.errors, threshold, model.sample_size, settings)):
+        best = _search(model, pairs, subset, threshold, settings.iterations, random)
+        fit = _finish(model, best, pairs, threshold)
+    if fit is None:
+        return None
+    return model.export(fit.matrix, *to_local), fit.errors <= threshold**2
+
+
+def _finish(model: Model, matrix: Floats | None, pairs: Floats, threshold: float) -> _Fit | None:
+    """Refit on every pair. Returns None for a fit that cannot be trusted."""
     if matrix is None:
         return None
     matrix = _refit(model, matrix, pairs, threshold, 1, _FINISH_STEPS, _FINISH_SETTLED)
     errors = model.inlier_errors(matrix, pairs)
     inliers = errors <= threshold**2
-    if is_sound(model, pairs, errors, inliers) and beats_chance(
-        model, pairs, int(np.count_nonzero(inliers)), threshold
-    ):
-        return model.export(matrix, *to_local), inliers
-    return None
+    if not is_sound(model, pairs, errors, inliers):
+        return None
+    return (
+        _Fit(matrix, errors) if beats_chance(model, pairs, int(inliers.sum()), threshold) else None
+    )
 
 
 def _local_frames(pairs: Floats) -> Floats:
@@ -79,30 +98,31 @@ def _local_frames(pairs: Floats) -> Floats:
 
 
 def _search(
-    model: Model, pairs: Floats, threshold: float, iterations: int, random: np.random.Generator
+    model: Model,
+    pairs: Floats,
+    subset: Floats,
+    threshold: float,
+    iterations: int,
+    random: np.random.Generator,
 ) -> Floats | None:
     """Return the best sound fit, after refits from the leaders of each batch."""
-    count = pairs.shape[2]
-    subset = pairs.take(random.choice(count, min(count, _SEARCH_PAIRS), replace=False), axis=2)
-    best, best_score = None, 0.0
-    batch, drawn, needed, refits, leaders = _FIRST_BATCH, 0, _DRAWS * iterations, 0, 1
+    all_samples = math.perm(pairs.shape[2], model.sample_size)
+    best, best_score, widenings = None, 0.0, itertools.cycle(_WIDENINGS)
+    batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS * iterations
     while drawn < needed and iterations > 0:
         matrices = _propose(model, pairs, threshold, batch, random)[:iterations]
-        for matrix in _rank(model, matrices, subset, threshold)[:leaders]:
-            widening = (2, 1, 4)[refits % 3]
-            refits += 1
+        for matrix in _rank(model, matrices, subset, threshold)[:_LEADERS]:
             matrix = _refit(
-                model, matrix, subset, threshold, widening, _SEARCH_STEPS, _SEARCH_SETTLED
+                model, matrix, subset, threshold, next(widenings), _SEARCH_STEPS, _SEARCH_SETTLED
             )
             errors = model.fit_errors(matrix, pairs)
             score, inliers = _scores(errors, threshold), errors <= threshold**2
             if score > best_score and is_sound(model, pairs, errors, inliers):
                 best, best_score = matrix, float(score)
                 clean = math.perm(np.count_nonzero(inliers), model.sample_size)
-                needed = min(needed, _CLEAN_SAMPLES * math.perm(count, model.sample_size) // clean)
+                needed = min(needed, _CLEAN_SAMPLES * all_samples // clean)
         drawn, iterations = drawn + batch, iterations - len(matrices)
         batch = min(4 * batch, _LARGEST_BATCH, max(needed - drawn, _FIRST_BATCH))
-        leaders = min(leaders + 1, _MOST_LEADERS)
     return best
 
 

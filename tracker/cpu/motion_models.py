@@ -90,7 +90,7 @@ class Mapping:
         return matrices / matrices[:, 2:, 2:]
 
     def fit_errors(self, matrices: Floats, pairs: Floats) -> Floats:
-        mapped = (matrices.reshape(-1, 3) @ pairs[0]).reshape(*matrices.shape[:-1], -1)
+        mapped = _apply(matrices, pairs[0])
         offsets = mapped[..., :2, :]
         if self.sample_size == 4:
             offsets /= mapped[..., 2:, :]
@@ -194,16 +194,20 @@ class Fundamental:
         return 2 * threshold * math.hypot(width, height) / (width * height)
 
 
+def _apply(matrices: Floats, points: Floats) -> Floats:
+    """``matrices @ points`` as one product."""
+    return (matrices.reshape(-1, 3) @ points).reshape(*matrices.shape[:-1], -1)
+
+
 def _epipolar(matrices: Floats, pairs: Floats) -> tuple[Floats, Floats, Floats]:
     """Each pair's residual, and the normals of its lines in the source and in the target."""
-    lines = matrices @ pairs[0]
-    residuals = np.einsum("...in,in->...n", lines, pairs[1])
-    return residuals, matrices.swapaxes(-1, -2)[..., :2, :] @ pairs[1], lines[..., :2, :]
+    lines = _apply(matrices, pairs[0])
+    residuals = lines[..., 0, :] * pairs[1, 0] + lines[..., 1, :] * pairs[1, 1] + lines[..., 2, :]
+    return residuals, _apply(matrices.swapaxes(-1, -2)[..., :2, :], pairs[1]), lines[..., :2, :]
 
 
 def _squared(normals: Floats) -> Floats:
-    lengths: Floats = np.einsum("...in,...in->...n", normals, normals)
-    return lengths
+    return normals[..., 0, :] ** 2 + normals[..., 1, :] ** 2
 
 
 MODELS: dict[str, Model] = {

@@ -43,4 +43,4 @@ def beats_chance(model: Model, pairs: Floats, inliers: int, threshold: float) ->
     surprise = share * math.log(share / expected)
     surprise += (1 - share) * math.log((1 - share) / (1 - expected))
     samples = math.log(math.comb(count, model.sample_size))
-    return samples - others * surprise < math.log(_FALSE_ALARMS)
+    return bool(samples - others * surprise < math.log(_FALSE_ALARMS))

@@ -1,7 +1,8 @@
 """The plan of `estimate_motion`. Launchers of pairs.cu and motion.cu."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +20,8 @@ _MOST_BLOCKS = 128  # of ingest, so that a capacity far above the count costs no
 _COUNT_WORD = 4  # of `PointSource` in points.cuh
 
 
-class PairRows(NamedTuple):
+@dataclass(frozen=True)
+class PairRows:
     """`PairRows` in pairs.cuh."""
 
     source: Buffer
