@@ -66,8 +66,8 @@ __device__ inline Frame frame_of(const float4 (&sample)[SAMPLE]) {
     return {from, -x * from, -y * from, to, -u * to, -v * to};
 }
 
-// Returns false if every sample was degenerate. A cramped one serves where there is no better.
-__device__ inline bool propose(Pairs pairs, float threshold, Random& random, Fit& fit) {
+// Solves the first good sample, or else the best that it drew.
+__device__ inline Quality propose(Pairs pairs, float threshold, Random& random, Fit& fit) {
     float4 sample[SAMPLE];
     Quality best = DEGENERATE;
     Random before_best = random;
@@ -83,7 +83,7 @@ __device__ inline bool propose(Pairs pairs, float threshold, Random& random, Fit
 #pragma unroll
     for (float4& pair : sample) pair = fit.frame.local(pair);
     solve(sample, random, fit.m);
-    return best != DEGENERATE;
+    return best;
 }
 
 __device__ inline float score(const Fit& fit, Pairs pairs, int first, int stride, float threshold) {
@@ -91,7 +91,7 @@ __device__ inline float score(const Fit& fit, Pairs pairs, int first, int stride
     float sum = 0;
 #pragma unroll 4
     for (int row = first; row < pairs.count; row += stride)
-        sum += biweight.score(fit_error(fit, fit.frame.local(pairs.at[row])));
+        sum += biweight.score(inlier_error(fit, fit.frame.local(pairs.at[row])));
     return sum;
 }
 
@@ -128,7 +128,9 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     const Pairs pairs = take_subset(all, random, subset);
 
     Fit fit;
-    const bool proposed = propose(pairs, threshold, random, fit) && iteration < iterations;
+    Quality quality = propose(pairs, threshold, random, fit);
+    if (iteration >= iterations) quality = DEGENERATE;
+    const bool proposed = quality == (__syncthreads_or(quality == GOOD) ? GOOD : DOUBTFUL);
     const int stride = (pairs.count + PREVIEW_PAIRS - 1) / PREVIEW_PAIRS;
     const float preview = proposed ? score(fit, pairs, warp() % stride, stride, threshold) : 0;
     Candidate& leader = of_warps[warp()];
@@ -142,8 +144,8 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     Candidate best = best_of(of_warps);
     if (best.score > 0) {
         refit(best.fit, pairs, threshold, 1 << blockIdx.x % WIDENINGS, SEARCH_STEPS, memory);
-        const Verdict verdict = assess(best.fit, all, threshold, memory);
-        best.score = verdict.sound ? verdict.score : 0;
+        const Census census = take_census(best.fit, all, threshold, memory);
+        best.score = is_sound(best.fit, census) ? census.score : 0;
     }
     if (threadIdx.x == 0) output = best;
 }
@@ -172,8 +174,7 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     bool trusted = best.score > 0;
     if (trusted) {
         refit(fit, pairs, threshold, 1, FINISH_STEPS, memory);
-        const Verdict verdict = assess(fit, pairs, threshold, memory);
-        trusted = verdict.sound && verdict.significant;
+        trusted = is_trusted(fit, pairs, threshold, memory);
     }
 #pragma unroll 4
     for (int row = threadIdx.x; row < count; row += FINISH_THREADS) {

@@ -60,7 +60,7 @@ __device__ inline Quality judge(const float4 (&sample)[SAMPLE], float threshold)
             nearest = fminf(nearest, squared_distance(source_of(sample[i]), source_of(sample[j])));
             nearest = fminf(nearest, squared_distance(target_of(sample[i]), target_of(sample[j])));
         }
-    return nearest == 0 ? DEGENERATE : nearest > square(threshold) ? GOOD : CRAMPED;
+    return nearest == 0 ? DEGENERATE : nearest > square(threshold) ? GOOD : DOUBTFUL;
 }
 
 // One of the up to three matrices through a sample in local coordinates, chosen at random.
@@ -82,7 +82,7 @@ __device__ inline void solve(const float4 (&sample)[SAMPLE], Random& random, flo
         multiply(left > DEPENDENT * whole ? reciprocal(sqrtf(left)) : 0, basis[i]);
     }
     // (1 - |t|) a + t b runs from -b to b, so its determinant changes sign on the way.
-    const float(&a)[9] = basis[7], (&b)[9] = basis[8];
+    const float (&a)[9] = basis[7], (&b)[9] = basis[8];
     float of_a[9], of_b[9];
     cofactors(a, of_a);
     cofactors(b, of_b);
@@ -115,7 +115,7 @@ struct Epipolar {
     __device__ float inverse_slope() const { return reciprocal(source_slope() + target_slope()); }
 };
 
-// Twice the squared Sampson distance, which is about the squared distance from either line.
+// What a refit minimises: twice the squared Sampson distance, which is about `inlier_error`.
 __device__ inline float fit_error(const Fit& fit, float4 pair) {
     const Epipolar lines(fit, pair);
     return 2 * square(lines.residual) * lines.inverse_slope();

@@ -97,5 +97,5 @@ struct Random {
     __device__ float signed_fraction() { return int(next()) * 0x1p-31f; }
 };
 
-// How well a sample fixes a model. A CRAMPED one has points within the threshold of degenerate.
-enum Quality { DEGENERATE, CRAMPED, GOOD };
+// How well a sample fixes a model. A DOUBTFUL one does, but seldom the right one.
+enum Quality { DEGENERATE, DOUBTFUL, GOOD };

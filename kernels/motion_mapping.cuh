@@ -18,7 +18,7 @@ __device__ inline Quality judge(const float4 (&sample)[SAMPLE], float threshold)
     const float apart = squared_distance(target_of(sample[0]), target_of(sample[1]));
     if (apart == 0 || squared_distance(source_of(sample[0]), source_of(sample[1])) == 0)
         return DEGENERATE;
-    return apart > square(threshold) ? GOOD : CRAMPED;
+    return apart > square(threshold) ? GOOD : DOUBTFUL;
 #else
     constexpr int TRIANGLES = MODEL == AFFINE ? 1 : 4;
     bool flat = false, cramped = false;
@@ -36,7 +36,7 @@ __device__ inline Quality judge(const float4 (&sample)[SAMPLE], float threshold)
         mirrored += before < 0 != after < 0;
     }
     // No view of a plane mirrors only some of its triangles.
-    return flat || mirrored % TRIANGLES ? DEGENERATE : cramped ? CRAMPED : GOOD;
+    return flat ? DEGENERATE : cramped || mirrored % TRIANGLES ? DOUBTFUL : GOOD;
 #endif
 }
 
@@ -83,15 +83,15 @@ __device__ inline float inverse_depth(const Fit& fit, float4 pair) {
     return MODEL == HOMOGRAPHY ? reciprocal(fit.row(2, pair.x, pair.y)) : 1;
 }
 
-// Squared, as is `inlier_error`: the distance of the mapped source from the target.
-__device__ inline float fit_error(const Fit& fit, float4 pair) {
+// The squared distance of the mapped source from the target.
+__device__ inline float inlier_error(const Fit& fit, float4 pair) {
     const float scale = inverse_depth(fit, pair);
     const float dx = fmaf(fit.row(0, pair.x, pair.y), scale, -pair.z);
     const float dy = fmaf(fit.row(1, pair.x, pair.y), scale, -pair.w);
     return fmaf(dx, dx, dy * dy);
 }
 
-__device__ inline float inlier_error(const Fit& fit, float4 pair) { return fit_error(fit, pair); }
+__device__ inline float fit_error(const Fit& fit, float4 pair) { return inlier_error(fit, pair); }
 
 __device__ inline void linearise(const Fit& fit, float4 pair, float weight, Equations& equations) {
     constexpr int R = Equations::RESIDUAL;

@@ -70,7 +70,8 @@ __device__ inline float solve_step(Equations equations, float (&step)[UNKNOWNS])
     for (int k = UNKNOWNS - 1; k >= 0; --k) {
         step[k] = equations.at(R, k);
 #pragma unroll
-        for (int i = UNKNOWNS - 1; i > k; --i) step[k] = fmaf(-equations.at(i, k), step[i], step[k]);
+        for (int i = UNKNOWNS - 1; i > k; --i)
+            step[k] = fmaf(-equations.at(i, k), step[i], step[k]);
     }
     return gain;
 }

@@ -8,78 +8,140 @@ constexpr float FLATTEST = 4e-6f;     // variance across a set of points, over t
 constexpr float ABOVE_NOISE = 2;      // least variance of the inliers, in mean squared errors
 constexpr float FALSE_ALARMS = 0.1f;  // fits as good that unrelated points may be expected to have
 constexpr float GREATEST_CHANCE = 0.5f;
+constexpr int STRAYS = SAMPLE - 2;  // outliers that a fit to a line of points is free to meet
+constexpr float FAR_OUT = 4;        // squared Mahalanobis distance; the ends of a line are at 3
 
-// Sums of x, y, xx, xy and yy.
-constexpr int MOMENTS = 5;
+// Sums of 1, x, y, xx, xy and yy.
+constexpr int MOMENTS = 6;
 
 __device__ inline void add_moments(float2 p, float* sums) {
-    sums[0] += p.x, sums[1] += p.y;
-    sums[2] += p.x * p.x, sums[3] += p.x * p.y, sums[4] += p.y * p.y;
+    sums[0] += 1, sums[1] += p.x, sums[2] += p.y;
+    sums[3] += p.x * p.x, sums[4] += p.x * p.y, sums[5] += p.y * p.y;
 }
 
-struct Covariance {
+struct Spread {
+    float count;
+    float x, y;  // the mean
     float xx, xy, yy;
+    float along, across;  // the greatest and least variance in any direction
 
-    __device__ Covariance(const float* sums, float count) {
-        const float share = reciprocal(count), x = sums[0] * share, y = sums[1] * share;
-        xx = sums[2] * share - x * x, xy = sums[3] * share - x * y, yy = sums[4] * share - y * y;
+    __device__ explicit Spread(const float* sums) : count(sums[0]) {
+        const float share = reciprocal(count);
+        x = sums[1] * share, y = sums[2] * share;
+        xx = sums[3] * share - x * x, xy = sums[4] * share - x * y, yy = sums[5] * share - y * y;
+        const float middle = (xx + yy) / 2, apart = sqrtf(square((xx - yy) / 2) + square(xy));
+        along = middle + apart, across = middle - apart;
     }
 
     // Whether the points vary by more than `noise` in as many directions as the model needs.
-    __device__ bool is_spread(float noise) const {
-        const float middle = (xx + yy) / 2, apart = sqrtf(square((xx - yy) / 2) + square(xy));
-        if (MODEL == SIMILARITY) return middle + apart > fmaxf(noise, FLATTEST);
-        return middle - apart > fmaxf(noise, FLATTEST * (middle + apart));
+    __device__ bool exceeds(float noise) const {
+        if (MODEL == SIMILARITY) return along > fmaxf(noise, FLATTEST);
+        return across > fmaxf(noise, FLATTEST * along);
+    }
+
+    // Whether a point's squared Mahalanobis distance is at most `limit`.
+    __device__ bool holds(float2 p, float limit) const {
+        const float dx = p.x - x, dy = p.y - y;
+        return yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy <= limit * along * across;
     }
 };
 
-// Chernoff's bound on the chance that so many unrelated pairs agree with a sample, times the
-// number of samples.
-__device__ inline bool beats_chance(float inliers, float count, const Covariance& targets,
-                                    float threshold) {
-    if (inliers == count) return true;
-    // The sides of a box that is evenly filled with the same variance.
-    const float width = sqrtf(fmaxf(12 * targets.xx, square(2 * threshold)));
-    const float height = sqrtf(fmaxf(12 * targets.yy, square(2 * threshold)));
-    const float expected = fminf(chance(threshold, width, height), GREATEST_CHANCE);
-    const float others = count - SAMPLE, share = (inliers - SAMPLE) / others;
-    float samples = 0;  // its logarithm
-#pragma unroll 1
-    for (int i = 0; i < SAMPLE; ++i) samples += logf((count - i) / (i + 1));
-    const float surprise =
-        share * logf(share / expected) + (1 - share) * logf((1 - share) / (1 - expected));
-    return share > expected && samples - others * surprise < logf(FALSE_ALARMS);
-}
+struct Census {
+    float score;
+    float noise;              // a variance that the inliers' errors could explain
+    Spread sources, targets;  // of the inliers
+    Spread all_targets;
+};
 
 __device__ inline bool is_within(const Fit& fit, float squared_error, float threshold) {
     return squared_error <= square(threshold * fit.frame.target_scale);
 }
 
-struct Verdict {
-    float score;
-    bool sound;        // the inliers fix the model, and it does not collapse the plane
-    bool significant;  // there are more of them than chance would give
-};
-
-__device__ inline Verdict assess(const Fit& fit, Pairs pairs, float threshold, SumMemory& memory) {
-    enum { SCORE, INLIERS, ERROR, SOURCES, TARGETS = SOURCES + MOMENTS, ALL = TARGETS + MOMENTS };
+__device__ inline Census take_census(const Fit& fit, Pairs pairs, float threshold,
+                                     SumMemory& memory) {
+    enum { SCORE, ERROR, SOURCES, TARGETS = SOURCES + MOMENTS, ALL = TARGETS + MOMENTS };
     const Biweight biweight(fit, REACH * threshold);
     float sums[ALL + MOMENTS] = {};
     pairs.share_out([&](float4 given) {
         const float4 pair = fit.frame.local(given);
         const float error = inlier_error(fit, pair);
-        sums[SCORE] += biweight.score(fit_error(fit, pair));
+        sums[SCORE] += biweight.score(error);
         add_moments(target_of(pair), sums + ALL);
         if (!is_within(fit, error, threshold)) return;
-        sums[INLIERS] += 1, sums[ERROR] += error;
+        sums[ERROR] += error;
         add_moments(source_of(pair), sums + SOURCES);
         add_moments(target_of(pair), sums + TARGETS);
     });
     block_sums(sums, memory);
-    const float inliers = sums[INLIERS], noise = ABOVE_NOISE * sums[ERROR] / inliers;
-    return {sums[SCORE],
-            inliers >= FEWEST_INLIERS && Covariance(sums + SOURCES, inliers).is_spread(0) &&
-                Covariance(sums + TARGETS, inliers).is_spread(noise),
-            beats_chance(inliers, pairs.count, Covariance(sums + ALL, pairs.count),
-                         threshold * fit.frame.target_scale)};
+    const Spread sources(sums + SOURCES), targets(sums + TARGETS), all(sums + ALL);
+    return {sums[SCORE], ABOVE_NOISE * sums[ERROR] * reciprocal(targets.count), sources, targets,
+            all};
+}
+
+// A homography can send nearly every source to one place, and yet a few by its horizon far enough
+// to spread the targets. So this asks what area it leaves the sources at their typical depth.
+__device__ inline bool collapses(const Fit& fit, const Census& census) {
+    const float (&m)[9] = fit.m;
+    const Spread& sources = census.sources;
+    const float determinant = m[6] * (m[1] * m[5] - m[2] * m[4]) +
+                              m[7] * (m[2] * m[3] - m[0] * m[5]) +
+                              m[8] * (m[0] * m[4] - m[1] * m[3]);
+    const float depth = square(fit.row(2, sources.x, sources.y)) + square(m[6]) * sources.xx +
+                        2 * m[6] * m[7] * sources.xy + square(m[7]) * sources.yy;  // mean square
+    return square(determinant) * sources.along * sources.across <=
+           census.noise * census.targets.along * square(depth) * depth;
+}
+
+// Whether the inliers fix the model, and it does not collapse the plane.
+__device__ inline bool is_sound(const Fit& fit, const Census& census) {
+    return census.targets.count >= FEWEST_INLIERS && census.sources.exceeds(0) &&
+           census.targets.exceeds(census.noise) && !(MODEL == HOMOGRAPHY && collapses(fit, census));
+}
+
+// Chernoff's bound on the chance that so many unrelated pairs agree with a sample, times the
+// number of samples.
+__device__ inline bool beats_chance(const Census& census, float threshold) {
+    const Spread& all = census.all_targets;
+    // The sides of a box that is evenly filled with the same variance.
+    const float width = sqrtf(fmaxf(12 * all.along, square(2 * threshold)));
+    const float height = sqrtf(fmaxf(12 * all.across, square(2 * threshold)));
+    const float expected = fminf(chance(threshold, width, height), GREATEST_CHANCE);
+    const float others = all.count - SAMPLE, share = (census.targets.count - SAMPLE) / others;
+    float samples = 0;  // its logarithm
+#pragma unroll 1
+    for (int i = 0; i < SAMPLE; ++i) samples += logf((all.count - i) / (i + 1));
+    const float surprise =
+        share * logf(share / expected) + (1 - share) * logf((1 - share) / (1 - expected));
+    return share > expected && samples - others * surprise < logf(FALSE_ALARMS);
+}
+
+// Whether the inliers' targets are a line but for a few, which the fit would have met anywhere.
+// Each round leaves out those that are far enough from the rest to be one of so few.
+__device__ inline bool rests_on_strays(const Fit& fit, Pairs pairs, float threshold,
+                                       const Census& census, SumMemory& memory) {
+    Spread rest = census.targets;
+#pragma unroll 1
+    for (int round = 0; round < STRAYS; ++round) {
+        const float limit = fmaxf(FAR_OUT, rest.count / (STRAYS + 1));
+        float sums[MOMENTS] = {};
+        pairs.share_out([&](float4 given) {
+            const float4 pair = fit.frame.local(given);
+            if (is_within(fit, inlier_error(fit, pair), threshold) &&
+                rest.holds(target_of(pair), limit))
+                add_moments(target_of(pair), sums);
+        });
+        block_sums(sums, memory);
+        if (sums[0] == rest.count || sums[0] < census.targets.count - STRAYS) break;
+        rest = Spread(sums);
+        if (!rest.exceeds(census.noise)) return true;
+    }
+    return false;
+}
+
+__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold, SumMemory& memory) {
+    const Census census = take_census(fit, pairs, threshold, memory);
+    if (!is_sound(fit, census)) return false;
+    if (census.targets.count == pairs.count) return true;  // nothing was picked to suit the fit
+    return beats_chance(census, threshold * fit.frame.target_scale) &&
+           !rests_on_strays(fit, pairs, threshold, census, memory);
 }

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tracker._motion_inputs import MotionSettings, PointPairs
 from tracker.cpu.motion_guess import guess, is_conclusive
 from tracker.cpu.motion_models import MODELS, Flags, Floats, Model
-from tracker.cpu.motion_verdict import beats_chance, is_sound
+from tracker.cpu.motion_verdict import is_sound, is_trusted
 
 # These are as in the kernels.
 _FARTHEST = 1 << 24
@@ -27,6 +27,7 @@ _SEARCH_STEPS, _FINISH_STEPS = 8, 20
 
 _SEARCH_SETTLED, _FINISH_SETTLED = 1e-2, 1e-3  # share of the squared error that a last step removes
 _ROUNDING = 1e-16  # a squared error, in local units
+_LEAST_THRESHOLD = 1e-30  # in local units, so that its square is not zero
 _DAMPING = 1 + 1e-10  # of the diagonal; it holds what the pairs leave open, such as the scale
 _FIRST_BATCH, _LARGEST_BATCH = 256, 4096  # samples
 _DRAWS = 5  # for each iteration, at most; one sample in five of pure outliers is usable
@@ -61,7 +62,8 @@ def _fit(pairs: Floats, settings: MotionSettings, seed: int) -> tuple[Floats, Fl
     if count < model.fewest_inliers:
         return None
     random, to_local = np.random.default_rng(seed), _local_frames(pairs)
-    pairs, threshold = to_local @ pairs, settings.threshold * float(to_local[1, 0, 0])
+    pairs = to_local @ pairs
+    threshold = max(settings.threshold * float(to_local[1, 0, 0]), _LEAST_THRESHOLD)
     subset = pairs.take(random.choice(count, min(count, _SEARCH_PAIRS), replace=False), axis=2)
     fit = _finish(model, guess(subset, threshold, settings), pairs, threshold)
     if not (fit and is_conclusive(fit.errors, threshold, model.sample_size, settings)):
@@ -77,13 +79,8 @@ def _finish(model: Model, matrix: Floats | None, pairs: Floats, threshold: float
     if matrix is None:
         return None
     matrix = _refit(model, matrix, pairs, threshold, 1, _FINISH_STEPS, _FINISH_SETTLED)
-    errors = model.inlier_errors(matrix, pairs)
-    inliers = errors <= threshold**2
-    if not is_sound(model, pairs, errors, inliers):
-        return None
-    return (
-        _Fit(matrix, errors) if beats_chance(model, pairs, int(inliers.sum()), threshold) else None
-    )
+    errors = model.errors(matrix, pairs)
+    return _Fit(matrix, errors) if is_trusted(model, matrix, pairs, errors, threshold) else None
 
 
 def _local_frames(pairs: Floats) -> Floats:
@@ -115,11 +112,11 @@ def _search(
             matrix = _refit(
                 model, matrix, subset, threshold, next(widenings), _SEARCH_STEPS, _SEARCH_SETTLED
             )
-            errors = model.fit_errors(matrix, pairs)
-            score, inliers = _scores(errors, threshold), errors <= threshold**2
-            if score > best_score and is_sound(model, pairs, errors, inliers):
-                best, best_score = matrix, float(score)
-                clean = math.perm(np.count_nonzero(inliers), model.sample_size)
+            errors = model.errors(matrix, pairs)
+            score = float(_scores(errors, threshold))
+            if score > best_score and is_sound(model, matrix, pairs, errors, threshold):
+                best, best_score = matrix, score
+                clean = math.perm(int((errors <= threshold**2).sum()), model.sample_size)
                 needed = min(needed, _CLEAN_SAMPLES * all_samples // clean)
         drawn, iterations = drawn + batch, iterations - len(matrices)
         batch = min(4 * batch, _LARGEST_BATCH, max(needed - drawn, _FIRST_BATCH))
@@ -129,15 +126,15 @@ def _search(
 def _propose(
     model: Model, pairs: Floats, threshold: float, batch: int, random: np.random.Generator
 ) -> Floats:
-    """Solve random samples. Cramped ones serve where there are no better."""
+    """Solve random samples. Doubtful ones serve where there are no better."""
     size = model.sample_size
     lasts = np.arange(pairs.shape[2] - size, pairs.shape[2])
     rows = (random.random((size, batch)) * (lasts[:, None] + 1)).astype(np.intp)
     for i in range(1, size):  # Floyd's way to draw without repeats
         rows[i, (rows[:i] == rows[i]).any(axis=0)] = lasts[i]
     samples = pairs.take(rows, axis=2)
-    usable, clear = model.judge(samples, threshold)
-    good = usable & clear
+    usable, likely = model.judge(samples, threshold)
+    good = usable & likely
     return model.solve(samples.compress(good if good.any() else usable, axis=3))
 
 
@@ -147,10 +144,10 @@ def _rank(model: Model, matrices: Floats, subset: Floats, threshold: float) -> F
         return matrices
     preview = np.ascontiguousarray(subset[..., :_PREVIEW_PAIRS])
     chunks = (matrices[i : i + _PREVIEW_CHUNK] for i in range(0, len(matrices), _PREVIEW_CHUNK))
-    scores = np.concatenate([_scores(model.fit_errors(c, preview), threshold) for c in chunks])
+    scores = np.concatenate([_scores(model.errors(c, preview), threshold) for c in chunks])
     if len(matrices) > _SHORTLIST:
         matrices = matrices[np.argsort(-scores, kind="stable")[:_SHORTLIST]]
-        scores = _scores(model.fit_errors(matrices, subset), threshold)
+        scores = _scores(model.errors(matrices, subset), threshold)
     return matrices[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]]
 
 

@@ -22,16 +22,16 @@ class Model(Protocol):
     fewest_inliers: int
 
     def judge(self, samples: Floats, threshold: float) -> tuple[Flags, Flags]:
-        """Which samples fix a model, and which are also clear of degenerate by the threshold."""
+        """Which samples fix a model, and which are likely to fix the right one."""
 
     def solve(self, samples: Floats) -> Floats:
         """Return the matrices (M, 3, 3) through the samples."""
 
-    def fit_errors(self, matrices: Floats, pairs: Floats) -> Floats:
-        """Return what the refit minimises: (N,) for one matrix, or (M, N)."""
+    def errors(self, matrices: Floats, pairs: Floats) -> Floats:
+        """Return what the threshold applies to: (N,) for one matrix, or (M, N)."""
 
-    def inlier_errors(self, matrix: Floats, pairs: Floats) -> Floats:
-        """Return what the threshold applies to."""
+    def fit_errors(self, matrix: Floats, pairs: Floats) -> Floats:
+        """Return what the refit minimises."""
 
     def linearise(self, matrix: Floats, pairs: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Return scaled rows (10, R) of slopes by each element and of residuals, and the
@@ -70,7 +70,7 @@ class Mapping:
         flat = ~(heights > _THINNEST_TRIANGLE**2 * longest).all(axis=(0, 1))
         # No view of a plane mirrors only some of its triangles.
         folded = (areas[0] * areas[1] < 0).sum(axis=0) % size > 0
-        return ~(flat | folded), (heights[1] > threshold**2).all(axis=0)
+        return ~flat, ~folded & (heights[1] > threshold**2).all(axis=0)
 
     def solve(self, samples: Floats) -> Floats:
         if self.sample_size == 2:  # a right angle on each side makes it an affine sample
@@ -89,7 +89,7 @@ class Mapping:
         matrices: Floats = np.einsum("ick,jck->kij", corners, lines[0])
         return matrices / matrices[:, 2:, 2:]
 
-    def fit_errors(self, matrices: Floats, pairs: Floats) -> Floats:
+    def errors(self, matrices: Floats, pairs: Floats) -> Floats:
         mapped = _apply(matrices, pairs[0])
         offsets = mapped[..., :2, :]
         if self.sample_size == 4:
@@ -98,8 +98,8 @@ class Mapping:
         offsets *= offsets
         return offsets[..., 0, :] + offsets[..., 1, :]
 
-    def inlier_errors(self, matrix: Floats, pairs: Floats) -> Floats:
-        return self.fit_errors(matrix, pairs)
+    def fit_errors(self, matrix: Floats, pairs: Floats) -> Floats:
+        return self.errors(matrix, pairs)
 
     def linearise(self, matrix: Floats, pairs: Floats, scales: Floats) -> tuple[Floats, Floats]:
         mapped = matrix @ pairs[0]
@@ -156,14 +156,14 @@ class Fundamental:
         matrices: Floats = a[owners] + roots.real[owners, which, None, None] * b[owners]
         return matrices
 
-    def fit_errors(self, matrices: Floats, pairs: Floats) -> Floats:
+    def fit_errors(self, matrix: Floats, pairs: Floats) -> Floats:
         """Twice the squared Sampson distance, which is about that from either line."""
-        residuals, in_source, in_target = _epipolar(matrices, pairs)
+        residuals, in_source, in_target = _epipolar(matrix, pairs)
         errors: Floats = 2 * residuals**2 / (_squared(in_source) + _squared(in_target))
         return errors
 
-    def inlier_errors(self, matrix: Floats, pairs: Floats) -> Floats:
-        residuals, in_source, in_target = _epipolar(matrix, pairs)
+    def errors(self, matrices: Floats, pairs: Floats) -> Floats:
+        residuals, in_source, in_target = _epipolar(matrices, pairs)
         errors: Floats = residuals**2 / np.minimum(_squared(in_source), _squared(in_target))
         return errors
 
