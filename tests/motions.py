@@ -5,10 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tracker._results import Result
-from tracker.cuda.plan import Plan
-from tracker.runtime import core
-from tracker.runtime.tables import Column, Layout
+from tracker import Keypoints, match_descriptors
 
 MODELS = ("similarity", "affine", "homography", "fundamental")
 FEWEST = dict(zip(MODELS, (2, 3, 4, 8), strict=True))
@@ -69,24 +66,8 @@ def opencv_fit(model, source, target, threshold=3.0):
     return np.vstack([fit(source, target, ransacReprojThreshold=threshold)[0], [0, 0, 1]])
 
 
-class StandInMatches(Result):
-    """The columns that `estimate_motion` reads from matches."""
-
-    __slots__ = ()
-    _FIELDS = ("pairs", "query_points", "train_points")
-
-    @classmethod
-    def of(cls, source, target, capacity, on_device):
-        columns = {"pairs": np.zeros((len(source), 2), np.int32)}
-        if target is not None:
-            columns |= {"query_points": source.copy(), "train_points": target.copy()}
-        if not on_device:
-            return cls(columns, capacity)
-        shapes = {name: Column(column.dtype, (capacity, 2)) for name, column in columns.items()}
-        layout = Layout({"count": np.int32}, shapes)
-        with core.runtime().lane() as lane:
-            plan = Plan(core.runtime(), 1)
-            table = plan.table(layout)
-            lane.write(table.buffer.block, layout.pack(columns | {"count": len(source)}))
-            plan.publish(table)
-            return cls(lane.launch(plan), capacity)
+def matches(source, target, capacity):
+    """`Matches` that pair each source with its own target."""
+    descriptors = np.random.default_rng(0).integers(0, 256, (len(source), 32), np.uint8)
+    query = Keypoints({"points": source.copy(), "descriptors": descriptors}, capacity)
+    return match_descriptors(query, descriptors, train_points=target)

@@ -12,6 +12,7 @@ VARIANTS = {
     "response.cu": [{"BLOCK": block} for block in (2, 3, MAX_BLOCK_SIZE)],
     "subpixel.cu": [{"HALF": reach} for reach in (1, 5, MAX_SUBPIXEL_WINDOW // 2)],
     "match_search.cu": [{"CHUNKS": c, "RESTRICTED": r} for c, r in ((1, 0), (2, 1), (16, 1))],
+    "motion.cu": [{"MODEL": model} for model in range(4)],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
 }

@@ -4,6 +4,7 @@ import numpy as np
 
 from tests import oracle, scenes
 from tests.tour_matching import tour_matching
+from tests.tour_motion import tour_motion
 from tracker import (
     FeatureTracker,
     corner_response,
@@ -100,6 +101,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_flow,
         tour_tracker,
         tour_matching,
+        tour_motion,
     ):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))

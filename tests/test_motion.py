@@ -8,11 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import motions, scenes
-from tests.motions import FEWEST, MODELS, StandInMatches
+from tests.motions import FEWEST, MODELS
 from tests.test_flow import POINT_FORMS
-from tests.tour_motion import tour_motion
-from tracker import FeatureTracker, detect_corners, track_points
-from tracker._motion import Motion, estimate_motion
+from tracker import FeatureTracker, Motion, detect_corners, estimate_motion, track_points
 
 fit = functools.partial(estimate_motion, iterations=512)  # the emulator runs every iteration
 each_model = pytest.mark.parametrize("model", MODELS)
@@ -284,18 +282,18 @@ def test_new_tracks_are_left_out(rig):
 @pytest.mark.parametrize("capacity", [200, 518_400])
 def test_matches(rig, capacity):
     scene = motions.scene("affine")
-    matches = StandInMatches.of(scene.source, scene.target, capacity, rig.name != "cpu")
+    matches = motions.matches(scene.source, scene.target, capacity)
     expected = fit(scene.source, scene.target, "affine")
     assert_same(fit(matches, "affine"), expected)
     assert_same(fit(matches.to_host(), model="affine"), expected)
     assert fit(matches).gpu.inliers.shape == (capacity,)
     with pytest.raises(ValueError, match="Matches of bare descriptors"):
-        fit(StandInMatches.of(scene.source, None, 200, rig.name != "cpu"))
+        fit(motions.matches(scene.source, None, 200))
 
 
 def test_a_motion_is_like_other_results(rig):
     scene = motions.scene("affine", 50, 0.8, 0.1)
-    motion = fit(StandInMatches.of(scene.source, scene.target, 64, rig.name != "cpu"), "affine")
+    motion = fit(motions.matches(scene.source, scene.target, 64), "affine")
     assert motion.wait() is motion and len(motion) == 50 and motion
     assert repr(motion) == "<Motion: 40 of 50 pairs are inliers>"
     assert repr(fit([], [])) == "<Motion: no fit to 0 pairs>"
@@ -374,7 +372,3 @@ def test_changing_rows_and_seeds_keep_to_one_plan(gpu):
 def test_bad_arguments(rig, arguments, message):
     with pytest.raises(ValueError, match=message):
         estimate_motion(**{"source": np.ones((4, 2)), "target": np.ones((4, 2))} | arguments)
-
-
-def test_tour(gpu):
-    tour_motion(gpu.to_device)

@@ -3,8 +3,7 @@
 import numpy as np
 
 from tests import motions, scenes
-from tracker import FeatureTracker, detect_corners, track_points
-from tracker._motion import estimate_motion
+from tracker import FeatureTracker, detect_corners, estimate_motion, track_points
 
 
 def tour_motion(put):

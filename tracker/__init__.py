@@ -12,6 +12,7 @@ from tracker._flow import track_points
 from tracker._matches import Matches, Neighbours
 from tracker._matching import knn_match, match_descriptors
 from tracker._memory import MemoryStats, memory_stats, pinned_empty
+from tracker._motion import Motion, estimate_motion
 from tracker._orb import describe_orb, detect_orb
 from tracker._results import Flow, Keypoints, Tracks
 from tracker._trackfile import TrackHistory, load_tracks
@@ -26,6 +27,7 @@ __all__ = [
     "Keypoints",
     "Matches",
     "MemoryStats",
+    "Motion",
     "Neighbours",
     "TrackHistory",
     "Tracks",
@@ -36,6 +38,7 @@ __all__ = [
     "detect_fast",
     "detect_orb",
     "draw_tracks",
+    "estimate_motion",
     "knn_match",
     "load_tracks",
     "match_descriptors",

@@ -9,6 +9,7 @@ from tracker import _settings
 from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing
 from tracker._errors import CudaError
 from tracker._inputs import GivenKeypoints, Image, Output, Points, TrackState
+from tracker._motion_inputs import MotionSettings, PointPairs
 from tracker._settings import (
     CornerSettings,
     FastSettings,
@@ -58,6 +59,9 @@ class Backend(Protocol):
     ) -> Output: ...
     def match_descriptors(self, pairing: Pairing, settings: MatchSettings) -> Output: ...
     def knn_match(self, pairing: Pairing, settings: NeighbourSettings) -> Output: ...
+    def estimate_motion(
+        self, pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
+    ) -> Output: ...
     def create_engine(self, settings: TrackerSettings) -> Engine: ...
 
 

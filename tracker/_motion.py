@@ -1,15 +1,12 @@
 """Fit a motion to corresponding points, of which many may be wrong."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker import _backends, _settings
-from tracker._inputs import Output
-from tracker._motion_inputs import MAX_SEED, MotionSettings, PointPairs, motion_settings
+from tracker._motion_inputs import MAX_SEED, motion_settings
 from tracker._pairs import read_pairs
 from tracker._results import Result
 
@@ -102,15 +99,5 @@ def estimate_motion(
     seed = _settings.integer("seed", seed, 0, MAX_SEED)
     backend = _backends.resolve(backend)
     pairs, capacity = read_pairs(source, target, backend)
-    return Motion(_load(backend)(pairs, capacity, settings, seed), capacity)
-
-
-@functools.cache
-def _load(backend: str) -> Callable[[PointPairs, int, MotionSettings, int], Output]:
-    if backend == "cuda":
-        from tracker.cuda import motion as on_gpu
-
-        return on_gpu.estimate_motion
-    from tracker.cpu import motion as on_cpu
-
-    return on_cpu.estimate_motion
+    output = _backends.load(backend).estimate_motion(pairs, capacity, settings, seed)
+    return Motion(output, capacity)

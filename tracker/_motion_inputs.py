@@ -26,7 +26,7 @@ class PointPairs(NamedTuple):
     padded: bool = False  # one side is a table, and the other an array with rows past its count
 
 
-@_settings._remembered
+@_settings.remembered
 def motion_settings(model: str, threshold: float, iterations: int) -> MotionSettings:
     return MotionSettings(
         _settings.choice("model", model, MODELS),

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tracker._inputs import Points
+from tracker._matches import Matches
 from tracker._motion_inputs import PointPairs
 from tracker._points import read_points
 from tracker._results import Result, Tracks
@@ -40,12 +41,12 @@ def _head(points: Points, rows: int) -> Points:
 def _from_one(result: Any, backend: str) -> PointPairs:
     if isinstance(result, Tracks):
         columns = ("previous", "points")
-    elif isinstance(result, Result) and result._has("pairs"):
+    elif isinstance(result, Matches):
         columns = ("query_points", "train_points")
         if not all(map(result._has, columns)):
             raise ValueError(
                 "source is Matches of bare descriptors, which hold no points; match keypoints "
-                "instead, or pass the matched points as source and target"
+                "instead, or give match_descriptors query_points and train_points"
             )
     else:
         raise ValueError(

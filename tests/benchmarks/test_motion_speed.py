@@ -4,7 +4,7 @@ import pytest
 
 from tests import motions
 from tests.benchmarks.test_speed import measure, placed
-from tracker._motion import estimate_motion
+from tracker import estimate_motion
 
 pytestmark = [
     pytest.mark.parametrize("model", motions.MODELS),

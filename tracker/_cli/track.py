@@ -9,7 +9,7 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tqdm import tqdm
@@ -26,11 +26,22 @@ from tracker._video import VideoFrames, describe_frame, read_video
 
 SUMMARY = "Track a video, a camera or a folder of images, and save the tracks."
 
+
+def _grid(text: str) -> tuple[int, int]:
+    try:
+        columns, rows = map(int, text.lower().replace(",", "x").split("x"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give columns and rows, as 8x6, not {text!r}") from None
+    return columns, rows
+
+
 # FeatureTracker's argument: (type, help). The defaults and the checks are the tracker's own.
-_SETTINGS = {
+_SETTINGS: dict[str, tuple[Callable[[str], object], str]] = {
     "max_features": (int, "most tracks alive at once"),
     "mode": (str, "tracking method"),
-    "detector": (str, "corner measure: shi-tomasi or harris"),
+    "detector": (str, "corner measure: shi-tomasi, harris or fast"),
+    "fast_threshold": (int, "least contrast of a corner for --detector fast, in grey levels"),
+    "grid": (_grid, "spread new corners evenly over these cells, such as 8x6"),
     "min_distance": (float, "least distance from a new corner to any other, in pixels"),
     "quality": (float, "weakest corner taken, as a fraction of the strongest still free"),
     "block_size": (int, "side of the corner measure's window, in pixels"),
@@ -39,7 +50,7 @@ _SETTINGS = {
     "max_backward_error": (float, "how far tracking back may miss its start, in pixels"),
     "min_correlation": (float, "how alike a track's windows must be; -1 turns the check off"),
 }
-_METAVARS = {int: "N", float: "X", str: "NAME"}
+_METAVARS = {int: "N", float: "X", str: "NAME", _grid: "COLSxROWS"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,6 +4,7 @@ from tracker.cpu.corners import corner_response, detect_corners
 from tracker.cpu.fast import detect_fast
 from tracker.cpu.flow import track_points
 from tracker.cpu.matching import knn_match, match_descriptors
+from tracker.cpu.motion import estimate_motion
 from tracker.cpu.orb import describe_orb, detect_orb
 from tracker.cpu.tracking import create_engine
 
@@ -14,6 +15,7 @@ __all__ = [
     "detect_corners",
     "detect_fast",
     "detect_orb",
+    "estimate_motion",
     "knn_match",
     "match_descriptors",
     "track_points",

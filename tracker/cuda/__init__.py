@@ -4,6 +4,7 @@ from tracker.cuda.detection import corner_response, detect_corners
 from tracker.cuda.fast import detect_fast
 from tracker.cuda.flow import track_points
 from tracker.cuda.matching import knn_match, match_descriptors
+from tracker.cuda.motion import estimate_motion
 from tracker.cuda.orb import describe_orb, detect_orb
 from tracker.cuda.tracking import create_engine
 
@@ -14,6 +15,7 @@ __all__ = [
     "detect_corners",
     "detect_fast",
     "detect_orb",
+    "estimate_motion",
     "knn_match",
     "match_descriptors",
     "track_points",

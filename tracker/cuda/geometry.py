@@ -7,16 +7,14 @@ from tracker.runtime.kernels import constant
 
 Size = tuple[int, int]  # (width, height)
 
-_FEWEST_PLANNED_ROWS = 256
-
 
 def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
-def planned_rows(rows: int) -> int:
+def planned_rows(rows: int, fewest: int = 256) -> int:
     """A power of two, so that a changing number of rows keeps to a few plans."""
-    return max(_FEWEST_PLANNED_ROWS, 1 << (rows - 1).bit_length())
+    return fewest if rows <= fewest else 1 << (rows - 1).bit_length()
 
 
 def tiles(file: str, size: Size) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker._descriptors import Pairing
+from tracker.cuda.geometry import planned_rows
 from tracker.cuda.ingest import FAILED_INPUT, NUMBER_TYPES, point_source
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
@@ -142,8 +143,8 @@ def launch(kind: Callable[..., SearchPlan], pairing: Pairing, settings: Hashable
         query_words, query_aligned, query_checked = _describe(given[0], given[2], query_capacity)
         train_words, train_aligned, train_checked = _describe(given[1], given[3], train_capacity)
         form = (
-            _round_capacity(query_capacity),
-            _round_capacity(train_capacity),
+            planned_rows(query_capacity, _LEAST_CAPACITY),
+            planned_rows(train_capacity, _LEAST_CAPACITY),
             width,
             query_aligned and train_aligned and width in _ROW_BYTES,
             query_points is not None or type(queries) is DeviceTable,
@@ -167,10 +168,6 @@ def _build(
 ) -> SearchPlan:
     """A plain tuple is the quicker key."""
     return kind(Form(*form), settings)
-
-
-def _round_capacity(rows: int) -> int:
-    return _LEAST_CAPACITY if rows <= _LEAST_CAPACITY else 1 << (rows - 1).bit_length()
 
 
 def _most_lists(own_capacity: int, other_capacity: int) -> int:

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from tracker._motion_inputs import MODELS, MotionSettings, PointPairs
-from tracker.cuda.ingest import NUMBER_TYPES, dtype_of, is_foreign, may_be_faulty, point_source
+from tracker.cuda.geometry import planned_rows
+from tracker.cuda.ingest import (
+    FAILED_INPUT,
+    NUMBER_TYPES,
+    dtype_of,
+    is_foreign,
+    may_be_faulty,
+    point_source,
+)
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
 from tracker.runtime.arrays import DeviceArray
@@ -138,8 +146,7 @@ def estimate_motion(
         source, target = lane.inputs(*given)
         plan = lane.plan(
             MotionPlan,
-            # A power of two, so that a changing number of points keeps to a few plans.
-            max(_LEAST_CAPACITY, 1 << (capacity - 1).bit_length()),
+            planned_rows(capacity, _LEAST_CAPACITY),
             (dtype_of(source), dtype_of(target)),
             # Beside another side, a table has a length that only the device can compare.
             may_be_faulty(source) if source is target else DeviceTable in map(type, given),
@@ -154,9 +161,4 @@ def estimate_motion(
 def _pairs_problem(findings: int) -> str | None:
     if findings & constant("pairs.cu", "LENGTHS_DIFFER"):
         return "source and target have different numbers of rows"
-    if findings:
-        return (
-            "source or target is the result of a call that failed, as one does if its image "
-            "needs a value_range; read that result to see the cause"
-        )
-    return None
+    return FAILED_INPUT.format("source or target") if findings else None
