@@ -2,8 +2,8 @@
 //
 // find_candidates flags the 3x3 maxima where corners are allowed, counts them by bucket, and finds
 // the peak response. bucket_candidates then files those above the quality threshold. In both, a
-// thread has a square of 4x4 pixels, and a warp a row of squares. The order within a bucket comes from
-// atomics; selection sorts it away. With a grid, file_candidates takes the place of both.
+// thread has a square of 4x4 pixels, and a warp a row of squares. The order within a bucket comes
+// from atomics; selection sorts it away. With a grid, file_candidates takes the place of both.
 #include "cells.cuh"
 #include "corners.cuh"
 
@@ -140,13 +140,8 @@ __device__ inline unsigned load_square(const ResponseMap& map, float (&square)[S
     return maxima;
 }
 
-// Calls visit(active, response, x, y) with the whole warp, until each lane has had all its bits.
-template <class Visitor>
-__device__ inline void for_each_flagged(const ResponseMap& map, unsigned bits, Visitor visit) {
-    for (; __any_sync(ALL_LANES, bits); bits &= bits - 1) {
-        const int bit = __ffs(bits) - 1, x = square_x() + bit % SQUARE, y = square_y() + bit / SQUARE;
-        visit(bits != 0, bits ? map.values.mine()[y * map.pitch + x] : 0.0f, x, y);
-    }
+__device__ inline float response_at(const ResponseMap& map, int bit) {
+    return map.values.mine()[(square_y() + bit / SQUARE) * map.pitch + square_x() + bit % SQUARE];
 }
 
 // The bits of this thread's square where corners may be. Every thread of the block must call.
@@ -194,15 +189,20 @@ void find_candidates(ResponseMap response,
     for (int i = 0; i < SQUARE * SQUARE; ++i)
         if (!(square[i] > least)) bits &= ~(1 << i);
     flags.mine()[square_index()] = bits;
-    for_each_flagged(response, bits, [&](bool active, float value, int, int) {
-        add_one(tally.mine()->sizes, counter_of(value), active);
-    });
+    // On a plateau a thread's candidates all have one counter, so it adds them up first.
+    int counter = 0, run = 0;
+    for (; bits; bits &= bits - 1) {
+        const int next = counter_of(response_at(response, __ffs(bits) - 1));
+        if (run && next != counter) atomicAdd(tally.mine()->sizes + counter, run), run = 0;
+        counter = next, ++run;
+    }
+    add_many(tally.mine()->sizes, counter, run);
 }
 
 KERNEL(THREADS)
 void bucket_candidates(ResponseMap response,
                        Batched<SquareBits> flags,  // (tiles, THREADS)
-                       Batched<int> wanted,      // (1,), if given
+                       Batched<int> wanted,        // (1,), if given
                        double quality, Batched<Tally> tally,
                        Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
@@ -210,7 +210,7 @@ void bucket_candidates(ResponseMap response,
     __shared__ int sums[THREADS / WARP][WARP];
     if (wanted.given() && *wanted.mine() == 0) return;
     Tally& counts = *tally.mine();
-    const unsigned bits = flags.mine()[square_index()];
+    unsigned bits = flags.mine()[square_index()];
     const float least = threshold(counts.peak, quality);
 
     // Every block works out the buckets' starts for itself, which is cheaper than another launch.
@@ -244,14 +244,16 @@ void bucket_candidates(ResponseMap response,
         counts.last_start = starts[counter_of(least)];
     }
 
-    for_each_flagged(response, bits, [&](bool active, float value, int x, int y) {
-        active = active && value > least;
+    for (; __any_sync(ALL_LANES, bits); bits &= bits - 1) {
+        const int bit = __ffs(bits) - 1, x = square_x() + bit % SQUARE,
+                  y = square_y() + bit / SQUARE;
+        const float value = bits ? response_at(response, bit) : 0;
         const int counter = counter_of(value);
-        const int place = take_ticket(counts.filled, counter, active);
-        if (active)
+        const int place = take_ticket(counts.filled, counter, value > least);
+        if (value > least)
             keys.mine()[starts[counter] + place] =
                 make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
-    });
+    }
 }
 
 // Lists every positive maximum where corners are allowed under its cell, for spread.cu.

@@ -1,5 +1,5 @@
-// A grid of cells over an image, and a list of keys for each cell. Without a grid there is one cell.
-// The order within a list comes from atomics; whatever reads it selects or sorts by key.
+// A grid of cells over an image, and a list of keys for each cell. Without a grid there is one
+// cell. The order within a list comes from atomics; whatever reads it selects or sorts by key.
 #pragma once
 #include "collective.cuh"
 
@@ -14,7 +14,9 @@ struct Box {  // the columns [left, right) and the rows [top, bottom)
 // A thread's bits stand for the pixels from (x, y) on, in rows of WIDE. Returns those in `box`.
 template <int WIDE>
 __device__ inline unsigned bits_within(int x, int y, Box box) {
-    const auto below = [](int bit, int most) { return unsigned((1ull << min(max(bit, 0), most)) - 1); };
+    const auto below = [](int bit, int most) {
+        return unsigned((1ull << min(max(bit, 0), most)) - 1);
+    };
     const unsigned columns = below(box.right - x, WIDE) & ~below(box.left - x, WIDE);
     const unsigned rows = below((box.bottom - y) * WIDE, 32) & ~below((box.top - y) * WIDE, 32);
     return columns * (ALL_LANES / below(WIDE, WIDE)) & rows;
@@ -48,8 +50,8 @@ struct CellLists {
     }
 };
 
-// Appends key_at(x, y) for each of a thread's bits, laid out as for bits_within, to its cell's list.
-// The whole warp must call; it makes one atomic for each cell that it touches.
+// Appends key_at(x, y) for each of a thread's bits, laid out as for bits_within, to its cell's
+// list. The whole warp must call; it makes one atomic for each cell that it touches.
 template <int WIDE, class Keys>
 __device__ inline void file_by_cell(const CellLists& lists, int x, int y, unsigned bits,
                                     Keys key_at) {

@@ -74,6 +74,15 @@ __device__ inline void add_one(int* counters, int index, bool active) {
     add_one(counters, index, active, lanes_sharing(index, active));
 }
 
+// Adds each lane's `amount`, which may be zero, to counters[index].
+__device__ inline void add_many(int* counters, int index, int amount) {
+    const unsigned sharers = lanes_sharing(index, amount);
+    const bool shares = sharers >> lane() & 1;
+    const int shared = warp_sum(shares ? amount : 0);
+    if (amount && !(shares && (sharers & lanes_below())))
+        atomicAdd(counters + index, shares ? shared : amount);
+}
+
 // As add_one, and returns to each active lane a count that no other lane gets from that counter.
 __device__ inline int take_ticket(int* counters, int index, bool active) {
     const unsigned sharers = lanes_sharing(index, active);

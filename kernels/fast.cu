@@ -24,7 +24,8 @@ void mark_fast(Image image,
         const int first = marks.index(tile.left + left, tile.top + row);
         unsigned bits = marks.bits.mine()[first / 32] = memory.corners[threadIdx.x];
         for (; bits; bits &= bits - 1)
-            marks.scores.mine()[first + __ffs(bits) - 1] = memory.score(left + __ffs(bits) - 1, row);
+            marks.scores.mine()[first + __ffs(bits) - 1] =
+                memory.score(left + __ffs(bits) - 1, row);
     } else if (warp() == THREADS / WARP - 1) {
         int total = 0;
         for (int i = lane(); i < TILE_HEIGHT * TILE_WORDS; i += WARP)
@@ -45,11 +46,10 @@ void list_fast(const __grid_constant__ Levels levels, Batched<uchar> images,
     find_fast(level.in(images), masks.given() ? level.in(masks).pixels : nullptr, tile, rules,
               memory);
     if (threadIdx.x >= TILE_HEIGHT * TILE_WORDS) return;
-    file_by_cell<32>(levels.lists(lists, tile.level), tile.left + threadIdx.x % TILE_WORDS * 32,
-                     tile.top + threadIdx.x / TILE_WORDS, memory.corners[threadIdx.x],
-                     [&](int x, int y) {
-                         return ranked_key(memory.score(x - tile.left, y - tile.top), x, y);
-                     });
+    file_by_cell<32>(
+        levels.lists(lists, tile.level), tile.left + threadIdx.x % TILE_WORDS * 32,
+        tile.top + threadIdx.x / TILE_WORDS, memory.corners[threadIdx.x],
+        [&](int x, int y) { return ranked_key(memory.score(x - tile.left, y - tile.top), x, y); });
 }
 
 // In place of response.cu, for a tracker: the score over 256 at each corner, and zero elsewhere.

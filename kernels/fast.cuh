@@ -6,7 +6,7 @@
 #include "levels.cuh"
 
 constexpr int THREADS = 256;
-constexpr int RADIUS = 3;  // of the circle of 16 pixels
+constexpr int RADIUS = 3;                    // of the circle of 16 pixels
 constexpr int TILE_WORDS = TILE_WIDTH / 32;  // of one row, at a bit a pixel
 // Shared rows start a whole 16-byte load left of the tile. Scores reach one pixel past the tile.
 constexpr int SIDE = 16, ABOVE = RADIUS + 1;
@@ -104,8 +104,12 @@ struct Tones {
     int bright, dark;
 
     __device__ static Tones of(int pixel) { return {pixel, -pixel}; }
-    __device__ Tones least(Tones other) const { return {min(bright, other.bright), min(dark, other.dark)}; }
-    __device__ Tones most(Tones other) const { return {max(bright, other.bright), max(dark, other.dark)}; }
+    __device__ Tones least(Tones other) const {
+        return {min(bright, other.bright), min(dark, other.dark)};
+    }
+    __device__ Tones most(Tones other) const {
+        return {max(bright, other.bright), max(dark, other.dark)};
+    }
     __device__ int lead_over(int pixel) const { return max(bright - pixel, dark + pixel); }
 };
 #endif

@@ -2,9 +2,9 @@
 #pragma once
 #include "collective.cuh"
 
-constexpr int BATCH = 1024;      // threads in the block
-constexpr int KEY_LOADS = 8;     // under way at once in each thread: one block must hide the latency
-constexpr int DIGIT_BITS = 11;   // of a radix pass
+constexpr int BATCH = 1024;     // threads in the block
+constexpr int KEY_LOADS = 8;    // under way at once in each thread: one block must hide the latency
+constexpr int DIGIT_BITS = 11;  // of a radix pass
 constexpr int DIGITS = 2048;
 static_assert(DIGITS == 1 << DIGIT_BITS && DIGITS == 2 * BATCH);
 

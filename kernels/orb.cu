@@ -103,8 +103,8 @@ __device__ inline unsigned describe(const Level& level, const ScaleSpace& space,
         angle = centroid_angle<16>(
             patch, [&](int dx, int dy) { return image.pixels[at + dy * image.pitch + dx]; });
     else if (angle == NO_ANGLE)
-        angle =
-            centroid_angle<1>(patch, [&](int dx, int dy) { return image.reflected(x + dx, y + dy); });
+        angle = centroid_angle<1>(patch,
+                                  [&](int dx, int dy) { return image.reflected(x + dx, y + dy); });
     if (image.surrounds(x, y, patch.size * 3 / 4 + 1))  // which exceeds the patch's half diagonal
         return steered_tests(patch, angle, [&](int dx, int dy) -> int {
             return blurred.pixels[at + dy * image.pitch + dx];
@@ -117,7 +117,8 @@ __device__ inline unsigned describe(const Level& level, const ScaleSpace& space,
 
 __device__ inline void store(const Features& features, int row, Keypoint keypoint, float size,
                              unsigned word, bool valid) {
-    if (lane() < DESCRIPTOR_WORDS) features.descriptors.mine()[row * DESCRIPTOR_WORDS + lane()] = word;
+    if (lane() < DESCRIPTOR_WORDS)
+        features.descriptors.mine()[row * DESCRIPTOR_WORDS + lane()] = word;
     if (lane() > 0) return;
     features.points.mine()[row] = keypoint.point;
     features.responses.mine()[row] = keypoint.response;

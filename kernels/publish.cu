@@ -41,7 +41,8 @@ __device__ inline uint4 load_padded(const char* at, int64 used, unsigned padding
 KERNEL(THREADS)
 void publish(Batched<char> table,
              Batched<uint4> findings,  // (1,), if given
-             const __grid_constant__ Columns columns, int64 table_bytes, int64 mirrored_bytes, Output output) {
+             const __grid_constant__ Columns columns, int64 table_bytes, int64 mirrored_bytes,
+             Output output) {
     const Column& column = columns.at[blockIdx.y];
     const char* source = table.mine();
     const int rows = column.counter ? *reinterpret_cast<const int*>(source + column.counter) : 1;
@@ -53,7 +54,8 @@ void publish(Batched<char> table,
         if (at > 0) chunk = load_padded(source + at, used - byte, column.padding);
         else if (findings.given()) chunk = *findings.mine();
         *reinterpret_cast<uint4*>(output.device + blockIdx.z * table_bytes + at) = chunk;
-        if (byte < used && at < mirrored_bytes) *reinterpret_cast<uint4*>(output.host + blockIdx.z * mirrored_bytes + at) = chunk;
+        if (byte < used && at < mirrored_bytes)
+            *reinterpret_cast<uint4*>(output.host + blockIdx.z * mirrored_bytes + at) = chunk;
     }
 }
 

@@ -114,7 +114,8 @@ void mark_strongest(const __grid_constant__ Levels levels, CellLists all_lists,
         if (count > quota) least = nth_bound(keys, count, quota, SCORE_SHIFT - 3, 0, memory);
     } else {
         bool any = false;
-        for_each_key(keys, 0, count, [&](bool, uint64 key) { any |= ranked_rank(key) >= threshold; });
+        for_each_key(keys, 0, count,
+                     [&](bool, uint64 key) { any |= ranked_rank(key) >= threshold; });
         if (__syncthreads_or(any)) least = uint64(threshold) << SCORE_SHIFT;
     }
     for_each_key(keys, 0, count, [&](bool present, uint64 key) {
@@ -157,7 +158,9 @@ __device__ inline float harris_at(Plane image, int x, int y) {
     load_block(image, x, y, rows);
     const auto pixel = [&](int i, int j) { return int(rows[i][j / 4] >> j % 4 * 8 & 255); };
     const auto change = [&](int i, int j) { return pixel(i, j + 1) - pixel(i, j - 1); };
-    const auto smooth = [&](int i, int j) { return pixel(i, j - 1) + 2 * pixel(i, j) + pixel(i, j + 1); };
+    const auto smooth = [&](int i, int j) {
+        return pixel(i, j - 1) + 2 * pixel(i, j) + pixel(i, j + 1);
+    };
     int xx = 0, xy = 0, yy = 0;
 #pragma unroll
     for (int i = 1; i < 8; ++i) {
@@ -197,7 +200,8 @@ void choose_keypoints(const __grid_constant__ Levels levels, CellLists all_lists
     }
     if (threadIdx.x == 0) memory.taken = level.first_row + start;
     __syncthreads();
-    const uint64 least = count > quota ? nth_bound(keys, count, quota, 64 - DIGIT_BITS, 0, memory) : 0;
+    const uint64 least =
+        count > quota ? nth_bound(keys, count, quota, 64 - DIGIT_BITS, 0, memory) : 0;
     for_each_key(keys, 0, count, [&](bool present, uint64 key) {
         const int row = warp_ticket(&memory.taken, present && key >= least);
         if (present && key >= least) chosen.mine()[row] = key;

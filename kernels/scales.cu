@@ -79,7 +79,8 @@ void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
     constexpr int REACH = 3, ROWS = BLUR_ROWS + 2 * REACH, WORDS = WARP + 2;
     __shared__ unsigned words[TILE_HEIGHT + 2 * REACH][WORDS];
     const Tile tile = levels.my_tile();
-    const Plane image = levels.at[tile.level].in(images), target = levels.at[tile.level].in(blurred);
+    const Plane image = levels.at[tile.level].in(images),
+                target = levels.at[tile.level].in(blurred);
 
     constexpr int LOADS = (sizeof(words) / 4 + BLUR_THREADS - 1) / BLUR_THREADS;
     unsigned loaded[LOADS];  // every load is under way before the first store
@@ -121,7 +122,8 @@ void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
         for (int i = 0; i < 4; ++i) {
             float sum = pixels[i] * gaussian(REACH);
 #pragma unroll
-            for (int j = 1; j <= 2 * REACH; ++j) sum = fmaf(pixels[i + j], gaussian(j - REACH), sum);
+            for (int j = 1; j <= 2 * REACH; ++j)
+                sum = fmaf(pixels[i + j], gaussian(j - REACH), sum);
             across[row][i] = sum;
         }
     }
@@ -134,7 +136,8 @@ void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
             float sum = across[row + REACH][i] * gaussian(0);
 #pragma unroll
             for (int j = 1; j <= REACH; ++j)
-                sum = fmaf(across[row + REACH + j][i] + across[row + REACH - j][i], gaussian(j), sum);
+                sum =
+                    fmaf(across[row + REACH + j][i] + across[row + REACH - j][i], gaussian(j), sum);
             word = __byte_perm(word, __float_as_uint(sum + INTEGER_BIAS), 0x4321);
         }
         if (x < image.pitch && top + row < image.height)

@@ -11,8 +11,11 @@ struct SelectionMemory {  // shared
     SortingMemory sorting;
 };
 
-// Smaller batches settle sooner, so the first is sized by this guess. It affects only speed.
-constexpr int CANDIDATES_PER_CORNER = 4;
+// Smaller batches settle sooner, so each is sized by a guess. It affects only speed.
+__device__ inline int likely_enough(int wanted, int kept, int seen) {
+    const float candidates_per_corner = kept ? 3.0f * seen / kept : 4;
+    return fminf(candidates_per_corner * (wanted - kept) + WARP, BATCH);
+}
 
 // Writes up to `wanted` points to `points`, calls chosen(index, point, key) for each, and returns
 // how many there are. locate(key) gives a key's point. Every thread of the block must call.
@@ -22,12 +25,11 @@ __device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing,
                                       Sink chosen) {
     Spacer spacer(spacing, grid, points, memory.spacing);
     for (int begin = 0; begin < list.total && spacer.kept() < wanted;) {
-        const int enough = begin == 0 ? CANDIDATES_PER_CORNER * wanted + WARP : BATCH;
+        const int enough = likely_enough(wanted, spacer.kept(), begin);
         uint64 key;
         const int size = next_batch(list, begin, enough, memory.sorting, key);
         const bool present = threadIdx.x < size;
         const float2 point = present ? locate(key) : make_float2(0, 0);
-        const int before = spacer.kept();
         int place;
         if (spacer.take(point, present, place) && place < wanted) {
             points[place] = point;
@@ -35,7 +37,8 @@ __device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing,
         }
         begin += size;
         // On a plateau, whole rows lie beside kept points. Those need no sorting.
-        for (int passed = BATCH; spacer.kept() == before && passed == BATCH && begin < list.total;
+        for (int passed = BATCH;
+             spacer.is_crowded() && spacer.kept() < wanted && passed == BATCH && begin < list.total;
              begin += passed) {
             const int at = min(begin + int(threadIdx.x), list.total - 1);
             passed = spacer.first_free(locate(list.keys[at] & ~OPENS_BUCKET));

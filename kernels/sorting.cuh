@@ -97,11 +97,12 @@ __device__ inline void split_bucket(Buckets list, int begin, SortingMemory& memo
     survey_bucket(list.keys, begin, list.total, memory);
     const int end = memory.bucket_end, shift = max(memory.top_bit + 1 - DIGIT_BITS, 0);
     const auto digit = [&](uint64 key) { return int(~key >> shift) & (DIGITS - 1); };
-    for_each_key(list.keys, begin, end, [&, at = begin + int(threadIdx.x)](bool present, uint64 key) mutable {
-        add_one(counts, digit(key), present);
-        if (present) list.spare[at] = key & ~OPENS_BUCKET;
-        at += BATCH;
-    });
+    for_each_key(list.keys, begin, end,
+                 [&, at = begin + int(threadIdx.x)](bool present, uint64 key) mutable {
+                     add_one(counts, digit(key), present);
+                     if (present) list.spare[at] = key & ~OPENS_BUCKET;
+                     at += BATCH;
+                 });
     __syncthreads();
     starts[even] = begin + block_scan(counts[even] + counts[odd], memory.warp_sums).before;
     starts[odd] = starts[even] + counts[even];

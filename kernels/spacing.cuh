@@ -83,10 +83,13 @@ class Spacer {
           memory_(memory) {}
 
     __device__ int kept() const { return kept_; }
+    // Whether the last batch came in rows, or had no point to keep.
+    __device__ bool is_crowded() const { return crowded_; }
 
     // Decides one batch. Returns whether this thread's point is kept; `place` is the number of
     // points kept before it. Every thread of the block must call.
     __device__ bool take(float2 point, bool present, int& place) {
+        crowded_ = false;
         if (spacing_.squared > 0) {
             remember_last_batch();
             present = settle(point, present && !is_near_kept(point));
@@ -94,11 +97,13 @@ class Spacer {
         const Prefix prefix = block_count(present, memory_.warp_sums);
         place = kept_ + prefix.before;
         kept_ += prefix.total;
+        crowded_ |= prefix.total == 0;
         last_point_ = point, last_place_ = present ? place : NONE;
         return present;
     }
 
-    // Returns the first thread whose point is not near a kept one, or BATCH. Every thread must call.
+    // Returns the first thread whose point is not near a kept one, or BATCH. Every thread must
+    // call.
     __device__ int first_free(float2 point) {
         remember_last_batch();
         const unsigned free = __ballot_sync(ALL_LANES, !is_near_kept(point));
@@ -117,7 +122,7 @@ class Spacer {
         return (x + 997 * y) & (slots - 1);
     }
 
-    // Calls visit(index) for each point of a grid that is too near to `point`.
+    // Calls visit(index) for each point of a grid that is too near to `point`, until it says true.
     template <class Link, class Visitor>
     __device__ void for_each_near(float2 point, const int* heads, int slots, const Link* next,
                                   const float2* points, Visitor visit) const {
@@ -132,7 +137,7 @@ class Spacer {
             const int other = at;
             at = next[other];
             if (at == NONE) at = second, second = third, third = fourth, fourth = NONE;
-            if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
+            if (squared_distance(point, points[other]) < spacing_.squared && visit(other)) return;
         }
     }
 
@@ -156,7 +161,7 @@ class Spacer {
         bool near = false;
         if (grid_in_use_)
             for_each_near(point, grid_.heads.mine(), grid_.slots, grid_.next.mine(), kept_points_,
-                          [&](int) { near = true; });
+                          [&](int) { return near = true; });
         return near;
     }
 
@@ -168,8 +173,9 @@ class Spacer {
         // A plateau's points come in rows, where searching for each one's rivals would be wasted.
         const float2 third = make_float2(__shfl_up_sync(ALL_LANES, point.x, 2),
                                          __shfl_up_sync(ALL_LANES, point.y, 2));
-        const bool in_row = present && lane() >= 2 && squared_distance(point, third) < spacing_.squared;
-        if (__syncthreads_count(in_row) > BATCH / 4) return sweep(point, verdict);
+        const bool in_row =
+            present && lane() >= 2 && squared_distance(point, third) < spacing_.squared;
+        if ((crowded_ = __syncthreads_count(in_row) > BATCH / 4)) return sweep(point, verdict);
         if (present)
             memory_.next[me] = atomicExch(&memory_.heads[slot(point, 0, 0, BATCH_SLOTS)], me);
 
@@ -180,6 +186,7 @@ class Spacer {
                     for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
                                   [&](int other) {
                                       if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
+                                      return verdict == DROPPED;
                                   });
                 return sweep(point, verdict);
             }
@@ -188,9 +195,10 @@ class Spacer {
                 rivals.complete = true;
                 for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
                               [&](int other) {
-                                  if (other >= me) return;
+                                  if (other >= me) return false;
                                   if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
                                   if (memory_.verdicts[other] == UNDECIDED) rivals.add(other);
+                                  return verdict == DROPPED;
                               });
             }
             // Ties make long chains of neighbours, so a warp goes on while it gets anywhere.
@@ -210,25 +218,27 @@ class Spacer {
     // Decides the rest a warp at a time: it keeps what it can, and all later warps give way.
     // No undecided point may be near a kept one at the start.
     __device__ bool sweep(float2 point, Verdict verdict) {
-        const auto give_way_to = [&](int other) {
-            if (verdict == UNDECIDED &&
-                squared_distance(point, memory_.points[other]) < spacing_.squared)
-                verdict = DROPPED;
+        const auto is_near = [&](int other) {
+            return squared_distance(point, memory_.points[other]) < spacing_.squared;
         };
+        unsigned neighbours = 0;  // in this warp; worked out now, as turns come one after another
+#pragma unroll 4
+        for (int i = 0; i < WARP; ++i) neighbours |= unsigned(is_near(warp() * WARP + i)) << i;
+#pragma unroll 1
         for (int turn = 0; turn < BATCH / WARP; ++turn) {
             if (warp() == turn) {
                 unsigned kept = 0;
-                while (const unsigned open = __ballot_sync(ALL_LANES, verdict == UNDECIDED)) {
-                    const int first = __ffs(open) - 1;
-                    if (lane() == first) verdict = KEPT;
-                    give_way_to(turn * WARP + first);
-                    kept |= 1u << first;
+                for (unsigned open = __ballot_sync(ALL_LANES, verdict == UNDECIDED); open;) {
+                    kept |= open & -open;
+                    open &= ~(kept | __shfl_sync(ALL_LANES, neighbours, __ffs(open) - 1));
                 }
+                if (verdict == UNDECIDED) verdict = kept >> lane() & 1 ? KEPT : DROPPED;
                 if (lane() == 0) memory_.swept[turn] = kept;
             }
             __syncthreads();
-            for (unsigned kept = memory_.swept[turn]; kept && verdict == UNDECIDED; kept &= kept - 1)
-                give_way_to(turn * WARP + __ffs(kept) - 1);
+            for (unsigned kept = memory_.swept[turn]; kept && verdict == UNDECIDED;
+                 kept &= kept - 1)
+                if (is_near(turn * WARP + __ffs(kept) - 1)) verdict = DROPPED;
         }
         return verdict == KEPT;
     }
@@ -239,7 +249,7 @@ class Spacer {
     const float2* const kept_points_;
     SpacingMemory& memory_;
     int kept_ = 0, remembered_ = 0;
-    bool grid_in_use_ = false;
+    bool grid_in_use_ = false, crowded_ = false;
     float2 last_point_ = {0, 0};
     int last_place_ = NONE;
 };

@@ -142,9 +142,8 @@ void order_taken(Batched<uint64> taken,     // (capacity,)
         });
     } else {
         const Births births(tracks);
-        in_order([&](int row, float2 point, float) {
-            births.start(row, births.points()[row] = point);
-        });
+        in_order(
+            [&](int row, float2 point, float) { births.start(row, births.points()[row] = point); });
         births.finish(list.total);
     }
 }

@@ -22,9 +22,9 @@ __device__ inline void sample(const Image& image, float2 centre, float (&square)
 #pragma unroll 6
     for (int i = lane(); i < SIDE * SIDE; i += WARP) {
         const int x = x0 + i % SIDE, y = y0 + i / SIDE;
-        square[i / SIDE][i % SIDE] = pixel(x, y) * ((1 - a) * (1 - b)) +
-                                     pixel(x + 1, y) * (a * (1 - b)) +
-                                     pixel(x, y + 1) * ((1 - a) * b) + pixel(x + 1, y + 1) * (a * b);
+        square[i / SIDE][i % SIDE] =
+            pixel(x, y) * ((1 - a) * (1 - b)) + pixel(x + 1, y) * (a * (1 - b)) +
+            pixel(x, y + 1) * ((1 - a) * b) + pixel(x + 1, y + 1) * (a * b);
     }
 }
 
@@ -65,7 +65,8 @@ void refine_corners(Image image,
             const float2 step = step_from(square, weights.mine()), before = point;
             __syncwarp();
             const float2 next = make_float2(point.x + step.x, point.y + step.y);
-            if (!(next.x >= 0 && next.y >= 0 && next.x < image.width && next.y < image.height)) break;
+            if (!(next.x >= 0 && next.y >= 0 && next.x < image.width && next.y < image.height))
+                break;
             point = next;
             if (squared_distance(point, before) <= epsilon * epsilon) break;
         }

@@ -48,7 +48,7 @@ void refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing, 
     __shared__ SelectionMemory memory;
     if (*wanted.mine() == 0) return;
     const Births births(tracks);
-    births.finish(select_strongest(candidates.buckets(), *wanted.mine(), spacing, grid,
-                                   births.points(), memory,
-                                   [&](int index, float2 point, uint64) { births.start(index, point); }));
+    births.finish(select_strongest(
+        candidates.buckets(), *wanted.mine(), spacing, grid, births.points(), memory,
+        [&](int index, float2 point, uint64) { births.start(index, point); }));
 }

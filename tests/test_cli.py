@@ -97,9 +97,11 @@ def test_track_saves_what_the_library_gives(capfd, output):
     assert printed.err == ""
 
 
-def test_the_saved_settings_rebuild_the_tracker(capfd):
-    assert run("track clip.avi -o t.npz --max-frames 3 --max-features 9 --quiet") == 0
+@pytest.mark.parametrize("options", ["", "--detector fast --fast-threshold 9 --grid 4x2"])
+def test_the_saved_settings_rebuild_the_tracker(capfd, options):
+    assert run(f"track clip.avi -o t.npz --max-frames 3 --max-features 9 --quiet {options}") == 0
     history = load_tracks("t.npz")
+    assert history.settings["grid"] == ([4, 2] if options else None)
     assert (len(history), history.frame_size, history.fps) == (3, (160, 120), 25)
     tracks = FeatureTracker(**history.settings).update(next(read_video("clip.avi")))
     np.testing.assert_array_equal(tracks.points, history[0].points)
@@ -147,6 +149,8 @@ def test_the_next_frame_is_queued_before_a_result_is_read(monkeypatch):
         ("clip.avi -o old.npz --detector sift", 1, "detector"),
         ("clip.avi -o old.npz --max-frames 0", 1, "--max-frames"),
         ("clip.avi -o old.npz --window wide", 2, "--window"),
+        ("clip.avi -o old.npz --grid 8", 2, "--grid"),
+        ("clip.avi -o old.npz --grid 0x6", 1, "grid"),
         ("clip.avi", 2, "--output"),
     ],
 )

@@ -92,7 +92,9 @@ def tour_tracker(put):
 
 def test_every_kernel(gpu, monkeypatch):
     used, get = set(), gpu.runtime.kernels.get
-    monkeypatch.setattr(gpu.runtime.kernels, "get", lambda *key: used.add(key[1]) or get(*key))
+    monkeypatch.setattr(
+        gpu.runtime.kernels, "get", lambda keys: used.update(name for _, name in keys) or get(keys)
+    )
     gpu.runtime.lane().shed()
     for tour in (
         tour_corners,

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 from tracker.runtime.kernels import kernel_names
@@ -19,11 +20,13 @@ TRAPS = [
     "-fsanitize=alignment,bounds,shift-exponent,signed-integer-overflow",
     "-fsanitize-undefined-trap-on-error",
 ]
+_LOADING = threading.Lock()
 
 
 def load_module(source):
     """Return a library with `run_NAME` and `parameter_size_NAME` for each kernel in `source`."""
-    _load_fibres()
+    with _LOADING:  # modules compile in several threads
+        _load_fibres()
     text = source + "".join(f"\nEMULATE({name})" for name in kernel_names(source))
     # Symbolic: a module must call its own kernels, not those of the same name with other defines.
     return ctypes.CDLL(_build(text, [*TRAPS, "-Wl,-Bsymbolic", "-include", "cuda.h"]))

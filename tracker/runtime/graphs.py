@@ -101,11 +101,11 @@ class Graph:
     ) -> Node:
         """Add a launch of "file.cu:name" after `tail`. The grid's z is cameras times `layers`."""
         file, name = kernel.split(":")
-        function, signature = self.runtime.kernels.get(file, name, defines or {})
-        values: ctypes.Structure = kernels.marshal(signature, arguments, name)
+        values: ctypes.Structure = kernels.marshal(kernels.signature(file, name), arguments, name)
         self._held.append(arguments)
         grid = (*blocks, self.cameras * layers)
-        self._nodes.append(KernelNode(function, grid, threads, values, self.tail))
+        source = kernels.source(file, defines or {}), name  # until `ready` has compiled it
+        self._nodes.append(KernelNode(source, grid, threads, values, self.tail))
         self.tail = (len(self._nodes) - 1,)
         return self.tail[0]
 
@@ -130,9 +130,17 @@ class Graph:
         """Return the executable graph, with every port's latest values."""
         device = self.runtime.device
         if self._handle is None:
-            self._handle = device.build_graph(self._nodes)
+            self._handle = device.build_graph(self._compiled())
         else:
             for index in self._stale:
                 device.refresh_node(self._handle, index)
         self._stale.clear()
         return self._handle
+
+    def _compiled(self) -> list[KernelNode | EventNode]:
+        sources = [node.function for node in self._nodes if isinstance(node, KernelNode)]
+        functions = iter(self.runtime.kernels.get(sources))
+        return [
+            node._replace(function=next(functions)) if isinstance(node, KernelNode) else node
+            for node in self._nodes
+        ]

@@ -4,15 +4,17 @@ CuPy passes whatever it is given, and its cache key ignores included headers. So
 inlined before compiling, and the argument types are read from that same source.
 """
 
+import contextlib
 import ctypes
 import functools
 import numbers
 import operator
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracker.runtime.device import Device, Function
 
@@ -32,11 +34,6 @@ _SCALARS: dict[str, Any] = {
 _DECLARATION = re.compile(r"(?P<type>.+?)\s*\b(?P<name>\w+)(?:\[(?P<length>\w+)\])?", re.DOTALL)
 
 
-class Kernel(NamedTuple):
-    function: Function
-    signature: type[ctypes.Structure]  # one field for each parameter
-
-
 class Kernels:
     """The compiled kernels of one device."""
 
@@ -44,17 +41,34 @@ class Kernels:
         self._device = device
         self._lock = threading.Lock()
         self._modules: dict[str, Any] = {}
-        self._kernels: dict[tuple[str, str], Kernel] = {}
+        self._functions: dict[tuple[str, str], Function] = {}
 
-    def get(self, file: str, name: str, defines: Mapping[str, object]) -> Kernel:
-        text = source(file, defines)
+    def get(self, wanted: Sequence[tuple[str, str]]) -> list[Function]:
+        """Return the kernel of each source text and name."""
         with self._lock:
-            if (text, name) not in self._kernels:
+            self._compile_together({text for text, _ in wanted} - self._modules.keys())
+            for text, name in wanted:
                 if text not in self._modules:
                     self._modules[text] = self._device.compile(text)
-                function = self._device.function(self._modules[text], name)
-                self._kernels[text, name] = Kernel(function, signature(file, name))
-            return self._kernels[text, name]
+                if (text, name) not in self._functions:
+                    self._functions[text, name] = self._device.function(self._modules[text], name)
+            return [self._functions[key] for key in wanted]
+
+    def _compile_together(self, texts: set[str]) -> None:
+        """Only for speed: whatever fails here is tried again by the caller, and raises there."""
+
+        def compile_one(text: str) -> None:
+            self._device.enter()
+            try:
+                self._modules[text] = self._device.compile(text)
+            finally:
+                self._device.leave()
+
+        if len(texts) > 1:
+            # No thread can be started once the interpreter is shutting down.
+            with contextlib.suppress(RuntimeError), ThreadPoolExecutor(len(texts)) as pool:
+                for text in texts:
+                    pool.submit(compile_one, text)
 
 
 def source(file: str, defines: Mapping[str, object]) -> str:
