@@ -117,7 +117,7 @@ __device__ inline void split_bucket(Buckets list, int begin, SortingMemory& memo
 
 // Puts whole buckets into memory.keys[1], strongest key first, until there are `enough` keys or no
 // more fit. Returns the number of keys, which is zero if the first bucket alone is too large.
-__device__ inline int load_sorted_batch(const uint64* keys, int begin, int total, int enough,
+__device__ inline int load_sorted_batch(uint64* keys, int begin, int total, int enough,
                                         SortingMemory& memory) {
     const int me = threadIdx.x, at = begin + me;
     const uint64 key = at < total ? keys[at] & ~OPENS_BUCKET : 0;
@@ -131,15 +131,17 @@ __device__ inline int load_sorted_batch(const uint64* keys, int begin, int total
     const unsigned theirs = memory.closers[lane()];
     const int after_last = theirs ? (lane() + 1) * WARP - __clz(theirs) : 0;
     const int after_first = theirs ? lane() * WARP + __ffs(theirs) : BATCH;
-    const int size =
-        min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
+    int size = min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
     int first = warp_max(lane() < warp() ? after_last : 0);
     int end = -warp_max(lane() > warp() ? -after_first : -BATCH);
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());
     if (closers & ~lanes_below()) end = warp() * WARP + __ffs(closers & ~lanes_below());
 
     if (__syncthreads_or(me < size && end - first > SMALL_BUCKET)) {
-        memory.keys[1][me] = sort_batch(me < size ? key : 0, memory.keys);
+        const uint64 sorted = memory.keys[1][me] = sort_batch(me < size ? key : 0, memory.keys);
+        // A large bucket can hold far more than enough. Those go back, as buckets of one.
+        if (me >= enough && me < size) keys[at] = sorted | OPENS_BUCKET;
+        size = min(size, enough);
     } else if (me < size) {
         int rank = first;
 #pragma unroll 4

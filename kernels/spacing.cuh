@@ -122,7 +122,7 @@ class Spacer {
         return (x + 997 * y) & (slots - 1);
     }
 
-    // Calls visit(index) for each point of a grid that is too near to `point`, until it says true.
+    // Calls visit(index) for each point of a grid that is too near to `point`.
     template <class Link, class Visitor>
     __device__ void for_each_near(float2 point, const int* heads, int slots, const Link* next,
                                   const float2* points, Visitor visit) const {
@@ -137,7 +137,7 @@ class Spacer {
             const int other = at;
             at = next[other];
             if (at == NONE) at = second, second = third, third = fourth, fourth = NONE;
-            if (squared_distance(point, points[other]) < spacing_.squared && visit(other)) return;
+            if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
         }
     }
 
@@ -161,7 +161,7 @@ class Spacer {
         bool near = false;
         if (grid_in_use_)
             for_each_near(point, grid_.heads.mine(), grid_.slots, grid_.next.mine(), kept_points_,
-                          [&](int) { return near = true; });
+                          [&](int) { near = true; });
         return near;
     }
 
@@ -186,7 +186,6 @@ class Spacer {
                     for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
                                   [&](int other) {
                                       if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
-                                      return verdict == DROPPED;
                                   });
                 return sweep(point, verdict);
             }
@@ -195,10 +194,9 @@ class Spacer {
                 rivals.complete = true;
                 for_each_near(point, memory_.heads, BATCH_SLOTS, memory_.next, memory_.points,
                               [&](int other) {
-                                  if (other >= me) return false;
+                                  if (other >= me) return;
                                   if (memory_.verdicts[other] == KEPT) verdict = DROPPED;
                                   if (memory_.verdicts[other] == UNDECIDED) rivals.add(other);
-                                  return verdict == DROPPED;
                               });
             }
             // Ties make long chains of neighbours, so a warp goes on while it gets anywhere.

@@ -35,10 +35,10 @@ class DetectionPlan(DetectorPlan):
         self.publish(table)
 
     def _refine(self, table: Table, capacity: int, settings: SubpixelSettings) -> None:
-        offsets = np.arange(-settings.reach, settings.reach + 1) / settings.reach
+        offsets = np.arange(-settings.reach, settings.reach + 1, dtype=np.float32) / settings.reach
         arguments = {
             "image": self.grey,
-            "weights": self.graph.constant(np.exp(-(offsets**2)).astype(np.float32)),
+            "weights": self.graph.constant(np.exp(-(offsets**2), dtype=float).astype(np.float32)),
             "iterations": settings.max_iterations,
             "epsilon": settings.epsilon,
             "count": table.fields["count"],
