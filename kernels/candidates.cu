@@ -260,7 +260,8 @@ void bucket_candidates(ResponseMap response,
 KERNEL(THREADS)
 void file_candidates(ResponseMap response,
                      Image mask,  // bytes of 0 and 1, if given
-                     Survivors survivors, Spacing spacing, CellLists lists) {
+                     Survivors survivors, Spacing spacing, CellLists lists,
+                     Batched<int> peak) {  // (1,), zero at the start: bits of the highest listed
     __shared__ Discs discs;
     if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
     discs.clear();
@@ -268,9 +269,14 @@ void file_candidates(ResponseMap response,
     float square[SQUARE * SQUARE];
     unsigned bits = load_square(response, square) & square_within(response, 1);
     bits &= square_allowed(response, mask, survivors, spacing, discs);
+    int highest = 0;
 #pragma unroll
-    for (int i = 0; i < SQUARE * SQUARE; ++i)
+    for (int i = 0; i < SQUARE * SQUARE; ++i) {
         if (!(square[i] > 0)) bits &= ~(1 << i);
+        if (bits >> i & 1) highest = max(highest, __float_as_int(square[i]));
+    }
+    highest = warp_max(highest);
+    if (lane() == 0 && highest > *peak.mine()) atomicMax(peak.mine(), highest);
     file_by_cell<SQUARE>(lists, square_x(), square_y(), bits, [&](int x, int y) {
         return make_key(response.values.mine()[y * response.pitch + x], x, y);
     });

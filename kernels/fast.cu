@@ -15,10 +15,11 @@ __device__ inline Tile tile_by_index() {
 KERNEL(THREADS)
 void mark_fast(Image image,
                Batched<uchar> mask,  // if given
-               FastRules rules, Marks marks) {
+               int threshold, FastRules rules, Marks marks) {
     __shared__ FastTile memory;
     const Tile tile = tile_by_index();
-    find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, rules, memory);
+    find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules,
+              memory);
     if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) {
         const int row = threadIdx.x / TILE_WORDS, left = threadIdx.x % TILE_WORDS * 32;
         const int first = marks.index(tile.left + left, tile.top + row);
@@ -39,12 +40,12 @@ void mark_fast(Image image,
 KERNEL(THREADS)
 void list_fast(const __grid_constant__ Levels levels, Batched<uchar> images,
                Batched<uchar> masks,  // if given
-               FastRules rules, CellLists lists) {
+               int threshold, FastRules rules, CellLists lists) {
     __shared__ FastTile memory;
     const Tile tile = levels.my_tile();
     const Level& level = levels.at[tile.level];
-    find_fast(level.in(images), masks.given() ? level.in(masks).pixels : nullptr, tile, rules,
-              memory);
+    find_fast(level.in(images), masks.given() ? level.in(masks).pixels : nullptr, tile, threshold,
+              rules, memory);
     if (threadIdx.x >= TILE_HEIGHT * TILE_WORDS) return;
     file_by_cell<32>(
         levels.lists(lists, tile.level), tile.left + threadIdx.x % TILE_WORDS * 32,
@@ -54,12 +55,12 @@ void list_fast(const __grid_constant__ Levels levels, Batched<uchar> images,
 
 // In place of response.cu, for a tracker: the score over 256 at each corner, and zero elsewhere.
 KERNEL(THREADS)
-void fast_response(Image image, FastRules rules, ResponseMap response,
+void fast_response(Image image, int threshold, FastRules rules, ResponseMap response,
                    Batched<int> tally) {  // (TALLY_WORDS,), zeroed here, if given
     __shared__ FastTile memory;
     const Tile tile = tile_by_index();
     clear_tally(tally);
-    find_fast(plane_of(image), nullptr, tile, rules, memory);
+    find_fast(plane_of(image), nullptr, tile, threshold, rules, memory);
     for (int i = threadIdx.x; i < TILE_WIDTH * TILE_HEIGHT; i += THREADS) {
         const int column = i % TILE_WIDTH, row = i / TILE_WIDTH;
         const int x = tile.left + column, y = tile.top + row;

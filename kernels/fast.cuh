@@ -28,7 +28,6 @@ struct FastTile {  // shared
 };
 
 struct FastRules {
-    int threshold;
     int nonmax;
     int margin;  // corners nearer than this to an edge suppress others, but are not reported
 };
@@ -145,18 +144,17 @@ __device__ inline bool is_maximum(const uchar* strength) {
 
 // Leaves the corners in memory.corners. `mask` has bytes of 0 and 1 laid out as the image, or is
 // null; as in OpenCV, it applies after suppression. Every thread of the block must call.
-__device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, FastRules rules,
-                                 FastTile& memory) {
+__device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, int threshold,
+                                 FastRules rules, FastTile& memory) {
     load_tile(image, tile, memory);
     __syncthreads();
-    list_likely(rules.threshold, memory);
+    list_likely(threshold, memory);
     __syncthreads();
     for (int i = threadIdx.x; i < memory.count; i += THREADS) {
         const unsigned at = memory.listed[i];
         const int contrast = arc_contrast(memory.pixel() + at);
         const int x = tile.left + at % PITCH - SIDE, y = tile.top + at / PITCH - ABOVE;
-        if (contrast > rules.threshold && image.surrounds(x, y, RADIUS))
-            memory.strength()[at] = contrast;
+        if (contrast > threshold && image.surrounds(x, y, RADIUS)) memory.strength()[at] = contrast;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < memory.count; i += THREADS) {

@@ -158,6 +158,7 @@ void finish_motion(PairRows rows, PairList list, float threshold,
                    Batched<bool> inliers,   // (capacity,)
                    Batched<bool> ok) {      // (1,)
     __shared__ Candidate of_warps[FINISH_THREADS / WARP];
+    __shared__ FewInliers few;
     __shared__ SumMemory memory;
     const Pairs pairs = {list.pairs.mine(), *list.count.mine()};
     const int count = *rows.count.mine();
@@ -174,7 +175,7 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     bool trusted = best.score > 0;
     if (trusted) {
         refit(fit, pairs, threshold, 1, FINISH_STEPS, memory);
-        trusted = is_trusted(fit, pairs, threshold, memory);
+        trusted = is_trusted(fit, pairs, threshold, few, memory);
     }
 #pragma unroll 4
     for (int row = threadIdx.x; row < count; row += FINISH_THREADS) {

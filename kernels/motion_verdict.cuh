@@ -8,6 +8,8 @@ constexpr float FLATTEST = 4e-6f;     // variance across a set of points, over t
 constexpr float ABOVE_NOISE = 2;      // least variance of the inliers, in mean squared errors
 constexpr float FALSE_ALARMS = 0.1f;  // fits as good that unrelated points may be expected to have
 constexpr float GREATEST_CHANCE = 0.5f;
+constexpr int FEW_INLIERS = 256;    // up to so many, those at one place count once
+constexpr float ONE_PLACE = 2;      // thresholds
 constexpr int STRAYS = SAMPLE - 2;  // outliers that a fit to a line of points is free to meet
 constexpr float FAR_OUT = 4;        // squared Mahalanobis distance; the ends of a line are at 3
 
@@ -98,15 +100,47 @@ __device__ inline bool is_sound(const Fit& fit, const Census& census) {
            census.targets.exceeds(census.noise) && !(MODEL == HOMOGRAPHY && collapses(fit, census));
 }
 
+struct FewInliers {               // shared
+    float2 targets[FEW_INLIERS];  // in any order
+    int rows[FEW_INLIERS];
+    int count;
+};
+
+// The inliers whose target is at the place of an earlier one's. Many wrong matches go to one
+// keypoint, and ORB finds a corner on several levels, so such inliers are no further evidence.
+__device__ inline int count_repeats(const Fit& fit, Pairs pairs, float threshold, FewInliers& few,
+                                    SumMemory& memory) {
+    if (threadIdx.x == 0) few.count = 0;
+    __syncthreads();
+    for (int row = threadIdx.x; row < pairs.count; row += blockDim.x) {
+        const float4 pair = fit.frame.local(pairs.at[row]);
+        if (!is_within(fit, inlier_error(fit, pair), threshold)) continue;
+        const int place = atomicAdd(&few.count, 1);
+        few.targets[place] = target_of(pair), few.rows[place] = row;
+    }
+    __syncthreads();
+    float repeats[1] = {};
+    for (int i = threadIdx.x; i < few.count; i += blockDim.x) {
+        bool repeated = false;
+        for (int j = 0; j < few.count; ++j)
+            repeated |= few.rows[j] < few.rows[i] &&
+                        is_within(fit, squared_distance(few.targets[i], few.targets[j]),
+                                  ONE_PLACE * threshold);
+        repeats[0] += repeated;
+    }
+    block_sums(repeats, memory);
+    return repeats[0];
+}
+
 // Chernoff's bound on the chance that so many unrelated pairs agree with a sample, times the
 // number of samples.
-__device__ inline bool beats_chance(const Census& census, float threshold) {
+__device__ inline bool beats_chance(const Census& census, float inliers, float threshold) {
     const Spread& all = census.all_targets;
     // The sides of a box that is evenly filled with the same variance.
     const float width = sqrtf(fmaxf(12 * all.along, square(2 * threshold)));
     const float height = sqrtf(fmaxf(12 * all.across, square(2 * threshold)));
     const float expected = fminf(chance(threshold, width, height), GREATEST_CHANCE);
-    const float others = all.count - SAMPLE, share = (census.targets.count - SAMPLE) / others;
+    const float others = all.count - SAMPLE, share = (inliers - SAMPLE) / others;
     float samples = 0;  // its logarithm
 #pragma unroll 1
     for (int i = 0; i < SAMPLE; ++i) samples += logf((all.count - i) / (i + 1));
@@ -138,10 +172,14 @@ __device__ inline bool rests_on_strays(const Fit& fit, Pairs pairs, float thresh
     return false;
 }
 
-__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold, SumMemory& memory) {
+__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold, FewInliers& few,
+                                  SumMemory& memory) {
     const Census census = take_census(fit, pairs, threshold, memory);
     if (!is_sound(fit, census)) return false;
     if (census.targets.count == pairs.count) return true;  // nothing was picked to suit the fit
-    return beats_chance(census, threshold * fit.frame.target_scale) &&
+    float inliers = census.targets.count;
+    if (inliers <= FEW_INLIERS && 2 * inliers < pairs.count)
+        inliers -= count_repeats(fit, pairs, threshold, few, memory);
+    return beats_chance(census, inliers, threshold * fit.frame.target_scale) &&
            !rests_on_strays(fit, pairs, threshold, census, memory);
 }

@@ -94,15 +94,15 @@ __device__ inline unsigned steered_tests(const Patch& patch, float angle, Pixels
     return mine;
 }
 
-// Describes the keypoint at (x, y) of a level, giving it an angle if it has none.
+// Describes the keypoint at (x, y) of a level, giving it an angle if that is NaN.
 __device__ inline unsigned describe(const Level& level, const ScaleSpace& space, const Patch& patch,
                                     int x, int y, float& angle) {
     const Plane image = level.in(space.images), blurred = level.in(space.blurred);
     const int at = y * image.pitch + x;
-    if (angle == NO_ANGLE && image.surrounds(x, y, patch.size / 2))
+    if (angle != angle && image.surrounds(x, y, patch.size / 2))
         angle = centroid_angle<16>(
             patch, [&](int dx, int dy) { return image.pixels[at + dy * image.pitch + dx]; });
-    else if (angle == NO_ANGLE)
+    else if (angle != angle)
         angle = centroid_angle<1>(patch,
                                   [&](int dx, int dy) { return image.reflected(x + dx, y + dy); });
     if (image.surrounds(x, y, patch.size * 3 / 4 + 1))  // which exceeds the patch's half diagonal
@@ -155,7 +155,7 @@ void describe_chosen(const __grid_constant__ Levels levels, ScaleSpace space, Pa
         if (row >= capacity) continue;  // the levels' rounded quotas can add up to a few more
 
         Keypoint keypoint = {make_float2(x * level.scale, y * level.scale),
-                             response_of(ranked_rank(key)), NO_ANGLE, octave};
+                             response_of(ranked_rank(key)), not_a_number(), octave};
         const unsigned word = describe(level, space, patch, x, y, keypoint.angle);
         store(features, row, keypoint, patch.size * level.scale, word, true);
     }
@@ -172,6 +172,7 @@ struct Attributes {
 KERNEL(THREADS)
 void describe_given(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
                     PointSource points, int points_type, Attributes attributes, int margin,
+                    float default_angle,  // NaN to compute it
                     Features features,
                     Batched<int> findings) {  // (1,), if given
     const int count = length(points);
@@ -190,6 +191,7 @@ void describe_given(const __grid_constant__ Levels levels, ScaleSpace space, Pat
                            x < levels.at[0].width - margin && y < levels.at[0].height - margin;
         unsigned word = 0;
         if (valid) {
+            if (keypoint.angle == NO_ANGLE) keypoint.angle = default_angle;
             const float shrink = 1 / level.scale;
             word = describe(level, space, patch, __float2int_rn(keypoint.point.x * shrink),
                             __float2int_rn(keypoint.point.y * shrink), keypoint.angle);

@@ -27,8 +27,10 @@ __device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing,
     for (int begin = 0; begin < list.total && spacer.kept() < wanted;) {
         const int enough = likely_enough(wanted, spacer.kept(), begin);
         uint64 key;
-        const int size = next_batch(list, begin, enough, memory.sorting, key);
-        const bool present = threadIdx.x < size;
+        const int size = next_batch(list, begin, enough, memory.sorting, key, [&](uint64 unsorted) {
+            return spacer.is_free(locate(unsorted));
+        });
+        const bool present = key != 0;
         const float2 point = present ? locate(key) : make_float2(0, 0);
         int place;
         if (spacer.take(point, present, place) && place < wanted) {

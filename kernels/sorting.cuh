@@ -117,8 +117,10 @@ __device__ inline void split_bucket(Buckets list, int begin, SortingMemory& memo
 
 // Puts whole buckets into memory.keys[1], strongest key first, until there are `enough` keys or no
 // more fit. Returns the number of keys, which is zero if the first bucket alone is too large.
+// Where sorting is dear, the whole block first asks may_serve(key); the others then become zeros.
+template <class Filter>
 __device__ inline int load_sorted_batch(uint64* keys, int begin, int total, int enough,
-                                        SortingMemory& memory) {
+                                        SortingMemory& memory, Filter may_serve) {
     const int me = threadIdx.x, at = begin + me;
     const uint64 key = at < total ? keys[at] & ~OPENS_BUCKET : 0;
     const bool closes = at + 1 < total ? (keys[at + 1] & OPENS_BUCKET) != 0 : at + 1 == total;
@@ -131,18 +133,31 @@ __device__ inline int load_sorted_batch(uint64* keys, int begin, int total, int 
     const unsigned theirs = memory.closers[lane()];
     const int after_last = theirs ? (lane() + 1) * WARP - __clz(theirs) : 0;
     const int after_first = theirs ? lane() * WARP + __ffs(theirs) : BATCH;
-    int size = min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
+    const int size =
+        min(warp_max(after_last), -warp_max(after_first >= enough ? -after_first : -BATCH));
     int first = warp_max(lane() < warp() ? after_last : 0);
     int end = -warp_max(lane() > warp() ? -after_first : -BATCH);
     if (closers & lanes_below()) first = (warp() + 1) * WARP - __clz(closers & lanes_below());
     if (closers & ~lanes_below()) end = warp() * WARP + __ffs(closers & ~lanes_below());
 
-    if (__syncthreads_or(me < size && end - first > SMALL_BUCKET)) {
-        const uint64 sorted = memory.keys[1][me] = sort_batch(me < size ? key : 0, memory.keys);
-        // A large bucket can hold far more than enough. Those go back, as buckets of one.
-        if (me >= enough && me < size) keys[at] = sorted | OPENS_BUCKET;
-        size = min(size, enough);
-    } else if (me < size) {
+    bool present = me < size;
+    if (__syncthreads_or(present && end - first > SMALL_BUCKET)) {
+        present &= may_serve(present ? key : memory.keys[0][0]);
+        const Prefix serving = block_count(present, memory.warp_sums);
+        if (serving.total > SMALL_BUCKET) {
+            const uint64 sorted = memory.keys[1][me] = sort_batch(present ? key : 0, memory.keys);
+            // A large bucket can hold far more than enough. Those go back, as buckets of one.
+            if (serving.total == size && me >= enough && me < size)
+                keys[at] = sorted | OPENS_BUCKET;
+            __syncthreads();
+            return serving.total == size ? min(size, enough) : size;
+        }
+        if (present) memory.keys[0][serving.before] = key;
+        memory.keys[1][me] = 0;
+        first = 0, end = serving.total;
+        __syncthreads();
+    }
+    if (present) {
         int rank = first;
 #pragma unroll 4
         for (int other = first; other < end; ++other) rank += memory.keys[0][other] > key;
@@ -152,11 +167,13 @@ __device__ inline int load_sorted_batch(uint64* keys, int begin, int total, int 
     return size;
 }
 
-// Returns the size of the batch that starts at `begin`. Thread i then has the i-th greatest `key`.
+// Returns the size of the batch that starts at `begin`. Thread i then has the i-th greatest `key`,
+// or zero if there is none.
+template <class Filter>
 __device__ inline int next_batch(Buckets list, int begin, int enough, SortingMemory& memory,
-                                 uint64& key) {
+                                 uint64& key, Filter may_serve) {
     int size;
-    while ((size = load_sorted_batch(list.keys, begin, list.total, enough, memory)) == 0)
+    while (!(size = load_sorted_batch(list.keys, begin, list.total, enough, memory, may_serve)))
         split_bucket(list, begin, memory);
     key = threadIdx.x < size ? memory.keys[1][threadIdx.x] : 0;
     return size;

@@ -102,11 +102,15 @@ class Spacer {
         return present;
     }
 
-    // Returns the first thread whose point is not near a kept one, or BATCH. Every thread must
-    // call.
+    // Whether no kept point is near. Every thread of the block must call.
+    __device__ bool is_free(float2 point) {
+        if (spacing_.squared > 0) remember_last_batch();
+        return !is_near_kept(point);
+    }
+
+    // Returns the first thread whose point is free, or BATCH. Every thread of the block must call.
     __device__ int first_free(float2 point) {
-        remember_last_batch();
-        const unsigned free = __ballot_sync(ALL_LANES, !is_near_kept(point));
+        const unsigned free = __ballot_sync(ALL_LANES, is_free(point));
         __syncthreads();
         if (lane() == 0) memory_.warp_sums[warp()] = free ? threadIdx.x + __ffs(free) - 1 : BATCH;
         __syncthreads();

@@ -50,9 +50,21 @@ __device__ inline float offered_response(uint64 offer) {
     return __uint_as_float(offer >> CELL_BITS & 0x7fffffff);
 }
 
-// Drops the candidates that are too weak beside the cell's strongest, and counts its live tracks.
+// A cell's threshold is relative to its own peak, or to a share of the image's if that is higher.
+struct Quality {
+    Batched<int> image_peak;  // (1,): the bits of a float
+    float least_share;
+    double level;
+
+    __device__ float threshold_for(int cell_peak) const {
+        const float least = __int_as_float(*image_peak.mine()) * least_share;
+        return threshold(max(cell_peak, __float_as_int(least)), level);
+    }
+};
+
+// Drops the candidates that are too weak, and counts the cell's live tracks.
 __device__ inline void prepare_cell(const CellLists& lists, const Survivors& survivors,
-                                    double quality, int& first_turn, int (&shared)[WARP]) {
+                                    Quality quality, int& first_turn, int (&shared)[WARP]) {
     const int cell = blockIdx.x, count = lists.count(cell);
     int &peak = shared[0], &tracks = shared[1], &retained = shared[2];
     if (threadIdx.x == 0) peak = tracks = 0;
@@ -69,7 +81,7 @@ __device__ inline void prepare_cell(const CellLists& lists, const Survivors& sur
     highest = warp_max(highest), inside = warp_sum(inside);
     if (lane() == 0) atomicMax(&peak, highest), atomicAdd(&tracks, inside);
     __syncthreads();
-    const uint64 least = uint64(__float_as_uint(threshold(peak, quality)) + 1) << 32;
+    const uint64 least = uint64(__float_as_uint(quality.threshold_for(peak)) + 1) << 32;
     const int left = retain(lists.list(cell), count, least, retained);
     if (threadIdx.x == 0) lists.count(cell) = left, first_turn = tracks;
     __syncthreads();
@@ -78,7 +90,7 @@ __device__ inline void prepare_cell(const CellLists& lists, const Survivors& sur
 KERNEL(BATCH)
 void rank_cells(Attempt attempt, CellLists lists,
                 Batched<uint64> spare,  // as lists.keys
-                Survivors survivors, double quality, Spacing spacing,
+                Survivors survivors, Quality quality, Spacing spacing,
                 KeptGrid grids,  // one for each cell
                 Offers offers) {
     __shared__ SelectionMemory memory;
@@ -130,7 +142,7 @@ void order_taken(Batched<uint64> taken,     // (capacity,)
     const auto in_order = [&](auto write) {
         for (int begin = 0, size; begin < list.total; begin += size) {
             uint64 key;
-            size = next_batch(list, begin, BATCH, memory, key);
+            size = next_batch(list, begin, BATCH, memory, key, [](uint64) { return true; });
             if (threadIdx.x < size)
                 write(begin + threadIdx.x, make_float2(key_x(key), key_y(key)), key_response(key));
             __syncthreads();

@@ -51,6 +51,15 @@ def test_the_chain_never_waits(gpu, describe):
     np.testing.assert_allclose(motion.matrix, [[1, 0, -7], [0, 1, -4], [0, 0, 1]], atol=0.3)
 
 
+@pytest.mark.parametrize("model", ["similarity", "homography"])
+@pytest.mark.parametrize(
+    "names", [("astronaut", "camera"), ("camera", "coins"), ("coffee", "gravel")]
+)
+def test_unrelated_photographs_give_no_fit(rig, model, names):
+    matches = match_descriptors(*(detect_orb(scenes.photo(name)) for name in names))
+    assert len(matches) == 500 and not estimate_motion(matches, model, max_iterations=4096).ok
+
+
 def test_nothing_found_goes_down_the_chain(rig):
     blank, textured = np.zeros((150, 200), np.uint8), scenes.pan(1)[0]
     for first, second in [(blank, textured), (textured, blank), (blank, blank)]:

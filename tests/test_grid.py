@@ -41,7 +41,7 @@ def as_set(points):
 
 @pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
 def test_each_cell_gets_its_own_strongest_corners(rig, method):
-    image, grid = uneven((1, 0.3, 0.05)), (3, 2)
+    image, grid = uneven((1, 0.3, 0.1)), (3, 2)
     settings = {"method": method, "min_distance": 0, "quality": 1e-4}
     found = detect_corners(image, 60, grid=grid, **settings)
     masks = [(cell_map(image.shape, grid) == cell).view(np.uint8) for cell in range(6)]
@@ -49,6 +49,14 @@ def test_each_cell_gets_its_own_strongest_corners(rig, method):
     assert as_set(found.points) == as_set(expected) and len(found) == 60
     assert (np.diff(found.responses) <= 0).all()
     assert counts(detect_corners(image, 60, **settings).points, image.shape, grid).min() == 0
+
+
+@pytest.mark.parametrize("method", ["shi-tomasi", "harris"])
+def test_a_blank_wall_hands_its_share_on_despite_its_noise(rig, method):
+    noise = np.random.default_rng(0).normal(0, 1, (120, 400))
+    image = np.rint(uneven((1, 1, 0, 0)) + noise).clip(0, 255).astype(np.uint8)
+    found = detect_corners(image, 80, method=method, min_distance=4, grid=(4, 2))
+    assert len(found) == 80 and found.points[:, 0].max() < 205
 
 
 def test_one_cell_is_the_whole_image(rig, pair):

@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 from tests import oracle, scenes
-from tracker import FeatureTracker, detect_corners, memory_stats, pinned_empty, track_points
+from tracker import (
+    FeatureTracker,
+    describe_orb,
+    detect_corners,
+    detect_fast,
+    detect_orb,
+    match_descriptors,
+    memory_stats,
+    pinned_empty,
+    track_points,
+)
 from tracker.runtime import lanes, uploads
 
 SMALL = {"shape": (48, 64), "step": (1, 1)}
@@ -168,6 +178,37 @@ def test_many_sizes_keep_memory_bounded_and_compile_nothing(fresh):
         assert len(detect_corners(image[:side, :40])) > 0
     assert fresh.spy.calls["compile"] == driver_allocations(fresh) == 0
     assert fresh.spy.calls["build_graph"] - fresh.spy.calls["destroy_graph"] <= 33
+
+
+def test_heavy_plans_of_one_kind_give_way_but_a_frames_chain_stays(fresh, monkeypatch):
+    monkeypatch.setattr(lanes, "_PLAN_BYTES", 0)
+    image = scenes.photo("gravel")[:90, :90]
+    for side in range(40, 50):
+        detect_corners(image[:side, :40]).wait()
+    assert fresh.spy.calls["build_graph"] - fresh.spy.calls["destroy_graph"] <= 4
+    for _ in range(2):
+        fresh.spy.calls.clear()
+        found = describe_orb(image, detect_fast(image))
+        track_points(image, image, found), match_descriptors(found, found).wait()
+    assert fresh.spy.calls["build_graph"] == 0
+
+
+def test_a_changing_threshold_or_radius_keeps_to_one_plan(fresh):
+    image = scenes.pan(1)[0]
+    for value in range(10, 60, 10):
+        np.testing.assert_array_equal(
+            detect_fast(image, value).points, oracle.fast(image, value)[0]
+        )
+        spread = {"threshold": 3 * value, "grid": (3, 3)}
+        expected = detect_fast(image, **spread, backend="cpu").points
+        np.testing.assert_array_equal(detect_fast(image, **spread).points, expected)
+        found = detect_orb(image, 9999, levels=1, fast_threshold=value)
+        expected = oracle.orb(image, 9999, levels=1, fast_threshold=value)["points"]
+        np.testing.assert_array_equal(found.points, expected)
+        shifted = found.points + np.float32([35, 0])
+        matches = match_descriptors(found, found, radius=value, positions=shifted, max_distance=0)
+        assert len(matches) == (len(found) if value > 35 else 0)
+    assert fresh.spy.calls["build_graph"] == 4
 
 
 def test_a_plan_that_is_no_longer_used_is_evicted(fresh):

@@ -316,7 +316,7 @@ def test_results_behave_like_the_others(rig):
         _ = matches.train_points
 
     found = knn_match(described(rig, query, capacity=50), train, 3)
-    assert repr(pickle.loads(pickle.dumps(found))) == "<Neighbours: the 3 nearest for 30 rows>"
+    assert repr(pickle.loads(pickle.dumps(found))) == "<KnnMatches: the 3 nearest for 30 rows>"
     indices = rig.to_host(found.gpu.indices)
     assert indices.shape == (50, 3) and (indices[30:] == -1).all()
 

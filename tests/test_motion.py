@@ -12,7 +12,7 @@ from tests.motions import FEWEST, MODELS
 from tests.test_flow import POINT_FORMS
 from tracker import FeatureTracker, Motion, detect_corners, estimate_motion, track_points
 
-fit = functools.partial(estimate_motion, iterations=512)  # the emulator runs every iteration
+fit = functools.partial(estimate_motion, max_iterations=512)  # the emulator runs every iteration
 each_model = pytest.mark.parametrize("model", MODELS)
 
 
@@ -191,7 +191,7 @@ def test_extreme_thresholds(rig, model, threshold):
 def test_many_matches_to_one_point_do_not_hide_the_motion(rig, model, jitter):
     scene = motions.scene(model, 200, share=1, noise=0.2)
     scene.target[:110] = np.random.default_rng(1).normal(300, jitter, (110, 2))
-    motion = fit(scene.source, scene.target, model, iterations=2048)
+    motion = fit(scene.source, scene.target, model, max_iterations=2048)
     assert scene.error(motion.matrix) < 0.5 and motion.inliers[110:].all()
 
 
@@ -360,7 +360,7 @@ def test_changing_rows_and_seeds_keep_to_one_plan(gpu):
         ({"target": "affine", "model": "similarity"}, "model was given twice"),
         ({"threshold": 0}, "threshold must be a number above 0"),
         ({"threshold": np.nan}, "threshold"),
-        ({"iterations": 0}, "iterations must be an integer from 1"),
+        ({"max_iterations": 0}, "max_iterations must be an integer from 1"),
         ({"seed": -1}, "seed"),
         ({"seed": 0.5}, "seed"),
         ({"target": None}, "target is missing"),

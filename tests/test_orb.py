@@ -183,6 +183,17 @@ def test_points_with_no_angle_get_the_detectors(rig, form):
         np.testing.assert_array_equal(getattr(found, name)[found.valid], expected[name][raster])
 
 
+@pytest.mark.parametrize("angle", [-1, 0, 123.4])
+def test_a_default_angle_gives_opencvs_descriptors_at_that_angle(rig, angle):
+    image = scenes.pan(1)[0]
+    turned = [cv2.KeyPoint(x, y, 7, angle) for x, y in oracle.fast(image)[0]]
+    found = describe_orb(image, detect_fast(image), default_angle=angle)
+    expected = oracle.orb_detector().compute(image, turned)[1]
+    np.testing.assert_array_equal(found.descriptors[found.valid], expected)
+    with pytest.raises(ValueError, match="default_angle"):
+        describe_orb(image, found, default_angle=float("nan"))
+
+
 def test_bad_points_are_invalid_and_stay_so_down_the_chain(rig):
     image = scenes.pan(1)[0]
     points = [[np.nan, 70], [80, 70], [np.inf, 70], [1e9, -1e9], [-5, 70], [10, 70], [90, 75]]

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from tests import scenes
-from tracker import FeatureTracker, detect_corners, track_points
+from tracker import FeatureTracker, describe_orb, detect_corners, track_points
 
 FIELDS = {
     "Keypoints": ("points", "responses"),
+    "ORB": ("points", "responses", "angles", "sizes", "octaves", "descriptors", "valid"),
     "Flow": ("points", "found", "errors"),
     "Tracks": ("ids", "points", "previous", "ages", "lost_ids"),
 }
@@ -23,11 +24,14 @@ def result(request, rig):
         klt.update(first)
         return klt.update(second)
     corners = detect_corners(first, CAPACITY)
+    if request.param == "ORB":
+        return describe_orb(first, corners)
     return corners if request.param == "Keypoints" else track_points(first, second, corners)
 
 
 def fields(result):
-    return {name: getattr(result, name) for name in FIELDS[type(result).__name__]}
+    kind = "ORB" if hasattr(result, "descriptors") else type(result).__name__
+    return {name: getattr(result, name) for name in FIELDS[kind]}
 
 
 def test_host_fields_are_read_only_numpy_arrays(result):
@@ -47,7 +51,7 @@ def test_gpu_fields_are_padded(rig, result):
         assert len(padded) == CAPACITY * (2 if name == "lost_ids" else 1)
         assert padded.dtype == column.dtype
         np.testing.assert_array_equal(padded[: len(column)], column)
-        padding = {"f": np.nan, "i": -1, "b": False}[column.dtype.kind]
+        padding = {"f": np.nan, "i": -1, "u": 0, "b": False}[column.dtype.kind]
         np.testing.assert_array_equal(padded[len(column) :], padding)
     with pytest.raises(AttributeError, match="nonsense"):
         _ = result.gpu.nonsense

@@ -7,11 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle, scenes
-from tracker import _settings
+from tracker import _settings, detect_corners, detect_fast, detect_orb
 from tracker.cuda.detection import DetectionPlan
 from tracker.cuda.detector import Inputs
+from tracker.cuda.fast import FastPlan
 from tracker.cuda.flow import FlowPlan
 from tracker.cuda.ingest import Format
+from tracker.cuda.orb import OrbPlan
 from tracker.cuda.plan import Table
 from tracker.cuda.tracking import FramePlan, Workspace, track_layout
 from tracker.runtime.graphs import Buffer
@@ -116,8 +118,41 @@ def test_each_camera_of_a_batch_gets_its_own_corners_and_flow(gpu):
         np.testing.assert_allclose(flows[camera]["points"][status], ends[status], atol=0.01)
 
 
-def test_a_batch_of_trackers_equals_lone_ones(gpu):
-    settings = _settings.TrackerSettings(corner_settings(), FLOW, 1.0, 0.5)
+@pytest.mark.parametrize("grid", [None, (3, 2)])
+def test_a_batch_of_detections_equals_lone_ones(gpu, grid):
+    stack = np.array([scenes.pan(1, name=name)[0] for name in ("gravel", "camera", "coins")])
+    patch = _settings.patch_settings(1.2, 31, 31)
+    refined = corner_settings(grid)._replace(subpixel=_settings.subpixel_settings(1, 11, 40, 1e-3))
+    for kind, settings, detect in [
+        (
+            FastPlan,
+            _settings.fast_settings(0, True, None, grid),
+            lambda i: detect_fast(i, 0, grid=grid),
+        ),
+        (
+            FastPlan,
+            _settings.fast_settings(0, True, 50, grid),
+            lambda i: detect_fast(i, 0, max_features=50, grid=grid),
+        ),
+        (
+            OrbPlan,
+            _settings.orb_settings(500, 8, 0, "harris", grid, patch),
+            lambda i: detect_orb(i, fast_threshold=0, grid=grid),
+        ),
+        (DetectionPlan, refined, lambda i: detect_corners(i, 100, subpixel=True, grid=grid)),
+    ]:
+        with gpu.runtime.lane() as lane:
+            plan = kind(Inputs((200, 150), GREY), settings, cameras=3)
+            plan.image.set(lane.inputs(stack)[0].squeeze(0), camera_stride=stack.strides[0])
+            tables = camera_tables(lane, lane.launch(plan), 3)
+        for image, together in zip(stack, tables, strict=True):
+            assert len(together["points"]) > 10
+            np.testing.assert_equal(together, detect(image).to_host()._columns)
+
+
+@pytest.mark.parametrize("grid", [None, (3, 2)])
+def test_a_batch_of_trackers_equals_lone_ones(gpu, grid):
+    settings = _settings.TrackerSettings(corner_settings(grid), FLOW, 1.0, 0.5)
     clips = np.array([scenes.pan(3, name=name) for name in ("gravel", "camera", "coins")])
 
     def run(videos):

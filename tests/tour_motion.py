@@ -13,19 +13,23 @@ def tour_motion(put):
             scene = motions.scene(model, rows, share=0.9, noise=0.1)
             scene.source[3] = np.nan
             source, target = put(scene.source), put(np.float64(scene.target))
-            assert scene.error(estimate_motion(source, target, model, iterations=300).matrix) < 1
+            assert (
+                scene.error(estimate_motion(source, target, model, max_iterations=300).matrix) < 1
+            )
         for nothing in ([], np.ones((9, 2))):
-            assert not estimate_motion(nothing, nothing, model, iterations=1).ok
+            assert not estimate_motion(nothing, nothing, model, max_iterations=1).ok
     line = np.arange(40.0)[:, None] * [9, 4]
     source, target = line.copy(), line.copy()
     source[:3, 1], target[:3, 0] = (90, 300, 500), (400, 70, 200)  # a line, and strays
-    assert not estimate_motion(source, target, "affine", iterations=128).ok
+    assert not estimate_motion(source, target, "affine", max_iterations=128).ok
     square = np.float32([[0, 0], [1, 0], [1, 1], [0, 1]])  # only doubtful samples
-    assert estimate_motion(square, square, iterations=1).ok
+    assert estimate_motion(square, square, max_iterations=1).ok
 
     frames, klt = scenes.pan(2, shape=(131, 203)), FeatureTracker(30)
-    assert [estimate_motion(klt.update(f), iterations=128).ok for f in frames] == [False, True]
+    assert [estimate_motion(klt.update(f), max_iterations=128).ok for f in frames] == [False, True]
     corners = detect_corners(frames[0], 30)
     flow = track_points(*frames, corners)
-    assert estimate_motion(corners.gpu.points, flow, iterations=128).ok
-    assert "failed" in repr(estimate_motion(square, flow, iterations=128))
+    assert estimate_motion(corners.gpu.points, flow, max_iterations=128).ok
+    assert "failed" in repr(estimate_motion(square, flow, max_iterations=128))
+    few = motions.scene("similarity", 60, 0.4)  # a minority, so repeated targets are looked for
+    assert estimate_motion(few.source, few.target, "similarity", max_iterations=128).ok

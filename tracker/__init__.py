@@ -1,4 +1,4 @@
-"""Corner detection and feature tracking on the GPU, with OpenCV's answers.
+"""Feature detection, matching and tracking on the GPU, with OpenCV's answers.
 
 The names in ``__all__`` are the public API; every module below this one is private.
 Importing this package starts no CUDA.
@@ -9,7 +9,7 @@ from tracker._drawing import draw_tracks
 from tracker._errors import CudaError
 from tracker._fast import detect_fast
 from tracker._flow import track_points
-from tracker._matches import Matches, Neighbours
+from tracker._matches import KnnMatches, Matches
 from tracker._matching import knn_match, match_descriptors
 from tracker._memory import MemoryStats, memory_stats, pinned_empty
 from tracker._motion import Motion, estimate_motion
@@ -25,10 +25,10 @@ __all__ = [
     "FeatureTracker",
     "Flow",
     "Keypoints",
+    "KnnMatches",
     "Matches",
     "MemoryStats",
     "Motion",
-    "Neighbours",
     "TrackHistory",
     "Tracks",
     "__version__",

@@ -6,7 +6,7 @@ import warnings
 from typing import Any, Protocol
 
 from tracker import _settings
-from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing
+from tracker._descriptors import MatchSettings, Pairing
 from tracker._errors import CudaError
 from tracker._inputs import GivenKeypoints, Image, Output, Points, TrackState
 from tracker._motion_inputs import MotionSettings, PointPairs
@@ -46,7 +46,12 @@ class Backend(Protocol):
     def detect_fast(self, image: Image, mask: Array | None, settings: FastSettings) -> Output: ...
     def detect_orb(self, image: Image, mask: Array | None, settings: OrbSettings) -> Output: ...
     def describe_orb(
-        self, image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
+        self,
+        image: Image,
+        keypoints: GivenKeypoints,
+        capacity: int,
+        settings: PatchSettings,
+        default_angle: float | None,
     ) -> Output: ...
     def track_points(
         self,
@@ -58,7 +63,7 @@ class Backend(Protocol):
         settings: FlowSettings,
     ) -> Output: ...
     def match_descriptors(self, pairing: Pairing, settings: MatchSettings) -> Output: ...
-    def knn_match(self, pairing: Pairing, settings: NeighbourSettings) -> Output: ...
+    def knn_match(self, pairing: Pairing, k: int) -> Output: ...
     def estimate_motion(
         self, pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
     ) -> Output: ...

@@ -47,7 +47,8 @@ def detect_corners(
         Corners are found only where it is not zero.
     grid : (columns, rows), optional
         Spread the corners over these cells, 4,096 at most. The cells take turns to give their
-        strongest corner left, and `quality` is relative to each cell's own strongest.
+        strongest corner left. `quality` is relative to each cell's own strongest, but to no less
+        than the image's strongest would be at a third of its contrast.
     subpixel : bool
         Then refine each corner as ``cv2.cornerSubPix`` does, which can bring two nearer than
         `min_distance`. An image under ``subpixel_window + 4`` pixels a side is not refined.

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracker._inputs import Points
 from tracker._points import MAX_POINTS, read_points
 from tracker._results import Keypoints, Result
-from tracker._settings import flag, integer, number, remembered
+from tracker._settings import flag, number, remembered
 from tracker.runtime.arrays import Array, DeviceArray, as_array
 from tracker.runtime.core import to_numpy
 from tracker.runtime.tables import DeviceTable
@@ -25,12 +25,6 @@ class MatchSettings(NamedTuple):
     ratio: float | None
     cross_check: bool
     max_distance: int
-    squared_radius: float | None  # a float32
-
-
-class NeighbourSettings(NamedTuple):
-    k: int
-    squared_radius: float | None
 
 
 class Side(NamedTuple):
@@ -49,26 +43,21 @@ class Pairing(NamedTuple):
     query: Side
     train: Side
     positions: Points | None  # for a radius search, unless they are the query table's points
+    squared_radius: float | None  # a float32
     mask: Array | None
     unchecked: bool  # some lengths are known only on the device, which must compare them
 
 
 @remembered
 def match_settings(
-    ratio: float | None, cross_check: bool, max_distance: float | None, radius: float | None
+    ratio: float | None, cross_check: bool, max_distance: float | None
 ) -> MatchSettings:
     limit = math.inf if max_distance is None else number("max_distance", max_distance, 0, math.inf)
     return MatchSettings(
         None if ratio is None else number("ratio", ratio, 0, 1, open_low=True),
         flag("cross_check", cross_check),
         int(min(limit, 8 * MAX_WIDTH)),
-        _squared_radius(radius),
     )
-
-
-@remembered
-def neighbour_settings(k: int, radius: float | None) -> NeighbourSettings:
-    return NeighbourSettings(integer("k", k, 1, MAX_NEIGHBOURS), _squared_radius(radius))
 
 
 def read_pairing(
@@ -78,10 +67,12 @@ def read_pairing(
     train_points: Any,
     positions: Any,
     mask: Any,
-    has_radius: bool,
+    radius: float | None,
     backend: str,
 ) -> Pairing:
     """Check everything that the host can without waiting for the device."""
+    has_radius = radius is not None
+    squared_radius = _squared_radius(radius) if has_radius else None
     queries = _read_side("query", query, query_points, backend)
     trains = _read_side("train", train, train_points, backend)
     if queries.width != trains.width and queries.width and trains.width:
@@ -109,12 +100,11 @@ def read_pairing(
         mask = _read_mask(mask, backend)
         unchecked |= _check_length("mask", mask.shape[0], "rows", "query", queries)
         unchecked |= _check_length("mask", mask.shape[1], "columns", "train", trains)
-    return Pairing(queries, trains, positions, mask, unchecked)
+    return Pairing(queries, trains, positions, squared_radius, mask, unchecked)
 
 
-def _squared_radius(radius: float | None) -> float | None:
-    if radius is None:
-        return None
+@remembered
+def _squared_radius(radius: Any) -> float:
     radius = number("radius", radius, 0, math.inf)
     # Normal, as the GPU flushes anything smaller; finite, so that an infinite point is never near.
     return float(np.float32(min(max(radius * radius, float(_FLOAT32.tiny)), float(_FLOAT32.max))))

@@ -32,7 +32,8 @@ def detect_fast(
         Keep a corner only if it scores higher than its eight neighbours.
     max_features : int, 1 to 1,000,000, optional
         Keep the strongest of the whole image; among equals, the earlier pixel. By default every
-        corner is kept, and the result has room for all that an image of this size could have.
+        corner is kept, and the result has room for all that an image of this size could have, as
+        do results made from it. So set a cap if you keep many results on the GPU.
     mask : array (H, W), optional
         Corners are found only where it is not zero.
     grid : (columns, rows), optional

@@ -45,7 +45,7 @@ class Matches(Result):
         return f"{len(self)} pairs"
 
 
-class Neighbours(Result):
+class KnnMatches(Result):
     """Each query row's nearest train rows, nearest first: `indices` and `distances`."""
 
     __slots__ = ()

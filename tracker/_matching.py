@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tracker import _backends
-from tracker._descriptors import match_settings, neighbour_settings, read_pairing
-from tracker._matches import Matches, Neighbours
+from tracker import _backends, _settings
+from tracker._descriptors import MAX_NEIGHBOURS, match_settings, read_pairing
+from tracker._matches import KnnMatches, Matches
 
 
 def match_descriptors(
@@ -60,10 +60,10 @@ def match_descriptors(
     >>> matches = match_descriptors(detect_orb(first), detect_orb(second), ratio=0.8)
     >>> shifts = matches.train_points - matches.query_points
     """
-    settings = match_settings(ratio, cross_check, max_distance, radius)
+    settings = match_settings(ratio, cross_check, max_distance)
     backend = _backends.resolve(backend)
     pairing = read_pairing(
-        query, train, query_points, train_points, positions, mask, radius is not None, backend
+        query, train, query_points, train_points, positions, mask, radius, backend
     )
     output = _backends.load(backend).match_descriptors(pairing, settings)
     return Matches(output, pairing.query.capacity)
@@ -79,7 +79,7 @@ def knn_match(
     positions: Any = None,
     train_points: Any = None,
     backend: str | None = None,
-) -> Neighbours:
+) -> KnnMatches:
     """Find each query row's k nearest allowed train rows, as ``cv2.BFMatcher.knnMatch`` does.
 
     Parameters
@@ -90,7 +90,7 @@ def knn_match(
 
     Returns
     -------
-    Neighbours
+    KnnMatches
         One row for each query row: nearest first, and the lowest train row first on a tie. Where
         there are fewer than k, the index is -1 and the distance infinite.
 
@@ -99,10 +99,8 @@ def knn_match(
     >>> nearest = knn_match(detect_orb(frame), vocabulary, k=5)
     >>> words = nearest.indices[nearest.distances < 50]
     """
-    settings = neighbour_settings(k, radius)
+    k = _settings.integer("k", k, 1, MAX_NEIGHBOURS)
     backend = _backends.resolve(backend)
-    pairing = read_pairing(
-        query, train, None, train_points, positions, mask, radius is not None, backend
-    )
-    output = _backends.load(backend).knn_match(pairing, settings)
-    return Neighbours(output, pairing.query.capacity)
+    pairing = read_pairing(query, train, None, train_points, positions, mask, radius, backend)
+    output = _backends.load(backend).knn_match(pairing, k)
+    return KnnMatches(output, pairing.query.capacity)

@@ -54,7 +54,7 @@ def estimate_motion(
     model: str = "homography",
     *,
     threshold: float = 3.0,
-    iterations: int = 16384,
+    max_iterations: int = 16384,
     seed: int = 0,
     backend: str | None = None,
 ) -> Motion:
@@ -72,7 +72,7 @@ def estimate_motion(
     threshold : float
         How far an inlier's target may be from its mapped source, in the target's units. For
         "fundamental", how far either point may be from its epipolar line.
-    iterations : int, 1 to 1,048,576
+    max_iterations : int, 1 to 1,048,576
         Random samples to try. The CPU back end stops sooner once it is sure.
     seed : int, 0 to 2**63 - 1
         The same input and seed give the same bytes.
@@ -95,7 +95,7 @@ def estimate_motion(
         if model not in ("homography", target):
             raise ValueError(f"model was given twice, as {target!r} and as {model!r}")
         target, model = None, target
-    settings = motion_settings(model, threshold, iterations)
+    settings = motion_settings(model, threshold, max_iterations)
     seed = _settings.integer("seed", seed, 0, MAX_SEED)
     backend = _backends.resolve(backend)
     pairs, capacity = read_pairs(source, target, backend)

@@ -31,5 +31,5 @@ def motion_settings(model: str, threshold: float, iterations: int) -> MotionSett
     return MotionSettings(
         _settings.choice("model", model, MODELS),
         _settings.number("threshold", threshold, 0, MAX_THRESHOLD, open_low=True),
-        _settings.integer("iterations", iterations, 1, MAX_SAMPLES),
+        _settings.integer("max_iterations", iterations, 1, MAX_SAMPLES),
     )

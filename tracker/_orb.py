@@ -78,23 +78,26 @@ def describe_orb(
     scale_factor: float = 1.2,
     edge_threshold: int = 31,
     patch_size: int = 31,
+    default_angle: float | None = None,
     channels: str = "bgr",
     value_range: tuple[float, float] | None = None,
     backend: str | None = None,
 ) -> Keypoints:
-    """Give points their ORB descriptors, with the bits of ``cv2.ORB.compute``.
+    """Give points their ORB descriptors. At the same angle, the bits are ``cv2.ORB.compute``'s.
 
     Parameters
     ----------
     image : array (H, W) or (H, W, 3 or 4), on the host or the GPU
     keypoints : a result, ``cv2.KeyPoint`` objects, or an array (N, 2) or (N, 1, 2)
         A keypoint is described on the level of its octave, and at its angle. One with no octave is
-        on level 0. One with no angle, or cv2's -1, gets the angle that `detect_orb` would give it.
-        A result on the GPU is read there, without a wait.
+        on level 0. A result on the GPU is read there, without a wait.
     scale_factor, patch_size
         As for `detect_orb`, and the same as there for its keypoints.
     edge_threshold : int, 0 to 1,000
         A point nearer than this many pixels to the image's edge is not `valid`.
+    default_angle : float, optional
+        Degrees for a keypoint with no angle, or with cv2's -1: 0 gives upright descriptors, and -1
+        those that cv2 gives it. By default it gets the angle that `detect_orb` would give it.
     channels, value_range, backend
         As for `detect_corners`.
 
@@ -110,9 +113,11 @@ def describe_orb(
     >>> descriptors = described.descriptors[described.valid]
     """
     settings = _settings.patch_settings(scale_factor, edge_threshold, patch_size)
+    if default_angle is not None:
+        default_angle = _settings.number("default_angle", default_angle, -360, 360)
     backend = _backends.resolve(backend)
     checked = read_image("image", image, channels, explicit_range(value_range), backend)
     given = read_keypoints("keypoints", keypoints, backend)
     capacity = capacity_of(keypoints, given.points)
-    output = _backends.load(backend).describe_orb(checked, given, capacity, settings)
+    output = _backends.load(backend).describe_orb(checked, given, capacity, settings, default_angle)
     return Keypoints(output, capacity, given.levels)

@@ -7,7 +7,7 @@ import numpy as np
 from tracker._inputs import Points
 from tracker._matches import Matches
 from tracker._motion_inputs import PointPairs
-from tracker._points import read_points
+from tracker._points import capacity_of, read_points
 from tracker._results import Result, Tracks
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.tables import DeviceTable
@@ -20,7 +20,11 @@ def read_pairs(source: Any, target: Any, backend: str) -> tuple[PointPairs, int]
     first, second = read_points("source", source, backend), read_points("target", target, backend)
     results = [side for side in (source, target) if isinstance(side, Result)]
     rows = [side.shape[0] for side in (first, second) if not isinstance(side, DeviceTable)]
-    capacity = results[0]._capacity if results else rows[0]
+    capacity = (
+        capacity_of(source, first)
+        if isinstance(source, Result) or not results
+        else capacity_of(target, second)
+    )
     # An array beside a result may be padded as the result's `gpu.points` is.
     padded = len(results) == 1 and capacity in rows
     if len(rows) < 2:  # compared on the device, and reported at the first read

@@ -1,5 +1,6 @@
 """FAST corners by cv2."""
 
+from operator import attrgetter
 from typing import Any
 
 import cv2
@@ -40,13 +41,18 @@ def find_fast(
     found = cv2.FastFeatureDetector.create(threshold, nonmax).detect(pixels, allowed)
     points = points_of(found)
     if nonmax:
-        return points, np.array([keypoint.response for keypoint in found], np.float32)
+        return points, field_of(found, "response")
     return points, _scores(pixels, points)
 
 
 def points_of(keypoints: Any) -> NDArray[np.float32]:
     """(N, 2), from ``cv2.KeyPoint`` objects."""
     return np.asarray(cv2.KeyPoint.convert(keypoints), np.float32).reshape(-1, 2)
+
+
+def field_of(keypoints: Any, name: str, dtype: type = np.float32) -> NDArray[Any]:
+    """(N,), from ``cv2.KeyPoint`` objects."""
+    return np.fromiter(map(attrgetter(name), keypoints), dtype, len(keypoints))
 
 
 def _scores(pixels: NDArray[Any], points: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing, Side
+from tracker._descriptors import MatchSettings, Pairing, Side
 
 _PAIRS_AT_ONCE = 1 << 22  # bounds the memory that a mask or a radius takes
 
@@ -22,8 +22,8 @@ class _Search(NamedTuple):
     squared_radius: float | None
 
     @classmethod
-    def forward(cls, pairing: Pairing, squared_radius: float | None) -> "_Search":
-        query, train, positions, mask, _ = pairing
+    def forward(cls, pairing: Pairing) -> "_Search":
+        query, train, positions, squared_radius, mask, _ = pairing
         centres, points, allowed = (
             None if array is None else np.asarray(array)
             for array in (positions, train.points, mask)
@@ -37,7 +37,7 @@ class _Search(NamedTuple):
 
 
 def match_descriptors(pairing: Pairing, settings: MatchSettings) -> dict[str, NDArray[Any]]:
-    search = _Search.forward(pairing, settings.squared_radius)
+    search = _Search.forward(pairing)
     rows = _valid_rows(pairing.query)
     indices, distances = _nearest(search, rows, 1 if settings.ratio is None else 2)
     passed = distances[:, 0] <= settings.max_distance
@@ -56,11 +56,11 @@ def match_descriptors(pairing: Pairing, settings: MatchSettings) -> dict[str, ND
     return columns
 
 
-def knn_match(pairing: Pairing, settings: NeighbourSettings) -> dict[str, NDArray[Any]]:
-    search = _Search.forward(pairing, settings.squared_radius)
+def knn_match(pairing: Pairing, k: int) -> dict[str, NDArray[Any]]:
+    search = _Search.forward(pairing)
     rows = _valid_rows(pairing.query)
-    indices, distances = _no_neighbours(len(np.asarray(pairing.query.descriptors)), settings.k)
-    indices[rows], distances[rows] = _nearest(search, rows, settings.k)
+    indices, distances = _no_neighbours(len(np.asarray(pairing.query.descriptors)), k)
+    indices[rows], distances[rows] = _nearest(search, rows, k)
     return {"indices": indices, "distances": distances}
 
 

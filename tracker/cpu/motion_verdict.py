@@ -10,6 +10,8 @@ _FLATTEST = 4e-6  # variance across a set of points, over that along it
 _ABOVE_NOISE = 2  # least variance of the inliers, in mean squared errors
 _FALSE_ALARMS = 0.1  # fits as good that unrelated points may be expected to have
 _GREATEST_CHANCE = 0.5
+_FEW_INLIERS = 256  # up to so many, those at one place count once
+_ONE_PLACE = 2  # thresholds
 _FAR_OUT = 4  # squared Mahalanobis distance; the ends of a line are at 3
 
 
@@ -53,7 +55,12 @@ def is_trusted(
     targets, noise = sound
     if targets.count == len(errors):  # nothing was picked to suit the fit
         return True
-    if not _beats_chance(model, targets.count, _Spread(pairs[1, :2]), threshold):
+    repeats = 0
+    if targets.count <= _FEW_INLIERS and 2 * targets.count < len(errors):
+        x, y = pairs[1, :2].compress(errors <= threshold**2, axis=1)
+        near = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 <= (_ONE_PLACE * threshold) ** 2
+        repeats = int(np.tril(near, -1).any(axis=1).sum())
+    if not _beats_chance(model, targets.count - repeats, _Spread(pairs[1, :2]), threshold):
         return False
     return not _rests_on_strays(model, targets, noise)
 

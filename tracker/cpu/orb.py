@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tracker import _orb_tables as tables
 from tracker._inputs import NO_ANGLE, GivenKeypoints, Image
 from tracker._settings import OrbSettings, PatchSettings, lowest_threshold
-from tracker.cpu.fast import find_fast, points_of
+from tracker.cpu.fast import field_of, find_fast, points_of
 from tracker.cpu.images import grey
 from tracker.cpu.spread import cells_of, rows_by_cell, share_quota
 from tracker.runtime.arrays import Array
@@ -40,7 +40,11 @@ def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Colum
 
 
 def describe_orb(
-    image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
+    image: Image,
+    keypoints: GivenKeypoints,
+    capacity: int,
+    settings: PatchSettings,
+    default_angle: float | None,
 ) -> Columns:
     points = np.array(keypoints.points)
     given = {
@@ -49,7 +53,7 @@ def describe_orb(
         "angles": np.full(len(points), NO_ANGLE, np.float32),
         "octaves": np.zeros(len(points), np.int32),
     }
-    return _describe(grey(image), given | keypoints.attributes, settings)
+    return _describe(grey(image), given | keypoints.attributes, settings, default_angle)
 
 
 def _detect_in_one_call(pixels: NDArray[Any], mask: Any, settings: OrbSettings) -> Columns:
@@ -65,10 +69,10 @@ def _detect_in_one_call(pixels: NDArray[Any], mask: Any, settings: OrbSettings) 
     ).detectAndCompute(pixels, mask)
     return {
         "points": points_of(found),
-        "responses": np.array([keypoint.response for keypoint in found], np.float32),
-        "angles": np.array([keypoint.angle for keypoint in found], np.float32),
-        "sizes": np.array([keypoint.size for keypoint in found], np.float32),
-        "octaves": np.array([keypoint.octave for keypoint in found], np.int32),
+        "responses": field_of(found, "response"),
+        "angles": field_of(found, "angle"),
+        "sizes": field_of(found, "size"),
+        "octaves": field_of(found, "octave", np.int32),
         "descriptors": descriptors if found else np.empty((0, 32), np.uint8),
     }
 
@@ -158,7 +162,12 @@ def _angles(level: NDArray[Any], centres: NDArray[Any], patch_size: int) -> Iter
             yield cv2.fastAtan2(down, across)
 
 
-def _describe(pixels: NDArray[Any], keypoints: Columns, patch: PatchSettings) -> Columns:
+def _describe(
+    pixels: NDArray[Any],
+    keypoints: Columns,
+    patch: PatchSettings,
+    default_angle: float | None = None,
+) -> Columns:
     points, octaves, angles = keypoints["points"], keypoints["octaves"], keypoints["angles"].copy()
     scales = tables.level_scales(patch.scale_factor, int(octaves.max(initial=0)) + 1)
     levels, edge, rounded = list(_pyramid(pixels, scales)), patch.edge_threshold, np.rint(points)
@@ -170,7 +179,10 @@ def _describe(pixels: NDArray[Any], keypoints: Columns, patch: PatchSettings) ->
         if len(rows):
             centres = np.rint(points[rows] * (np.float32(1) / scales[octave]))
             bare = angles[rows] == NO_ANGLE
-            angles[rows[bare]] = list(_angles(level, centres[bare], patch.patch_size))
+            if default_angle is None:
+                angles[rows[bare]] = list(_angles(level, centres[bare], patch.patch_size))
+            else:
+                angles[rows[bare]] = default_angle
             descriptors[rows] = _tests(level, centres, angles[rows], patch.patch_size)
     sizes = np.float32(patch.patch_size) * np.take(scales, octaves)
     columns = {"angles": angles, "sizes": sizes, "descriptors": descriptors, "valid": valid}

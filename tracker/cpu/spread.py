@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._settings import CornerSettings, Grid
+from tracker._settings import LEAST_PEAK_SHARE, CornerSettings, Grid
 
 _CHUNK = 256  # candidates turned into Python numbers at a time; most are never looked at
 
@@ -57,10 +57,12 @@ def take_turns(
     cells = cells_of(points, size, settings.grid)
     track_cells = cells[:0] if tracks is None else cells_of(tracks, size, settings.grid)
     first_turns = np.bincount(track_cells, minlength=cells.max(initial=0) + 1)
+    least_peak = responses.max(initial=0) * np.float32(LEAST_PEAK_SHARE[settings.method])
 
     def offers(rows: NDArray[np.intp]) -> Iterator[tuple[int, float, int, _Candidate]]:
         cell = int(cells[rows[0]])
-        rows = rows[responses[rows] > np.float32(float(responses[rows[0]]) * settings.quality)]
+        peak = float(max(responses[rows[0]], least_peak))
+        rows = rows[responses[rows] > np.float32(peak * settings.quality)]
         own = _spaced(_listed(points, rows), settings)
         for turn, candidate in enumerate(own, first_turns[cell]):
             yield turn, -float(responses[candidate[2]]), -cell, candidate

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from tracker._settings import CornerSettings, Grid
+from tracker._settings import LEAST_PEAK_SHARE, CornerSettings, Grid
 from tracker.cuda.cells import cell_lists, cell_size, count_step
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
 from tracker.cuda.plan import zeroed
@@ -42,9 +42,9 @@ def add_response(
         {"image": image, "response": response, "tally": tally},
     )
     if settings.method == "fast":
-        rules = {"threshold": settings.fast_threshold, "nonmax": True, "margin": 0}
+        rules = {"threshold": settings.fast_threshold, "rules": {"nonmax": True, "margin": 0}}
         blocks, threads = tiles("fast.cu", size), constant("fast.cu", "THREADS")
-        graph.add("fast.cu:fast_response", blocks, threads, arguments | {"rules": rules})
+        graph.add("fast.cu:fast_response", blocks, threads, arguments | rules)
     else:
         measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
         blocks, threads = tiles(_RESPONSE, size), constant(_RESPONSE, "THREADS")
@@ -158,10 +158,11 @@ class _ByCell(CornerStages):
         self, graph: Graph, mask: Bordered | None, survivors: Fields | None, output: dict[str, Any]
     ) -> None:
         step = count_step(self._cells)
-        capacity, counts = self._settings.max_features, zeroed(graph, self._cells * step + 3)
-        cut, *offer_counts = (counts.at(4 * (self._cells * step + word)) for word in range(3))
+        capacity, counts = self._settings.max_features, zeroed(graph, self._cells * step + 4)
+        cut, peak, *offer_counts = (counts.at(4 * (self._cells * step + word)) for word in range(4))
         lists = cell_lists(self._keys, counts, step, self._room, self._grid, self._size)
-        self._scan(graph, "file_candidates", self._limits(mask, survivors) | {"lists": lists})
+        outputs = {"lists": lists, "peak": peak}
+        self._scan(graph, "file_candidates", self._limits(mask, survivors) | outputs)
         attempt = {
             "wanted": survivors and survivors["wanted"],
             "cut": cut,
@@ -172,7 +173,11 @@ class _ByCell(CornerStages):
             "lists": lists,
             "spare": self._spare,
             "survivors": survivors,
-            "quality": self._settings.quality,
+            "quality": {
+                "image_peak": peak,
+                "least_share": LEAST_PEAK_SHARE[self._settings.method],
+                "level": self._settings.quality,
+            },
             "grids": self._cell_grids,
         }
         turns = {"grid": self.kept_grid, "points": self._points, "taken": self._taken}

@@ -12,7 +12,7 @@ from tracker.cuda.ingest import Format, ImageInput, MaskInput
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
 from tracker.runtime.arrays import Array, DeviceArray
-from tracker.runtime.graphs import Buffer
+from tracker.runtime.graphs import Buffer, Port
 from tracker.runtime.tables import Column, DeviceTable, Layout
 
 _Settings = TypeVar("_Settings")
@@ -31,6 +31,7 @@ class DetectorPlan(Plan):
     def __init__(self, cameras: int) -> None:
         super().__init__(core.runtime(), cameras)
         self.mask: MaskInput | None = None
+        self.thresholds: list[Port] = []
 
     def ingest(self, inputs: Inputs, grey: Bordered, mask_bytes: int = 0) -> Buffer | None:
         """Return the mask's buffer, if there is a mask. It has at least `mask_bytes`."""
@@ -56,6 +57,7 @@ def detect(
     image: Image,
     mask: Array | None,
     settings: _Settings,
+    thresholds: tuple[int, ...] = (),
 ) -> DeviceTable:
     name, given, rgb, value_range = image
     with core.runtime().lane() as lane:
@@ -68,6 +70,8 @@ def detect(
         plan.image.set(pixels, rgb)
         if plan.mask is not None:
             plan.mask.set(allowed)
+        for index, port in enumerate(plan.thresholds):
+            port.set(thresholds[index])
         return lane.launch(plan)
 
 

@@ -1,5 +1,7 @@
 """The plan of `detect_fast`. Launcher of raster.cu."""
 
+import functools
+
 import numpy as np
 
 from tracker._inputs import Image
@@ -22,12 +24,12 @@ class FastPlan(DetectorPlan):
 
     def __init__(self, inputs: Inputs, settings: FastSettings, cameras: int = 1) -> None:
         super().__init__(cameras)
-        graph, (threshold, nonmax, max_features, grid) = self.graph, settings
+        graph, (_, nonmax, max_features, grid) = self.graph, settings
         table = self.table(corner_layout(settings.capacity(inputs.size)))
         levels = Levels(graph, inputs.size, [np.float32(1)], [max_features or 0], grid, nonmax)
         mask = self.ingest(inputs, levels.grey)
 
-        rules = {"threshold": lowest_threshold(threshold, grid), "nonmax": nonmax, "margin": 0}
+        rules = {"nonmax": nonmax, "margin": 0}
         across, bands = tiles(_FAST, inputs.size)
         band_words = across * constant(_FAST, "TILE_WIDTH") * constant(_FAST, "TILE_HEIGHT") // 32
         bit_words, mark_words = bands * band_words, bands * (band_words + across)
@@ -44,11 +46,21 @@ class FastPlan(DetectorPlan):
             "across": across,
         }
         if choosing:
-            lists = levels.list_corners(mask, rules, words.at(4 * mark_words))
-            levels.choose("mark_strongest", lists, {"threshold": threshold, "marks": marks})
+            lists, lowest = levels.list_corners(mask, rules, words.at(4 * mark_words))
+            node = levels.choose("mark_strongest", lists, {"threshold": None, "marks": marks})
+            self.thresholds = [lowest, graph.port(node, "threshold")]
         else:
-            arguments = {"image": levels.grey, "mask": mask, "rules": rules, "marks": marks}
-            graph.add(f"{_FAST}:mark_fast", (across, bands), constant(_FAST, "THREADS"), arguments)
+            arguments = {
+                "image": levels.grey,
+                "mask": mask,
+                "threshold": None,
+                "rules": rules,
+                "marks": marks,
+            }
+            node = graph.add(
+                f"{_FAST}:mark_fast", (across, bands), constant(_FAST, "THREADS"), arguments
+            )
+            self.thresholds = [graph.port(node, "threshold")]
         threads = constant(_RASTER, "THREADS")
         blocks = -(-band_words // threads), bands
         graph.add(f"{_RASTER}:list_marks", blocks, threads, {"marks": marks, **table.fields})
@@ -56,4 +68,11 @@ class FastPlan(DetectorPlan):
 
 
 def detect_fast(image: Image, mask: Array | None, settings: FastSettings) -> DeviceTable:
-    return detect(FastPlan, image, mask, settings)
+    return detect(FastPlan, image, mask, *_split(settings))
+
+
+@functools.lru_cache(maxsize=64)
+def _split(settings: FastSettings) -> tuple[FastSettings, tuple[int, ...]]:
+    """What a plan is built for, and the thresholds, which users adapt from frame to frame."""
+    thresholds = lowest_threshold(settings.threshold, settings.grid), settings.threshold
+    return settings._replace(threshold=0), thresholds

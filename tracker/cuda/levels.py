@@ -12,7 +12,7 @@ from tracker._orb_tables import level_size
 from tracker._settings import Grid, most_fast_corners
 from tracker.cuda.cells import cell_lists, cell_size, count_step
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
-from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.graphs import Buffer, Graph, Node, Port
 from tracker.runtime.kernels import constant
 
 _SCALES, _QUOTAS = "scales.cu", "quotas.cu"
@@ -96,18 +96,20 @@ class Levels:
 
     def list_corners(
         self, masks: Buffer | None, rules: dict[str, int], counters: Buffer
-    ) -> dict[str, Any]:
-        """Return each cell's FAST corners. `counters` are `counter_words` zeroed words."""
+    ) -> tuple[dict[str, Any], Port]:
+        """Return each cell's FAST corners, and their threshold's port.
+
+        `counters` are `counter_words` zeroed words.
+        """
         keys, room = self._graph.buffer(8 * self._keys), self.at[0].room
         lists = cell_lists(keys, counters, self._step, room, self._grid, self._size)
         arguments = {"levels": self, "images": self.images, "masks": masks, "rules": rules}
         threads = constant("fast.cu", "THREADS")
-        self._graph.add(
-            "fast.cu:list_fast", (self._tiles, 1), threads, arguments | {"lists": lists}
-        )
-        return lists
+        arguments |= {"lists": lists, "threshold": None}
+        node = self._graph.add("fast.cu:list_fast", (self._tiles, 1), threads, arguments)
+        return lists, self._graph.port(node, "threshold")
 
-    def choose(self, kernel: str, lists: dict[str, Any], arguments: dict[str, Any]) -> None:
+    def choose(self, kernel: str, lists: dict[str, Any], arguments: dict[str, Any]) -> Node:
         """Share the quotas among the cells, and run a kernel of quotas.cu on each."""
         blocks, threads = (self.cells, self.count), constant(_QUOTAS, "BATCH")
         shared: dict[str, Any] = {"levels": self, "all_lists": lists, "bids": None}
@@ -115,7 +117,7 @@ class Levels:
             words = constant(_QUOTAS, "BID_WORDS") * math.prod(blocks)
             shared["bids"] = self._graph.buffer(4 * words)
             self._graph.add(f"{_QUOTAS}:bid_for_quota", blocks, threads, shared)
-        self._graph.add(f"{_QUOTAS}:{kernel}", blocks, threads, shared | arguments)
+        return self._graph.add(f"{_QUOTAS}:{kernel}", blocks, threads, shared | arguments)
 
 
 def _taps(fine: int, coarse: int) -> NDArray[np.uint32]:

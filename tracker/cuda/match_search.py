@@ -31,7 +31,7 @@ _MISFITS = {
 }
 
 Source = DeviceArray | DeviceTable
-Words = tuple[int, ...]
+Words = tuple[float, ...]
 
 
 class Form(NamedTuple):
@@ -53,9 +53,7 @@ class SearchPlan(Plan):
     No event marks the inputs as read, since the last stage still reads their points.
     """
 
-    def __init__(
-        self, form: Form, depth: int, both_ways: bool, squared_radius: float | None, cameras: int
-    ) -> None:
+    def __init__(self, form: Form, depth: int, both_ways: bool, cameras: int) -> None:
         super().__init__(core.runtime(), cameras)
         graph = self.graph
         self.ports: dict[str, list[Port]] = defaultdict(list)  # of every node that reads an input
@@ -66,7 +64,8 @@ class SearchPlan(Plan):
         if not form.in_place:
             shape = {"width": form.width, "words": row_bytes // 4}
             packed = self._pack("pack_descriptors", capacities, row_bytes, (), shape)
-        if squared_radius is not None:
+        has_radius = "squared_radius" in form.extras
+        if has_radius:
             points = self._pack("pack_points", capacities, 8, ("positions", "train_points"), {})
 
         self.summary = graph.buffer(constant(_SEARCH, "SUMMARY_BYTES"))
@@ -78,7 +77,6 @@ class SearchPlan(Plan):
             self.findings = graph.buffer(4 * FINDINGS)
             self.checks.append(_problem)
         arguments = {
-            "squared_radius": squared_radius,
             "for_query": _scratch(packed[0], points[0], self.forward, depth),
             "for_train": _scratch(packed[1], points[1], self.reverse, 1),
             "summary": self.summary,
@@ -86,11 +84,11 @@ class SearchPlan(Plan):
         }
         lists = max(forward_lists, reverse_lists)
         blocks = min(lists // constant(_SEARCH, "TILE_ROWS"), constant(_SEARCH, "MOST_BLOCKS"))
-        restricted = "mask" in form.extras or squared_radius is not None
+        restricted = "mask" in form.extras or has_radius
         self._add_reader(
             f"{_SEARCH}:find_nearest",
             (blocks, 1 + both_ways),
-            ("query_points", "train_points", "positions", "mask"),
+            ("query_points", "train_points", "positions", "mask", "squared_radius"),
             arguments,
             {"CHUNKS": row_bytes // _CHUNK, "RESTRICTED": int(restricted)},
         )
@@ -128,7 +126,7 @@ class SearchPlan(Plan):
 
 def launch(kind: Callable[..., SearchPlan], pairing: Pairing, settings: Hashable) -> DeviceTable:
     """Queue the plan `kind(form, settings)` on these inputs."""
-    query, train, positions, mask, checked = pairing
+    query, train, positions, squared_radius, mask, checked = pairing
     queries, query_valid, query_points, query_width, query_capacity = query
     trains, train_valid, train_points, train_width, train_capacity = train
     width = query_width or train_width or _CHUNK
@@ -140,6 +138,8 @@ def launch(kind: Callable[..., SearchPlan], pairing: Pairing, settings: Hashable
             optional = query_valid, train_valid, query_points, train_points, positions, mask
             given = lane.inputs(queries, trains, *optional)
             extras = _extra_words(*given[4:])
+        if squared_radius is not None:
+            extras["squared_radius"] = (squared_radius,)
         query_words, query_aligned, query_checked = _describe(given[0], given[2], query_capacity)
         train_words, train_aligned, train_checked = _describe(given[1], given[3], train_capacity)
         form = (
@@ -216,7 +216,7 @@ def _extra_words(
 ) -> dict[str, Words]:
     """`Points` and `PairMask` in match_inputs.cuh, for those that are given."""
     points = {"query_points": query_points, "train_points": train_points, "positions": positions}
-    extras = {
+    extras: dict[str, Words] = {
         name: (*point_source(source), NUMBER_TYPES[getattr(source, "dtype", _FLOAT32)])
         for name, source in points.items()
         if source is not None

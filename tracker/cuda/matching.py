@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker._descriptors import MatchSettings, NeighbourSettings, Pairing
+from tracker._descriptors import MatchSettings, Pairing
 from tracker.cuda.match_search import Form, SearchPlan, launch
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import Column, DeviceTable, Layout
@@ -17,7 +17,7 @@ class MatchPlan(SearchPlan):
     """search -> count, for a large query set -> select -> publish"""
 
     def __init__(self, form: Form, settings: MatchSettings, cameras: int = 1) -> None:
-        super().__init__(form, 2, settings.cross_check, settings.squared_radius, cameras)
+        super().__init__(form, 2, settings.cross_check, cameras)
         graph, capacity = self.graph, form.query_capacity
         columns = {
             "pairs": Column(np.int32, (capacity, 2)),
@@ -50,15 +50,15 @@ class MatchPlan(SearchPlan):
 class NeighbourPlan(SearchPlan):
     """search -> merge -> publish"""
 
-    def __init__(self, form: Form, settings: NeighbourSettings, cameras: int = 1) -> None:
-        super().__init__(form, settings.k, False, settings.squared_radius, cameras)
-        shape = (form.query_capacity, settings.k)
+    def __init__(self, form: Form, k: int, cameras: int = 1) -> None:
+        super().__init__(form, k, False, cameras)
+        shape = (form.query_capacity, k)
         columns = {"indices": Column(np.int32, shape), "distances": Column(np.float32, shape)}
         table = self.table(Layout({"count": np.int32}, columns))
         file = "match_neighbours.cu"
         threads = constant(file, "THREADS")
         blocks = min(shape[0] * constant(file, "WARP") // threads, constant(file, "MOST_BLOCKS"))
-        arguments = {"summary": self.summary, "forward": self.forward, "k": settings.k}
+        arguments = {"summary": self.summary, "forward": self.forward, "k": k}
         self.graph.add(f"{file}:merge_neighbours", (blocks, 1), threads, arguments | table.fields)
         self.publish(table)
 
@@ -67,5 +67,5 @@ def match_descriptors(pairing: Pairing, settings: MatchSettings) -> DeviceTable:
     return launch(MatchPlan, pairing, settings)
 
 
-def knn_match(pairing: Pairing, settings: NeighbourSettings) -> DeviceTable:
-    return launch(NeighbourPlan, pairing, settings)
+def knn_match(pairing: Pairing, k: int) -> DeviceTable:
+    return launch(NeighbourPlan, pairing, k)

@@ -1,5 +1,7 @@
 """The plans of `detect_orb` and `describe_orb`. Launcher of orb.cu."""
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -82,9 +84,9 @@ class OrbPlan(_Describing):
         counters = zeroed(graph, levels.counter_words + levels.count)
         levels.shrink(masks)
 
-        threshold = lowest_threshold(settings.fast_threshold, settings.grid)
-        rules = {"threshold": threshold, "nonmax": True, "margin": patch.edge_threshold}
-        lists = levels.list_corners(masks, rules, counters)
+        rules = {"nonmax": True, "margin": patch.edge_threshold}
+        lists, threshold = levels.list_corners(masks, rules, counters)
+        self.thresholds = [threshold]
         listed = graph.tail
         chosen = {
             "chosen": graph.buffer(8 * levels.rows),
@@ -109,6 +111,7 @@ class DescriptionPlan(_Describing):
         level_count: int,
         capacity: int,
         patch: PatchSettings,
+        default_angle: float | None,
         cameras: int = 1,
     ) -> None:
         super().__init__(cameras)
@@ -121,6 +124,7 @@ class DescriptionPlan(_Describing):
             "points_type": NUMBER_TYPES[points_dtype],
             "attributes": None,
             "margin": patch.edge_threshold,
+            "default_angle": math.nan if default_angle is None else default_angle,
             "findings": self.add_check(_keypoints_problem) if checked else None,
         }
         blurred = levels.blur()
@@ -132,11 +136,22 @@ class DescriptionPlan(_Describing):
 
 
 def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> DeviceTable:
-    return detect(OrbPlan, image, mask, settings)
+    return detect(OrbPlan, image, mask, *_split(settings))
+
+
+@functools.lru_cache(maxsize=64)
+def _split(settings: OrbSettings) -> tuple[OrbSettings, tuple[int, ...]]:
+    """What a plan is built for, and the threshold, which users adapt from frame to frame."""
+    threshold = lowest_threshold(settings.fast_threshold, settings.grid)
+    return settings._replace(fast_threshold=0), (threshold,)
 
 
 def describe_orb(
-    image: Image, keypoints: GivenKeypoints, capacity: int, settings: PatchSettings
+    image: Image,
+    keypoints: GivenKeypoints,
+    capacity: int,
+    settings: PatchSettings,
+    default_angle: float | None,
 ) -> DeviceTable:
     points = keypoints.points
     # The caller's points are read last, so their stream must wait for the whole graph.
@@ -152,6 +167,7 @@ def describe_orb(
             keypoints.levels,
             planned_rows(capacity),
             settings,
+            default_angle,
         )
         plan.image.set(pixels, image.rgb)
         plan.points.set(*point_source(source))

@@ -37,18 +37,21 @@ class Buffer(NamedTuple):
 
 
 class Port:
-    """A kernel argument made of 64-bit words, which takes new values before each launch."""
+    """A kernel argument that takes new values before each launch: a scalar, or 64-bit words."""
 
     __slots__ = ("_index", "_arguments", "_offset", "_pack", "_words", "_stale")
 
     def __init__(self, index: Node, node: KernelNode, parameter: str, stale: set[Node]) -> None:
         field = getattr(type(node.arguments), parameter)
         self._index, self._arguments, self._offset = index, node.arguments, field.offset
-        self._pack = struct.Struct(f"{field.size // 8}q").pack_into
-        self._words: tuple[int, ...] = ()
+        code = f"{field.size // 8}q"
+        if field.size == 4:
+            code = "f" if isinstance(getattr(node.arguments, parameter), float) else "i"
+        self._pack = struct.Struct(code).pack_into
+        self._words: tuple[float, ...] = ()
         self._stale = stale
 
-    def set(self, *words: int) -> None:
+    def set(self, *words: float) -> None:
         if words != self._words:
             self._stale.add(self._index)
             self._pack(self._arguments, self._offset, *words)

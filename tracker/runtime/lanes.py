@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 MAX_IN_FLIGHT = 128  # calls; past this the host waits, so that queued work holds bounded memory
 SLOT_COUNT = 16
 _SLOT_BYTES = 64 << 10  # at least
-_FEWEST_PLANS, _MOST_PLANS = 8, 32  # kept whatever they weigh, as one frame's calls; at most
+_MOST_PLANS = 32
+_FEWEST_PLANS, _FEWEST_OF_A_KIND = 8, 3  # kept whatever they weigh: one frame's calls
 _PLAN_BYTES = 256 << 20
 _PLAN_LIFETIME = 256  # uses of other plans, after which an unused one goes
 _EVICTION_PERIOD = 32  # uses of plans
@@ -170,10 +171,13 @@ class Lane:
     def _evict(self, make_room: bool) -> None:
         plans = self._plans
         weight = sum(plan.graph.nbytes for plan in plans.values())
-        for key in sorted(plans, key=lambda key: plans[key].last_use):
-            full = len(plans) >= (_FEWEST_PLANS if weight > _PLAN_BYTES else _MOST_PLANS)
-            if (make_room and full) or plans[key].last_use < self._plan_uses - _PLAN_LIFETIME:
+        of_kind = Counter(map(type, plans.values()))
+        for key, plan in sorted(plans.items(), key=lambda item: item[1].last_use):
+            spare = len(plans) >= _FEWEST_PLANS or of_kind[type(plan)] >= _FEWEST_OF_A_KIND
+            full = len(plans) >= _MOST_PLANS or (spare and weight > _PLAN_BYTES)
+            if (make_room and full) or plan.last_use < self._plan_uses - _PLAN_LIFETIME:
                 weight -= plans.pop(key).graph.nbytes
+                of_kind[type(plan)] -= 1
 
     def _follow_producer(self, array: DeviceArray) -> None:
         address, _, _, _, stream, owner = array
