@@ -129,7 +129,18 @@ void take_turns(Attempt attempt, Offers offers, Spacing spacing, KeptGrid grid,
     if (threadIdx.x == 0) *attempt.found.mine() = found;
 }
 
-// Writes those strongest first: as a detector's result, or else as new tracks.
+// Calls write(row, point, response) for those corners, strongest first.
+template <class Writer>
+__device__ inline void in_order(Buckets list, SortingMemory& memory, Writer write) {
+    for (int begin = 0, size; begin < list.total; begin += size) {
+        uint64 key;
+        size = next_batch(list, begin, BATCH, memory, key, [](uint64) { return true; });
+        if (key) write(begin + threadIdx.x, make_float2(key_x(key), key_y(key)), key_response(key));
+        __syncthreads();
+    }
+}
+
+// Writes them as a detector's result, or else as new tracks.
 KERNEL(BATCH)
 void order_taken(Batched<uint64> taken,     // (capacity,)
                  Batched<uint64> spare,     // as many as were taken, at least
@@ -139,23 +150,15 @@ void order_taken(Batched<uint64> taken,     // (capacity,)
                  Tracks tracks) {
     __shared__ SortingMemory memory;
     const Buckets list = {taken.mine(), spare.mine(), *count.mine()};
-    const auto in_order = [&](auto write) {
-        for (int begin = 0, size; begin < list.total; begin += size) {
-            uint64 key;
-            size = next_batch(list, begin, BATCH, memory, key, [](uint64) { return true; });
-            if (threadIdx.x < size)
-                write(begin + threadIdx.x, make_float2(key_x(key), key_y(key)), key_response(key));
-            __syncthreads();
-        }
-    };
     if (points.given()) {
-        in_order([&](int row, float2 point, float response) {
+        in_order(list, memory, [&](int row, float2 point, float response) {
             points.mine()[row] = point, responses.mine()[row] = response;
         });
     } else {
         const Births births(tracks);
-        in_order(
-            [&](int row, float2 point, float) { births.start(row, births.points()[row] = point); });
+        in_order(list, memory, [&](int row, float2 point, float) {
+            births.start(row, births.points()[row] = point);
+        });
         births.finish(list.total);
     }
 }

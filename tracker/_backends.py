@@ -22,6 +22,8 @@ from tracker.runtime import core
 from tracker.runtime.arrays import Array
 
 _NAMES = ("auto", "cuda", "cpu")
+_VARIABLE = "TRACKER_BACKEND"
+_ENCODED_VARIABLE = os.fsencode(_VARIABLE) if os.supports_bytes_environ else _VARIABLE
 
 
 class Engine(Protocol):
@@ -74,7 +76,10 @@ def resolve(name: str | None) -> str:
     """Turn a `backend` argument into "cuda" or "cpu"."""
     argument = "backend"
     if name is None:
-        argument, name = "TRACKER_BACKEND", os.environ.get("TRACKER_BACKEND") or "auto"
+        argument, name = _VARIABLE, "auto"
+        # `os.environ` takes microseconds to raise for an unset name; the dict behind it does not.
+        if _ENCODED_VARIABLE in getattr(os.environ, "_data", (_ENCODED_VARIABLE,)):
+            name = os.environ.get(_VARIABLE) or "auto"
     if type(name) is not str or name not in _NAMES:
         _settings.choice(argument, name, _NAMES)
     if name == "cpu":

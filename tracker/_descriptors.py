@@ -144,7 +144,7 @@ def _read_descriptors(name: str, given: Any, backend: str) -> Array:
         return _NO_ROWS
     array = as_array(name, given)
     shape = array.shape
-    if shape[:1] == (0,):
+    if shape and not shape[0]:
         return _NO_ROWS
     if array.dtype != _UINT8:
         advice = {

@@ -36,7 +36,16 @@ Array = NDArray[Any] | DeviceArray
 
 def as_array(name: str, value: Any) -> Array:
     """View `value` as a host or device array of real numbers. `name` is for messages."""
-    array = value if type(value) is np.ndarray else _convert(name, value)
+    kind, cupy = type(value), sys.modules.get("cupy")
+    array: Array
+    if kind is np.ndarray:
+        array = value
+    elif cupy is not None and kind is cupy.ndarray:  # sooner than by its array interface
+        stream = cupy.cuda.get_current_stream().ptr or LEGACY_STREAM
+        fields = value.data.ptr, value.shape, value.strides, value.dtype, stream, value
+        array = tuple.__new__(DeviceArray, fields)  # in half the time of its constructor
+    else:
+        array = _convert(name, value)
     if array.dtype.kind not in "biuf":
         got = f"an array of {array.dtype}" if array.shape else repr(value)[:80]
         raise TypeError(f"{name} must be an array of real numbers, not {got}")
@@ -66,10 +75,6 @@ def stream_handle(stream: Any) -> int:
 
 
 def _convert(name: str, value: Any) -> Array:
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and type(value) is cupy.ndarray:  # sooner than by its array interface
-        stream = cupy.cuda.get_current_stream().ptr or LEGACY_STREAM
-        return DeviceArray(value.data.ptr, value.shape, value.strides, value.dtype, stream, value)
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         tensor = value.detach() if value.requires_grad else value
@@ -89,7 +94,7 @@ def _convert(name: str, value: Any) -> Array:
         if value.__dlpack_device__()[0] in _DLPACK_ON_GPU:
             from tracker.runtime.core import runtime
 
-            return _convert(name, runtime().device.from_dlpack(value))
+            return as_array(name, runtime().device.from_dlpack(value))
         if not hasattr(value, "__array__"):
             return np.from_dlpack(value)
     if interface is not None:

@@ -8,29 +8,29 @@ from tracker.runtime.device import Device, Event, Stream
 class Fence:
     """A pooled event that stands for one point in `stream`, for as long as it is held."""
 
-    __slots__ = ("event", "stream", "_pool", "_passed")
+    __slots__ = ("event", "stream", "_pool", "passed")
 
     def __init__(self, pool: "Fences", event: Event, stream: Stream) -> None:
         self.event, self.stream, self._pool = event, stream, pool
-        self._passed = False
+        self.passed = False  # as last seen; `is_done` asks the device
 
     def __del__(self) -> None:
         self._pool.spare.append(self.event)
 
     def is_done(self) -> bool:
-        if not self._passed and self._pool.device.is_done(self.event):
-            self._passed = True
-        return self._passed
+        if not self.passed and self._pool.device.is_done(self.event):
+            self.passed = True
+        return self.passed
 
     def wait(self) -> None:
         """Block the host."""
-        if not self._passed:
+        if not self.passed:
             self._pool.device.wait(self.event)
-            self._passed = True
+            self.passed = True
 
     def hold_back(self, stream: Stream) -> None:
         """Make later work on `stream` wait; the host does not."""
-        if not self._passed and stream is not self.stream:
+        if not self.passed and stream is not self.stream:
             self._pool.device.stream_wait(stream, self.event)
 
 

@@ -55,6 +55,7 @@ class Lane:
         self._copy_stream = self._device.create_stream()
         self._uploads = Uploads(runtime.arena, runtime.fences, self._copy_stream)
         self._slots = itertools.cycle([Slot() for _ in range(SLOT_COUNT)])
+        self._slot, self._last_address = next(self._slots), 0  # of the last result
         self._plans: dict[Hashable, Any] = {}
         self._plan_uses = 0
         self._in_flight: deque[tuple[Fence, Any]] = deque()
@@ -110,8 +111,10 @@ class Lane:
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
         runtime, device, graph, layout = self.runtime, self._device, plan.graph, plan.layout
+        if self._last_work is not None and self._last_work.passed:
+            self.retire()
         block = runtime.arena.allocate(layout.nbytes * graph.cameras)
-        slot = self._next_slot(layout.mirrored_bytes * graph.cameras)
+        slot = self._slot_for(block, layout.mirrored_bytes * graph.cameras)
         plan.output.set(block.address, slot.address)
         if after is not None:
             after.hold_back(self.stream)
@@ -125,7 +128,8 @@ class Lane:
         for producer in self._producers:
             device.stream_wait(producer, graph.inputs_read or fence.event)
         # Housekeeping comes after the launch, where the GPU's work hides it.
-        self.retire(wait_for=len(self._in_flight) > MAX_IN_FLIGHT, spare=1)
+        if len(self._in_flight) > 1:
+            self.retire(wait_for=len(self._in_flight) > MAX_IN_FLIGHT, spare=1)
         runtime.arena.tidy()
         return DeviceTable(runtime, layout, plan.checks, block, slot, fence)
 
@@ -192,8 +196,11 @@ class Lane:
             if not self._device.is_idle(stream):  # asking is cheaper than an event
                 self.runtime.fences.after(stream).hold_back(self.stream)
 
-    def _next_slot(self, nbytes: int) -> Slot:
-        slot = next(self._slots)
+    def _slot_for(self, block: Block, nbytes: int) -> Slot:
+        # If the last result's block is back, its slot is free too, and the plan needs no update.
+        if block.address != self._last_address:
+            self._slot, self._last_address = next(self._slots), block.address
+        slot = self._slot
         slot.generation += 1
         if len(slot.memory) < nbytes:
             size = max(_SLOT_BYTES, 1 << (nbytes - 1).bit_length())
