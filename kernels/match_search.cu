@@ -10,6 +10,7 @@
 // registers.
 #include "match_distances.cuh"
 #include "match_lists.cuh"
+#include "output.cuh"
 
 constexpr int THREADS = 512;
 constexpr int SEEKERS = THREADS / WARP * QUAD;  // threads that search for one own row
@@ -186,12 +187,14 @@ __device__ inline void fill_lists(const Search& search, const Task& task, List l
 KERNEL(BOUNDS)
 void find_nearest(Descriptors query, Descriptors train, Points query_points, Points train_points,
                   Points positions, PairMask mask, float squared_radius, Scratch for_query,
-                  Scratch for_train,
+                  Scratch for_train, Output output,
+                  Batched<Output> forwarded,  // (1,), for publish.cu
                   Batched<Summary> summary,   // (1,)
                   Batched<uint4> findings) {  // (1,), if given
     const Side queries = side_of(query, for_query), trains = side_of(train, for_train);
     // The last block is the likeliest to have nothing else to do.
     if (blockIdx.x == gridDim.x - 1 && blockIdx.y == 0 && threadIdx.x == 0) {
+        *forwarded.mine() = output;
         unsigned fault = 0;
         if (findings.given()) {
             fault = examine(query, train, query_points.source, train_points.source,

@@ -1,6 +1,7 @@
 // The last node of every plan: copy its table to the result's own block, padded to capacity, and
 // the used rows to pinned host memory. blockIdx.y is the column; a thread moves 16 bytes at a time.
 #include "findings.cuh"
+#include "output.cuh"
 
 constexpr int THREADS = 256;
 constexpr int MAX_COLUMNS = 12;
@@ -17,12 +18,6 @@ struct Column {
 
 struct Columns {
     Column at[MAX_COLUMNS];
-};
-
-// Each holds the cameras' tables one after another.
-struct Output {
-    char* device;
-    char* host;  // only the first `mirrored_bytes` of each
 };
 
 // A chunk of which only the first `used` bytes were written.
@@ -42,7 +37,9 @@ KERNEL(THREADS)
 void publish(Batched<char> table,
              Batched<uint4> findings,  // (1,), if given
              const __grid_constant__ Columns columns, int64 table_bytes, int64 mirrored_bytes,
-             Output output) {
+             Output output,
+             Batched<Output> forwarded) {  // (1,), if given, in place of `output`
+    if (forwarded.given()) output = *forwarded.mine();
     const Column& column = columns.at[blockIdx.y];
     const char* source = table.mine();
     const int rows = column.counter ? *reinterpret_cast<const int*>(source + column.counter) : 1;

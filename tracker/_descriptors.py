@@ -18,6 +18,7 @@ MAX_WIDTH = 512  # bytes
 MAX_NEIGHBOURS = 256
 _UINT8 = np.dtype(np.uint8)
 _FLOAT32 = np.finfo(np.float32)
+_build = tuple.__new__  # a named tuple, in half the time of its constructor
 _NO_ROWS = np.empty((0, 0), np.uint8)
 
 
@@ -100,7 +101,7 @@ def read_pairing(
         mask = _read_mask(mask, backend)
         unchecked |= _check_length("mask", mask.shape[0], "rows", "query", queries)
         unchecked |= _check_length("mask", mask.shape[1], "columns", "train", trains)
-    return Pairing(queries, trains, positions, squared_radius, mask, unchecked)
+    return _build(Pairing, (queries, trains, positions, squared_radius, mask, unchecked))
 
 
 @remembered
@@ -116,14 +117,14 @@ def _read_side(name: str, given: Any, points: Any, backend: str) -> Side:
     if not isinstance(given, Result):
         array = _read_descriptors(name, given, backend)
         rows, width = array.shape
-        return Side(array, None, points, width, rows)
+        return _build(Side, (array, None, points, width, rows))
     if not isinstance(given, Keypoints):
         raise TypeError(f"{name} is a {type(given).__name__}, which has no descriptors")
     table = given._table
     if table is not None and backend != "cpu":
         column = table.layout.columns.get("descriptors")
         if column is not None:
-            return Side(table, None, points, column.shape[1], given._capacity)
+            return _build(Side, (table, None, points, column.shape[1], given._capacity))
     if not given._has("descriptors"):
         raise ValueError(
             f"{name} is Keypoints without descriptors; describe_orb(image, keypoints) adds them"

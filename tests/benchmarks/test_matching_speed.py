@@ -9,7 +9,7 @@ import pytest
 from tests import scenes
 from tests.benchmarks.conftest import mosaic
 from tests.benchmarks.test_speed import measure, placed
-from tracker import knn_match, match_descriptors
+from tracker import detect_orb, knn_match, match_descriptors
 
 ROWS, RATIO = 2000, 0.8
 
@@ -45,6 +45,19 @@ def test_match(benchmark, backend, where):
         lambda: match_descriptors(*next(inputs), ratio=RATIO).wait(),
     )
     assert matches.pairs.tolist() == opencv_pairs()
+
+
+def test_match_keypoints(benchmark, backend):
+    image = mosaic((1080, 1920))
+    copies = [[detect_orb(view, ROWS) for view in (image, scenes.warped(image))] for _ in range(2)]
+    inputs = itertools.cycle(copies)
+    matches = measure(
+        benchmark,
+        "match, ratio test",
+        backend == "cuda",
+        lambda: match_descriptors(*next(inputs), ratio=RATIO).wait(),
+    )
+    assert len(matches) == len(opencv_pairs())
 
 
 def test_match_opencv(benchmark):

@@ -70,6 +70,7 @@ class EmulatedDevice:
     """`seed` orders graph branches, blocks and threads. `capacity` is its memory, in bytes."""
 
     description = "kernel emulator"
+    is_only_gpu = False
 
     def __init__(self, seed=0, capacity=16 << 30):
         self.capacity = capacity

@@ -1,5 +1,6 @@
 """Sizes of buffers and grids."""
 
+import functools
 from typing import NamedTuple
 
 from tracker.runtime.graphs import Buffer
@@ -12,6 +13,7 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+@functools.lru_cache(maxsize=256)
 def planned_rows(rows: int, fewest: int = 256) -> int:
     """A power of two, so that a changing number of rows keeps to a few plans."""
     return fewest if rows <= fewest else 1 << (rows - 1).bit_length()

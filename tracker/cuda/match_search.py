@@ -76,7 +76,9 @@ class SearchPlan(Plan):
         if form.checked:  # the search writes every word, which saves the node that clears them
             self.findings = graph.buffer(4 * FINDINGS)
             self.checks.append(_problem)
+        self.forwarded = graph.buffer(constant(_SEARCH, "OUTPUT_BYTES"))
         arguments = {
+            "forwarded": self.forwarded,
             "for_query": _scratch(packed[0], points[0], self.forward, depth),
             "for_train": _scratch(packed[1], points[1], self.reverse, 1),
             "summary": self.summary,
@@ -88,10 +90,11 @@ class SearchPlan(Plan):
         self._add_reader(
             f"{_SEARCH}:find_nearest",
             (blocks, 1 + both_ways),
-            ("query_points", "train_points", "positions", "mask", "squared_radius"),
+            ("query_points", "train_points", "positions", "mask", "squared_radius", "output"),
             arguments,
             {"CHUNKS": row_bytes // _CHUNK, "RESTRICTED": int(restricted)},
         )
+        (self.output,) = self.ports.pop("output")
 
     def _pack(
         self,

@@ -1,13 +1,14 @@
 """The plans of `match_descriptors` and `knn_match`: what follows the search."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
-from tracker._descriptors import MatchSettings, Pairing
+from tracker._descriptors import MatchSettings
 from tracker.cuda.match_search import Form, SearchPlan, launch
 from tracker.runtime.kernels import constant
-from tracker.runtime.tables import Column, DeviceTable, Layout
+from tracker.runtime.tables import Column, Layout
 
 # Up to this capacity, a block judges the earlier blocks' rows sooner than a node can count them.
 _UNCOUNTED_ROWS = 4096
@@ -63,9 +64,5 @@ class NeighbourPlan(SearchPlan):
         self.publish(table)
 
 
-def match_descriptors(pairing: Pairing, settings: MatchSettings) -> DeviceTable:
-    return launch(MatchPlan, pairing, settings)
-
-
-def knn_match(pairing: Pairing, k: int) -> DeviceTable:
-    return launch(NeighbourPlan, pairing, k)
+match_descriptors = functools.partial(launch, MatchPlan)
+knn_match = functools.partial(launch, NeighbourPlan)

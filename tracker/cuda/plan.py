@@ -37,6 +37,8 @@ class Plan:
         self.graph = Graph(runtime, cameras)
         self.checks: list[Check] = []
         self.findings: Buffer | None = None  # only plans with inputs to check have them
+        # An earlier node that is updated anyway may own `output`, and leave its value here.
+        self.forwarded: Buffer | None = None
 
     def table(self, layout: Layout) -> Table:
         return Table(layout, self.graph.buffer(layout.nbytes))
@@ -75,6 +77,8 @@ class Plan:
             "table_bytes": layout.nbytes,
             "mirrored_bytes": layout.mirrored_bytes,
             "output": None,
+            "forwarded": self.forwarded,
         }
         node = self.graph.add("publish.cu:publish", (blocks, len(columns)), threads, arguments)
-        self.output = self.graph.port(node, "output")
+        if self.forwarded is None:
+            self.output = self.graph.port(node, "output")

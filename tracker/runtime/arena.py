@@ -61,7 +61,14 @@ class Arena:
 
     def allocate(self, nbytes: int) -> Block:
         nbytes = -(-nbytes // ALIGNMENT) * ALIGNMENT or ALIGNMENT
-        block = self._recycle(nbytes) or self._take(nbytes, grow=False)
+        try:  # a loop asks for the size that it last released, which needs no lock
+            address, size, readers = released = self._released.pop()
+            if size == nbytes and not readers:
+                return Block(address, size, self._released)
+            self._released.append(released)
+        except IndexError:
+            pass
+        block = self._take(nbytes, grow=False)
         if block is None:
             self._reclaim(False)
             block = self._take(nbytes, grow=True)
@@ -85,16 +92,6 @@ class Arena:
         """As `collect`, but leave a lone block: a loop's next `allocate` is likely to fit it."""
         if len(self._released) > 1:
             self.collect()
-
-    def _recycle(self, nbytes: int) -> Block | None:
-        try:
-            address, size, readers = released = self._released.pop()
-        except IndexError:
-            return None
-        if size == nbytes and not readers:
-            return Block(address, size, self._released)
-        self._released.append(released)
-        return None
 
     def _take(self, nbytes: int, grow: bool) -> Block | None:
         with self._lock:
@@ -139,7 +136,7 @@ class Arena:
         while self._released:
             try:
                 address, nbytes, readers = self._released.popleft()
-            except IndexError:  # another thread recycled it
+            except IndexError:  # another thread took it
                 break
             if readers:
                 fences = [self._fences.after(stream) for stream in readers]

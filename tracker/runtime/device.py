@@ -38,6 +38,7 @@ class Device(Protocol):
     """One GPU. Only `wait`, `download` and an upload of pageable memory may block the host."""
 
     description: str
+    is_only_gpu: bool
 
     def enter(self) -> None:
         """Make this device current in the calling thread. `wait` and `is_done` do not need it."""

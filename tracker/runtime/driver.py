@@ -42,13 +42,16 @@ class _Graph(NamedTuple):
 
 
 class CudaDevice:
-    """GPU 0, in the primary context that CuPy, PyTorch and JAX share."""
+    """GPU 0, in the primary context that CuPy, PyTorch and JAX share.
+
+    A Python call can cost a microsecond, so methods on every launch's path test their own reply.
+    """
 
     def __init__(self) -> None:
         _check(cu.cuInit(0))
         handle = _check(cu.cuDeviceGet(0))
         self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
-        self._is_only_gpu = _check(cu.cuDeviceGetCount()) == 1
+        self.is_only_gpu = _check(cu.cuDeviceGetCount()) == 1
         name = _check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
         gibibytes = _check(cu.cuDeviceTotalMem(handle)) / 2**30
         version = _check(cu.cuDriverGetVersion())
@@ -64,10 +67,12 @@ class CudaDevice:
         )
 
     def enter(self) -> None:
-        _check(cu.cuCtxPushCurrent(self._context))
+        if (reply := cu.cuCtxPushCurrent(self._context))[0]:
+            _check(reply)
 
     def leave(self) -> None:
-        _check(cu.cuCtxPopCurrent())
+        if (reply := cu.cuCtxPopCurrent())[0]:
+            _check(reply)
 
     def allocate(self, nbytes: int) -> int:
         return int(_check(cu.cuMemAlloc(nbytes)))
@@ -77,8 +82,6 @@ class CudaDevice:
         return int(_check(cu.cuMemHostAlloc(nbytes, flags)))
 
     def owns(self, address: int) -> bool:
-        if self._is_only_gpu:
-            return True
         ordinal = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(_check(cu.cuPointerGetAttribute(ordinal, address))) == 0
 
@@ -89,19 +92,24 @@ class CudaDevice:
         return _check(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
     def record(self, event: Event, stream: Stream) -> None:
-        _check(cu.cuEventRecord(event, stream))
+        if (reply := cu.cuEventRecord(event, stream))[0]:
+            _check(reply)
 
     def stream_wait(self, stream: Stream, event: Event) -> None:
-        _check(cu.cuStreamWaitEvent(_wrap(stream) if type(stream) is int else stream, event, 0))
+        stream = _wrap(stream) if type(stream) is int else stream
+        if (reply := cu.cuStreamWaitEvent(stream, event, 0))[0]:
+            _check(reply)
 
     def is_done(self, event: Event) -> bool:
         return _is_ready(cu.cuEventQuery(event))
 
     def is_idle(self, stream: Stream) -> bool:
-        return _is_ready(cu.cuStreamQuery(_wrap(stream) if type(stream) is int else stream))
+        reply = cu.cuStreamQuery(_wrap(stream) if type(stream) is int else stream)
+        return not reply[0] or _is_ready(reply)
 
     def wait(self, event: Event) -> None:
-        _check(cu.cuEventSynchronize(event))
+        if (reply := cu.cuEventSynchronize(event))[0]:
+            _check(reply)
 
     def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         _check(cu.cuMemcpyHtoDAsync(target, source, nbytes, stream))
@@ -143,10 +151,13 @@ class CudaDevice:
 
     def refresh_node(self, graph: _Graph, index: int) -> None:
         launch = graph.parameters[index][0]
-        _check(cu.cuGraphExecKernelNodeSetParams(graph.executable, graph.nodes[index], launch))
+        reply = cu.cuGraphExecKernelNodeSetParams(graph.executable, graph.nodes[index], launch)
+        if reply[0]:
+            _check(reply)
 
     def launch(self, graph: _Graph, stream: Stream) -> None:
-        _check(cu.cuGraphLaunch(graph.executable, stream))
+        if (reply := cu.cuGraphLaunch(graph.executable, stream))[0]:
+            _check(reply)
 
     def destroy_graph(self, graph: _Graph) -> None:
         _check(cu.cuGraphExecDestroy(graph.executable))

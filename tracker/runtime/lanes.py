@@ -83,7 +83,14 @@ class Lane:
         ready, on_host = list(values), []
         for index, value in enumerate(values):
             if type(value) is DeviceArray:
-                self._follow_producer(value)
+                address, _, _, _, stream, owner = value
+                if not self._device.is_only_gpu:
+                    self._refuse_other_gpu(address)
+                self._held.append(owner)
+                if stream is not None and stream not in self._producers:
+                    self._producers.append(stream)
+                    if not self._device.is_idle(stream):  # asking is cheaper than an event
+                        self.runtime.fences.after(stream).hold_back(self.stream)
             elif type(value) is DeviceTable:
                 value.fence.hold_back(self.stream)
                 self._held.append(value.block)
@@ -183,18 +190,12 @@ class Lane:
                 weight -= plans.pop(key).graph.nbytes
                 of_kind[type(plan)] -= 1
 
-    def _follow_producer(self, array: DeviceArray) -> None:
-        address, _, _, _, stream, owner = array
+    def _refuse_other_gpu(self, address: int) -> None:
         if not self._device.owns(address):
             raise ValueError(
                 "an input is on another GPU than the first visible one, which this library uses; "
                 "copy it there, or choose the GPU with CUDA_VISIBLE_DEVICES"
             )
-        self._held.append(owner)
-        if stream is not None and stream not in self._producers:
-            self._producers.append(stream)
-            if not self._device.is_idle(stream):  # asking is cheaper than an event
-                self.runtime.fences.after(stream).hold_back(self.stream)
 
     def _slot_for(self, block: Block, nbytes: int) -> Slot:
         # If the last result's block is back, its slot is free too, and the plan needs no update.

@@ -1,0 +1,11 @@
+// Where publish.cu puts a result.
+#pragma once
+#include "common.cuh"
+
+// Each holds the cameras' tables one after another.
+struct Output {
+    char* device;
+    char* host;  // only the first `mirrored_bytes` of each
+};
+constexpr int OUTPUT_BYTES = 16;
+static_assert(sizeof(Output) == OUTPUT_BYTES);
