@@ -1,8 +1,12 @@
 // Ingest of uint8 frames, grey or colour. ingest.cuh says how work maps to threads.
 #include "ingest.cuh"
+#include "output.cuh"
 
 KERNEL(THREADS)
-void ingest_bytes(Source source, int colour, Image image) {
+void ingest_bytes(Source source, int colour, Image image, Output output,
+                  Batched<Output> forwarded) {  // (1,), if given: for publish.cu
+    if (forwarded.given() && (blockIdx.x | blockIdx.y | threadIdx.x) == 0)
+        *forwarded.mine() = output;
     const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
     const int64 alignment = int64(source.data) | source.camera_stride | source.row_stride;
     if (colour) {

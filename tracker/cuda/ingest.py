@@ -82,7 +82,10 @@ class ImageInput(_PixelInput):
         graph = plan.graph
         arguments: dict[str, Any] = {"source": None, "colour": form.colour, "image": image}
         if form.value_range is None:
+            arguments |= {"output": None, "forwarded": plan.forward_output()}
             node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, arguments)
+            if arguments["forwarded"]:
+                plan.output = graph.port(node, "output")
         else:
             word = plan.add_check(functools.partial(form.value_range.problem, form.name))
             arguments |= {"scaling": form.value_range, "findings": word}

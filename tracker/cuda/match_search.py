@@ -76,9 +76,8 @@ class SearchPlan(Plan):
         if form.checked:  # the search writes every word, which saves the node that clears them
             self.findings = graph.buffer(4 * FINDINGS)
             self.checks.append(_problem)
-        self.forwarded = graph.buffer(constant(_SEARCH, "OUTPUT_BYTES"))
         arguments = {
-            "forwarded": self.forwarded,
+            "forwarded": self.forward_output(),
             "for_query": _scratch(packed[0], points[0], self.forward, depth),
             "for_train": _scratch(packed[1], points[1], self.reverse, 1),
             "summary": self.summary,

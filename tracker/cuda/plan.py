@@ -37,8 +37,7 @@ class Plan:
         self.graph = Graph(runtime, cameras)
         self.checks: list[Check] = []
         self.findings: Buffer | None = None  # only plans with inputs to check have them
-        # An earlier node that is updated anyway may own `output`, and leave its value here.
-        self.forwarded: Buffer | None = None
+        self._forwarded: Buffer | None = None
 
     def table(self, layout: Layout) -> Table:
         return Table(layout, self.graph.buffer(layout.nbytes))
@@ -49,6 +48,16 @@ class Plan:
             self.findings = zeroed(self.graph, FINDINGS)
         self.checks.append(check)
         return self.findings.at(4 * (len(self.checks) - 1))
+
+    def forward_output(self) -> Buffer | None:
+        """Let a node that each call updates anyway own `output`, so that publish needs no update.
+
+        The first caller gets the buffer in which its node must leave that port's value.
+        """
+        if self._forwarded is not None:
+            return None
+        self._forwarded = self.graph.buffer(constant("output.cuh", "OUTPUT_BYTES"))
+        return self._forwarded
 
     def publish(self, table: Table) -> None:
         """Launcher of publish.cu."""
@@ -77,8 +86,8 @@ class Plan:
             "table_bytes": layout.nbytes,
             "mirrored_bytes": layout.mirrored_bytes,
             "output": None,
-            "forwarded": self.forwarded,
+            "forwarded": self._forwarded,
         }
         node = self.graph.add("publish.cu:publish", (blocks, len(columns)), threads, arguments)
-        if self.forwarded is None:
+        if self._forwarded is None:
             self.output = self.graph.port(node, "output")
