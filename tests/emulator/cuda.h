@@ -99,7 +99,6 @@ inline void __syncthreads() { emulator::block_barrier(false); }
 inline int __syncthreads_count(int flag) { return emulator::block_barrier(flag); }
 inline int __syncthreads_or(int flag) { return __syncthreads_count(flag) != 0; }
 inline void __syncwarp() { emulator::warp_exchange(~0u, 0); }
-inline void __threadfence() {}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane) {
@@ -139,7 +138,6 @@ template <class T> T min(T a, T b) { return a < b ? a : b; }
 template <class T> T max(T a, T b) { return a > b ? a : b; }
 template <class T> T __ldg(const T* at) { return *at; }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }

@@ -18,8 +18,9 @@ _FAST, _RASTER = "fast.cu", "raster.cu"
 
 
 class FastPlan(DetectorPlan):
-    """ingest -> mark every corner ---------------------> raster order -> publish
-    `-> list them by cell -> mark the chosen -^
+    """ingest -> mark every corner -> raster order -> publish
+
+    With a cap or a grid, corners are listed by cell, and only the chosen are marked.
     """
 
     def __init__(self, inputs: Inputs, settings: FastSettings, cameras: int = 1) -> None:
