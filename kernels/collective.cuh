@@ -2,12 +2,18 @@
 #pragma once
 #include "common.cuh"
 
+// For any type of number. Floats add in one fixed order.
+template <class T>
+__device__ inline T warp_total(T value) {
+    for (int step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
 __device__ inline int warp_sum(int value) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_add_sync(ALL_LANES, value);
 #else
-    for (int step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
-    return value;
+    return warp_total(value);
 #endif
 }
 
@@ -44,6 +50,10 @@ __device__ inline Prefix join_warps(int before, int total, int (&shared)[WARP]) 
     __syncthreads();
     const int of_warp = lane() < blockDim.x / WARP ? shared[lane()] : 0;
     return {before + warp_sum(lane() < warp() ? of_warp : 0), warp_sum(of_warp)};
+}
+
+__device__ inline int block_sum(int value, int (&shared)[WARP]) {
+    return join_warps(0, warp_sum(value), shared).total;
 }
 
 __device__ inline Prefix block_count(bool flag, int (&shared)[WARP]) {

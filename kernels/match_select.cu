@@ -89,7 +89,7 @@ void select_matches(Tests tests,
     else
         for (int i = threadIdx.x; i < top; i += THREADS)
             earlier += judge(tests, query_rows, train_rows, i).passed;
-    const int start = top ? join_warps(0, warp_sum(earlier), sums).total : 0;
+    const int start = top ? block_sum(earlier, sums) : 0;
     const Prefix prefix = block_count(passed, sums);
     if (threadIdx.x == 0 && top + THREADS >= query_rows) *count.mine() = start + prefix.total;
     if (!passed) return;

@@ -136,8 +136,8 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     Candidate& leader = of_warps[warp()];
     if (lane() == best_lane(preview)) leader = {fit, preview};
     __syncwarp();
-    float total = leader.score > 0 ? score(leader.fit, pairs, lane(), WARP, threshold) : 0;
-    for (int step = WARP / 2; step; step /= 2) total += __shfl_xor_sync(ALL_LANES, total, step);
+    const float total =
+        warp_total(leader.score > 0 ? score(leader.fit, pairs, lane(), WARP, threshold) : 0);
     __syncwarp();
     if (lane() == 0) leader.score = total;
 

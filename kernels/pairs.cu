@@ -6,7 +6,6 @@
 
 constexpr int THREADS = 256;
 constexpr int LIST_THREADS = 1024;
-constexpr int LENGTHS_DIFFER = 16;  // a finding
 
 struct Ages {
     const int* of_rows;  // (rows,), if given: a track of age 0 has not moved yet

@@ -3,7 +3,6 @@
 #include "points.cuh"
 
 constexpr int THREADS = 256;
-constexpr int LENGTHS_DIFFER = 16;  // a finding
 
 __device__ inline int examine(const PointSource& points, const PointSource& initial) {
     if (has_failed(points.findings) || has_failed(initial.findings)) return FAULT;

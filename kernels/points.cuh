@@ -3,6 +3,8 @@
 #include "findings.cuh"
 #include "numbers.cuh"
 
+constexpr int LENGTHS_DIFFER = 16;  // a finding about two sources
+
 struct PointSource {
     const char* data;  // (rows, 2)
     int64 row_stride;

@@ -56,10 +56,6 @@ __device__ inline int retain_best(uint64* keys, int count, int n, QuotaMemory& m
                   memory.taken);
 }
 
-__device__ inline int block_sum(int value, QuotaMemory& memory) {
-    return join_warps(0, warp_sum(value), memory.warp_sums).total;
-}
-
 KERNEL(BATCH)
 void bid_for_quota(const __grid_constant__ Levels levels, CellLists all_lists,
                    Batched<Bid> bids) {  // (levels, cells)
@@ -70,8 +66,8 @@ void bid_for_quota(const __grid_constant__ Levels levels, CellLists all_lists,
         int used = 0, wanting = 0;
         for (int cell = threadIdx.x; cell < lists.cells(); cell += BATCH)
             used += min(lists.count(cell), share), wanting += lists.count(cell) > share;
-        leftover = levels.at[blockIdx.y].quota - block_sum(used, memory);
-        wanting = block_sum(wanting, memory);
+        leftover = levels.at[blockIdx.y].quota - block_sum(used, memory.warp_sums);
+        wanting = block_sum(wanting, memory.warp_sums);
         if (wanting == 0 || leftover < wanting) break;
         share += leftover / wanting;
     }
@@ -93,7 +89,7 @@ __device__ inline int quota_of_cell(const Level& level, int count, Batched<Bid> 
     int ahead = 0;
     for (int cell = threadIdx.x; cell < gridDim.x; cell += BATCH)
         ahead += bids[cell].strength + (cell < blockIdx.x) > mine.strength;
-    ahead = block_sum(ahead, memory);
+    ahead = block_sum(ahead, memory.warp_sums);
     return mine.share + (mine.strength && ahead < mine.leftover);
 }
 

@@ -26,7 +26,7 @@ void list_marks(Marks marks,
     const Prefix own = block_scan(__popc(bits), warp_sums);
     for (int place = own.before; bits; bits &= bits - 1)
         listed[place++] = 32 * threadIdx.x + __ffs(bits) - 1;
-    const int start = join_warps(0, warp_sum(earlier), warp_sums).total;
+    const int start = block_sum(earlier, warp_sums);
 
     for (int i = threadIdx.x; i < own.total; i += THREADS) {
         const int index = 32 * (blockIdx.y * band_words + first_word) + listed[i];

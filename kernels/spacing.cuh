@@ -148,13 +148,12 @@ class Spacer {
     // Left until another batch comes: most calls need only one, and never touch the grid.
     __device__ void remember_last_batch() {
         if (remembered_ == kept_) return;
-        remembered_ = kept_;
         int* heads = grid_.heads.mine();
-        if (!grid_in_use_) {
+        if (remembered_ == 0) {
             for (int i = threadIdx.x; i < grid_.slots; i += BATCH) heads[i] = NONE;
-            grid_in_use_ = true;
             __syncthreads();
         }
+        remembered_ = kept_;
         if (last_place_ != NONE)
             grid_.next.mine()[last_place_] =
                 atomicExch(heads + slot(last_point_, 0, 0, grid_.slots), last_place_);
@@ -163,7 +162,7 @@ class Spacer {
 
     __device__ bool is_near_kept(float2 point) const {
         bool near = false;
-        if (grid_in_use_)
+        if (remembered_ > 0)
             for_each_near(point, grid_.heads.mine(), grid_.slots, grid_.next.mine(), kept_points_,
                           [&](int) { near = true; });
         return near;
@@ -250,8 +249,9 @@ class Spacer {
     const KeptGrid grid_;
     const float2* const kept_points_;
     SpacingMemory& memory_;
-    int kept_ = 0, remembered_ = 0;
-    bool grid_in_use_ = false, crowded_ = false;
+    int kept_ = 0;
+    int remembered_ = 0;  // of those, how many are in the grid
+    bool crowded_ = false;
     float2 last_point_ = {0, 0};
     int last_place_ = NONE;
 };

@@ -4,14 +4,9 @@
 //
 // A corner that does not settle amplifies every rounding, so these are those of OpenCV's x86
 // wheels: its order of adding a sample's four pixels, and doubles for the sums.
-#include "common.cuh"
+#include "collective.cuh"
 
 constexpr int WINDOW = 2 * HALF + 1, SIDE = WINDOW + 2;  // gradients need a pixel more each way
-
-__device__ inline double warp_total(double value) {
-    for (int step = WARP / 2; step; step /= 2) value += __shfl_xor_sync(ALL_LANES, value, step);
-    return value;
-}
 
 // Samples the square around `centre` bilinearly. Pixels past an edge repeat it.
 __device__ inline void sample(const Image& image, float2 centre, float (&square)[SIDE][SIDE]) {

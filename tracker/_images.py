@@ -23,7 +23,7 @@ def read_image(
 ) -> Image:
     """Check an image and bring it to (H, W) or (H, W, C), copying only what must be converted."""
     rgb = channels != "bgr" and choice("channels", channels, CHANNEL_ORDERS) == "rgb"
-    if type(image) is not np.ndarray and hasattr(image, "getbands"):  # PIL
+    if hasattr(image, "getbands") and hasattr(image, "mode"):  # PIL
         if image.mode not in (*_PIL_GREY_MODES, "RGB", "RGBA"):
             image = image.convert("RGB")
         rgb = True

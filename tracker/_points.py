@@ -41,7 +41,9 @@ def read_keypoints(name: str, keypoints: Any, backend: str) -> GivenKeypoints:
             "angles": np.where(np.isfinite(angles), angles, np.float32(NO_ANGLE)),
             "octaves": np.array([keypoint.octave for keypoint in keypoints], np.int32),
         }
-    octaves = attributes.get("octaves", np.zeros(0, np.int32))
+    if "octaves" not in attributes:
+        return GivenKeypoints(points, attributes, 1)
+    octaves = attributes["octaves"]
     if len(bad := np.flatnonzero((octaves < 0) | (octaves >= MAX_LEVELS))):
         raise ValueError(
             f"{name}[{bad[0]}] has octave {octaves[bad[0]]}, but ORB's are 0 to {MAX_LEVELS - 1}; "

@@ -46,8 +46,8 @@ class Result:
     def to_host(self: _Self) -> _Self:
         """Return a copy that holds no GPU memory."""
         names = self._columns if self._table is None else self._table.layout.columns
-        columns = {name: self._column(name).copy() for name in {*names, *self._fields()}}
-        return type(self)(dict(sorted(columns.items())), self._capacity)
+        every = dict.fromkeys([*names, *self._fields()])  # a field may be a scalar
+        return type(self)({name: self._column(name).copy() for name in every}, self._capacity)
 
     def record_stream(self, stream: Any) -> None:
         """Declare that `stream` will read the arrays of `gpu`.

@@ -37,10 +37,8 @@ def add_response(
     response: dict[str, Any],
     tally: Buffer | None,
 ) -> None:
-    size, arguments = (
-        (image.width, image.height),
-        {"image": image, "response": response, "tally": tally},
-    )
+    size = image.width, image.height
+    arguments = {"image": image, "response": response, "tally": tally}
     if settings.method == "fast":
         rules = {"threshold": settings.fast_threshold, "rules": {"nonmax": True, "margin": 0}}
         blocks, threads = tiles("fast.cu", size), constant("fast.cu", "THREADS")

@@ -12,7 +12,7 @@ from tracker.cuda.plan import Plan
 from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.graphs import Buffer, Graph, Node
 from tracker.runtime.kernels import constant
-from tracker.runtime.tables import DeviceTable
+from tracker.runtime.tables import Check, DeviceTable
 
 # NumberType in kernels/numbers.cuh.
 NUMBER_TYPES = {
@@ -122,7 +122,7 @@ class PointsInput:
     ) -> None:
         graph, threads = plan.graph, constant("points.cu", "THREADS")
         self.starts, self.guesses = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
-        findings = plan.add_check(_points_problem) if checked else None
+        findings = plan.add_check(two_sets_check("points", "initial")) if checked else None
         points_type, initial_type = (
             None if dtype is None else NUMBER_TYPES[dtype] for dtype in dtypes
         )
@@ -163,10 +163,15 @@ def point_source(source: DeviceArray | DeviceTable, column: str = "points") -> t
     )
 
 
-def _points_problem(findings: int) -> str | None:
-    if findings & constant("points.cu", "LENGTHS_DIFFER"):
-        return "initial and points have different numbers of rows"
-    return FAILED_INPUT.format("points or initial") if findings else None
+def two_sets_check(first: str, second: str) -> Check:
+    """The check on two sets of points, by their arguments' names."""
+
+    def problem(findings: int) -> str | None:
+        if findings & constant("points.cuh", "LENGTHS_DIFFER"):
+            return f"{first} and {second} have different numbers of rows"
+        return FAILED_INPUT.format(f"{first} or {second}") if findings else None
+
+    return problem
 
 
 def _add_tiled(

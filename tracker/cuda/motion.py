@@ -9,12 +9,12 @@ import numpy as np
 from tracker._motion_inputs import MODELS, MotionSettings, PointPairs
 from tracker.cuda.geometry import planned_rows
 from tracker.cuda.ingest import (
-    FAILED_INPUT,
     NUMBER_TYPES,
     dtype_of,
     is_foreign,
     may_be_faulty,
     point_source,
+    two_sets_check,
 )
 from tracker.cuda.plan import Plan
 from tracker.runtime import core
@@ -87,7 +87,7 @@ class PairsInput:
             "target_type": NUMBER_TYPES[dtypes[1]],
             "ages": None,
             "rows": self.rows,
-            "findings": plan.add_check(_pairs_problem) if checked else None,
+            "findings": plan.add_check(two_sets_check("source", "target")) if checked else None,
         }
         blocks = (min(-(-capacity // threads), _MOST_BLOCKS), 1)
         node = graph.add("pairs.cu:ingest_pairs", blocks, threads, arguments)
@@ -156,9 +156,3 @@ def estimate_motion(
         plan.pairs.set(source, target, pairs)
         plan.seed.set(seed)
         return lane.launch(plan)
-
-
-def _pairs_problem(findings: int) -> str | None:
-    if findings & constant("pairs.cu", "LENGTHS_DIFFER"):
-        return "source and target have different numbers of rows"
-    return FAILED_INPUT.format("source or target") if findings else None
