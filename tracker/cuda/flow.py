@@ -61,7 +61,7 @@ class FlowPlan(Plan):
         self.pyramids.build(graph, None)
         inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
         outputs = {"error_kind": error_kind, **table.fields}
-        add_lucas_kanade(graph, "track_points", capacity, settings, inputs | outputs)
+        add_lucas_kanade(graph, "flow.cu:track_points", capacity, settings, inputs | outputs)
         self.publish(table)
 
 

@@ -13,7 +13,7 @@ _FILE = "pyramid.cu"
 
 
 class Pyramids:
-    """Two frames' pyramids for each camera: `Pyramids` in flow.cu."""
+    """Two frames' pyramids for each camera: `Pyramids` in follower.cuh."""
 
     def __init__(
         self, allocate: Callable[[int], Buffer], size: Size, settings: FlowSettings, border: int

@@ -105,7 +105,7 @@ class FramePlan(Plan):
         }
         motion = {"tracks": tracks, "moved": space.moved}
         follow = {"pyramids": pyramids, "current": current, "checks": checks}
-        add_lucas_kanade(graph, "follow_tracks", capacity, settings.flow, motion | follow)
+        add_lucas_kanade(graph, "flow.cu:follow_tracks", capacity, settings.flow, motion | follow)
         drop = {
             "findings": self.findings,
             "capacity": capacity,

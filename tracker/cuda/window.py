@@ -1,4 +1,4 @@
-"""Launcher of flow.cu: how a block shares a Lucas-Kanade window."""
+"""Launcher of the kernels over follower.cuh: how a block shares a Lucas-Kanade window."""
 
 import functools
 from typing import Any, NamedTuple
@@ -66,7 +66,7 @@ def add_lucas_kanade(
         "min_eigenvalue": settings.min_eigenvalue,
     }
     graph.add(
-        f"flow.cu:{kernel}",
+        kernel,
         (capacity, 1),
         shape.warps * _WARP,
         arguments | {"criteria": criteria},
