@@ -14,15 +14,15 @@ __device__ inline bool is_fault(int found) {
     return (found & FAULT) || ((found & VARIES) && ((found & OUTSIDE) || !(found & BRIGHT)));
 }
 
-// Whether the frame that the first word describes contradicts its assumed range.
-__device__ inline bool is_rejected(Batched<int> findings) {
-    return findings.given() && is_fault(*findings.mine());
-}
-
 // Whether an earlier result, if one is given, failed. It then fails all those made from it, since
 // a chain's middle is never read.
 __device__ inline bool has_failed(const int* findings) {
     for (int i = 0; findings && i < FINDINGS; ++i)
         if (is_fault(findings[i])) return true;
     return false;
+}
+
+// Whether a tracker's frame, or anything that came with it, has a fault.
+__device__ inline bool is_rejected(Batched<int> findings) {
+    return findings.given() && has_failed(findings.mine());
 }

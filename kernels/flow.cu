@@ -44,25 +44,29 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
 KERNEL(THREADS)
 void follow_tracks(const __grid_constant__ Pyramids pyramids, int current, Criteria criteria,
                    Checks checks, Tracks tracks,
+                   Batched<float2> guesses,  // (capacity,), if given; NaN for no prediction
                    Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
     const int row = blockIdx.x;
     if (row >= *tracks.count.mine()) return;
     const float2 start = tracks.points.mine()[row];
-    float2 end = start;
+    float2 end = start, point = guesses.given() ? guesses.mine()[row] : start;
+    if (point.x != point.x) point = start;
+    const float2 shift = make_float2(point.x - start.x, point.y - start.y);
     bool alive = is_inside(start, pyramids.levels[0]);
     if (tracks.ages.mine()[row] != UNBORN) {
         Follower follower(pyramids, criteria, memory);
 #pragma unroll 1  // both ways share one copy of the code, which then stays in the instruction cache
         for (int back = 0; back < 2 && alive; ++back) {
             const int to = current ^ back;
-            float2 point = end;
             alive = follower.follow(to ^ 1, to, end, point, !back);
             if (back) {
                 alive = alive && squared_distance(point, start) < checks.backward_squared;
             } else {
                 const Likeness likeness = follower.likeness;
                 end = point;
+                // The way back starts from the predicted shift reversed, and not from the answer.
+                point = make_float2(end.x - shift.x, end.y - shift.y);
                 alive = alive && is_inside(end, pyramids.levels[0]) &&
                         (likeness.error <= checks.trusted_error ||
                          likeness.correlation >= checks.min_correlation);

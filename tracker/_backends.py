@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tracker import _settings
 from tracker._descriptors import MatchSettings, Pairing
-from tracker._inputs import GivenKeypoints, Image, Output, Points, TrackState
+from tracker._inputs import Extras, GivenKeypoints, Image, Output, Points, TrackState
 from tracker._motion_inputs import MotionSettings, PointPairs
 from tracker._placement import read_place
 from tracker._settings import (
@@ -31,7 +31,10 @@ _ENCODED_VARIABLE = os.fsencode(_VARIABLE) if os.supports_bytes_environ else _VA
 class Engine(Protocol):
     """One tracker's frames and tracks. Its caller serialises access."""
 
-    def update(self, frame: Image, mask: Array | None, stream: Any) -> Output: ...
+    def update(
+        self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
+    ) -> Output: ...
+    def count(self) -> int: ...
     def get_state(self) -> TrackState: ...
     def set_state(self, state: TrackState) -> None: ...
     def forget_frame(self) -> None: ...

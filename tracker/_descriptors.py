@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tracker._inputs import Points
 from tracker._points import MAX_POINTS, read_points
-from tracker._results import Keypoints, Result
+from tracker._results import Keypoints, Result, Tracks
 from tracker._settings import flag, number, remembered
 from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.gpus import to_numpy
@@ -94,9 +94,9 @@ def read_pairing(
         unchecked |= _check_points("positions", positions, "query", queries)
     elif has_radius:
         positions = queries.points
-    if has_radius and positions is None and not isinstance(query, Keypoints):
+    if has_radius and positions is None and not isinstance(query, Result):
         raise ValueError("radius needs positions, as query is not Keypoints")
-    if has_radius and train_points is None and not isinstance(train, Keypoints):
+    if has_radius and train_points is None and not isinstance(train, Result):
         raise ValueError("radius needs train_points, as train is not Keypoints")
     if mask is not None:
         mask = as_array("mask", mask)
@@ -122,19 +122,24 @@ def _read_side(name: str, given: Any, points: Any, backend: str) -> Side:
         array = _read_descriptors(name, given, backend)
         rows, width = array.shape
         return _build(Side, (array, None, points, width, rows))
-    if not isinstance(given, Keypoints):
+    if not isinstance(given, (Keypoints, Tracks)):
         raise TypeError(f"{name} is a {type(given).__name__}, which has no descriptors")
     table = given._table
     if table is not None and backend != "cpu":
         column = table.layout.columns.get("descriptors")
         if column is not None:
             return _build(Side, (table, None, points, column.shape[1], given._capacity))
+    if isinstance(given, Tracks) and not given._has("descriptors"):
+        raise ValueError(
+            f"{name} is Tracks without descriptors; FeatureTracker(describe=True) adds them"
+        )
     if not given._has("descriptors"):
         raise ValueError(
             f"{name} is Keypoints without descriptors; describe_orb(image, keypoints) adds them"
         )
     array = _read_descriptors(name, given.descriptors, backend)
-    valid = np.ascontiguousarray(given.valid) if given._has("valid") else None
+    flags = "described" if isinstance(given, Tracks) else "valid"
+    valid = np.ascontiguousarray(given._column(flags)) if given._has(flags) else None
     return Side(
         array,
         None if valid is None or valid.all() else valid,

@@ -43,6 +43,27 @@ NO_ANGLE = -1.0  # as in cv2
 Output = dict[str, NDArray[Any]] | DeviceTable
 
 
+class Prediction(NamedTuple):
+    """Where a tracker's tracks are expected. The CPU back end gets only host arrays."""
+
+    # Points for the last result's rows, perhaps padded; or (3, 3), or a table with a "matrix".
+    values: Array | DeviceTable
+    is_homography: bool
+    # If the caller has added or dropped tracks since: each live track's row there, or -1.
+    origins: NDArray[np.int32] | None = None
+    reported_rows: int = 0  # of that result, beside `origins`
+
+
+BAD_HOMOGRAPHY = "predicted is a homography that is singular or not finite"
+
+
+class Extras(NamedTuple):
+    """What a tracker's frame may come with, besides a mask."""
+
+    predicted: Prediction | None
+    right: Image | None
+
+
 class TrackState(NamedTuple):
     """A tracker's tracks between two frames, oldest first."""
 

@@ -32,7 +32,8 @@ def match_descriptors(
     ----------
     query, train : uint8 arrays (Q, width) and (T, width), on the host or the GPU, or Keypoints
         The width is 1 to 512 bytes. Keypoints on the GPU are read there, without a wait, and those
-        that are not `valid` never match. None, which cv2 gives for no descriptors, has no rows.
+        that are not `valid` never match. `Tracks` with descriptors serve as Keypoints. None, which
+        cv2 gives for no descriptors, has no rows.
     ratio : float above 0 and at most 1, optional
         Keep a match if ``best < ratio * second``, or if the row has no second allowed train row.
     cross_check : bool

@@ -9,6 +9,8 @@ MODELS = ("similarity", "affine", "homography", "fundamental")  # as in kernels/
 MAX_THRESHOLD = 1e6
 MAX_SAMPLES = 1 << 20
 MAX_SEED = (1 << 63) - 1
+# Most tracks are inliers. With only half, 16 of so many samples of seven are still clean.
+_REJECTION_SAMPLES = 2048
 
 
 class MotionSettings(NamedTuple):
@@ -24,6 +26,15 @@ class PointPairs(NamedTuple):
     target: Points
     columns: tuple[str, str] = ("points", "points")  # to read from a side that is a table
     padded: bool = False  # one side is a table, and the other an array with rows past its count
+
+
+def rejection_settings(model: str | None, threshold: float) -> MotionSettings | None:
+    """Check a tracker's `reject` and `reject_threshold`."""
+    threshold = _settings.number("reject_threshold", threshold, 0, MAX_THRESHOLD, open_low=True)
+    if model is None:
+        return None
+    model = _settings.choice("reject", model, ("fundamental", "homography"))
+    return MotionSettings(model, threshold, _REJECTION_SAMPLES)
 
 
 @_settings.remembered

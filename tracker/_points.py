@@ -35,7 +35,7 @@ def read_keypoints(name: str, keypoints: Any, backend: str) -> GivenKeypoints:
             return GivenKeypoints(points, {}, keypoints._levels)
         fields = filter(keypoints._has, ("responses", "angles", "octaves"))
         attributes = {field: keypoints._column(field) for field in fields}
-    elif _are_opencv_keypoints(keypoints):
+    elif are_opencv_keypoints(keypoints):
         angles = np.array([keypoint.angle for keypoint in keypoints], np.float32)
         attributes = {
             "responses": np.array([keypoint.response for keypoint in keypoints], np.float32),
@@ -80,9 +80,9 @@ def host_rows(array: Array) -> NDArray[np.float32]:
     return _as_float32(to_numpy(array))
 
 
-def _are_opencv_keypoints(points: Any) -> bool:
+def are_opencv_keypoints(points: Any) -> bool:
     if isinstance(points, np.ndarray):
-        return points.dtype == object and points.ndim == 1 and _are_opencv_keypoints(list(points))
+        return points.dtype == object and points.ndim == 1 and are_opencv_keypoints(list(points))
     return isinstance(points, (list, tuple)) and bool(points) and hasattr(points[0], "pt")
 
 
@@ -102,7 +102,7 @@ def point_rows(name: str, points: Any) -> Array:
         )
     if isinstance(points, Result):
         raise TypeError(f"{name} is a {type(points).__name__}, which is not one set of points")
-    if _are_opencv_keypoints(points):
+    if are_opencv_keypoints(points):
         points = [keypoint.pt for keypoint in points]
     array = as_array(name, points)
     shape = array.shape

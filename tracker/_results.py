@@ -161,6 +161,8 @@ class GpuFields:
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self.__dir__():
+            if not name.startswith("_") and name in self._result._FIELDS:
+                getattr(self._result, name)  # which raises, and says what adds the field
             raise AttributeError(f"gpu has no field {name!r}")
         result = self._result
         rows = result._padded_rows(name)
@@ -260,10 +262,20 @@ class Flow(PointResult):
 
 
 class Tracks(PointResult):
-    """One frame's tracks: the survivors in their order, then the new ones."""
+    """One frame's tracks: the survivors in their order, then the new ones.
+
+    The fields after `lost_ids` are there only with the option that each names.
+    """
 
     __slots__ = ()
-    _FIELDS = ("ids", "points", "previous", "ages", "lost_ids")
+    _OPTIONS: ClassVar[dict[str, str]] = {
+        "undistorted": "FeatureTracker(camera=...)",
+        "right_points": "update(frame, right=...)",
+        "right_found": "update(frame, right=...)",
+        "descriptors": "FeatureTracker(describe=True)",
+        "described": "FeatureTracker(describe=True)",
+    }
+    _FIELDS = ("ids", "points", "previous", "ages", "lost_ids", *_OPTIONS)
 
     @property
     def ids(self) -> NDArray[np.int64]:
@@ -285,9 +297,44 @@ class Tracks(PointResult):
         """int64 (M,): tracks that ended since the last result, by `drop` and `add` too."""
         return self._column("lost_ids")
 
+    @property
+    def undistorted(self) -> NDArray[np.float32]:
+        """float32 (N, 2), with `camera`: each ray's x / z and y / z; NaN where there is none."""
+        return self._optional("undistorted")
+
+    @property
+    def right_points(self) -> NDArray[np.float32]:
+        """float32 (N, 2), with `right`: positions in the right image; NaN where not found."""
+        return self._optional("right_points")
+
+    @property
+    def right_found(self) -> NDArray[np.bool_]:
+        """bool (N,), with `right`: which points were found there, and led back to themselves."""
+        return self._optional("right_found")
+
+    @property
+    def descriptors(self) -> NDArray[np.uint8]:
+        """uint8 (N, 32), with `describe`: ORB's 256 bits; zeros where not `described`."""
+        return self._optional("descriptors")
+
+    @property
+    def described(self) -> NDArray[np.bool_]:
+        """bool (N,), with `describe`: false within 31 pixels of an edge. Matching skips those."""
+        return self._optional("described")
+
+    def _optional(self, name: str) -> NDArray[Any]:
+        if not self._has(name):
+            raise AttributeError(f"these tracks have no {name}; {self._OPTIONS[name]} adds it")
+        return self._column(name)
+
     def _padded_rows(self, name: str) -> int:
         # The caller can replace every track, and the frame then lose them all.
         return self._capacity * (2 if name == "lost_ids" else 1)
 
     def _summary(self) -> str:
-        return f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"
+        summary = f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"
+        if self._has("right_found"):
+            summary += f", {self.right_found.sum()} in the right image"
+        if self._has("described"):
+            summary += f", {self.described.sum()} with descriptors"
+        return summary

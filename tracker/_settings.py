@@ -5,9 +5,12 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from tracker._motion_inputs import MotionSettings
 
 MAX_CORNERS = 1_000_000
 MAX_TRACKS = 100_000
@@ -90,11 +93,28 @@ class FlowSettings(NamedTuple):
     min_eigenvalue: float
 
 
+class Lens(NamedTuple):
+    """Both of OpenCV's lens models. The radial gain is a ratio of polynomials in radius squared."""
+
+    focal: tuple[float, float]
+    centre: tuple[float, float]
+    untilt: tuple[float, ...]  # (3, 3), row by row; it undoes a tilted sensor
+    numerator: tuple[float, ...]  # four coefficients, after the constant 1
+    denominator: tuple[float, ...]  # three, likewise
+    tangential: tuple[float, float]
+    prism: tuple[float, ...]  # four
+    reach: float  # the undistorted radius up to which the model holds
+    fisheye: bool  # that radius is an angle, and not its tangent
+
+
 class TrackerSettings(NamedTuple):
     corners: CornerSettings
     flow: FlowSettings
     max_backward_error: float
     min_correlation: float
+    lens: Lens | None = None
+    reject: "MotionSettings | None" = None
+    describe: PatchSettings | None = None
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:

@@ -8,13 +8,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import _backends, _settings
+from tracker._camera import read_lens
 from tracker._images import CHANNEL_ORDERS, describe_size, example_frames, read_image, read_mask
-from tracker._inputs import UNBORN, TrackState
+from tracker._inputs import UNBORN, Extras, Image, Prediction, TrackState
+from tracker._motion_inputs import rejection_settings
 from tracker._points import host_points, host_rows, point_rows
+from tracker._predictions import check_length, has_unchecked_length, read_prediction, realigned
 from tracker._ranges import explicit_range
 from tracker._results import Result, Tracks
 from tracker.runtime.gpus import to_numpy
 from tracker.runtime.interop import as_array
+
+_ORB_PATCH = _settings.patch_settings(1.2, 31, 31)  # the defaults of describe_orb
 
 
 class FeatureTracker:
@@ -46,6 +51,15 @@ class FeatureTracker:
     min_correlation : float, -1 to 1
         A track's windows in the two frames must correlate this well, unless they differ by at most
         4 grey levels on average. This ends tracks at a cut; -1 turns it off.
+    camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
+        Adds the field `undistorted`, and makes `reject` work on undistorted points.
+    reject : "fundamental" or "homography", optional
+        Fit this motion to each frame's tracks, and end its outliers before the refill. If there is
+        no fit that can be trusted, none is ended.
+    reject_threshold : float
+        As `threshold` for `estimate_motion`. It is in pixels, with a `camera` too.
+    describe : bool
+        Adds the fields `descriptors` and `described`, as `describe_orb` gives them for `points`.
     channels, value_range, device, stream, backend
         As for `detect_corners`. A tracker stays on the GPU of its first frame until `reset`.
 
@@ -76,6 +90,10 @@ class FeatureTracker:
         min_eigenvalue: float = 1e-4,
         max_backward_error: float = 1.0,
         min_correlation: float = 0.5,
+        camera: Any = None,
+        reject: str | None = None,
+        reject_threshold: float = 1.0,
+        describe: bool = False,
         channels: str = "bgr",
         value_range: tuple[float, float] | None = None,
         device: Any = None,
@@ -100,6 +118,9 @@ class FeatureTracker:
                 "max_backward_error", max_backward_error, 0, _settings.MAX_DISTANCE, open_low=True
             ),
             _settings.number("min_correlation", min_correlation, -1, 1),
+            None if camera is None else read_lens(camera),
+            rejection_settings(reject, reject_threshold),
+            _ORB_PATCH if _settings.flag("describe", describe) else None,
         )
         self._channels = _settings.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)
@@ -108,6 +129,7 @@ class FeatureTracker:
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
         self._added_count = 0  # since the latest frame
+        self._reported_ids: NDArray[np.int64] | None = None  # its result's, after `add` or `drop`
 
     @property
     def backend(self) -> str:
@@ -117,7 +139,15 @@ class FeatureTracker:
     def __repr__(self) -> str:
         return f"<FeatureTracker: up to {self._capacity} tracks on {self._backend}>"
 
-    def update(self, frame: Any, *, mask: Any = None, stream: Any = None) -> Tracks:
+    def update(
+        self,
+        frame: Any,
+        *,
+        mask: Any = None,
+        predicted: Any = None,
+        right: Any = None,
+        stream: Any = None,
+    ) -> Tracks:
         """Track into the next frame. On the GPU this queues the work and returns.
 
         Parameters
@@ -126,6 +156,13 @@ class FeatureTracker:
             Of the same size as the frames before it. It may be overwritten once this returns.
         mask : array (H, W), optional
             New tracks start only where it is not zero. Live tracks may move anywhere.
+        predicted : array (N, 2) or a result; or array (3, 3) or a Motion, optional
+            Where to start looking. Points have a row for each of the last result's, even after
+            `add` or `drop`, and may be padded as its `gpu.points` is; a NaN row predicts nothing.
+            A homography maps the previous frame's pixels to this one's.
+        right : array, optional
+            A second camera's view, of the same size as `frame`; the two need not be rectified.
+            Adds the fields `right_points` and `right_found` to this frame's result.
         stream : optional
             As for `detect_corners`, in place of the tracker's own. Each frame may have its own.
         """
@@ -133,19 +170,24 @@ class FeatureTracker:
             _backends.choose(self._backend, None, stream)  # which checks it
         image = read_image("frame", frame, self._channels, self._value_range, self._backend)
         allowed = read_mask(mask, image, self._backend)
-        size = image.size
+        size, extras = image.size, None
+        if predicted is not None or right is not None:
+            extras = Extras(self._read_prediction(predicted), self._read_right(right, image))
         with self._lock:
             if size != self._size and self._size and self._engine.get_state().started:
                 raise ValueError(
                     f"frame is {describe_size(size)} but the frames before it were "
                     f"{describe_size(self._size)}; call reset() to change size"
                 )
-            output = self._engine.update(image, allowed, stream)
-            self._size = size
-            self._added_count = 0
+            if extras and extras.predicted:
+                extras = Extras(self._lined_up(extras.predicted), extras.right)
+            output = self._engine.update(image, allowed, stream, extras)
+            self._size, self._added_count, self._reported_ids = size, 0, None
         return Tracks(output, self._capacity)
 
-    def warm_up(self, frame: Any, *, mask: Any = None) -> None:
+    def warm_up(
+        self, frame: Any, *, mask: Any = None, predicted: Any = None, right: Any = None
+    ) -> None:
         """Compile, allocate and build now, so that the first frames are as quick as the rest.
 
         Tracks and ids are unchanged. Once there has been a frame, it works on a second tracker,
@@ -158,6 +200,10 @@ class FeatureTracker:
             have their own graphs, and with another type or a `value_range` their own kernels.
         mask : array (H, W), optional
             An example, if some frames will have a mask.
+        predicted : optional
+            An example, if some frames will have one. Points may have any number of rows.
+        right : array, or True, optional
+            An example, if some frames will have a right image. True stands for one like `frame`.
         """
         channels, backend = self._channels, self._backend
         images = [
@@ -165,13 +211,21 @@ class FeatureTracker:
             for example in example_frames(frame, channels)
         ]
         masks = [None] if mask is None else [None, read_mask(mask, images[0], backend)]
+        prediction = self._read_prediction(predicted)
+        view = None if isinstance(right, bool) else self._read_right(right, images[0])
+        calls = []
+        for image, allowed in itertools.product(images, masks):
+            second = image._replace(name="right") if right is True else view
+            # The plain frame comes last, since it is read and the prediction need not fit.
+            for pair in itertools.product(_and_none(prediction), _and_none(second)):
+                calls.append((image, allowed, Extras(*pair) if any(pair) else None))
         with self._lock:
             engine = self._engine.twin() if self._engine.get_state().started else self._engine
             state = engine.get_state()
             try:
-                for image, allowed in itertools.product(images, masks):
+                for image, allowed, extras in calls:
                     for _ in range(2):  # the two pyramids take turns, and each has its graph
-                        output = engine.update(image, allowed, None)
+                        output = engine.update(image, allowed, None, extras)
                 Tracks(output, self._capacity).wait()
             finally:
                 engine.set_state(state)
@@ -204,7 +258,7 @@ class FeatureTracker:
             raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")
         ids = np.full(len(rows), -1, np.int64)
         with self._lock:
-            state = self._engine.get_state()
+            state = self._state_to_edit()
             by_priority = np.argsort(self._is_reported(state), kind="stable")
             leaving = np.zeros(len(state.ids), bool)
             leaving[by_priority[self._capacity - count :]] = True
@@ -244,7 +298,7 @@ class FeatureTracker:
                 "to drop by a condition, pass tracks.ids[condition]"
             )
         with self._lock:
-            state = self._engine.get_state()
+            state = self._state_to_edit()
             leaving = np.isin(state.ids, doomed)
             if leaving.any():
                 self._engine.set_state(self._without(state, leaving))
@@ -254,7 +308,38 @@ class FeatureTracker:
         with self._lock:
             self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
             self._engine.forget_frame()
-            self._size, self._added_count = None, 0
+            self._size, self._added_count, self._reported_ids = None, 0, None
+
+    def _read_prediction(self, predicted: Any) -> Prediction | None:
+        return None if predicted is None else read_prediction(predicted, self._backend)
+
+    def _read_right(self, right: Any, left: Image) -> Image | None:
+        if right is None:
+            return None
+        image = read_image("right", right, self._channels, self._value_range, self._backend)
+        if image.size != left.size:
+            raise ValueError(
+                f"right is {describe_size(image.size)} but frame is {describe_size(left.size)}; "
+                "the two views must be of one size"
+            )
+        return image
+
+    def _lined_up(self, prediction: Prediction) -> Prediction:
+        """Check a prediction against the last result, and relate it to the live tracks."""
+        reported, engine = self._reported_ids, self._engine
+        if has_unchecked_length(prediction, self._capacity):
+            # No wait: to know this length, the caller has already waited for that result.
+            rows = engine.count() if reported is None else len(reported)
+            check_length(prediction, rows, self._capacity)
+        if reported is None:
+            return prediction
+        return realigned(prediction, reported, engine.get_state().ids)
+
+    def _state_to_edit(self) -> TrackState:
+        state = self._engine.get_state()
+        if self._reported_ids is None:
+            self._reported_ids = state.ids
+        return state
 
     def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
         """Which tracks were in the latest result, and not added since."""
@@ -268,3 +353,7 @@ class FeatureTracker:
             ages=state.ages[staying],
             removed_ids=np.concatenate([state.removed_ids, removed]),
         )
+
+
+def _and_none(example: Any) -> list[Any]:
+    return [None] if example is None else [example, None]

@@ -60,8 +60,8 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         for each in (*_ARGUMENTS, FeatureTracker):
             warm_up(frame, each, **settings)
     elif call is FeatureTracker:
-        mask = settings.pop("mask", None)
-        FeatureTracker(**settings).warm_up(frame, mask=mask)
+        examples = {name: settings.pop(name, None) for name in ("mask", "predicted", "right")}
+        FeatureTracker(**settings).warm_up(frame, **examples)
     elif callable(call) and call in _ARGUMENTS:
         settings |= _per_row_settings(call, settings)
         # Twice, since a loop holds its last result while it makes the next.

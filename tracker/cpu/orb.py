@@ -57,6 +57,14 @@ def describe_orb(
     return _describe(grey(image), given | keypoints.attributes, settings, default_angle)
 
 
+def describe_tracks(
+    pixels: NDArray[Any], points: NDArray[np.float32], settings: PatchSettings
+) -> Columns:
+    image, keypoints = Image("frame", pixels, False, None), GivenKeypoints(points, {}, 1)
+    found = describe_orb(image, keypoints, len(points), settings, None)
+    return {"descriptors": found["descriptors"], "described": found["valid"]}
+
+
 def _detect_in_one_call(pixels: NDArray[Any], mask: Any, settings: OrbSettings) -> Columns:
     patch = settings.patch
     found, descriptors = _opencv.ORB.create(

@@ -7,11 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
-from tracker._inputs import UNBORN, Image, TrackState
+from tracker._inputs import UNBORN, Extras, Image, TrackState
 from tracker._settings import TRUSTED_ERROR, TrackerSettings
 from tracker.cpu.corners import strongest_corners
 from tracker.cpu.flow import inside, lucas_kanade
 from tracker.cpu.images import grey
+from tracker.cpu.lens import undistort
+from tracker.cpu.orb import describe_tracks
+from tracker.cpu.predict import guesses_of
+from tracker.cpu.reject import outliers
+from tracker.cpu.stereo import match_stereo
 from tracker.runtime.arrays import Array
 
 _STAMP_PIXELS = 1 << 20  # pixels of discs worked out at once
@@ -22,6 +27,9 @@ class CpuEngine:
         self._settings = settings
         self._state = TrackState.empty()
         self._previous: NDArray[Any] | None = None
+
+    def count(self) -> int:
+        return len(self._state.ids)
 
     def get_state(self) -> TrackState:
         return self._state
@@ -35,12 +43,20 @@ class CpuEngine:
     def twin(self) -> "CpuEngine":
         return CpuEngine(self._settings)
 
-    def update(self, frame: Image, mask: Array | None, stream: None) -> dict[str, NDArray[Any]]:
-        state, corners = self._state, self._settings.corners
+    def update(
+        self, frame: Image, mask: Array | None, stream: None, extras: Extras | None = None
+    ) -> dict[str, NDArray[Any]]:
+        state, settings, corners = self._state, self._settings, self._settings.corners
+        predicted, right = extras or (None, None)
         pixels = grey(frame)
         if np.may_share_memory(pixels, np.asarray(frame.pixels)):
             pixels = pixels.copy()
-        moved, alive = self._follow(pixels, frame.size)
+        guesses = None if predicted is None else guesses_of(predicted, state.points)
+        moved, alive = self._follow(pixels, frame.size, guesses)
+        if settings.reject and state.started:
+            alive[alive] = ~outliers(
+                state.points[alive], moved[alive], settings.reject, settings.lens
+            )
         alive[alive] = _uncrowded(moved[alive], corners.min_distance / 2)
         survivors = moved[alive]
         fresh = np.empty((0, 2), np.float32)
@@ -52,34 +68,51 @@ class CpuEngine:
         ids = np.concatenate([state.ids[alive], state.next_id + np.arange(len(fresh))])
         points = np.concatenate([survivors, fresh])
         ages = np.concatenate([state.ages[alive] + 1, np.zeros(len(fresh), np.int32)])
-        self._state = TrackState(
-            ids.copy(), points.copy(), ages.copy(), ids[:0], state.next_id + len(fresh), True
-        )
-        self._previous = pixels
-        return {
+        columns = {
             "ids": ids,
             "points": points,
             "previous": np.concatenate([state.points[alive], fresh]),
             "ages": ages,
             "lost_ids": np.concatenate([state.removed_ids, state.ids[~alive]]),
-        }
+        } | self._optional_columns(pixels, points, right)
+        self._state = TrackState(
+            ids.copy(), points.copy(), ages.copy(), ids[:0], state.next_id + len(fresh), True
+        )
+        self._previous = pixels
+        return columns
+
+    def _optional_columns(
+        self, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None
+    ) -> dict[str, NDArray[Any]]:
+        settings = self._settings
+        columns: dict[str, NDArray[Any]] = {}
+        if settings.lens:
+            columns["undistorted"] = undistort(settings.lens, points)
+        if settings.describe:
+            columns |= describe_tracks(pixels, points, settings.describe)
+        if right:
+            columns |= match_stereo(pixels, grey(right), points, settings.max_backward_error)
+        return columns
 
     def _follow(
-        self, pixels: NDArray[Any], size: tuple[int, int]
+        self, pixels: NDArray[Any], size: tuple[int, int], guesses: NDArray[np.float32] | None
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """Return where each track went, and whether it passed the checks."""
         starts, flow = self._state.points, self._settings.flow
         if self._previous is None or not self._state.started:
             assert (self._state.ages == UNBORN).all()
             return starts, inside(starts, size)
-        ends, alive, errors = lucas_kanade(self._previous, pixels, starts, None, flow)
+        guesses = starts if guesses is None else np.where(np.isnan(guesses), starts, guesses)
+        ends, alive, errors = lucas_kanade(self._previous, pixels, starts, guesses, flow)
         alive &= inside(starts, size) & inside(ends, size)
         doubtful = alive & (errors > TRUSTED_ERROR)
         first = _unit_windows(self._previous, starts[doubtful], flow.window)
         second = _unit_windows(pixels, ends[doubtful], flow.window)
         correlations = np.einsum("ij,ij->i", first, second).clip(-1, 1)
         alive[doubtful] = correlations >= self._settings.min_correlation
-        back, returned, _ = lucas_kanade(pixels, self._previous, ends[alive], None, flow)
+        # The way back starts from the predicted shift reversed, and not from the answer.
+        reverse = ends[alive] - (guesses[alive] - starts[alive])
+        back, returned, _ = lucas_kanade(pixels, self._previous, ends[alive], reverse, flow)
         miss = np.square(back - starts[alive]).sum(axis=1)
         alive[alive] = returned & (miss < np.float32(self._settings.max_backward_error**2))
         return ends, alive

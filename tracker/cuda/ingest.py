@@ -102,9 +102,16 @@ class MaskInput(_PixelInput):
         )
 
 
+def copy_image(graph: Graph, source: Bordered, image: Bordered) -> None:
+    """Copy an image into one that may have another border."""
+    arguments = {"source": None, "colour": False, "image": image, "output": None, "forwarded": None}
+    node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, arguments)
+    graph.port(node, "source").set(source.origin.address, source.origin.stride, source.pitch, 1, 0)
+
+
 def undo_rejected(plan: Plan, form: Format, previous: Bordered, image: Bordered) -> None:
-    """Leave `image` fit to track from, whatever the caller gave."""
-    if form.value_range is not None:
+    """Leave `image` fit to track from, whatever the caller gave. Every check comes before."""
+    if plan.findings is not None:
         arguments = {"findings": plan.findings, "previous": previous, "image": image}
         _add_tiled(plan.graph, "convert.cu:undo_rejected", form.dtype, image, arguments)
 

@@ -90,10 +90,7 @@ class Levels:
             self._graph.add(f"{_SCALES}:shrink_level", blocks, threads, arguments | buffers)
 
     def blur(self) -> Buffer:
-        blurred, threads = self._graph.buffer(self.nbytes), constant(_SCALES, "BLUR_THREADS")
-        arguments = {"levels": self, "images": self.images, "blurred": blurred}
-        self._graph.add(f"{_SCALES}:blur_levels", (self._tiles, 1), threads, arguments)
-        return blurred
+        return _blur(self._graph, self, self.images, self.nbytes, self._tiles)
 
     def list_corners(
         self, masks: Buffer | None, rules: dict[str, int], counters: Buffer
@@ -119,6 +116,21 @@ class Levels:
             shared["bids"] = self._graph.buffer(4 * words)
             self._graph.add(f"{_QUOTAS}:bid_for_quota", blocks, threads, shared)
         return self._graph.add(f"{_QUOTAS}:{kernel}", blocks, threads, shared | arguments)
+
+
+def blur_image(graph: Graph, image: Bordered) -> tuple[Level, Buffer]:
+    """Return an image as a level of the buffer at its origin, and its blurred copy."""
+    level = Level(0, 0, image.pitch, image.width, image.height, 0, 0, 0, 0, 1.0)
+    blocks = math.prod(tiles("levels.cuh", (image.width, image.height)))
+    levels = {"count": 1, "at": [level]}
+    return level, _blur(graph, levels, image.origin, image.pitch * image.height, blocks)
+
+
+def _blur(graph: Graph, levels: Any, images: Buffer, nbytes: int, blocks: int) -> Buffer:
+    blurred, threads = graph.buffer(nbytes), constant(_SCALES, "BLUR_THREADS")
+    arguments = {"levels": levels, "images": images, "blurred": blurred}
+    graph.add(f"{_SCALES}:blur_levels", (blocks, 1), threads, arguments)
+    return blurred
 
 
 def _taps(fine: int, coarse: int) -> NDArray[np.uint32]:

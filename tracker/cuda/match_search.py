@@ -206,13 +206,14 @@ def _describe(source: Source, valid: DeviceArray | None, capacity: int) -> tuple
         return words, byte_stride == 1 and not (address | row_stride) % _ALIGNMENT, False
     layout, start = source.layout, source.block.address
     offsets = layout.offsets
+    kept = offsets.get("valid") or offsets.get("described")
     words = (
         start + offsets["descriptors"],
         layout.columns["descriptors"].shape[1],
         1,
         0,
         start + offsets["count"],
-        start + offsets["valid"] if "valid" in offsets else 0,
+        start + kept if kept else 0,
         start,
         start + offsets["points"],
         capacity,

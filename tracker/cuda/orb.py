@@ -1,7 +1,8 @@
-"""The plans of `detect_orb` and `describe_orb`. Launcher of orb.cu."""
+"""The plans of `detect_orb` and `describe_orb`, and a tracker's `describe`. Launcher of orb.cu."""
 
 import functools
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from tracker import _orb_tables as tables
 from tracker._inputs import GivenKeypoints, Image
 from tracker._settings import OrbSettings, PatchSettings, lowest_threshold
 from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
-from tracker.cuda.geometry import planned_rows
+from tracker.cuda.geometry import Bordered, planned_rows
 from tracker.cuda.ingest import (
     FAILED_INPUT,
     NUMBER_TYPES,
@@ -20,13 +21,13 @@ from tracker.cuda.ingest import (
     may_be_faulty,
     point_source,
 )
-from tracker.cuda.levels import Levels
+from tracker.cuda.levels import Levels, blur_image
 from tracker.cuda.plan import zeroed
 from tracker.runtime import gpus
 from tracker.runtime.arrays import Array
 from tracker.runtime.core import Runtime
 from tracker.runtime.gpus import Place
-from tracker.runtime.graphs import Buffer, Node
+from tracker.runtime.graphs import Buffer, Graph, Node
 from tracker.runtime.kernels import constant
 from tracker.runtime.layouts import Column
 from tracker.runtime.tables import DeviceTable
@@ -34,6 +35,44 @@ from tracker.runtime.tables import DeviceTable
 _FILE = "orb.cu"
 _MOST_BLOCKS = 4096  # enough to fill a large GPU
 _ATTRIBUTES = ("responses", "angles", "octaves")  # `Attributes` in orb.cu
+
+
+def descriptor_column(capacity: int) -> Column:
+    return Column(np.uint8, (capacity, 4 * constant(_FILE, "DESCRIPTOR_WORDS")))
+
+
+def _add_describing(
+    graph: Graph, kernel: str, capacity: int, patch_size: int, arguments: dict[str, Any]
+) -> Node:
+    heights = tables.disc(patch_size).sum(axis=0, dtype=np.int32)[patch_size // 2 :] // 2
+    patch = {
+        "tests": graph.constant(tables.pattern(patch_size)),
+        "heights": graph.constant(heights),
+        "size": patch_size,
+    }
+    threads = constant(_FILE, "THREADS")
+    blocks = min(-(-capacity * constant(_FILE, "WARP") // threads), _MOST_BLOCKS), 1
+    return graph.add(f"{_FILE}:{kernel}", blocks, threads, arguments | {"patch": patch})
+
+
+def add_track_descriptors(
+    graph: Graph,
+    settings: PatchSettings,
+    capacity: int,
+    fields: Mapping[str, Buffer],
+    image: Bordered,
+    image_ready: tuple[Node, ...],
+) -> None:
+    """Write "descriptors" and "described" for the "points" of a table."""
+    with graph.branch(image_ready):
+        level, blurred = blur_image(graph, image)
+    arguments = {
+        "level": level,
+        "space": {"images": image.origin, "blurred": blurred},
+        "margin": settings.edge_threshold,
+        **{name: fields[name] for name in ("count", "points", "descriptors", "described")},
+    }
+    _add_describing(graph, "describe_tracks", capacity, settings.patch_size, arguments)
 
 
 class _Describing(DetectorPlan):
@@ -52,24 +91,16 @@ class _Describing(DetectorPlan):
             angles=Column(np.float32, (capacity,)),
             sizes=Column(np.float32, (capacity,)),
             octaves=Column(np.int32, (capacity,)),
-            descriptors=Column(np.uint8, (capacity, 4 * constant(_FILE, "DESCRIPTOR_WORDS"))),
+            descriptors=descriptor_column(capacity),
             valid=Column(np.bool_, (capacity,)),
         )
         graph, table = self.graph, self.table(layout)
-        heights = tables.disc(patch_size).sum(axis=0, dtype=np.int32)[patch_size // 2 :] // 2
         shared = {
             "levels": levels,
             "space": {"images": levels.images, "blurred": blurred},
-            "patch": {
-                "tests": graph.constant(tables.pattern(patch_size)),
-                "heights": graph.constant(heights),
-                "size": patch_size,
-            },
             "features": table.fields,
         }
-        threads = constant(_FILE, "THREADS")
-        blocks = min(-(-capacity * constant(_FILE, "WARP") // threads), _MOST_BLOCKS), 1
-        node = graph.add(f"{_FILE}:{kernel}", blocks, threads, shared | arguments)
+        node = _add_describing(graph, kernel, capacity, patch_size, shared | arguments)
         self.publish(table)
         return node
 

@@ -1,0 +1,10 @@
+"""How both back ends find a track in the right image. docs/odometry.md gives the reasons."""
+
+from tracker._settings import FlowSettings
+
+# Every level that the image has room for, since disparities are far larger than a frame's motion.
+SEARCH = FlowSettings((15, 15), max_level=30, max_iterations=30, epsilon=0.01, min_eigenvalue=1e-4)
+# Corners lie on depth edges, where a large window mixes two disparities. A small one has the last
+# word, and if it moves the match far then neither can be trusted.
+REFINEMENT = SEARCH._replace(window=(7, 7), max_level=0)
+MAX_REFINEMENT = 1.5  # pixels

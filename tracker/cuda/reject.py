@@ -1,0 +1,32 @@
+"""The stage of a tracker's `reject`. Launcher of reject.cu."""
+
+from collections.abc import Mapping
+
+from tracker._motion_inputs import MotionSettings
+from tracker._settings import Lens
+from tracker.cuda.lens import add_undistortion
+from tracker.cuda.motion import PairRows, add_motion_fit
+from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.kernels import constant
+
+
+def add_rejection(
+    graph: Graph,
+    settings: MotionSettings,
+    lens: Lens | None,
+    capacity: int,
+    tracks: Mapping[str, Buffer],
+    moved: Buffer,
+) -> None:
+    """Fit a motion from the tracks' points to `moved`, and set its outliers there to NaN."""
+    count = tracks["count"]
+    rows = PairRows(tracks["points"], moved, count)
+    if lens is not None:
+        rows = PairRows(graph.buffer(8 * capacity), graph.buffer(8 * capacity), count)
+        for pixels, points in (tracks["points"], rows.source), (moved, rows.target):
+            add_undistortion(graph, lens, capacity, count, pixels, points, in_pixels=True)
+    verdict = {"ok": graph.buffer(1), "inliers": graph.buffer(capacity)}
+    add_motion_fit(graph, rows, capacity, settings, verdict | {"matrix": graph.buffer(72)})
+    threads = constant("reject.cu", "THREADS")
+    arguments = {"rows": rows, "ages": tracks["ages"], "moved": moved, **verdict}
+    graph.add("reject.cu:reject_outliers", (-(-capacity // threads), 1), threads, arguments)
