@@ -148,6 +148,7 @@ inline float __int_as_float(int x) { return emulator::bits<float>(x); }
 inline float __uint_as_float(unsigned x) { return emulator::bits<float>(x); }
 using std::abs;
 inline int __float2int_rn(float x) { return int(std::nearbyint(x)); }
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 
 inline float __fadd_rd(float a, float b) {
     const float sum = a + b, part = sum - a;
