@@ -1,0 +1,59 @@
+"""Keep a tracker's launches in order, whichever thread and stream each of them is on."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracker.cuda.plan import Plan
+from tracker.runtime import gpus
+from tracker.runtime.fences import Fence
+from tracker.runtime.gpus import Place
+from tracker.runtime.lanes import Lane
+from tracker.runtime.tables import DeviceTable
+
+
+class Relay:
+    """The work on one tracker's memory. Its owner serialises access."""
+
+    def __init__(self, place: Place | None) -> None:
+        self._place = place
+        self.gpu: int | None = None  # where that memory is, if there is any
+        self.last_work: Fence | None = None
+
+    def lane(self, stream: Any, inputs: Iterable[Any]) -> Lane:
+        """Return the calling thread's lane. A `stream` replaces the tracker's own."""
+        place = self._place
+        if stream is not None:
+            place = Place(place.gpu if place else None, stream)
+        return gpus.lane(place, inputs, self.gpu)
+
+    def launch(
+        self, lane: Lane, prepare: Callable[[], Plan], take_back: Callable[[], None] | None = None
+    ) -> DeviceTable:
+        """Queue the plan that `prepare` points at its inputs, after all the work before it.
+
+        If Ctrl-C comes with the plan already queued, `take_back` is called to undo it.
+        """
+        before = lane.last_work
+        try:
+            with lane:
+                result = lane.launch(prepare(), after=self.last_work)
+        except BaseException:
+            if lane.last_work is not before:
+                self.last_work = lane.last_work
+                if take_back is not None:
+                    take_back()
+            raise
+        self.last_work = result.fence
+        return result
+
+    def wrong_gpu(self, lane: Lane) -> ValueError:
+        """The error for a frame that would move a started tracker."""
+        return ValueError(
+            f"this call is on GPU {lane.runtime.device.index} but the frames before it were on GPU "
+            f"{self.gpu}; call reset() to change GPU"
+        )
+
+    def twin_place(self) -> Place:
+        """Where a second tracker would run beside this one."""
+        gpu, stream = self._place or (None, None)
+        return Place(gpu if self.gpu is None else self.gpu, stream)
