@@ -17,6 +17,7 @@ _SHIFT = 4  # cv2 draws at sub-pixel positions given in fixed point
 _REACH_PX = 1e6  # farther points would overflow that fixed point
 _PX_PER_STROKE = 900  # strokes thicken with the image, to stay visible when it is shown small
 _DOT_STROKES = 4
+_FONT_SCALE = 0.4  # for each pixel of a stroke
 _RIM_PX = 2  # a dark rim keeps a dot visible on any background
 
 Colour = tuple[float, ...]
@@ -75,6 +76,20 @@ class Canvas(NamedTuple):
         for (x, y, radius), choice in zip(fixed, paint.choices[shown], strict=True):
             colour = paint.palette[choice]
             cv2.circle(self.pixels, (x, y), radius, colour, stroke, cv2.LINE_AA, _SHIFT)
+
+    def labels(self, points: NDArray[Any], texts: Iterable[str], paint: Paint) -> None:
+        """Write each text on a tag above its point, or as near to there as is on the canvas."""
+        font, scale = cv2.FONT_HERSHEY_SIMPLEX, _FONT_SCALE * self._stroke
+        for point, text, choice in zip(points, texts, paint.choices, strict=True):
+            if drawable(point):
+                (width, height), _ = cv2.getTextSize(text, font, scale, self._stroke)
+                width, height = width + 2 * _RIM_PX, height + 2 * _RIM_PX
+                x, y = max(round(point[0]), 0), max(round(point[1]), height)
+                colour, start = paint.palette[choice], (x + _RIM_PX, y - _RIM_PX)
+                cv2.rectangle(self.pixels, (x, y - height), (x + width, y), colour, cv2.FILLED)
+                cv2.putText(
+                    self.pixels, text, start, font, scale, (0, 0, 0), self._stroke, cv2.LINE_AA
+                )
 
     @property
     def _stroke(self) -> int:

@@ -1,4 +1,4 @@
-"""Draw tracks, keypoints and matches over their images."""
+"""Draw tracks, keypoints, matches and boxes over their images."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._boxes import Boxes, box_rows
 from tracker._canvas import Canvas, Paint, drawable
 from tracker._matches import Matches
 from tracker._motion import Motion
-from tracker._points import host_points
+from tracker._points import host_points, host_rows
 from tracker._results import Keypoints
 from tracker._trackfile import TrackHistory
 from tracker.runtime.gpus import to_numpy
@@ -178,6 +179,46 @@ def draw_matches(
         paint = Paint(canvas.palette([_OUTLIER_HUE, _INLIER_HUE]), _flags(inliers, len(paths)))
     canvas.lines(paths, paint)
     canvas.dots(paths.reshape(-1, 2), paint._replace(choices=paint.choices.repeat(2)))
+    return canvas.pixels
+
+
+def draw_boxes(
+    frame: Any,
+    boxes: Any,
+    *,
+    color: tuple[int, int, int] | None = None,
+    channels: str = "bgr",
+    value_range: tuple[float, float] | None = None,
+) -> NDArray[np.uint8]:
+    """Draw the outline of each box, with its id if it has one.
+
+    Parameters
+    ----------
+    frame : image
+        Any image that `detect_corners` takes. It is not changed.
+    boxes : Boxes, or array (N, 4) of x1, y1, x2, y2
+        Boxes that are lost or NaN are left out.
+    color : three values from 0 to 255, optional
+        In the picture's channel order. By default, each id or row has a colour that it keeps.
+    channels, value_range
+        As for `detect_corners`.
+
+    Returns
+    -------
+    ndarray, uint8 (H, W, 3)
+        A new picture: RGB for a PIL image or with ``channels="rgb"``, and otherwise BGR.
+
+    Examples
+    --------
+    >>> picture = draw_boxes(frame, follower.update(frame))
+    """
+    canvas = Canvas.from_image("frame", frame, channels, value_range)
+    rows = host_rows(box_rows(boxes))
+    numbers = boxes.ids if isinstance(boxes, Boxes) else np.arange(len(rows))
+    paint = _by_number(canvas, numbers) if color is None else _one_colour(color, len(rows), "None")
+    canvas.lines(rows[:, [[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], paint)
+    if isinstance(boxes, Boxes):
+        canvas.labels(rows[:, :2], map(str, numbers), paint)
     return canvas.pixels
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker._boxes import BoxTracker
 from tracker._corners import corner_response, detect_corners
 from tracker._fast import detect_fast
 from tracker._flow import track_points
@@ -42,7 +43,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
     ----------
     frame : (width, height), or an example image
         A size stands for uint8 frames. For another type, give an example.
-    call : one of the library's calls, or `FeatureTracker`, optional
+    call : one of the library's calls, `FeatureTracker` or `BoxTracker`, optional
         By default, every one at its default settings. A tracker's own `warm_up` does more.
     **settings
         The keyword arguments that `call` will be given. Without `call`, only `device`, `stream`
@@ -57,11 +58,13 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
     if call is None:
         if unshared := sorted(settings.keys() - _SHARED_SETTINGS):
             raise TypeError(f"warm_up needs to know which call {unshared[0]} is a setting of")
-        for each in (*_ARGUMENTS, FeatureTracker):
+        for each in (*_ARGUMENTS, FeatureTracker, BoxTracker):
             warm_up(frame, each, **settings)
     elif call is FeatureTracker:
         examples = {name: settings.pop(name, None) for name in ("mask", "predicted", "right")}
         FeatureTracker(**settings).warm_up(frame, **examples)
+    elif call is BoxTracker:
+        BoxTracker(**settings).warm_up(frame)
     elif callable(call) and call in _ARGUMENTS:
         settings |= _per_row_settings(call, settings)
         # Twice, since a loop holds its last result while it makes the next.
@@ -70,7 +73,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
             if isinstance(result, Result):
                 result.wait()
     else:
-        names = ", ".join(each.__name__ for each in (*_ARGUMENTS, FeatureTracker))
+        names = ", ".join(each.__name__ for each in (*_ARGUMENTS, FeatureTracker, BoxTracker))
         raise ValueError(f"call must be one of the functions {names}, not {call!r}")
 
 

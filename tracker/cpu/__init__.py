@@ -1,5 +1,6 @@
 """The CPU back end: the same operations on OpenCV, NumPy and SciPy."""
 
+from tracker.cpu.boxes import create_box_engine
 from tracker.cpu.corners import corner_response, detect_corners
 from tracker.cpu.fast import detect_fast
 from tracker.cpu.flow import track_points
@@ -10,6 +11,7 @@ from tracker.cpu.tracking import create_engine
 
 __all__ = [
     "corner_response",
+    "create_box_engine",
     "create_engine",
     "describe_orb",
     "detect_corners",
