@@ -42,10 +42,13 @@ bench: $(TESTABLE)
 	$(BIN)/python -m pytest -q tests/benchmarks $${path:+"--images=$$path"} \
 		--benchmark-columns=median,iqr,rounds --benchmark-time-unit=us
 
+# The examples have no annotations, so mypy checks only the names and calls that they use.
 lint: $(TESTABLE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --allow-untyped-defs --allow-untyped-calls \
+		--disable-error-code arg-type --disable-error-code var-annotated examples
 
 # cuda-bindings probes for newer driver symbols as it loads, which would count as API errors.
 sanitize: $(TESTABLE)

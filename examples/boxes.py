@@ -1,0 +1,85 @@
+"""Box tracking: detect moving objects now and then, and carry their boxes in between.
+
+    python examples/boxes.py
+    python examples/boxes.py street.mp4 --every 5 -o boxes.mp4
+
+The detector is background subtraction, so the camera must be still. Any detector that gives
+x1, y1, x2, y2 can take its place.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tracker import BoxTracker, draw_boxes, read_video, sample_video
+
+MAX_BOXES = 100
+LEAST_AREA = 1 / 1500  # of the frame
+
+
+def blobs(foreground):
+    """Return the boxes (N, 4) of a mask's largest patches."""
+    mask = cv2.morphologyEx(foreground, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((11, 11), np.uint8))
+    patches = cv2.connectedComponentsWithStats(mask)[2][1:]  # x, y, width, height, area
+    patches = patches[np.argsort(-patches[:, 4])[:MAX_BOXES]]
+    x, y, width, height, _ = patches[patches[:, 4] >= LEAST_AREA * mask.size].T
+    return np.column_stack([x, y, x + width, y + height])
+
+
+def follow(frames, every=10):
+    """Yield each frame with its `Boxes`."""
+    background = cv2.createBackgroundSubtractorMOG2(varThreshold=40, detectShadows=False)
+    background.setBackgroundRatio(0.6)  # or a slow object soon counts as background
+    follower = BoxTracker(MAX_BOXES)
+    for index, frame in enumerate(frames):
+        foreground = background.apply(frame)
+        is_due = index > 0 and index % every == 0  # the first frames only teach the background
+        yield frame, follower.update(frame, blobs(foreground) if is_due else None)
+
+
+def staged_scene(count=80):
+    """Yield frames in which two cut-outs cross a still from the sample clip, and their boxes."""
+    with read_video(sample_video()) as frames:
+        still = next(frames)
+    for time in range(count):
+        frame, boxes = still // 2, []
+        for x, y, side in (20 + 7 * time, 40 + time, 50), (640 - 6 * time, 250, 50 + time // 2):
+            cut_out = cv2.resize(still[200:260, 300:360], (side, side))
+            frame[y : y + side, x : x + side] = 255 - cut_out // 2
+            boxes.append([x, y, x + side, y + side])
+        yield frame, boxes
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", nargs="?", help="a video or a folder; by default a staged scene")
+    parser.add_argument("--every", type=int, default=10, help="frames between detections")
+    parser.add_argument("-o", "--output", type=Path, default="boxes.mp4", help="the video to write")
+    options = parser.parse_args(arguments)
+    if options.every < 1:
+        parser.error("--every must be at least 1")
+    if options.source and options.output.resolve() == Path(options.source).resolve():
+        parser.error("the output would overwrite the source")
+
+    frames = read_video(options.source) if options.source else (f for f, _ in staged_scene())
+    codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), getattr(frames, "fps", None) or 25
+    writer, ids = cv2.VideoWriter(), set()
+    for frame, found in follow(frames, options.every):
+        size = frame.shape[1::-1]
+        if not (writer.isOpened() or writer.open(str(options.output), codec, fps, size)):
+            raise OSError(f"cannot write {options.output}")
+        writer.write(draw_boxes(frame, found))
+        ids.update(found.ids[~found.lost].tolist())
+    writer.release()
+    print(f"Followed {len(ids)} objects; wrote {options.output}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,90 @@
+"""Video stabilisation: take the shake out of a clip, and keep its pans.
+
+    python examples/stabilise.py
+    python examples/stabilise.py shaky.mp4 --smoothing 20 -o steady.mp4
+
+One pass measures the camera's motion from frame to frame. A second moves each frame to where its
+neighbours are on average.
+"""
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tracker import FeatureTracker, estimate_motion, read_video, sample_video
+
+
+def measure(frames):
+    """Return (N, 3, 3): the motion into each frame from the one before. A cut counts as none."""
+    klt = FeatureTracker(400, grid=(8, 5))
+    motions = (estimate_motion(klt.update(frame), "similarity", threshold=1) for frame in frames)
+    return np.array([motion.matrix if motion.ok else np.eye(3) for motion in motions])
+
+
+def corrections(steps, smoothing):
+    """Yield each frame's warp (3, 3): where a line through its neighbours' views puts it."""
+    views = [np.eye(3)]  # from the first frame to each
+    for step in steps[1:]:
+        views.append(step @ views[-1])
+    reach = max(round(3 * smoothing), 1)
+    for index, view in enumerate(views):
+        near = np.arange(max(index - reach, 0), min(index + reach + 1, len(views)))
+        seen = np.array([views[other] for other in near]) @ np.linalg.inv(view)
+        # A plain mean would hold a pan back at the ends of the clip.
+        weights = np.exp(-(((near - index) / smoothing) ** 2) / 4)
+        line = np.polyfit(near - index, seen.reshape(-1, 9), min(len(near) - 1, 1), w=weights)
+        yield line[-1].reshape(3, 3)
+
+
+def stabilise(read, smoothing=10.0, zoom=1.08):
+    """Yield steady frames. `read()` gives the clip's frames, and is called twice."""
+    for warp, frame in zip(corrections(measure(read()), smoothing), read(), strict=True):
+        height, width = frame.shape[:2]
+        matrix = cv2.getRotationMatrix2D((width / 2, height / 2), 0, zoom) @ warp
+        yield cv2.warpAffine(frame, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
+
+
+def shaken_sample():
+    """Yield the sample clip as an unsteady hand would have filmed it."""
+    random = np.random.default_rng(0)
+    for frame in read_video(sample_video()):
+        height, width = frame.shape[:2]
+        matrix = cv2.getRotationMatrix2D((width / 2, height / 2), random.normal(0, 0.4), 1.05)
+        matrix[:, 2] += random.normal(0, 3, 2)
+        yield cv2.warpAffine(frame, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
+
+
+def main(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("source", nargs="?", help="a video or a folder; by default a shaken sample")
+    parser.add_argument("--smoothing", type=float, default=10, help="frames; more is steadier")
+    parser.add_argument("--zoom", type=float, default=1.08, help="hides the moving borders")
+    parser.add_argument("-o", "--output", type=Path, default="steady.mp4", help="a video to write")
+    options = parser.parse_args(arguments)
+    if not (0.5 <= options.smoothing <= 1000 and 0.1 <= options.zoom <= 10):
+        parser.error("--smoothing must be from 0.5 to 1000, and --zoom from 0.1 to 10")
+    if options.source and options.output.resolve() == Path(options.source).resolve():
+        parser.error("the output would overwrite the source")
+
+    read = functools.partial(read_video, options.source) if options.source else shaken_sample
+    codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), getattr(read(), "fps", None) or 25
+    writer, count = cv2.VideoWriter(), 0
+    for frame in stabilise(read, options.smoothing, options.zoom):
+        size, coloured = frame.shape[1::-1], frame.ndim == 3
+        if not (writer.isOpened() or writer.open(str(options.output), codec, fps, size, coloured)):
+            raise OSError(f"cannot write {options.output}")
+        writer.write(frame)
+        count += 1
+    writer.release()
+    print(f"Steadied {count} frames; wrote {options.output}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (OSError, ValueError) as error:
+        sys.exit(f"error: {error}")
