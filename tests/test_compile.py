@@ -4,6 +4,7 @@ import ctypes
 
 import pytest
 
+from tracker._box_inputs import FLOW
 from tracker._settings import MAX_BLOCK_SIZE, MAX_SUBPIXEL_WINDOW, MAX_WINDOW, MIN_WINDOW
 from tracker.cuda.window import geometry
 from tracker.runtime import kernels
@@ -15,6 +16,7 @@ VARIANTS = {
     "motion.cu": [{"MODEL": model} for model in range(4)],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
+    "box_flow.cu": [geometry(FLOW.window).defines()],
 }
 MODULES = [
     pytest.param(path.name, defines, id=f"{path.name}-{next(iter(defines.values()), '')}")

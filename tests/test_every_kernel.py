@@ -5,6 +5,7 @@ import numpy as np
 
 import tracker.cv
 from tests import oracle, scenes
+from tests.tour_boxes import tour_boxes
 from tests.tour_matching import tour_matching
 from tests.tour_motion import tour_motion
 from tracker import (
@@ -131,6 +132,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_tracker,
         tour_matching,
         tour_motion,
+        tour_boxes,
     ):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))

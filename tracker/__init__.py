@@ -7,8 +7,9 @@ Importing this package starts no CUDA.
 import importlib as _importlib
 import typing as _typing
 
+from tracker._boxes import Boxes, BoxTracker
 from tracker._corners import corner_response, detect_corners
-from tracker._drawing import draw_keypoints, draw_matches, draw_tracks
+from tracker._drawing import draw_boxes, draw_keypoints, draw_matches, draw_tracks
 from tracker._errors import CudaError
 from tracker._fast import detect_fast
 from tracker._flow import track_points
@@ -33,6 +34,8 @@ from tracker._video import read_video
 from tracker._warm_up import warm_up
 
 __all__ = [
+    "BoxTracker",
+    "Boxes",
     "CudaError",
     "FeatureTracker",
     "Flow",
@@ -49,6 +52,7 @@ __all__ = [
     "detect_corners",
     "detect_fast",
     "detect_orb",
+    "draw_boxes",
     "draw_keypoints",
     "draw_matches",
     "draw_tracks",

@@ -7,6 +7,7 @@ import warnings
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tracker import _settings
+from tracker._box_inputs import BoxEngine, BoxSettings
 from tracker._descriptors import MatchSettings, Pairing
 from tracker._inputs import Extras, GivenKeypoints, Image, Output, Points, TrackState
 from tracker._motion_inputs import MotionSettings, PointPairs
@@ -78,6 +79,7 @@ class Backend(Protocol):
         self, pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
     ) -> Output: ...
     def create_engine(self, settings: TrackerSettings) -> Engine: ...
+    def create_box_engine(self, settings: BoxSettings) -> BoxEngine: ...
 
 
 if TYPE_CHECKING:
