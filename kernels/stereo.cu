@@ -5,6 +5,7 @@
 // to refine what that found.
 KERNEL(THREADS)
 void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
+                  float min_correlation,    // of the two windows; -1 for any
                   float backward_squared,   // the squared miss of the way back must be below this
                   float change_squared,     // and that of the guess below this
                   Batched<int> count,       // (1,)
@@ -21,13 +22,14 @@ void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
     Follower follower(pyramids, criteria, memory);
 #pragma unroll 1  // both ways share one copy of the code, which then stays in the instruction cache
     for (int back = 0; back < 2 && alive; ++back) {
-        alive = follower.follow(back, back ^ 1, end, point, false);
+        alive = follower.follow(back, back ^ 1, end, point, !back && min_correlation > -1);
         if (back) {
             alive = alive && squared_distance(point, start) < backward_squared;
         } else {
             end = point;
             alive = alive && is_inside(end, pyramids.levels[0]) &&
-                    squared_distance(end, guess) < change_squared;
+                    squared_distance(end, guess) < change_squared &&
+                    follower.likeness.correlation >= min_correlation;
             point = make_float2(end.x - (guess.x - start.x), end.y - (guess.y - start.y));
         }
     }

@@ -33,9 +33,18 @@ def test_the_views_need_not_be_rectified(rig):
     assert tracks.right_found.mean() > 0.7 and (errors[tracks.right_found] < 0.5).mean() > 0.95
 
 
+def test_another_exposure_and_a_large_disparity(rig):
+    scene = scenes.mosaic((280, 700))
+    left, right = scene[:, :600], np.uint8(150 * (scene[:, 90:690] / 255) ** 0.7 + 20)
+    tracks = FeatureTracker(60).update(left, right=right)
+    errors = np.abs(tracks.points - tracks.right_points - (90, 0)).max(axis=1)
+    assert tracks.right_found[tracks.points[:, 0] > 120].mean() > 0.8
+    assert errors[tracks.right_found].max() < 0.5
+
+
 def test_an_unrelated_or_blank_view_matches_next_to_nothing(rig):
-    klt = FeatureTracker(100, min_distance=5)
-    assert klt.update(LEFT, right=scenes.photo("grass")[:100, :160]).right_found.sum() <= 3
+    klt = FeatureTracker(300, min_distance=5)
+    assert klt.update(LEFT, right=scenes.photo("grass")[:100, :160]).right_found.mean() < 0.03
     assert not klt.update(LEFT, right=np.zeros_like(LEFT)).right_found.any()
     assert len(FeatureTracker().update(LEFT[:1, :1], right=LEFT[:1, :1]).right_points) == 0
 

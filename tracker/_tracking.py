@@ -47,7 +47,8 @@ class FeatureTracker:
     window, max_level, max_iterations, epsilon, min_eigenvalue
         As for `track_points`.
     max_backward_error : float
-        A point tracked back must land nearer than this many pixels to where it started.
+        A point tracked back must land nearer than this many pixels to where it started. This
+        and `min_correlation` apply to stereo matches too.
     min_correlation : float, -1 to 1
         A track's windows in the two frames must correlate this well, unless they differ by at most
         4 grey levels on average. This ends tracks at a cut; -1 turns it off.

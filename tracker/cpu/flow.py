@@ -61,6 +61,32 @@ def lucas_kanade(
     return ends, status, errors
 
 
+def correlations(
+    previous: NDArray[Any],
+    current: NDArray[Any],
+    starts: NDArray[np.float32],
+    ends: NDArray[np.float32],
+    window: tuple[int, int],
+) -> NDArray[np.float32]:
+    """How well the window around each start correlates with that around its end."""
+    first, second = _unit_windows(previous, starts, window), _unit_windows(current, ends, window)
+    return np.asarray(np.einsum("ij,ij->i", first, second).clip(-1, 1))
+
+
+def _unit_windows(
+    pixels: NDArray[Any], centres: NDArray[np.float32], window: tuple[int, int]
+) -> NDArray[np.float32]:
+    """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
+    rows = np.empty((len(centres), window[0] * window[1]), np.float32)
+    pad = max(window) // 2 + 1
+    padded = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REFLECT_101)
+    for row, centre in zip(rows, (centres + pad).tolist(), strict=True):
+        row[:] = cv2.getRectSubPix(padded, window, centre, patchType=cv2.CV_32F).ravel()
+    rows -= rows.mean(axis=1, keepdims=True)
+    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-2)[:, None]
+    return rows
+
+
 def inside(points: NDArray[Any], size: tuple[int, int]) -> NDArray[np.bool_]:
     x, y = points.T
     return np.asarray((x >= 0) & (y >= 0) & (x <= size[0] - 1) & (y <= size[1] - 1))

@@ -5,35 +5,40 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._settings import FlowSettings
-from tracker._stereo import MAX_REFINEMENT, REFINEMENT, SEARCH
-from tracker.cpu.flow import inside, lucas_kanade
+from tracker._settings import FlowSettings, TrackerSettings
+from tracker._stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
+from tracker.cpu.contrast import even_contrast, follow_levels, pyramid
+from tracker.cpu.flow import correlations, inside
 
 Points = NDArray[np.float32]
 
 
 def match_stereo(
-    left: NDArray[Any], right: NDArray[Any], points: Points, max_backward_error: float
+    left: NDArray[Any], right: NDArray[Any], points: Points, settings: TrackerSettings
 ) -> dict[str, NDArray[Any]]:
-    rough = _there_and_back(left, right, points, points, SEARCH, max_backward_error)
-    ends = _there_and_back(left, right, points, rough, REFINEMENT, max_backward_error)
+    lefts, rights = (list(map(even_contrast, pyramid(view, PYRAMID))) for view in (left, right))
+    rough = _there_and_back(lefts, rights, points, points, SEARCH, settings)
+    ends = _there_and_back(lefts[:1], rights[:1], points, rough, REFINEMENT, settings)
     found = np.square(ends - rough).sum(axis=1) < np.float32(MAX_REFINEMENT**2)
+    likeness = correlations(lefts[0], rights[0], points[found], ends[found], REFINEMENT.window)
+    found[found] = likeness >= settings.min_correlation
     ends[~found] = np.nan
     return {"right_points": ends, "right_found": found}
 
 
 def _there_and_back(
-    left: NDArray[Any],
-    right: NDArray[Any],
+    lefts: list[NDArray[Any]],
+    rights: list[NDArray[Any]],
     starts: Points,
     guesses: Points,
     flow: FlowSettings,
-    max_backward_error: float,
+    settings: TrackerSettings,
 ) -> Points:
     """Return the matches, with NaN for those that fail."""
-    ends, found, _ = lucas_kanade(left, right, starts, guesses, flow)
-    ends[~(found & inside(ends, (left.shape[1], left.shape[0])))] = np.nan
-    back, returned, _ = lucas_kanade(right, left, ends, ends - (guesses - starts), flow)
-    near = np.square(back - starts).sum(axis=1) < np.float32(max_backward_error**2)
+    height, width = lefts[0].shape
+    ends, found = follow_levels(lefts, rights, starts, guesses, flow)
+    ends[~(found & inside(ends, (width, height)))] = np.nan
+    back, returned = follow_levels(rights, lefts, ends, ends - (guesses - starts), flow)
+    near = np.square(back - starts).sum(axis=1) < np.float32(settings.max_backward_error**2)
     ends[~(returned & near)] = np.nan
     return ends

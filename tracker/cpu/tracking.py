@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
@@ -10,7 +9,7 @@ from scipy.spatial import cKDTree
 from tracker._inputs import UNBORN, Extras, Image, TrackState
 from tracker._settings import TRUSTED_ERROR, TrackerSettings
 from tracker.cpu.corners import strongest_corners
-from tracker.cpu.flow import inside, lucas_kanade
+from tracker.cpu.flow import correlations, inside, lucas_kanade
 from tracker.cpu.images import grey
 from tracker.cpu.lens import undistort
 from tracker.cpu.orb import describe_tracks
@@ -91,7 +90,7 @@ class CpuEngine:
         if settings.describe:
             columns |= describe_tracks(pixels, points, settings.describe)
         if right:
-            columns |= match_stereo(pixels, grey(right), points, settings.max_backward_error)
+            columns |= match_stereo(pixels, grey(right), points, settings)
         return columns
 
     def _follow(
@@ -106,10 +105,10 @@ class CpuEngine:
         ends, alive, errors = lucas_kanade(self._previous, pixels, starts, guesses, flow)
         alive &= inside(starts, size) & inside(ends, size)
         doubtful = alive & (errors > TRUSTED_ERROR)
-        first = _unit_windows(self._previous, starts[doubtful], flow.window)
-        second = _unit_windows(pixels, ends[doubtful], flow.window)
-        correlations = np.einsum("ij,ij->i", first, second).clip(-1, 1)
-        alive[doubtful] = correlations >= self._settings.min_correlation
+        likeness = correlations(
+            self._previous, pixels, starts[doubtful], ends[doubtful], flow.window
+        )
+        alive[doubtful] = likeness >= self._settings.min_correlation
         # The way back starts from the predicted shift reversed, and not from the answer.
         reverse = ends[alive] - (guesses[alive] - starts[alive])
         back, returned, _ = lucas_kanade(pixels, self._previous, ends[alive], reverse, flow)
@@ -120,20 +119,6 @@ class CpuEngine:
 
 def create_engine(settings: TrackerSettings) -> CpuEngine:
     return CpuEngine(settings)
-
-
-def _unit_windows(
-    pixels: NDArray[Any], centres: NDArray[np.float32], window: tuple[int, int]
-) -> NDArray[np.float32]:
-    """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
-    rows = np.empty((len(centres), window[0] * window[1]), np.float32)
-    pad = max(window) // 2 + 1
-    padded = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REFLECT_101)
-    for row, centre in zip(rows, (centres + pad).tolist(), strict=True):
-        row[:] = cv2.getRectSubPix(padded, window, centre, patchType=cv2.CV_32F).ravel()
-    rows -= rows.mean(axis=1, keepdims=True)
-    rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-2)[:, None]
-    return rows
 
 
 def _uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]:

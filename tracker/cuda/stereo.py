@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable, Mapping
 
-from tracker._stereo import MAX_REFINEMENT, REFINEMENT, SEARCH
+from tracker._settings import TrackerSettings
+from tracker._stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
+from tracker.cuda.contrast import add_even_contrast
 from tracker.cuda.geometry import Bordered, Size
 from tracker.cuda.ingest import copy_image
 from tracker.cuda.pyramid import Pyramids
@@ -12,43 +14,52 @@ from tracker.runtime.graphs import Buffer, Graph, Node
 
 
 class Stereo:
-    """The pyramids of both views. They hold nothing from one frame to the next."""
+    """Both views' pyramids, as they are and with even contrast. They last for one frame."""
 
     def __init__(self, allocate: Callable[[int], Buffer], size: Size, capacity: int) -> None:
         border = max(geometry(flow.window).border for flow in (SEARCH, REFINEMENT))
-        self._pyramids = Pyramids(allocate, size, SEARCH, border)
+        self._raw, self._even = (Pyramids(allocate, size, PYRAMID, border) for _ in range(2))
         self._capacity, self._rough = capacity, allocate(8 * capacity)
-        self.right = self._pyramids.frame(1)  # for the plan to ingest into
+        self.right = self._raw.frame(1)  # for the plan to ingest into
 
     def match(
         self,
         graph: Graph,
-        max_backward_error: float,
+        settings: TrackerSettings,
         fields: Mapping[str, Buffer],
         left: Bordered,
         images_ready: tuple[Node, ...],
     ) -> None:
         """Write "right_points" and "right_found" for the "points" of a table."""
-        pyramids = self._pyramids
+        raw, even = self._raw, self._even
         with graph.branch(images_ready):
-            copy_image(graph, left, pyramids.frame(0))
-            pyramids.build(graph, None)
+            copy_image(graph, left, raw.frame(0))
+            raw.build(graph, None)
+            for view in range(2):
+                add_even_contrast(graph, _levels(raw, view), _levels(even, view))
         shared = {
-            "backward_squared": max_backward_error**2,
+            "backward_squared": settings.max_backward_error**2,
             "count": fields["count"],
             "starts": fields["points"],
             "found": fields["right_found"],
         }
-        for flow, top_level, change, guesses, ends in (
-            (SEARCH, pyramids.top_level, math.inf, fields["points"], self._rough),
-            (REFINEMENT, 0, MAX_REFINEMENT, self._rough, fields["right_points"]),
-        ):
-            arguments = {
-                "pyramids": {"levels": pyramids.levels, "top_level": top_level},
-                "change_squared": change**2,
-                "guesses": guesses,
-                "ends": ends,
-            }
-            add_lucas_kanade(
-                graph, "stereo.cu:match_stereo", self._capacity, flow, shared | arguments
-            )
+        search = {
+            "pyramids": even,
+            "min_correlation": -1,
+            "change_squared": math.inf,
+            "guesses": fields["points"],
+            "ends": self._rough,
+        }
+        refinement = {
+            "pyramids": {"levels": even.levels, "top_level": 0},
+            "min_correlation": settings.min_correlation,
+            "change_squared": MAX_REFINEMENT**2,
+            "guesses": self._rough,
+            "ends": fields["right_points"],
+        }
+        for flow, own in (SEARCH, search), (REFINEMENT, refinement):
+            add_lucas_kanade(graph, "stereo.cu:match_stereo", self._capacity, flow, shared | own)
+
+
+def _levels(pyramids: Pyramids, view: int) -> list[Bordered]:
+    return [pyramids.frame(view, level) for level in range(len(pyramids.levels))]

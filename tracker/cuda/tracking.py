@@ -180,7 +180,7 @@ class FramePlan(Plan):
         if settings.describe:
             add_track_descriptors(graph, settings.describe, capacity, fields, grey, ingested)
         if self.right:
-            space.stereo().match(graph, settings.max_backward_error, fields, grey, ingested)
+            space.stereo().match(graph, settings, fields, grey, ingested)
         return table
 
 
