@@ -6,6 +6,7 @@ import pytest
 
 from tracker._box_inputs import FLOW
 from tracker._settings import MAX_BLOCK_SIZE, MAX_SUBPIXEL_WINDOW, MAX_WINDOW, MIN_WINDOW
+from tracker._stereo import REFINEMENT, SEARCH
 from tracker.cuda.window import geometry
 from tracker.runtime import kernels
 
@@ -16,6 +17,7 @@ VARIANTS = {
     "motion.cu": [{"MODEL": model} for model in range(4)],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
+    "stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],
     "box_flow.cu": [geometry(FLOW.window).defines()],
 }
 MODULES = [

@@ -8,6 +8,7 @@ from tests import oracle, scenes
 from tests.tour_boxes import tour_boxes
 from tests.tour_matching import tour_matching
 from tests.tour_motion import tour_motion
+from tests.tour_odometry import tour_odometry
 from tracker import (
     FeatureTracker,
     corner_response,
@@ -132,6 +133,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_tracker,
         tour_matching,
         tour_motion,
+        tour_odometry,
         tour_boxes,
     ):
         tour(gpu.to_device)

@@ -8,6 +8,7 @@ import importlib as _importlib
 import typing as _typing
 
 from tracker._boxes import Boxes, BoxTracker
+from tracker._camera import Camera
 from tracker._corners import corner_response, detect_corners
 from tracker._drawing import draw_boxes, draw_keypoints, draw_matches, draw_tracks
 from tracker._errors import CudaError
@@ -36,6 +37,7 @@ from tracker._warm_up import warm_up
 __all__ = [
     "BoxTracker",
     "Boxes",
+    "Camera",
     "CudaError",
     "FeatureTracker",
     "Flow",
