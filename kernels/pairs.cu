@@ -8,7 +8,8 @@ constexpr int THREADS = 256;
 constexpr int LIST_THREADS = 1024;
 
 struct Ages {
-    const int* of_rows;  // (rows,), if given: a track of age 0 has not moved yet
+    const int* of_rows;    // (rows,), if given: a track of age 0 has not moved yet
+    const bool* returned;  // (rows,), if given: such a track's step was not measured
 };
 
 __device__ inline int examine(const PointSource& source, const PointSource& target) {
@@ -30,7 +31,8 @@ void ingest_pairs(PointSource source, int source_type, PointSource target, int t
     }
     for (int row = first; row < count; row += THREADS * gridDim.x) {
         float2 from = load_point(source, source_type, row);
-        if (found || (ages.of_rows && ages.of_rows[row] <= 0)) from.x = not_a_number();
+        const bool is_new = ages.of_rows && ages.of_rows[row] <= 0;
+        if (found || is_new || (ages.returned && ages.returned[row])) from.x = not_a_number();
         rows.source.mine()[row] = from;
         rows.target.mine()[row] = load_point(target, target_type, row);
     }

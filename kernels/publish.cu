@@ -4,7 +4,7 @@
 #include "output.cuh"
 
 constexpr int THREADS = 256;
-constexpr int MAX_COLUMNS = 16;
+constexpr int MAX_COLUMNS = 20;
 constexpr int CHUNK = 16;  // bytes
 static_assert(CHUNK == sizeof(uint4) && CHUNK == 4 * FINDINGS);
 

@@ -17,6 +17,7 @@ VARIANTS = {
     "motion.cu": [{"MODEL": model} for model in range(4)],
     "convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "flow.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
+    "seek.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
     "stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],
     "box_flow.cu": [geometry(FLOW.window).defines()],
 }

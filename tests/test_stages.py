@@ -15,7 +15,7 @@ from tracker.cuda.flow import FlowPlan
 from tracker.cuda.ingest import Format
 from tracker.cuda.orb import OrbPlan
 from tracker.cuda.plan import Table
-from tracker.cuda.tracking import FramePlan, Workspace, track_layout
+from tracker.cuda.frame import FramePlan, Workspace, track_layout
 from tracker.runtime.graphs import Buffer
 
 GREY = Format("image", np.dtype(np.uint8), False, None)

@@ -73,6 +73,8 @@ class TrackState(NamedTuple):
     removed_ids: NDArray[np.int64]  # taken out by the caller; the next result reports them
     next_id: int
     started: bool = False  # a frame has been accepted since the last reset
+    added_count: int = 0  # the last so many ids were given by the caller, since the latest frame
+    remembered_ids: NDArray[np.int64] = np.empty(0, np.int64)  # robust mode's lost tracks, rising
 
     @classmethod
     def empty(cls, next_id: int = 0) -> "TrackState":

@@ -61,5 +61,8 @@ def _from_one(result: Any, backend: str) -> PointPairs:
         return PointPairs(result._table, result._table, columns)
     source, target = map(result._column, columns)
     if isinstance(result, Tracks):
-        source = np.where(result.ages[:, None] > 0, source, np.float32(np.nan))
+        followed = result.ages > 0
+        if result._has("returned"):
+            followed &= ~result.returned
+        source = np.where(followed[:, None], source, np.float32(np.nan))
     return PointPairs(source, target)

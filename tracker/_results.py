@@ -121,7 +121,7 @@ class Result:
 
     def _shown(self) -> dict[str, NDArray[Any]]:
         """The columns of its table in Jupyter."""
-        return {name: self._column(name) for name in self._fields() if name != "lost_ids"}
+        return {name: self._column(name) for name in self._fields() if not name.endswith("_ids")}
 
     def _fields(self) -> list[str]:
         return [name for name in self._FIELDS if self._has(name)]
@@ -262,13 +262,14 @@ class Flow(PointResult):
 
 
 class Tracks(PointResult):
-    """One frame's tracks: the survivors in their order, then the new ones.
+    """One frame's tracks: the survivors in their order, then the new ones. That is the order of id.
 
     The fields after `lost_ids` are there only with the option that each names.
     """
 
     __slots__ = ()
     _OPTIONS: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("scores", "returned", "remembered_ids"), 'FeatureTracker(mode="robust")'),
         "undistorted": "FeatureTracker(camera=...)",
         "right_points": "update(frame, right=...)",
         "right_found": "update(frame, right=...)",
@@ -296,6 +297,21 @@ class Tracks(PointResult):
     def lost_ids(self) -> NDArray[np.int64]:
         """int64 (M,): tracks that ended since the last result, by `drop` and `add` too."""
         return self._column("lost_ids")
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """float32 (N,), in robust mode: correlation with the track's anchor; 1 for a new track."""
+        return self._optional("scores")
+
+    @property
+    def returned(self) -> NDArray[np.bool_]:
+        """bool (N,), in robust mode: lost and now found again. Their `previous` is estimated."""
+        return self._optional("returned")
+
+    @property
+    def remembered_ids(self) -> NDArray[np.int64]:
+        """int64 (K,), in robust mode: lost tracks that may still return. Any other never will."""
+        return self._optional("remembered_ids")
 
     @property
     def undistorted(self) -> NDArray[np.float32]:
@@ -333,6 +349,8 @@ class Tracks(PointResult):
 
     def _summary(self) -> str:
         summary = f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"
+        if self._has("returned"):
+            summary += f", {self.returned.sum()} returned"
         if self._has("right_found"):
             summary += f", {self.right_found.sum()} in the right image"
         if self._has("described"):

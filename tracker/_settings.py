@@ -11,6 +11,7 @@ import numpy as np
 
 if TYPE_CHECKING:
     from tracker._motion_inputs import MotionSettings
+    from tracker._robust import Rules
 
 MAX_CORNERS = 1_000_000
 MAX_TRACKS = 100_000
@@ -115,6 +116,7 @@ class TrackerSettings(NamedTuple):
     lens: Lens | None = None
     reject: "MotionSettings | None" = None
     describe: PatchSettings | None = None
+    robust: "Rules | None" = None
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker import _backends, _settings
+from tracker import _backends, _robust, _settings
 from tracker._camera import read_lens
 from tracker._images import CHANNEL_ORDERS, describe_size, example_frames, read_image, read_mask
 from tracker._inputs import UNBORN, Extras, Image, Prediction, TrackState
@@ -25,33 +25,43 @@ _ORB_PATCH = _settings.patch_settings(1.2, 31, 31)  # the defaults of describe_o
 class FeatureTracker:
     """Follow corners from frame to frame under lasting ids, replacing those that are lost.
 
-    Each `update` tracks every point by Lucas-Kanade and back again. It drops a track that is not
-    found, leaves the frame, lands on something unlike itself, does not come back to its start, or
-    comes within half of `min_distance` of an older one. Then it refills with the strongest corners
-    that are at least `min_distance` from every survivor. Any thread may call a tracker; calls are
-    serialised.
+    In classic mode each `update` tracks every point by Lucas-Kanade and back again, as a program on
+    cv2 would. Robust mode measures each point against a patch from when it began, so that it does
+    not drift, and finds lost tracks again. Both drop a track that fails their checks, leaves the
+    frame, or comes within half of `min_distance` of an older one. Then they refill with the
+    strongest corners that are at least `min_distance` from every survivor. Any thread may call a
+    tracker; calls are serialised.
 
     Parameters
     ----------
     max_features : int, 1 to 100,000
-    mode : "classic"
+    mode : "classic" or "robust"
     detector : "shi-tomasi", "harris" or "fast"
     min_distance, quality, block_size, harris_k
         As for `detect_corners` with the survivors' surroundings masked out, so `quality` is
         relative to the strongest response left. A distance below one pixel counts as one.
+        `block_size` is 3 by default, and 7 in robust mode.
     fast_threshold : int, 0 to 255
         As `threshold` for `detect_fast`, if that is the detector. Its scores are the responses.
     grid : (columns, rows), optional
         As for `detect_corners`. A cell's live tracks count as turns taken, so the emptiest cells
         are refilled first.
     window, max_level, max_iterations, epsilon, min_eigenvalue
-        As for `track_points`.
+        As for `track_points`. Robust mode needs only a start from them, so it takes at most 15
+        iterations, and an `epsilon` of at least 0.03.
     max_backward_error : float
         A point tracked back must land nearer than this many pixels to where it started. This
-        and `min_correlation` apply to stereo matches too.
+        and `min_correlation` apply to classic mode, and to stereo matches in both.
     min_correlation : float, -1 to 1
         A track's windows in the two frames must correlate this well, unless they differ by at most
         4 grey levels on average. This ends tracks at a cut; -1 turns it off.
+    min_score : float, 0 to 1
+        In robust mode, the least of `scores` at which a track lives on.
+    max_uncertainty : float
+        In robust mode, the greatest estimated standard error of a position, in pixels. Raise it to
+        keep more tracks on noisy or blurred footage; lower it for fewer and better ones.
+    max_missing : int, 0 to 1,000
+        In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
         Adds the field `undistorted`, and makes `reject` work on undistorted points.
     reject : "fundamental" or "homography", optional
@@ -80,7 +90,7 @@ class FeatureTracker:
         detector: str = "shi-tomasi",
         min_distance: float = 10,
         quality: float = 0.01,
-        block_size: int = 3,
+        block_size: int | None = None,
         harris_k: float = 0.04,
         fast_threshold: int = 20,
         grid: tuple[int, int] | None = None,
@@ -91,6 +101,9 @@ class FeatureTracker:
         min_eigenvalue: float = 1e-4,
         max_backward_error: float = 1.0,
         min_correlation: float = 0.5,
+        min_score: float = 0.8,
+        max_uncertainty: float = 0.18,
+        max_missing: int = 100,
         camera: Any = None,
         reject: str | None = None,
         reject_threshold: float = 1.0,
@@ -102,7 +115,10 @@ class FeatureTracker:
         backend: str | None = None,
     ) -> None:
         self._capacity = _settings.integer("max_features", max_features, 1, _settings.MAX_TRACKS)
-        _settings.choice("mode", mode, ("classic",))
+        robust = _settings.choice("mode", mode, ("classic", "robust")) == "robust"
+        rules = _robust.rules(min_score, max_uncertainty, max_missing)
+        if block_size is None:
+            block_size = _robust.BLOCK_SIZE if robust else 3
         corners = _settings.corner_settings(
             max_features, "shi-tomasi", quality, min_distance, block_size, harris_k, grid
         )
@@ -122,6 +138,7 @@ class FeatureTracker:
             None if camera is None else read_lens(camera),
             rejection_settings(reject, reject_threshold),
             _ORB_PATCH if _settings.flag("describe", describe) else None,
+            rules if robust else None,
         )
         self._channels = _settings.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)
@@ -274,15 +291,18 @@ class FeatureTracker:
                     state.removed_ids,
                     state.next_id + count,
                     state.started,
+                    self._added_count + count,
+                    state.remembered_ids,
                 )
             )
             self._added_count += count
         return ids
 
     def drop(self, ids: Any) -> None:
-        """End the tracks with these ids; ids that are not live are ignored.
+        """End the tracks with these ids; ids that are not live or remembered are ignored.
 
-        The next `update` reports them in `lost_ids` and refills. This waits for the latest frame.
+        The next `update` reports the live ones in `lost_ids` and refills. None of them will return.
+        This waits for the latest frame.
 
         Parameters
         ----------
@@ -300,8 +320,9 @@ class FeatureTracker:
             )
         with self._lock:
             state = self._state_to_edit()
-            leaving = np.isin(state.ids, doomed)
-            if leaving.any():
+            leaving, forgotten = np.isin(state.ids, doomed), np.isin(state.remembered_ids, doomed)
+            if leaving.any() or forgotten.any():
+                state = state._replace(remembered_ids=state.remembered_ids[~forgotten])
                 self._engine.set_state(self._without(state, leaving))
 
     def reset(self) -> None:

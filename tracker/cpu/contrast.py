@@ -19,7 +19,7 @@ def even_contrast(pixels: NDArray[Any]) -> NDArray[Any]:
     mean = cv2.boxFilter(pixels, cv2.CV_32F, _BOX)
     variance = cv2.sqrBoxFilter(pixels, cv2.CV_32F, _BOX) - mean * mean
     even = (pixels - mean) * _GAIN / np.sqrt(variance + _QUIET**2)
-    return cv2.convertScaleAbs(np.maximum(even + 128, 0))
+    return np.asarray(cv2.convertScaleAbs(np.maximum(even + 128, 0)))
 
 
 def pyramid(pixels: NDArray[Any], settings: FlowSettings) -> list[NDArray[Any]]:

@@ -78,7 +78,7 @@ def _finish(model: Model, matrix: Floats | None, pairs: Floats, threshold: float
     """Refit on every pair. Returns None for a fit that cannot be trusted."""
     if matrix is None:
         return None
-    matrix = _refit(model, matrix, pairs, threshold, 1, _FINISH_STEPS, _FINISH_SETTLED)
+    matrix = refit(model, matrix, pairs, threshold, 1, _FINISH_STEPS, _FINISH_SETTLED)
     errors = model.errors(matrix, pairs)
     return _Fit(matrix, errors) if is_trusted(model, matrix, pairs, errors, threshold) else None
 
@@ -109,7 +109,7 @@ def _search(
     while drawn < needed and iterations > 0:
         matrices = _propose(model, pairs, threshold, batch, random)[:iterations]
         for matrix in _rank(model, matrices, subset, threshold)[:_LEADERS]:
-            matrix = _refit(
+            matrix = refit(
                 model, matrix, subset, threshold, next(widenings), _SEARCH_STEPS, _SEARCH_SETTLED
             )
             errors = model.errors(matrix, pairs)
@@ -162,7 +162,7 @@ def _scores(errors: Floats, threshold: float) -> Floats:
     return scores
 
 
-def _refit(
+def refit(
     model: Model,
     matrix: Floats,
     pairs: Floats,

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import cKDTree
 
 from tracker._inputs import UNBORN, Extras, Image, TrackState
 from tracker._settings import TRUSTED_ERROR, TrackerSettings
+from tracker.cpu import robust
 from tracker.cpu.corners import strongest_corners
 from tracker.cpu.flow import correlations, inside, lucas_kanade
 from tracker.cpu.images import grey
@@ -16,9 +16,8 @@ from tracker.cpu.orb import describe_tracks
 from tracker.cpu.predict import guesses_of
 from tracker.cpu.reject import outliers
 from tracker.cpu.stereo import match_stereo
+from tracker.cpu.survivors import Survivors, clear_discs, uncrowded
 from tracker.runtime.arrays import Array
-
-_STAMP_PIXELS = 1 << 20  # pixels of discs worked out at once
 
 
 class CpuEngine:
@@ -26,6 +25,7 @@ class CpuEngine:
         self._settings = settings
         self._state = TrackState.empty()
         self._previous: NDArray[Any] | None = None
+        self._journal: robust.Journal | None = None
 
     def count(self) -> int:
         return len(self._state.ids)
@@ -37,7 +37,7 @@ class CpuEngine:
         self._state = state
 
     def forget_frame(self) -> None:
-        self._previous = None
+        self._previous = self._journal = None
 
     def twin(self) -> "CpuEngine":
         return CpuEngine(self._settings)
@@ -51,34 +51,51 @@ class CpuEngine:
         if np.may_share_memory(pixels, np.asarray(frame.pixels)):
             pixels = pixels.copy()
         guesses = None if predicted is None else guesses_of(predicted, state.points)
-        moved, alive = self._follow(pixels, frame.size, guesses)
+        journal = self._journal if state.started else None
+        if settings.robust:
+            kept, journal = robust.follow(
+                journal, pixels, state, guesses, settings, settings.robust
+            )
+        else:
+            kept = self._keep(*self._follow(pixels, frame.size, guesses))
+        fresh = np.empty((0, 2), np.float32)
+        if (wanted := corners.max_features - len(kept.ids) - kept.held) > 0:
+            allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
+            clear_discs(allowed, kept.occupied, corners.min_distance)
+            refill = corners._replace(max_features=wanted)
+            fresh = strongest_corners(pixels, allowed, refill, kept.occupied)["points"]
+        ids = np.concatenate([kept.ids, state.next_id + np.arange(len(fresh))])
+        points = np.concatenate([kept.points, fresh])
+        ages = np.concatenate([kept.ages, np.zeros(len(fresh), np.int32)])
+        columns = {
+            "ids": ids,
+            "points": points,
+            "previous": np.concatenate([kept.previous, fresh]),
+            "ages": ages,
+            "lost_ids": np.concatenate([state.removed_ids, kept.lost_ids]),
+        } | self._optional_columns(pixels, points, right)
+        remembered = ids[:0]
+        if kept.robust:
+            scores, returned, remembered = kept.robust
+            columns["scores"] = np.concatenate([scores, np.ones(len(fresh), np.float32)])
+            columns["returned"] = np.concatenate([returned, np.zeros(len(fresh), bool)])
+            columns["remembered_ids"] = remembered.copy()
+        next_id = state.next_id + len(fresh)
+        state = TrackState(
+            ids.copy(), points.copy(), ages.copy(), ids[:0], next_id, True, 0, remembered
+        )
+        self._state, self._previous, self._journal = state, pixels, journal
+        return columns
+
+    def _keep(self, moved: NDArray[np.float32], alive: NDArray[np.bool_]) -> Survivors:
+        state, settings = self._state, self._settings
         if settings.reject and state.started:
             alive[alive] = ~outliers(
                 state.points[alive], moved[alive], settings.reject, settings.lens
             )
-        alive[alive] = _uncrowded(moved[alive], corners.min_distance / 2)
-        survivors = moved[alive]
-        fresh = np.empty((0, 2), np.float32)
-        if wanted := corners.max_features - len(survivors):
-            allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
-            _clear_discs(allowed, survivors, corners.min_distance)
-            refill = corners._replace(max_features=wanted)
-            fresh = strongest_corners(pixels, allowed, refill, survivors)["points"]
-        ids = np.concatenate([state.ids[alive], state.next_id + np.arange(len(fresh))])
-        points = np.concatenate([survivors, fresh])
-        ages = np.concatenate([state.ages[alive] + 1, np.zeros(len(fresh), np.int32)])
-        columns = {
-            "ids": ids,
-            "points": points,
-            "previous": np.concatenate([state.points[alive], fresh]),
-            "ages": ages,
-            "lost_ids": np.concatenate([state.removed_ids, state.ids[~alive]]),
-        } | self._optional_columns(pixels, points, right)
-        self._state = TrackState(
-            ids.copy(), points.copy(), ages.copy(), ids[:0], state.next_id + len(fresh), True
-        )
-        self._previous = pixels
-        return columns
+        alive[alive] = uncrowded(moved[alive], settings.corners.min_distance / 2)
+        points, previous, ages = moved[alive], state.points[alive], state.ages[alive] + 1
+        return Survivors(state.ids[alive], points, previous, ages, state.ids[~alive], points)
 
     def _optional_columns(
         self, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None
@@ -119,31 +136,3 @@ class CpuEngine:
 
 def create_engine(settings: TrackerSettings) -> CpuEngine:
     return CpuEngine(settings)
-
-
-def _uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]:
-    """Keep each point in turn, unless a kept one is nearer than `distance`."""
-    keep = np.ones(len(points), bool)
-    tree = cKDTree(points)
-    reach = distance + 1  # generous: the float32 test below decides
-    for row in np.flatnonzero(tree.query(points, 2, distance_upper_bound=reach)[0][:, 1] < reach):
-        if keep[row]:
-            near = np.array(tree.query_ball_point(points[row], reach))
-            squared = np.square(points[near] - points[row]).sum(axis=1)
-            keep[near[(near > row) & (squared < np.float32(distance**2))]] = False
-    return keep
-
-
-def _clear_discs(mask: NDArray[Any], centres: NDArray[np.float32], radius: float) -> None:
-    """Zero every pixel that is nearer than `radius` to a centre."""
-    height, width = mask.shape
-    side = 2 * int(radius) + 2
-    across, down = np.arange(min(side, width)), np.arange(min(side, height))
-    step = max(1, _STAMP_PIXELS // (len(across) * len(down)))
-    for first in range(0, len(centres), step):
-        x, y = centres[first : first + step].T[..., None]
-        columns = (x.astype(int) - int(radius)).clip(0, width - len(across)) + across
-        rows = (y.astype(int) - int(radius)).clip(0, height - len(down)) + down
-        dx, dy = columns.astype(np.float32) - x, rows.astype(np.float32) - y
-        near = (dx * dx)[:, None] + (dy * dy)[:, :, None] < np.float32(radius**2)
-        mask.reshape(-1)[((rows * width)[:, :, None] + columns[:, None])[near]] = 0

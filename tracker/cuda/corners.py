@@ -61,7 +61,7 @@ class CornerStages(ABC):
         values = allocate(4 * pitch * height)
         self._response = {"values": values, "pitch": pitch, "width": width, "height": height}
         self._tally: Buffer | None = None
-        self.kept_grid = _kept_grids(allocate, settings.max_features, 1)
+        self.kept_grid = kept_grids(allocate, settings.max_features, 1)
 
     def respond(self, graph: Graph, image: Bordered) -> None:
         add_response(graph, image, self._settings, self._response, self._tally)
@@ -71,8 +71,10 @@ class CornerStages(ABC):
         """Fill a table of corners."""
 
     @abstractmethod
-    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
-        """Add tracks to a tracker's table, away from those that it has."""
+    def refill(
+        self, graph: Graph, mask: Bordered | None, tracks: Fields, survivors: Fields
+    ) -> None:
+        """Add tracks to a tracker's table, away from `Survivors` in corners.cuh."""
 
     def _scan(self, graph: Graph, kernel: str, arguments: dict[str, Any]) -> None:
         threads = constant(_CANDIDATES, "THREADS")
@@ -102,9 +104,11 @@ class _WholeImage(CornerStages):
         arguments = self._list(graph, mask, None) | {"capacity": self._settings.max_features}
         _add_blocks(graph, "selection.cu:select_corners", 1, arguments | corners)
 
-    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
-        arguments = self._list(graph, mask, _survivors(tracks, wanted))
-        arguments |= {"tracks": tracks, "wanted": wanted}
+    def refill(
+        self, graph: Graph, mask: Bordered | None, tracks: Fields, survivors: Fields
+    ) -> None:
+        arguments = self._list(graph, mask, survivors)
+        arguments |= {"tracks": tracks, "wanted": survivors["wanted"]}
         _add_blocks(graph, "tracks.cu:refill_tracks", 1, arguments)
 
     def _list(
@@ -141,16 +145,18 @@ class _ByCell(CornerStages):
             "first_turns": allocate(4 * cells),
             "most": most,
         }
-        self._cell_grids = _kept_grids(allocate, most, cells)
+        self._cell_grids = kept_grids(allocate, most, cells)
         self._points, self._taken = allocate(8 * capacity), allocate(8 * capacity)
         self._count = allocate(4)
 
     def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:
         self._spread(graph, mask, None, corners | {"tracks": None})
 
-    def refill(self, graph: Graph, mask: Bordered | None, tracks: Fields, wanted: Buffer) -> None:
+    def refill(
+        self, graph: Graph, mask: Bordered | None, tracks: Fields, survivors: Fields
+    ) -> None:
         output = {"count": self._count, "points": None, "responses": None, "tracks": tracks}
-        self._spread(graph, mask, _survivors(tracks, wanted), output)
+        self._spread(graph, mask, survivors, output)
 
     def _spread(
         self, graph: Graph, mask: Bordered | None, survivors: Fields | None, output: dict[str, Any]
@@ -198,15 +204,11 @@ def corner_stages(allocate: Allocate, size: Size, settings: CornerSettings) -> C
     return _ByCell(allocate, size, settings, settings.grid)
 
 
-def _kept_grids(allocate: Allocate, capacity: int, blocks: int) -> dict[str, Any]:
+def kept_grids(allocate: Allocate, capacity: int, blocks: int) -> dict[str, Any]:
     """`KeptGrid` in spacing.cuh."""
     slots = min(2 << (capacity - 1).bit_length(), _MOST_GRID_SLOTS)
     heads, following = allocate(4 * slots * blocks), allocate(4 * capacity * blocks)
     return {"heads": heads, "next": following, "slots": slots}
-
-
-def _survivors(tracks: Fields, wanted: Buffer) -> Fields:
-    return {"points": tracks["points"], "count": tracks["count"], "wanted": wanted}
 
 
 def _add_blocks(graph: Graph, kernel: str, blocks: int, arguments: dict[str, Any]) -> None:

@@ -111,9 +111,10 @@ class PairsInput:
         self._source.set(*first)
         self._target.set(*second)
         if pairs.columns[0] == "previous" and isinstance(source, DeviceTable):
-            self._ages.set(source.address("ages"))
+            returned = source.address("returned") if "returned" in source.layout.columns else 0
+            self._ages.set(source.address("ages"), returned)
         else:
-            self._ages.set(0)
+            self._ages.set(0, 0)
 
 
 class MotionPlan(Plan):

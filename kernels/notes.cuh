@@ -1,0 +1,90 @@
+// What robust mode knows of each track, live or remembered, beyond the tracker's table.
+//
+// There are two journals, which take turns as the pyramids do: a frame reads the last one and
+// writes its own. The table says which ids exist, so the caller can edit it, or take a frame back.
+#pragma once
+#include "collective.cuh"
+#include "planar.cuh"
+#include "rules.cuh"
+#include "tracks.cuh"
+
+constexpr int REMEMBERED = -1;  // in place of a row of the table
+
+// How the scene as a whole moved into a frame.
+struct Overall {
+    Projective motion;
+    bool known = false;
+    bool steady = false;      // the motion before would have predicted it
+    bool struggling = false;  // most tracks were not where they were expected
+};
+
+// Whether a step was nearer to the one before than to standing still.
+__device__ inline bool is_steady(float2 step, float2 before) {
+    return norm(step - before) < 0.9f * norm(step);
+}
+
+struct Note {
+    int64 id;
+    float2 point;  // in the last frame; where it was expected, if it did not show
+    float2 step;   // that brought it there
+    float2 own;    // its usual step, less the scene's
+    float2 found;  // in this frame, or NaN
+    Linear shape;  // from its anchor to `found` if there is one, or else to `point`
+    float score;
+    float doubt;  // pixels by which `point` may be off
+    int row;      // in the table, before this frame
+    int age;
+    int missing;  // frames since it was last reported
+    bool steady;  // its next step is expected to be like the last
+    bool added;   // by the caller
+
+    __device__ float2 momentum() const { return steady ? step : float2{0, 0}; }
+
+    // The part of its next step that the scene's motion does not give.
+    __device__ float2 guessed_step(const Overall& overall, const Rules& rules) const {
+        if (!overall.known) return momentum();
+        return norm(own) > rules.least_own_motion ? own : float2{0, 0};
+    }
+    __device__ float2 expected(const Overall& overall, const Rules& rules) const {
+        return overall.motion * point + guessed_step(overall, rules);
+    }
+};
+constexpr int NOTE_BYTES = 80;
+constexpr int OVERALL_BYTES = 40;
+static_assert(sizeof(Note) == NOTE_BYTES && sizeof(Overall) == OVERALL_BYTES);
+
+struct Journal {
+    Batched<Note> notes;       // (2 * capacity,), by id
+    Batched<char> anchors;     // (2 * capacity,) of `Anchor`, likewise
+    Batched<int> count;        // (1,)
+    Batched<Overall> overall;  // (1,)
+};
+
+// Robust mode's part of the tracker's table.
+struct Recall {
+    Batched<int> remembered_count;  // (1,)
+    Batched<int> added_count;       // (1,): the last so many ids are the caller's
+    Batched<int64> remembered_ids;  // (capacity,), rising
+    Batched<float> scores;          // (capacity,)
+    Batched<bool> returned;         // (capacity,)
+};
+
+// How many of `count` rising ids are below `id`. A warp looks at 32 of them at a time.
+__device__ inline int count_below(int64 id, const int64* ids, int stride, int count) {
+    int low = 0;
+    for (int span = count; span > 0;) {
+        const int part = (span + WARP - 1) / WARP, last = (lane() + 1) * part - 1;
+        const bool below = last < span && ids[int64(low + last) * stride] < id;
+        const int passed = part * __popc(__ballot_sync(ALL_LANES, below));
+        low += passed, span = min(part - 1, span - passed);
+    }
+    return low;
+}
+
+// The place of a track's note, or -1. Every lane of the warp must call.
+__device__ inline int find_note(const Journal& journal, int64 id) {
+    const Note* notes = journal.notes.mine();
+    const int count = *journal.count.mine();
+    const int place = count_below(id, &notes->id, sizeof(Note) / sizeof(int64), count);
+    return place < count && notes[place].id == id ? place : -1;
+}

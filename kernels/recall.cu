@@ -1,0 +1,47 @@
+// Robust mode's search for a lost track, where the scene's motion has carried it. A warp takes one.
+#include "anchor.cuh"
+#include "findings.cuh"
+#include "notes.cuh"
+
+constexpr int THREADS = 32;
+
+// Whether a track that was live beside this one, and so is another point, is there now.
+__device__ inline bool is_taken(float2 point, const Note& note, const Tracks& tracks,
+                                const float2* early, float squared) {
+    bool taken = false;
+    for (int row = lane(); row < *tracks.count.mine(); row += WARP)
+        taken |= squared_distance(point, early[row]) < squared &&
+                 tracks.ages.mine()[row] >= note.missing;
+    return __any_sync(ALL_LANES, taken);
+}
+
+KERNEL(THREADS)
+void recall_tracks(const __grid_constant__ Image frame, const __grid_constant__ Rules rules,
+                   float crowding_squared, Tracks tracks, Recall recall, Journal last,
+                   Journal journal,
+                   Batched<int> findings,    // about the frame, if given
+                   Batched<float2> early) {  // (capacity,): where live tracks went, or NaN
+    __shared__ AlignmentMemory memory;
+    __shared__ Anchor anchor;
+    if (blockIdx.x >= *recall.remembered_count.mine()) return;
+    const int64 id = recall.remembered_ids.mine()[blockIdx.x];
+    const int place = blockIdx.x + count_below(id, tracks.ids.mine(), 1, *tracks.count.mine());
+    const int last_place = find_note(last, id);
+    Note note = last.notes.mine()[last_place];
+    copy_anchor(reinterpret_cast<Anchor*>(last.anchors.mine())[last_place], anchor);
+    copy_anchor(anchor, reinterpret_cast<Anchor*>(journal.anchors.mine())[place]);
+
+    const Overall& overall = *journal.overall.mine();
+    const float2 start = note.expected(overall, rules);
+    note.row = REMEMBERED, note.found = nowhere(), note.score = 0;
+    if (is_inside(start, frame) && !is_rejected(findings)) {
+        const Linear shape = overall.motion.near(note.point) * note.shape;
+        const Alignment found = Aligner(frame, rules, memory).align(anchor, start, shape);
+        note.score = found.score;
+        if (found.located && found.score >= fmaxf(rules.min_score, rules.return_score) &&
+            norm(found.point - start) < rules.return_reach &&
+            !is_taken(found.point, note, tracks, early.mine(), crowding_squared))
+            note.found = found.point, note.shape = found.shape;
+    }
+    if (lane() == 0) journal.notes.mine()[place] = note;
+}

@@ -1,0 +1,205 @@
+"""A tracker's memory, and the plan of one frame. Launcher of tracks.cu."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from tracker._inputs import Extras
+from tracker._settings import TRUSTED_ERROR, TrackerSettings
+from tracker.cuda.corners import corner_stages, spacing
+from tracker.cuda.geometry import Bordered, Size
+from tracker.cuda.ingest import Format, ImageInput, MaskInput, undo_rejected
+from tracker.cuda.lens import add_undistortion
+from tracker.cuda.orb import add_track_descriptors, descriptor_column
+from tracker.cuda.plan import Plan, Table
+from tracker.cuda.predict import PredictionForm, PredictionInput
+from tracker.cuda.pyramid import Pyramids
+from tracker.cuda.reject import add_rejection
+from tracker.cuda.robust import RECALL_SCALARS, RobustStages, recall_columns
+from tracker.cuda.stereo import Stereo
+from tracker.cuda.window import add_lucas_kanade, geometry
+from tracker.runtime.core import Runtime
+from tracker.runtime.graphs import Buffer, Node
+from tracker.runtime.kernels import constant
+from tracker.runtime.layouts import Column, Layout
+
+
+def track_layout(capacity: int, robust: bool = False) -> Layout:
+    """`Tracks` in tracks.cuh, and then robust mode's part."""
+    return Layout(
+        {"next_id": np.int64}
+        | dict.fromkeys(("count", "lost_count", "removed_count", "started"), np.int32)
+        | (RECALL_SCALARS if robust else {}),
+        {
+            "ids": Column(np.int64, (capacity,)),
+            "points": Column(np.float32, (capacity, 2)),
+            "previous": Column(np.float32, (capacity, 2)),
+            "ages": Column(np.int32, (capacity,)),
+            "lost_ids": Column(np.int64, (2 * capacity,), "lost_count"),
+        }
+        | (recall_columns(capacity) if robust else {}),
+    )
+
+
+def result_layout(state: Layout, settings: TrackerSettings, stereo: bool) -> Layout:
+    """The state's columns at their own offsets, and then those that each frame writes anew."""
+    capacity, columns = settings.corners.max_features, dict(state.columns)
+    points, flags = Column(np.float32, (capacity, 2)), Column(np.bool_, (capacity,))
+    if settings.lens:
+        columns["undistorted"] = points
+    if settings.describe:
+        columns |= {"descriptors": descriptor_column(capacity), "described": flags}
+    if stereo:
+        columns |= {"right_points": points, "right_found": flags}
+    return Layout(state.scalars, columns)
+
+
+class Workspace:
+    """A tracker's memory at one frame size, which all its plans share.
+
+    The buffer of `table` has room for every `result_layout` that those plans publish.
+    """
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        size: Size,
+        settings: TrackerSettings,
+        table: Table,
+        cameras: int = 1,
+    ) -> None:
+        allocate = self._allocate = functools.partial(Buffer.allocate, runtime, cameras=cameras)
+        self.runtime, self.gpu, self.table = runtime, runtime.device.index, table
+        self.size, self.settings, self.cameras = size, settings, cameras
+        self.pyramids = Pyramids(
+            allocate, size, settings.flow, geometry(settings.flow.window).border
+        )
+        self.corners = corner_stages(allocate, size, settings.corners)
+        self.mask = allocate(Bordered.nbytes(size, 0))
+        self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
+        self.tracks = {name: table.fields[name] for name in track_layout(0).offsets}
+        self.robust = None
+        if settings.robust:
+            self.robust = RobustStages(allocate, self.pyramids, settings, settings.robust)
+        self._stereo: Stereo | None = None
+
+    def stereo(self) -> Stereo:
+        """Its memory is taken at the first right image."""
+        if self._stereo is None:
+            self._stereo = Stereo(self._allocate, self.size, self.settings.corners.max_features)
+        return self._stereo
+
+
+class FramePlan(Plan):
+    """One frame, into the pyramid `current`; the other holds the frame before.
+
+    ingest -> pyramid -> Lucas-Kanade -> drop -> candidates -> refill -> publish
+                    `-> corner response -------^
+
+    Options add: predict before the pyramid; reject before drop; undistort, describe and stereo
+    after the refill.
+    """
+
+    def __init__(
+        self,
+        space: Workspace,
+        current: int,
+        form: Format,
+        mask_dtype: np.dtype[Any] | None,
+        foreign: bool,
+        predicted: PredictionForm | None = None,
+        right: Format | None = None,
+    ) -> None:
+        super().__init__(space.runtime, space.cameras)
+        graph, settings, pyramids, corners = (
+            self.graph,
+            space.settings,
+            space.pyramids,
+            space.corners,
+        )
+        capacity, tracks = settings.corners.max_features, space.tracks
+        grey = pyramids.frame(current)
+
+        self.image = ImageInput(self, form, grey)
+        self.mask = None
+        if mask_dtype is not None:
+            self.mask = MaskInput(graph, mask_dtype, space.size, space.mask)
+        self.right = ImageInput(self, right, space.stereo().right) if right else None
+        self.predicted = PredictionInput(self, predicted, tracks, capacity) if predicted else None
+        if foreign:
+            graph.signal_inputs_read()
+        undo_rejected(self, form, pyramids.frame(1 - current), grey)
+        pyramids.build(graph, current)
+        built = graph.tail
+
+        guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
+        robust, fields = space.robust, space.table.fields
+        if robust:
+            robust.follow(graph, current, fields, self.findings, guesses, moved)
+        else:
+            self._follow(space, current, guesses)
+        if settings.reject:
+            add_rejection(graph, settings.reject, settings.lens, capacity, tracks, moved)
+        if robust:
+            robust.keep(graph, current, fields, self.findings, moved, space.wanted)
+        else:
+            self._drop(space)
+        # Started earlier it would hold up the pyramid, while the slowest point leaves the GPU idle.
+        with graph.branch(built):
+            corners.respond(graph, grey)
+
+        occupied = (
+            robust.occupied if robust else {name: tracks[name] for name in ("points", "count")}
+        )
+        mask = self.mask.mask if self.mask else None
+        corners.refill(graph, mask, tracks, occupied | {"wanted": space.wanted})
+        self.publish(self._add_optional_columns(space, grey, built))
+
+    def set_extras(self, extras: Extras, right: Any, *predicted: Any) -> None:
+        """The arrays are what the lane made of those of `extras`."""
+        if self.right and extras.right:
+            self.right.set(right, extras.right.rgb)
+        if self.predicted and extras.predicted:
+            self.predicted.set(extras.predicted, *predicted)
+
+    def _follow(self, space: Workspace, current: int, guesses: Buffer | None) -> None:
+        settings = space.settings
+        checks = {
+            "backward_squared": settings.max_backward_error**2,
+            "trusted_error": TRUSTED_ERROR,
+            "min_correlation": settings.min_correlation,
+        }
+        arguments = {"pyramids": space.pyramids, "current": current, "checks": checks}
+        arguments |= {"tracks": space.tracks, "guesses": guesses, "moved": space.moved}
+        capacity = settings.corners.max_features
+        add_lucas_kanade(self.graph, "flow.cu:follow_tracks", capacity, settings.flow, arguments)
+
+    def _drop(self, space: Workspace) -> None:
+        arguments = {
+            "moved": space.moved,
+            "findings": self.findings,
+            "capacity": space.settings.corners.max_features,
+            "crowding": spacing(space.settings.corners.min_distance / 2),
+            "grid": space.corners.kept_grid,
+            "tracks": space.tracks,
+            "wanted": space.wanted,
+        }
+        self.graph.add("tracks.cu:drop_tracks", (1, 1), constant("tracks.cu", "BATCH"), arguments)
+
+    def _add_optional_columns(
+        self, space: Workspace, grey: Bordered, ingested: tuple[Node, ...]
+    ) -> Table:
+        """Each stage reads the final tracks, and writes columns of its own."""
+        graph, settings = self.graph, space.settings
+        layout = result_layout(space.table.layout, settings, self.right is not None)
+        table, capacity = Table(layout, space.table.buffer), settings.corners.max_features
+        fields = table.fields
+        if settings.lens:
+            lists = fields["count"], fields["points"], fields["undistorted"]
+            add_undistortion(graph, settings.lens, capacity, *lists)
+        if settings.describe:
+            add_track_descriptors(graph, settings.describe, capacity, fields, grey, ingested)
+        if self.right:
+            space.stereo().match(graph, settings, fields, grey, ingested)
+        return table

@@ -1,0 +1,147 @@
+"""Robust mode's memory and stages. Launchers of seek.cu, overall.cu, recall.cu and upkeep.cu."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from tracker._robust import NEAR_LEVELS, Rules, leap_reach, start_flow
+from tracker._settings import TrackerSettings
+from tracker.cuda.contrast import add_even_contrast
+from tracker.cuda.corners import Allocate, Fields, kept_grids, spacing
+from tracker.cuda.pyramid import Pyramids
+from tracker.cuda.window import add_lucas_kanade
+from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.kernels import constant
+from tracker.runtime.layouts import Column
+
+_OWN_MOTION, _LEAP, _OVERALL_MOTION = range(3)  # `Attempt` in seek.cu
+
+# `Recall` in notes.cuh.
+RECALL_SCALARS = dict.fromkeys(("remembered_count", "added_count"), np.int32)
+
+
+def recall_columns(capacity: int) -> dict[str, Column]:
+    return {
+        "remembered_ids": Column(np.int64, (capacity,), "remembered_count"),
+        "scores": Column(np.float32, (capacity,)),
+        "returned": Column(np.bool_, (capacity,)),
+    }
+
+
+class RobustStages:
+    """What takes the place of classic mode's Lucas-Kanade and drop.
+
+    contrast -> seek -> fit -> leap -> seek -> fit -> seek ---> keep
+                              (if struggling)    `-> recall -^
+    """
+
+    def __init__(
+        self, allocate: Allocate, plain: Pyramids, settings: TrackerSettings, rules: Rules
+    ) -> None:
+        self._plain, self._settings, self._rules = plain, settings, rules
+        capacity = self._capacity = settings.corners.max_features
+        self._skipped = min(plain.top_level, 1)  # at full size, the anchor does better
+        first = plain.levels[self._skipped]
+        flow = settings.flow._replace(max_level=plain.top_level - self._skipped)
+        self._even = Pyramids(allocate, (first.width, first.height), flow, first.border)
+        self._journals = [
+            {
+                "notes": allocate(2 * capacity * constant("notes.cuh", "NOTE_BYTES")),
+                "anchors": allocate(2 * capacity * 4 * constant("anchor.cuh", "ANCHOR_WORDS")),
+                "count": allocate(4),
+                "overall": allocate(constant("notes.cuh", "OVERALL_BYTES")),
+            }
+            for _ in range(2)
+        ]
+        top = plain.levels[-1]
+        reach_x, reach_y = leap_reach((top.width, top.height))
+        self._leap_rows = 2 * reach_y + 1
+        self._leaps = {"rows": allocate(8 * self._leap_rows), "scale": 2**plain.top_level}
+        self._leaps |= {"reach_x": reach_x, "reach_y": reach_y}
+        self._early, self._grid = allocate(8 * capacity), kept_grids(allocate, 2 * capacity, 1)
+        self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
+
+    def follow(
+        self,
+        graph: Graph,
+        current: int,
+        fields: Fields,
+        findings: Buffer | None,
+        guesses: Buffer | None,
+        moved: Buffer,
+    ) -> None:
+        """Fill `moved` for the live tracks, and look for the remembered ones."""
+        even, frame = self._even, self._plain.frame(current)
+        levels = range(even.top_level + 1)
+        sources = [self._plain.frame(current, level + self._skipped) for level in levels]
+        add_even_contrast(graph, sources, [even.frame(current, level) for level in levels])
+        common = self._common(current, fields, findings)
+        common |= {"last": self._journals[1 - current], "early": self._early}
+        frames = {"previous": self._plain.frame(1 - current), "current": frame, "index": current}
+        sought = common | {
+            "frames": frames | {"shrink": 0.5**self._skipped},
+            "rules": self._rules,
+            "leaps": self._leaps,
+            "guesses": guesses,
+            "moved": moved,
+        }
+
+        def seek(attempt: int, pyramids: Pyramids) -> None:
+            arguments = sought | {"attempt": attempt, "pyramids": pyramids}
+            flow = start_flow(self._settings.flow)
+            add_lucas_kanade(graph, "seek.cu:seek_tracks", self._capacity, flow, arguments)
+
+        def fit(again: bool) -> None:
+            arguments = common | {"again": again, "frame": frame}
+            graph.add(
+                "overall.cu:fit_overall", (1, 1), constant("overall.cu", "THREADS"), arguments
+            )
+
+        seek(_OWN_MOTION, even)
+        fit(again=False)
+        tops = {"previous": even.frame(1 - current, -1), "current": even.frame(current, -1)}
+        arguments = tops | {"journal": common["journal"], "leaps": self._leaps}
+        threads = constant("overall.cu", "LEAP_THREADS")
+        graph.add("overall.cu:find_leap", (self._leap_rows, 1), threads, arguments)
+        seek(_LEAP, even)
+        fit(again=True)
+        fitted, near = graph.tail, copy.copy(even)
+        near.top_level = min(even.top_level, NEAR_LEVELS - 1)
+        seek(_OVERALL_MOTION, near)
+        with graph.branch(fitted):
+            crowding = (self._settings.corners.min_distance / 2) ** 2
+            arguments = common | {
+                "frame": frame,
+                "rules": self._rules,
+                "crowding_squared": crowding,
+            }
+            threads = constant("recall.cu", "THREADS")
+            graph.add("recall.cu:recall_tracks", (self._capacity, 1), threads, arguments)
+
+    def keep(
+        self,
+        graph: Graph,
+        current: int,
+        fields: Fields,
+        findings: Buffer | None,
+        moved: Buffer,
+        wanted: Buffer,
+    ) -> None:
+        """Write the table's survivors, and `occupied` and `wanted` for the refill."""
+        arguments = self._common(current, fields, findings) | {
+            "moved": moved,
+            "capacity": self._capacity,
+            "frame": self._plain.frame(current),
+            "rules": self._rules,
+            "crowding": spacing(self._settings.corners.min_distance / 2),
+            "grid": self._grid,
+            "occupied": self.occupied | {"wanted": wanted},
+        }
+        graph.add("upkeep.cu:keep_tracks", (1, 1), constant("keys.cuh", "BATCH"), arguments)
+
+    def _common(self, current: int, fields: Fields, findings: Buffer | None) -> dict[str, Any]:
+        tracks = dict(fields)
+        recall = {name: tracks.pop(name) for name in (*RECALL_SCALARS, *recall_columns(0))}
+        journal = self._journals[current]
+        return {"tracks": tracks, "recall": recall, "journal": journal, "findings": findings}
