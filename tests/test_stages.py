@@ -12,10 +12,10 @@ from tracker.cuda.detection import DetectionPlan
 from tracker.cuda.detector import Inputs
 from tracker.cuda.fast import FastPlan
 from tracker.cuda.flow import FlowPlan
+from tracker.cuda.frame import FramePlan, Workspace, track_layout
 from tracker.cuda.ingest import Format
 from tracker.cuda.orb import OrbPlan
 from tracker.cuda.plan import Table
-from tracker.cuda.frame import FramePlan, Workspace, track_layout
 from tracker.runtime.graphs import Buffer
 
 GREY = Format("image", np.dtype(np.uint8), False, None)

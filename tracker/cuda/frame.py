@@ -131,12 +131,12 @@ class FramePlan(Plan):
             graph.signal_inputs_read()
         undo_rejected(self, form, pyramids.frame(1 - current), grey)
         pyramids.build(graph, current)
-        built = graph.tail
+        built = idle = graph.tail
 
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
         robust, fields = space.robust, space.table.fields
         if robust:
-            robust.follow(graph, current, fields, self.findings, guesses, moved)
+            idle = robust.follow(graph, current, fields, self.findings, guesses, moved)
         else:
             self._follow(space, current, guesses)
         if settings.reject:
@@ -146,7 +146,7 @@ class FramePlan(Plan):
         else:
             self._drop(space)
         # Started earlier it would hold up the pyramid, while the slowest point leaves the GPU idle.
-        with graph.branch(built):
+        with graph.branch(idle):
             corners.respond(graph, grey)
 
         occupied = (

@@ -11,7 +11,7 @@ from tracker.cuda.contrast import add_even_contrast
 from tracker.cuda.corners import Allocate, Fields, kept_grids, spacing
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.window import add_lucas_kanade
-from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.graphs import Buffer, Graph, Node
 from tracker.runtime.kernels import constant
 from tracker.runtime.layouts import Column
 
@@ -70,8 +70,11 @@ class RobustStages:
         findings: Buffer | None,
         guesses: Buffer | None,
         moved: Buffer,
-    ) -> None:
-        """Fill `moved` for the live tracks, and look for the remembered ones."""
+    ) -> tuple[Node, ...]:
+        """Fill `moved` for the live tracks, and look for the remembered ones.
+
+        Returns the point after which most of the GPU is idle.
+        """
         even, frame = self._even, self._plain.frame(current)
         levels = range(even.top_level + 1)
         sources = [self._plain.frame(current, level + self._skipped) for level in levels]
@@ -99,6 +102,7 @@ class RobustStages:
             )
 
         seek(_OWN_MOTION, even)
+        idle = graph.tail
         fit(again=False)
         tops = {"previous": even.frame(1 - current, -1), "current": even.frame(current, -1)}
         arguments = tops | {"journal": common["journal"], "leaps": self._leaps}
@@ -118,6 +122,7 @@ class RobustStages:
             }
             threads = constant("recall.cu", "THREADS")
             graph.add("recall.cu:recall_tracks", (self._capacity, 1), threads, arguments)
+        return idle
 
     def keep(
         self,
