@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import json
 import os
 import pickle
@@ -14,7 +15,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracker import load_tracks
+from tests import clips
+from tracker import FeatureTracker, load_tracks
 from tracker._trackfile import Recording, csv_format, write_tracks
 
 RECORDING = Recording((640, 480), 29.97, {"window": 21, "detector": "harris"})
@@ -44,6 +46,16 @@ def save(path, video=VIDEO):
     return path
 
 
+@functools.cache
+def video_with_gaps():
+    """Results of robust mode, on a clip whose left half is hidden twice."""
+    klt = FeatureTracker(40, mode="robust", backend="cpu")
+    frames = clips.steady("astronaut", 10, (192, 144), seed=0).frames
+    for index in (3, 4, 7):
+        frames[index][:, :96] = 128
+    return [klt.update(frame) for frame in frames]
+
+
 @both_formats
 def test_rows_round_trip(tmp_path, name):
     history = load_tracks(str(save(tmp_path / name)))
@@ -65,6 +77,32 @@ def test_a_frame_has_previous_points_and_lost_ids(tmp_path, name):
     assert history[1 - len(history)].ids.tolist() == [5, 2, 2**40]
     with pytest.raises(IndexError, match="no frame 4"):
         history[4]
+
+
+@both_formats
+def test_ids_with_gaps_round_trip(tmp_path, name):
+    video = video_with_gaps()
+    history = load_tracks(save(tmp_path / name, video))
+    before = EMPTY
+    for saved, live in zip(history, video, strict=True):
+        for field in ("ids", "points", "ages", "lost_ids"):
+            np.testing.assert_array_equal(getattr(saved, field), getattr(live, field), strict=True)
+        returned = (saved.ages > 0) & ~np.isin(saved.ids, before.ids)
+        np.testing.assert_array_equal(returned, live.returned)
+        previous = np.where(returned[:, None], live.points, live.previous)
+        np.testing.assert_array_equal(saved.previous, previous)
+        before = saved
+
+    points, visible, ids = history.to_dense()
+    for index, live in enumerate(video):
+        np.testing.assert_array_equal(ids[visible[:, index]], live.ids)
+        np.testing.assert_array_equal(points[visible[:, index], index], live.points)
+    assert np.isnan(points[~visible]).all()
+
+    twice = np.intersect1d(*(video[index].ids[video[index].returned] for index in (5, 8)))[0]
+    assert [index for index, saved in enumerate(history) if twice in saved.lost_ids] == [3, 7]
+    frames = history.frames[history.ids == twice]
+    np.testing.assert_array_equal(history.ages[history.ids == twice], frames - frames[0])
 
 
 def test_an_npz_keeps_empty_frames_and_the_details(tmp_path):

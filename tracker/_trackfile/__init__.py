@@ -41,7 +41,7 @@ def load_tracks(path: str | os.PathLike[str]) -> TrackHistory:
     --------
     >>> history = load_tracks("tracks.npz")
     >>> history[10].points                  # all tracks in frame 10
-    >>> history.points[history.ids == 7]    # track 7 in all frames
+    >>> history.points[history.ids == 7]    # track 7 in the frames that have it
     """
     path = Path(path)
     with path.open("rb") as file:

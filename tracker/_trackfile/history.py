@@ -40,7 +40,11 @@ class Recording:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FrameTracks:
-    """One frame of a `TrackHistory`, with the host fields of `Tracks`."""
+    """One frame of a `TrackHistory`, with the host fields that every `Tracks` has.
+
+    `previous` equals `points` for an id that the frame before lacks, whether new or returned.
+    `lost_ids` are the ids of the frame before that this one lacks, so one may return later.
+    """
 
     ids: NDArray[np.int64]
     points: NDArray[np.float32]
@@ -68,6 +72,10 @@ class TrackHistory:
     ``ids``, ``points``, ``previous``, ``ages`` and ``lost_ids``, as `FeatureTracker.update` did.
     A slice gives a list of those, which `draw_tracks` draws as trails.
 
+    In robust mode an id can be absent for some frames and return. It is in ``lost_ids`` at the
+    start of each gap. A file does not keep the tracker's estimate of a returned row's ``previous``,
+    which here equals its ``points``.
+
     Attributes
     ----------
     frames : ndarray, int32 (M,)
@@ -76,7 +84,7 @@ class TrackHistory:
     points : ndarray, float32 (M, 2)
         ``(x, y)`` in pixels.
     ages : ndarray, int32 (M,)
-        Frames since the track began.
+        Frames since the track began, those of its gaps included.
     frame_count : int
         Frames tracked, with or without tracks. For a CSV, up to the last frame that has any.
     frame_size : tuple of int, or None
@@ -144,7 +152,7 @@ class TrackHistory:
 
         Examples
         --------
-        >>> lengths = load_tracks("tracks.npz").to_pandas().groupby("id").size()
+        >>> sightings = load_tracks("tracks.npz").to_pandas().groupby("id").size()
         """
         try:
             import pandas
@@ -174,7 +182,7 @@ class TrackHistory:
         points : ndarray, float32 (N, T, 2)
             ``(x, y)`` in pixels; NaN where not `visible`.
         visible : ndarray, bool (N, T)
-            Whether the track has a point in the frame.
+            Whether the track has a point in the frame; false in its gaps too.
         ids : ndarray, int64 (N,)
             The track of each row.
 
