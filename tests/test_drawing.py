@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 
 from tests import scenes
-from tests.test_trackfile import save
+from tests.test_trackfile import save, video_with_gaps
 from tracker import (
     FeatureTracker,
     Flow,
@@ -147,6 +147,29 @@ def test_trails_follow_ids_keep_their_length_and_end_with_the_track():
 def test_a_trail_passes_over_a_missing_point():
     steps = [tracks([1], [[x, 20]]) for x in (10, np.nan, 50)]
     assert lit(draw_tracks(BLACK, steps))[20, 10:45].all()
+
+
+@pytest.mark.parametrize("beside", [[], [2]], ids=["alone", "beside a track with no gap"])
+def test_a_trail_starts_again_after_a_gap(beside):
+    steps = []
+    for x in range(10, 80, 10):
+        ids = beside if x in (30, 40) else [1, *beside]
+        steps.append(tracks(ids, [[x, 20 * i] for i in ids], [[x - 10, 20 * i] for i in ids]))
+    drawn = lit(draw_tracks(BLACK, steps))
+    assert drawn[20, 50:65].all() and not drawn[20, :48].any()
+    assert drawn[40, :65].all() == bool(beside)
+    just_back = lit(draw_tracks(BLACK, steps[:5]))[20]
+    assert just_back[50] and not just_back[:46].any()
+
+
+@pytest.mark.parametrize("part", [slice(None), slice(6), slice(5, 6), slice(5, 7)])
+def test_returned_tracks_are_drawn_alike_from_results_and_from_a_file(tmp_path, part):
+    video, frame = video_with_gaps(), np.zeros((144, 192), np.uint8)
+    history = load_tracks(save(tmp_path / "tracks.npz", video))
+    assert video[5].returned.any()
+    np.testing.assert_array_equal(
+        draw_tracks(frame, video[part]), draw_tracks(frame, history[part])
+    )
 
 
 def test_loaded_tracks_are_drawn_whole_or_by_the_slice(tmp_path):

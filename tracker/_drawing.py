@@ -55,6 +55,7 @@ def draw_tracks(
         A result of `FeatureTracker.update`, or one frame of `load_tracks`, gives trails of one
         step. A sequence, oldest first, gives a step for each of its frames: a ``deque`` of recent
         results, or a slice of `load_tracks`. The tracks that are drawn are those of the last.
+        The trail of a track that was lost and found again starts where it returned.
     color : "id", "age" or three values from 0 to 255
         "id" gives each track a colour that it keeps. "age" goes from red for a new track, by
         green at 15 frames, to blue from 100. Three values are in the picture's channel order.
@@ -240,7 +241,7 @@ def _latest_first(tracks: Any) -> Iterator[Drawable]:
 
 
 def _trails(latest: Drawable, earlier: Iterator[Drawable]) -> NDArray[np.float32]:
-    """Return (N, steps, 2) paths back in time. One stands still where its track has no point."""
+    """Return (N, steps, 2) paths back in time. One stands still once a frame lacks its id."""
     steps = [latest.points]
 
     def step_to(rows: NDArray[Any], points: NDArray[np.float32]) -> None:
@@ -248,14 +249,17 @@ def _trails(latest: Drawable, earlier: Iterator[Drawable]) -> NDArray[np.float32
         steps.append(steps[-1].copy())
         steps[-1][rows[known]] = points[known]
 
-    rows, previous = np.arange(len(latest.ids)), latest.previous
+    rows = theirs = np.arange(len(latest.ids))
+    frame = latest
     for frame in earlier:
-        _, shared, theirs = np.intersect1d(latest.ids, frame.ids, return_indices=True)
-        if not len(shared):
+        _, shared, theirs = np.intersect1d(latest.ids[rows], frame.ids, return_indices=True)
+        rows = rows[shared]
+        if not len(rows):
             break
-        rows, previous = shared, frame.previous[theirs]
         step_to(rows, frame.points[theirs])
-    step_to(rows, previous)
+    # No frame shows a gap before the oldest. A returned row's `previous` is an estimate within one.
+    seen = ~getattr(frame, "returned", np.zeros(len(frame.ids), bool))[theirs]
+    step_to(rows[seen], frame.previous[theirs[seen]])
     return np.stack(steps, axis=1)
 
 
