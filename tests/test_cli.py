@@ -109,6 +109,50 @@ def test_the_saved_settings_rebuild_the_tracker(capfd, options):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"max_missing": 1}, {"min_score": 0.99}, {"max_uncertainty": 0.05}], ids=str
+)
+def test_robust_mode_saves_what_the_library_gives(capfd, settings):
+    for index in (3, 4):
+        frame = view(index, 161, 121)[..., 1]
+        frame[:, :80] = 128
+        cv2.imwrite(f"frames/{index}.png", frame)
+    options = " ".join(f"--{name.replace('_', '-')} {value}" for name, value in settings.items())
+    assert (
+        run(f"track frames -o t.npz --video o.avi --mode robust --max-features 30 {options}") == 0
+    )
+    history, returns = load_tracks("t.npz"), 0
+    klt = FeatureTracker(30, mode="robust", **settings)
+    for frame, saved in zip(read_video("frames"), history, strict=True):
+        tracks = klt.update(frame)
+        np.testing.assert_array_equal(saved.ids, tracks.ids)
+        np.testing.assert_array_equal(saved.points, tracks.points)
+        returns += tracks.returned.sum()
+    assert settings or returns > 0
+    assert settings.items() <= history.settings.items()
+    assert len(list(read_video("o.avi"))) == FRAMES
+    assert f"{len(set(history.ids))} tracks in {FRAMES} frames" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize("mode", ["classic", "robust"])
+@pytest.mark.parametrize("size", [None, 5])
+def test_the_block_size_is_the_trackers_and_is_saved_as_a_number(mode, size):
+    option = f"--block-size {size}" if size else ""
+    assert run(f"track clip.avi -o t.npz --max-frames 1 --mode {mode} {option}") == 0
+    history, frame = load_tracks("t.npz"), next(read_video("clip.avi"))
+    assert history.settings["mode"] == mode and isinstance(history.settings["block_size"], int)
+    for klt in (FeatureTracker(mode=mode, block_size=size), FeatureTracker(**history.settings)):
+        np.testing.assert_array_equal(klt.update(frame).points, history[0].points)
+
+
+def test_help_names_the_modes_and_their_block_sizes(capfd):
+    for command in ("demo", "track"):
+        assert run(f"{command} --help") == 0
+        text = " ".join(capfd.readouterr().out.split())
+        assert "--mode {classic,robust}" in text
+    assert re.search(r"default: \d+ in classic mode, \d+ in robust mode", text)
+
+
 @pytest.mark.parametrize("name", ["o.mp4", "o.MOV", "o.mkv", "sortie é%d/o %d.avi"])
 def test_the_overlay_works_for_odd_grey_frames(name):
     Path(name).parent.mkdir(exist_ok=True)
@@ -148,6 +192,11 @@ def test_the_next_frame_is_queued_before_a_result_is_read(monkeypatch):
         ("clip.avi -o old.npz --video link.mp4", 1, "the same file"),
         ("clip.avi -o old.npz --window 2", 1, "window"),
         ("clip.avi -o old.npz --detector sift", 1, "detector"),
+        ("clip.avi -o old.npz --mode sturdy", 2, "robust"),
+        ("clip.avi -o old.npz --mode robust --min-score 2", 1, "min_score"),
+        ("clip.avi -o old.npz --mode robust --max-uncertainty 0", 1, "max_uncertainty"),
+        ("clip.avi -o old.npz --mode robust --max-missing -1", 1, "max_missing"),
+        ("clip.avi -o old.npz --block-size 0", 1, "block_size"),
         ("clip.avi -o old.npz --max-frames 0", 1, "--max-frames"),
         ("clip.avi -o old.npz --window wide", 2, "--window"),
         ("clip.avi -o old.npz --grid 8", 2, "--grid"),
@@ -298,6 +347,30 @@ def test_the_demo_is_accurate_and_needs_no_scikit_image():
     assert int(re.search(r"Tracks +(\d+)", result.stdout)[1]) > 100
     assert float(re.search(r"Error +([\d.]+) px", result.stdout)[1]) < 0.1
     assert cv2.imread("demo-tracks.png").shape == (480, 720, 3)
+
+
+def test_the_robust_demo_leaves_returned_tracks_out_of_its_error(capfd, monkeypatch):
+    update, view_at, results = FeatureTracker.update, demo._view, []
+
+    def blinking(self, frame):
+        """Hide a part of every third frame, and spoil the estimates of the tracks that return."""
+        if len(results) % 3 == 2:
+            frame[:, :360] = 128
+        columns = dict(update(self, frame)._columns)
+        columns["previous"] = columns["previous"] + 100 * columns["returned"][:, None]
+        results.append(tracker.Tracks(columns, 40))
+        return results[-1]
+
+    monkeypatch.setattr(FeatureTracker, "update", blinking)
+    monkeypatch.setattr(demo, "_view", lambda index, photograph: view_at(index / 10, photograph))
+    monkeypatch.setattr(demo, "_FRAMES", 7)
+    monkeypatch.setattr(demo, "_MAX_FEATURES", 40)
+    assert run("demo --mode robust") == 0
+    printed = capfd.readouterr().out
+    assert re.search("Mode +robust", printed)
+    returned = np.concatenate([tracks.returned[tracks.ages > 0] for tracks in results])
+    assert returned.mean() > 0.05  # enough to reach the percentile
+    assert float(re.search(r"95% under ([\d.]+) px", printed)[1]) < 1
 
 
 def test_the_demo_camera_stays_inside_the_photograph():

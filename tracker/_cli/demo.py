@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from tracker._atomic import replacing
 from tracker._backends import gpu_description
-from tracker._cli.options import add_backend, check_output
+from tracker._cli.options import add_backend, add_mode, check_output
 from tracker._cli.process import say
 from tracker._drawing import draw_tracks
 from tracker._image_folder import Frame
@@ -41,13 +41,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help="the picture, .png or .jpg (default: %(default)s)",
     )
+    add_mode(parser)
     add_backend(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """Run the command, and return its exit status."""
     check_output(args.output, (".png", ".jpg", ".jpeg"))
-    klt = FeatureTracker(_MAX_FEATURES, backend=args.backend)
+    klt = FeatureTracker(_MAX_FEATURES, mode=args.mode, backend=args.backend)
     photograph = _photograph()
     recent: deque[Tracks] = deque(maxlen=_TRAIL_FRAMES)
     seconds, errors = [], []
@@ -61,7 +62,10 @@ def run(args: argparse.Namespace) -> int:
 
         step = view @ np.linalg.inv(_view(index - 1, photograph))
         truth = tracks.previous @ step[:2, :2].T + step[:2, 2]
-        errors.append(np.linalg.norm(points - truth, axis=1)[tracks.ages > 0])
+        followed = tracks.ages > 0
+        if args.mode == "robust":
+            followed &= ~tracks.returned  # their `previous` is an estimate
+        errors.append(np.linalg.norm(points - truth, axis=1)[followed])
         recent.append(tracks)
 
     _, encoded = cv2.imencode(args.output.suffix, draw_tracks(frame, recent))
@@ -71,6 +75,7 @@ def run(args: argparse.Namespace) -> int:
     median, worst = np.percentile(np.concatenate(errors), (50, 95))
     device = f" ({gpu_description()})" if klt.backend == "cuda" else ""
     say(f"Back end  {klt.backend}{device}")
+    say(f"Mode      {args.mode}")
     say(f"Video     {_FRAMES} frames of {_SIZE[0]}x{_SIZE[1]}: a photograph, filmed on the move")
     say(
         f"Tracks    {len(tracks)} in the last frame, median age {np.median(tracks.ages):.0f} frames"

@@ -18,6 +18,17 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_mode(parser: argparse.ArgumentParser) -> None:
+    """Add ``--mode``."""
+    parser.add_argument(
+        "--mode",
+        choices=("classic", "robust"),
+        default="classic",
+        help="classic tracks from frame to frame; robust resists drift and finds lost tracks again "
+        "(default: %(default)s)",
+    )
+
+
 def check_output(path: Path, suffixes: Sequence[str]) -> None:
     """Refuse an output path now, if writing it would fail after the work."""
     check_writable(path)

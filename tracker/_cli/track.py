@@ -14,7 +14,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from tracker._cli.options import add_backend, check_output
+from tracker import _robust
+from tracker._cli.options import add_backend, add_mode, check_output
 from tracker._cli.overlay import CODECS, write_overlay
 from tracker._cli.process import INTERRUPTED, handling, say
 from tracker._image_folder import Frame
@@ -38,7 +39,6 @@ def _grid(text: str) -> tuple[int, int]:
 # FeatureTracker's argument: (type, help). The defaults and the checks are the tracker's own.
 _SETTINGS: dict[str, tuple[Callable[[str], object], str]] = {
     "max_features": (int, "most tracks alive at once"),
-    "mode": (str, "tracking method"),
     "detector": (str, "corner measure: shi-tomasi, harris or fast"),
     "fast_threshold": (int, "least contrast of a corner for --detector fast, in grey levels"),
     "grid": (_grid, "spread new corners evenly over these cells, such as 8x6"),
@@ -47,9 +47,14 @@ _SETTINGS: dict[str, tuple[Callable[[str], object], str]] = {
     "block_size": (int, "side of the corner measure's window, in pixels"),
     "window": (int, "side of the Lucas-Kanade window, in pixels"),
     "max_level": (int, "pyramid levels above the frame; more follow faster motion"),
-    "max_backward_error": (float, "how far tracking back may miss its start, in pixels"),
-    "min_correlation": (float, "how alike a track's windows must be; -1 turns the check off"),
+    "max_backward_error": (float, "classic: how far tracking back may miss its start, in pixels"),
+    "min_correlation": (float, "classic: how alike a track's windows must be; -1 turns this off"),
+    "min_score": (float, "robust: least correlation of a track with its stored patch, 0 to 1"),
+    "max_uncertainty": (float, "robust: greatest standard error of a position, in pixels"),
+    "max_missing": (int, "robust: frames for which a lost track may return; 0 for none"),
 }
+# What the tracker takes for block_size=None. A file records the number, which outlasts a default.
+_BLOCK_SIZES = {"classic": 3, "robust": _robust.BLOCK_SIZE}
 _METAVARS = {int: "N", float: "X", str: "NAME", _grid: "COLSxROWS"}
 
 
@@ -63,17 +68,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--video", type=Path, metavar="FILE", help=f"also draw the tracks: {' '.join(CODECS)}"
     )
     parser.add_argument("--max-frames", type=int, metavar="N", help="stop after N frames")
+    add_mode(parser)
     add_backend(parser)
     parser.add_argument("-q", "--quiet", action="store_true", help="print errors only")
     group = parser.add_argument_group("tracker settings")
     parameters = inspect.signature(FeatureTracker).parameters
+    by_mode = ", ".join(f"{size} in {mode} mode" for mode, size in _BLOCK_SIZES.items())
     for name, (kind, text) in _SETTINGS.items():
         group.add_argument(
             f"--{name.replace('_', '-')}",
             type=kind,
             default=parameters[name].default,
             metavar=_METAVARS[kind],
-            help=f"{text} (default: %(default)s)",
+            help=f"{text} (default: {by_mode if name == 'block_size' else '%(default)s'})",
         )
 
 
@@ -81,7 +88,9 @@ def run(args: argparse.Namespace) -> int:
     """Run the command, and return its exit status."""
     source = _source(args.input)
     _check_arguments(args, source)
-    settings = {name: getattr(args, name) for name in _SETTINGS}
+    settings = {name: getattr(args, name) for name in ("mode", *_SETTINGS)}
+    if args.block_size is None:
+        settings["block_size"] = _BLOCK_SIZES[args.mode]
     klt = FeatureTracker(**settings, backend=args.backend)
     settings["backend"] = klt.backend
 
