@@ -9,6 +9,7 @@ from tests.tour_boxes import tour_boxes
 from tests.tour_matching import tour_matching
 from tests.tour_motion import tour_motion
 from tests.tour_odometry import tour_odometry
+from tests.tour_robust import tour_robust
 from tracker import (
     FeatureTracker,
     corner_response,
@@ -134,6 +135,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_matching,
         tour_motion,
         tour_odometry,
+        tour_robust,
         tour_boxes,
     ):
         tour(gpu.to_device)
