@@ -46,6 +46,12 @@ def pair(request):
     return request.param()
 
 
+@pytest.fixture(params=["classic", "robust"])
+def mode(request):
+    """For what a tracker promises in either mode."""
+    return request.param
+
+
 @functools.cache
 def real_driver():
     return probe.open_driver()

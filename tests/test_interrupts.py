@@ -68,6 +68,22 @@ def test_an_update_happens_wholly_or_not_at_all(fresh, put, own_stream):
     assert len(seen) > 50 and set(seen[:-4]) == {"not at all"}
 
 
+def test_an_interrupted_frame_leaves_robust_modes_memory_as_it_was(fresh):
+    def prepared():
+        klt = FeatureTracker(2, mode="robust", max_level=0)
+        klt.update(FRAMES[0]), klt.update(FRAMES[0]), klt.update(FRAMES[0] * 0).wait()
+        return klt
+
+    expected, undone = prepared().update(FRAMES[1]), []
+    assert expected.returned.any()
+    for step in itertools.count(0, 11):
+        klt = prepared()
+        if not interrupted(lambda k=klt: k.update(FRAMES[0]), step):
+            break
+        undone.append(digest(klt.update(FRAMES[1])) == digest(expected))
+    assert len(undone) > 5 and all(undone[:-1])  # the last may come too late, as above
+
+
 def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch):
     stream, seen = fresh.new_stream(), []
     for step in itertools.count():

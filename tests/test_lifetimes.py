@@ -22,8 +22,8 @@ from tracker import (
 from tracker.runtime import lanes, plans, uploads
 
 
-def test_a_steady_loop_asks_the_driver_for_nothing(fresh):
-    frames, klt = scenes.pan(2, **SMALL), FeatureTracker(10)
+def test_a_steady_loop_asks_the_driver_for_nothing(fresh, mode):
+    frames, klt = scenes.pan(2, **SMALL), FeatureTracker(10, mode=mode)
 
     def run(count):
         for index in range(count):
@@ -34,7 +34,7 @@ def test_a_steady_loop_asks_the_driver_for_nothing(fresh):
     run(4)
     assert fresh.spy.allocations == memory_stats().driver_allocations > 0
     fresh.spy.calls.clear()
-    run(60)
+    run(60 if mode == "classic" else 12)
     assert fresh.spy.allocations == 0
     assert fresh.spy.calls["build_graph"] == fresh.spy.calls["compile"] == 0
 
@@ -54,8 +54,8 @@ def test_a_chain_on_device_images_waits_for_nothing_until_it_is_read(fresh):
     np.testing.assert_array_equal(fresh.to_host(on_gpu), flow.points)
 
 
-def test_an_update_is_one_launch_and_no_wait(fresh):
-    frames, klt = [fresh.to_device(frame) for frame in scenes.pan(8)], FeatureTracker(40)
+def test_an_update_is_one_launch_and_no_wait(fresh, mode):
+    frames, klt = [fresh.to_device(frame) for frame in scenes.pan(8)], FeatureTracker(40, mode=mode)
     klt.update(frames[0]), klt.update(frames[1]).wait()
     fresh.spy.calls.clear()
     with fresh.stalled():
@@ -237,8 +237,8 @@ def test_threads_borrow_streams_and_hand_them_back(fresh):
     assert fresh.spy.calls["create_stream"] == 2 * 4
 
 
-def test_running_out_of_memory_leaves_the_tracker_intact(fresh, monkeypatch):
-    frames, klt, twin = scenes.pan(2), FeatureTracker(40), FeatureTracker(40)
+def test_running_out_of_memory_leaves_the_tracker_intact(fresh, monkeypatch, mode):
+    frames, klt, twin = scenes.pan(2), FeatureTracker(40, mode=mode), FeatureTracker(40, mode=mode)
     klt.update(frames[0]), twin.update(frames[0])
     expected = twin.update(frames[1]).to_host()
 
@@ -258,7 +258,7 @@ def test_running_out_of_memory_leaves_the_tracker_intact(fresh, monkeypatch):
     np.testing.assert_array_equal(klt.update(frames[1]).points, expected.points)
 
 
-def test_a_1080p_tracker_fits_the_first_slab(fresh):
-    frame, klt = np.zeros((1080, 1920, 3), np.uint8), FeatureTracker(1000)
+def test_a_1080p_tracker_fits_the_first_slab(fresh, mode):
+    frame, klt = np.zeros((1080, 1920, 3), np.uint8), FeatureTracker(1000, mode=mode)
     assert len(klt.update(frame)) == 0
     assert memory_stats().device_reserved <= 64 << 20

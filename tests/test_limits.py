@@ -180,11 +180,14 @@ ORB = {
 }
 TRACKER = {
     "max_features": ("from 1 to 100,000", -1, 0, 100_001),
-    "mode": ("'classic'", "fastest"),
+    "mode": ("'classic', 'robust'", "fastest"),
     "detector": ("'shi-tomasi', 'harris', 'fast'", "sift"),
     "fast_threshold": THRESHOLD,
     "max_backward_error": ("above 0 and at most 100,000", 0, 100_001),
     "min_correlation": ("from -1 to 1", -1.01, 1.01),
+    "min_score": ("from 0 to 1", -0.01, 1.01, np.nan),
+    "max_uncertainty": ("above 0 and at most 100", 0, 101),
+    "max_missing": ("from 0 to 1,000", -1, 1001),
 }
 RADIUS = {"radius": ("from 0", -1, np.nan)}
 MATCH = {"ratio": ("above 0 and at most 1", 0, 1.01), "max_distance": ("from 0", -1)}

@@ -85,16 +85,16 @@ def test_the_new_fields_go_wherever_a_result_goes(rig):
 
 
 @pytest.mark.parametrize("form", ["host matrix", "device matrix", "padded points", "result"])
-def test_a_frame_with_every_option_is_one_launch_and_no_wait(gpu, form):
+def test_a_frame_with_every_option_is_one_launch_and_no_wait(gpu, form, mode):
     frames = [gpu.to_device(frame) for frame in FRAMES]
-    klt = FeatureTracker(12, **OPTIONS)
+    klt = FeatureTracker(12, **OPTIONS, mode=mode)
     predicted = {
         "host matrix": lambda last: np.eye(3),
         "device matrix": lambda last, eye=gpu.to_device(np.eye(3)): eye,  # noqa: B008
         "padded points": lambda last: last.gpu.points,
         "result": lambda last: last,
     }[form]
-    example = predicted(FeatureTracker(12).update(frames[0]))
+    example = predicted(FeatureTracker(12, mode=mode).update(frames[0]))
     klt.warm_up(frames[0], predicted=example, right=True)
     before = gpu.spy.calls.copy()
     with gpu.stalled():

@@ -13,6 +13,7 @@ FIELDS = {
     "Flow": ("points", "found", "errors"),
     "Tracks": ("ids", "points", "previous", "ages", "lost_ids"),
 }
+FIELDS["Robust"] = (*FIELDS["Tracks"], "scores", "returned", "remembered_ids")
 CAPACITY = 301
 
 
@@ -23,6 +24,10 @@ def result(request, rig):
         klt = FeatureTracker(CAPACITY)
         klt.update(first)
         return klt.update(second)
+    if request.param == "Robust":
+        klt = FeatureTracker(CAPACITY, mode="robust", min_distance=40)
+        klt.update(first), klt.update(first)
+        return klt.update(np.where(np.arange(200) < 60, 0, second))
     corners = detect_corners(first, CAPACITY)
     if request.param == "ORB":
         return describe_orb(first, corners)
@@ -31,6 +36,7 @@ def result(request, rig):
 
 def fields(result):
     kind = "ORB" if hasattr(result, "descriptors") else type(result).__name__
+    kind = "Robust" if hasattr(result, "scores") else kind
     return {name: getattr(result, name) for name in FIELDS[kind]}
 
 
@@ -39,7 +45,7 @@ def test_host_fields_are_read_only_numpy_arrays(result):
     assert str(len(result)) in repr(result) and type(result).__name__ in repr(result)
     for name, column in fields(result).items():
         assert type(column) is np.ndarray and column.flags.c_contiguous and column.flags.aligned
-        assert name == "lost_ids" or len(column) == len(result)
+        assert name.endswith("_ids") or len(column) == len(result)
         with pytest.raises(ValueError, match="read-only"):
             column[0] = 0
 

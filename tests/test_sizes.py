@@ -22,11 +22,11 @@ def test_tiny_images_on_the_device(gpu, shape):
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 100), (100, 1), (63, 63)], ids=str)
 @pytest.mark.parametrize("detector", ["shi-tomasi", "harris", "fast"])
-def test_tiny_frames_with_a_grid_and_every_detector(rig, detector, shape):
-    frame, klt = scenes.noise(shape), FeatureTracker(8, detector=detector, grid=(2, 2))
+def test_tiny_frames_with_a_grid_and_every_detector(rig, detector, shape, mode):
+    frame, klt = scenes.noise(shape), FeatureTracker(8, detector=detector, grid=(2, 2), mode=mode)
     first, second = klt.update(frame), klt.update(frame)
     assert len(first) == (8 if min(shape) > 1 else 0)
-    np.testing.assert_array_equal(second.points, first.points)
+    np.testing.assert_allclose(second.points, first.points, atol=1e-3 * (mode == "robust"))
 
 
 @pytest.mark.parametrize("shape", [(24, LONGEST), (LONGEST, 24)])

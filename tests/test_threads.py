@@ -61,8 +61,12 @@ def test_one_orb_setting_shared_by_threads_on_tiles_of_one_image(rig):
         assert len(expected) and np.array_equal(descriptors, expected)
 
 
-def test_a_pool_drives_one_tracker_without_waiting_for_its_frames(gpu):
-    frames, klt, twin = scenes.pan(12, **SMALL), FeatureTracker(10), FeatureTracker(10)
+def test_a_pool_drives_one_tracker_without_waiting_for_its_frames(gpu, mode):
+    frames, klt, twin = (
+        scenes.pan(12, **SMALL),
+        FeatureTracker(10, mode=mode),
+        FeatureTracker(10, mode=mode),
+    )
     pools = [ThreadPoolExecutor(1) for _ in range(3)]
     results = [pools[i % 3].submit(klt.update, frame).result() for i, frame in enumerate(frames)]
     results[-1].wait()
@@ -70,8 +74,12 @@ def test_a_pool_drives_one_tracker_without_waiting_for_its_frames(gpu):
     [pool.shutdown() for pool in pools]
 
 
-def test_calls_at_the_same_moment_are_serialised(rig):
-    frames, klt, twin = scenes.pan(4, **SMALL), FeatureTracker(10), FeatureTracker(10)
+def test_calls_at_the_same_moment_are_serialised(rig, mode):
+    frames, klt, twin = (
+        scenes.pan(4, **SMALL),
+        FeatureTracker(10, mode=mode),
+        FeatureTracker(10, mode=mode),
+    )
     kept = int(klt.add([[32, 24]])[0])
     twin.add([[32, 24]])
     rounds = repeats(rig, 250, 4)

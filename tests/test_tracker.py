@@ -137,8 +137,8 @@ def test_a_mask_limits_new_tracks_and_may_change(rig):
     assert len(klt.update(frames[2])) > 0.8 * len(second)
 
 
-def test_drop(rig):
-    frame, klt = scenes.pan(1)[0], FeatureTracker(30)
+def test_drop(rig, mode):
+    frame, klt = scenes.pan(1)[0], FeatureTracker(30, mode=mode)
     klt.drop([1])
     first = klt.update(frame)
     for ids in (
@@ -201,8 +201,8 @@ def test_no_spacing_does_not_start_tracks_on_top_of_live_ones(rig):
     assert len(np.unique(tracks.points, axis=0)) == len(tracks) > 10
 
 
-def test_replacing_every_track_again_and_again(rig):
-    frame, klt = scenes.pan(1)[0], FeatureTracker(10)
+def test_replacing_every_track_again_and_again(rig, mode):
+    frame, klt = scenes.pan(1)[0], FeatureTracker(10, mode=mode)
     klt.update(frame)
     for _ in range(4):
         ids = klt.add(np.full((10, 2), -5))

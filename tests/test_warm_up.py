@@ -16,8 +16,8 @@ def one_time_work(rig):
     return rig.spy.calls["compile"] + rig.spy.calls["build_graph"] + rig.spy.allocations
 
 
-def test_a_warm_tracker_has_no_one_time_work_left(fresh):
-    klt, mask = FeatureTracker(10), FRAMES[0] > 9
+def test_a_warm_tracker_has_no_one_time_work_left(fresh, mode):
+    klt, mask = FeatureTracker(10, mode=mode), FRAMES[0] > 9
     klt.warm_up(SIZE, mask=mask)
     fresh.spy.calls.clear()
     for frame in FRAMES:
@@ -35,8 +35,8 @@ def test_an_example_frame_stands_for_its_type_and_place(fresh):
 
 
 @pytest.mark.parametrize("example", [SIZE, (30, 20), FRAMES[3]])
-def test_warming_changes_no_track_and_no_id(rig, example):
-    klt, twin = FeatureTracker(10), FeatureTracker(10)
+def test_warming_changes_no_track_and_no_id(rig, example, mode):
+    klt, twin = FeatureTracker(10, mode=mode), FeatureTracker(10, mode=mode)
     klt.add([[30, 20]]), twin.add([[30, 20]])
     for frame in FRAMES[:2]:
         klt.warm_up(example)
