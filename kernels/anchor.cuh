@@ -54,8 +54,8 @@ __device__ inline void capture(const Image& image, float2 point, Anchor& anchor)
 struct Alignment {
     float2 point;
     Linear shape;  // from the anchor to the frame
-    float score;   // the correlation, after allowing for blur
-    bool located;  // the point is inside, within reach, and certain enough
+    float score = 0;   // the correlation, after allowing for blur
+    float uncertainty = infinity();  // pixels; infinite if it is outside, or went out of reach
 };
 
 constexpr int ROUNDS_OF_PIXELS = (PATCH_AREA + WARP - 1) / WARP;
@@ -85,7 +85,7 @@ class Aligner {
 #pragma unroll 1
         for (int steps = 0; steps < MOST_STEPS; ++steps) {
             float step[6];
-            if (!solve_step(centre, shape, moved, step, score)) return {start, shape};
+            if (!solve_step(centre, shape, moved, step, score) && steps == 0) return {start, shape};
             centre = centre - shape * float2{step[4], step[5]};
             shape = shape * Linear{1 - step[0], -step[1], -step[2], 1 - step[3]};
             bool settled = true;
@@ -99,8 +99,8 @@ class Aligner {
             if (settled || astray) break;
         }
         const float2 point = centre + shape * anchor.offset();
-        const bool certain = uncertainty(score) < rules_.max_uncertainty;
-        return {point, shape, score, !astray && certain && is_inside(point, image_)};
+        const bool located = !astray && is_inside(point, image_);
+        return {point, shape, score, located ? uncertainty(score) : infinity()};
     }
 
   private:

@@ -13,9 +13,22 @@ constexpr int REMEMBERED = -1;  // in place of a row of the table
 // How the scene as a whole moved into a frame.
 struct Overall {
     Projective motion;
+    float usual_uncertainty = 0;  // the median
     bool known = false;
     bool steady = false;      // the motion before would have predicted it
     bool struggling = false;  // most tracks were not where they were expected
+
+    // On poor footage a new track would be no better, so the limit gives way.
+    __device__ float max_uncertainty(const Rules& rules) const {
+        return fminf(fmaxf(rules.usual_factor * usual_uncertainty, rules.max_uncertainty),
+                     2 * rules.max_uncertainty);
+    }
+};
+
+// What the attempts before the last made of each live track.
+struct Early {
+    Batched<float2> points;        // (capacity,); NaN if not found
+    Batched<float> uncertainties;  // (capacity,); infinite if nothing matched
 };
 
 // Whether a step was nearer to the one before than to standing still.
@@ -23,7 +36,7 @@ __device__ inline bool is_steady(float2 step, float2 before) {
     return norm(step - before) < 0.9f * norm(step);
 }
 
-struct Note {
+struct alignas(16) Note {
     int64 id;
     float2 point;  // in the last frame; where it was expected, if it did not show
     float2 step;   // that brought it there
@@ -50,7 +63,7 @@ struct Note {
     }
 };
 constexpr int NOTE_BYTES = 80;
-constexpr int OVERALL_BYTES = 40;
+constexpr int OVERALL_BYTES = 44;
 static_assert(sizeof(Note) == NOTE_BYTES && sizeof(Overall) == OVERALL_BYTES);
 
 struct Journal {

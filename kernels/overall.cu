@@ -12,6 +12,7 @@
 constexpr int CELLS = 16;  // a side
 constexpr int THREADS = 256;
 static_assert(THREADS == CELLS * CELLS);
+constexpr float BINS_PER_PIXEL = 256;  // of uncertainty
 constexpr int NOBODY = 0x7fffffff;
 constexpr float TOLERANCE = 2;  // pixels
 constexpr float WIDENING = 3;   // of the tolerance, until the fit has its perspective
@@ -71,8 +72,8 @@ KERNEL(THREADS)
 void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal last,
                  Journal journal,
                  Batched<int> findings,    // about the frame, if given
-                 Batched<float2> early) {  // (capacity,): where live tracks went, or NaN
-    __shared__ int voters[THREADS];
+                 Early early) {
+    __shared__ int voters[THREADS], by_uncertainty[THREADS];
     __shared__ float4 votes[THREADS];
     __shared__ int sums[WARP];
     Overall& output = *journal.overall.mine();
@@ -87,12 +88,14 @@ void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal l
         return;
     }
 
-    voters[threadIdx.x] = NOBODY;
+    voters[threadIdx.x] = NOBODY, by_uncertainty[threadIdx.x] = 0;
     __syncthreads();
     int found = 0;
     for (int row = threadIdx.x; row < count; row += THREADS) {
         const float2 from = tracks.points.mine()[row];
-        if (!exists(early.mine()[row])) continue;
+        const float bin = early.uncertainties.mine()[row] * BINS_PER_PIXEL;
+        if (bin < THREADS) atomicAdd(&by_uncertainty[int(bin)], 1);
+        if (!exists(early.points.mine()[row])) continue;
         const int x = int(from.x) * CELLS / frame.width, y = int(from.y) * CELLS / frame.height;
         atomicMin(&voters[y * CELLS + x], row), ++found;
     }
@@ -100,12 +103,14 @@ void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal l
     const int voter = voters[threadIdx.x];
     const Prefix listed = block_count(voter != NOBODY, sums);
     if (voter != NOBODY) {
-        const float2 from = tracks.points.mine()[voter], to = early.mine()[voter];
+        const float2 from = tracks.points.mine()[voter], to = early.points.mine()[voter];
         votes[listed.before] = {from.x, from.y, to.x, to.y};
     }
-    __syncthreads();
+    const Prefix matched = block_scan(by_uncertainty[threadIdx.x], sums);
+    const int median = __syncthreads_count(2 * matched.before < matched.total);
 
     Overall overall;
+    if (5 * matched.total >= count) overall.usual_uncertainty = median / BINS_PER_PIXEL;
     overall.known = found > 0 && 10 * found >= count;  // after a cut, a few are found by chance
     overall.struggling = 2 * found < count;
     if (overall.known) overall.motion = fit_votes({votes, listed.total}, frame);

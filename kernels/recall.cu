@@ -20,7 +20,7 @@ void recall_tracks(const __grid_constant__ Image frame, const __grid_constant__ 
                    float crowding_squared, Tracks tracks, Recall recall, Journal last,
                    Journal journal,
                    Batched<int> findings,    // about the frame, if given
-                   Batched<float2> early) {  // (capacity,): where live tracks went, or NaN
+                   Early early) {
     __shared__ AlignmentMemory memory;
     __shared__ Anchor anchor;
     if (blockIdx.x >= *recall.remembered_count.mine()) return;
@@ -38,9 +38,9 @@ void recall_tracks(const __grid_constant__ Image frame, const __grid_constant__ 
         const Linear shape = overall.motion.near(note.point) * note.shape;
         const Alignment found = Aligner(frame, rules, memory).align(anchor, start, shape);
         note.score = found.score;
-        if (found.located && found.score >= fmaxf(rules.min_score, rules.return_score) &&
+        if (found.score >= fmaxf(rules.min_score, rules.return_score) && found.uncertainty < overall.max_uncertainty(rules) &&
             norm(found.point - start) < rules.return_reach &&
-            !is_taken(found.point, note, tracks, early.mine(), crowding_squared))
+            !is_taken(found.point, note, tracks, early.points.mine(), crowding_squared))
             note.found = found.point, note.shape = found.shape;
     }
     if (lane() == 0) journal.notes.mine()[place] = note;

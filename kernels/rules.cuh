@@ -10,7 +10,10 @@ struct Rules {
     float least_mismatch;
     float hopeless;
     float reach;
+    float usual_factor;
     float renewal_score;
+    float renewal_floor;
+    float renewal_shift;
     float renewal_gain;
     float renewal_stretch;
     float least_own_motion;

@@ -30,31 +30,43 @@ __device__ inline Note open_note(const Tracks& tracks, const Recall& recall, int
     return note;
 }
 
-// Aligns the anchor, and if that goes poorly the previous frame's patch, which may replace it.
-__device__ static void verify(const Frames& frames, const Rules& rules, float2 start, Linear change,
-                              Note& note, Anchor& kept) {
+struct Search {
+    float2 start;
+    Linear change;  // of a patch's shape, since the last frame
+    float max_uncertainty;
+};
+
+// Aligns the anchor, and where that fits poorly the last frame's patch, which may replace it.
+// Returns the least uncertainty of a match.
+__device__ static float verify(const Frames& frames, const Rules& rules, const Search& search,
+                               Note& note, Anchor& kept) {
     __shared__ AlignmentMemory memory;
     __shared__ Anchor anchor;
     Aligner aligner(frames.current, rules, memory);
-    float to_beat = 1;  // a mismatch
+    float least = infinity(), to_beat = 1;  // a mismatch
+    float2 old = {0, 0};
     copy_anchor(kept, anchor);
 #pragma unroll 1  // one copy of the code
-    for (int renewed = 0; renewed < 2; ++renewed) {
-        const Alignment found =
-            aligner.align(anchor, start, renewed ? change : change * note.shape);
-        const bool good = found.located && found.score >= rules.min_score;
-        if (good && 1 - found.score < to_beat) {
+    for (int fresh = 0; fresh < 2; ++fresh) {
+        const Linear shape = fresh ? search.change : search.change * note.shape;
+        const Alignment found = aligner.align(anchor, search.start, shape);
+        const bool matches = found.score >= rules.min_score;
+        const bool good = matches && found.uncertainty < search.max_uncertainty;
+        if (matches) least = fminf(least, found.uncertainty);
+        if (!fresh) note.score = fmaxf(note.score, found.score);
+        if (good && (!fresh || (1 - found.score < to_beat && norm(found.point - old) < rules.renewal_shift))) {
             note.found = found.point, note.shape = found.shape, note.score = found.score;
-            if (renewed) copy_anchor(anchor, kept);
-        } else if (!exists(note.found)) {
-            note.score = fmaxf(note.score, found.score);
+            if (fresh) copy_anchor(anchor, kept);
         }
         const bool stretched = found.shape.stretch() > rules.renewal_stretch;
-        const bool sound = good && found.score >= rules.renewal_score && !stretched;
-        if (renewed || sound || note.age == 0) return;
+        const bool poor = good ? found.score < rules.renewal_score || stretched
+                               : found.score >= rules.renewal_floor;
+        if (fresh || !poor || note.age == 0) break;
         if (!stretched) to_beat = rules.renewal_gain * (1 - found.score);
+        old = found.point;
         capture(frames.previous, note.point, anchor);
     }
+    return least;
 }
 
 KERNEL(THREADS)
@@ -64,7 +76,7 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
                  Journal journal, Leaps leaps,
                  Batched<int> findings,    // about the frame, if given
                  Batched<float2> guesses,  // (capacity,), if given; NaN for no prediction
-                 Batched<float2> early,    // (capacity,): `moved` before the last attempt
+                 Early early,
                  Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
     const int row = blockIdx.x;
@@ -72,7 +84,6 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     const bool halted = is_rejected(findings), first = attempt == OWN_MOTION;
     if (!first && (halted || !*tracks.started.mine() || exists(moved.mine()[row]))) return;
     if (attempt == LEAP && !journal.overall.mine()->struggling) return;
-    if (attempt == OVERALL_MOTION && !journal.overall.mine()->known) return;
 
     const int64 id = tracks.ids.mine()[row];
     const int place =
@@ -82,12 +93,14 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
         first ? open_note(tracks, recall, row, last, last_place) : journal.notes.mine()[place];
 
     float2 start = note.point + note.momentum();
-    Linear change;
+    Search search = {start, {}, rules.max_uncertainty};
     if (attempt == LEAP) {
         start = note.point + leaps.best();
     } else if (attempt == OVERALL_MOTION) {
-        start = note.expected(*journal.overall.mine(), rules);
-        change = journal.overall.mine()->motion.near(note.point);
+        const Overall& overall = *journal.overall.mine();
+        start = note.expected(overall, rules);
+        search.change = overall.motion.near(note.point);
+        search.max_uncertainty = overall.max_uncertainty(rules);
     } else if (guesses.given() && exists(guesses.mine()[row])) {
         start = guesses.mine()[row];
     }
@@ -105,10 +118,12 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     if (last_place >= 0 && note.age > 0)
         copy_anchor(reinterpret_cast<Anchor*>(last.anchors.mine())[last_place], anchor);
     else if (first && sought) capture(frames.previous, note.point, anchor);
-    if (sought) verify(frames, rules, 1 / frames.shrink * start, change, note, anchor);
-    else if (inside && !halted) note.found = note.point, note.score = 1;
+    search.start = 1 / frames.shrink * start;
+    const float uncertainty = sought ? verify(frames, rules, search, note, anchor) : infinity();
+    if (inside && !sought && !halted) note.found = note.point, note.score = 1;
     if (lane() > 0) return;
     journal.notes.mine()[place] = note;
     moved.mine()[row] = note.found;
-    if (attempt != OVERALL_MOTION) early.mine()[row] = note.found;
+    if (attempt != OVERALL_MOTION) early.points.mine()[row] = note.found;
+    if (first) early.uncertainties.mine()[row] = uncertainty;
 }

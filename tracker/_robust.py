@@ -20,12 +20,15 @@ class Rules(NamedTuple):
     # Aligning an anchor.
     shape_prior: float = 0.1  # against the patch's variance; it damps what the patch leaves open
     blur_prior: float = 0.003  # likewise
-    least_mismatch: float = 0.005  # added to 1 - score, so that a clean edge is still uncertain
-    hopeless: float = 0.3  # a plain correlation below this ends an alignment
-    reach: float = 6.0  # pixels that an alignment may move a point
+    least_mismatch: float = 0.001  # added to 1 - score, so that a clean edge is still uncertain
+    hopeless: float = 0.2  # a plain correlation below this ends an alignment
+    reach: float = 4.0  # pixels that an alignment may move a point
+    usual_factor: float = 1.7  # the limit on uncertainty is at least this times the frame's median
 
     # Renewing it.
-    renewal_score: float = 0.95  # below this, the last frame's patch is tried as well
+    renewal_score: float = 0.96  # below this, the last frame's patch is tried as well
+    renewal_floor: float = 0.7  # unless it is below this: a sudden change is an occluder
+    renewal_shift: float = 1.5  # pixels within which the two must agree
     renewal_gain: float = 0.5  # it is taken if its mismatch is below this share of the anchor's
     renewal_stretch: float = 1.6  # or if the anchor has grown or shrunk by this factor
 
@@ -35,8 +38,8 @@ class Rules(NamedTuple):
     most_doubt: float = 6.0  # pixels; beyond this a neighbour could be taken for it
     return_score: float = 0.85  # or `min_score`, if that is higher
     return_reach: float = 4.0  # pixels from where it is expected
-    resemblance: float = 0.5  # no new track starts where a lost one scores this well
-    held_share: float = 0.12  # of `max_features`, at most, is kept free for them
+    resemblance: float = 0.3  # no new track starts where a lost one scores this well
+    held_share: float = 0.06  # of `max_features`, at most, is kept free for them
     held_frames: float = 2.0  # for so many frames for each that they were seen in
 
 

@@ -58,8 +58,8 @@ class FeatureTracker:
     min_score : float, 0 to 1
         In robust mode, the least of `scores` at which a track lives on.
     max_uncertainty : float
-        In robust mode, the greatest estimated standard error of a position, in pixels. Raise it to
-        keep more tracks on noisy or blurred footage; lower it for fewer and better ones.
+        In robust mode, the greatest estimated standard error of a position, in pixels. Raise it for
+        more tracks, and lower it for better ones. Where most are near it, it gives way, up to twice.
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
@@ -102,7 +102,7 @@ class FeatureTracker:
         max_backward_error: float = 1.0,
         min_correlation: float = 0.5,
         min_score: float = 0.8,
-        max_uncertainty: float = 0.18,
+        max_uncertainty: float = 0.135,
         max_missing: int = 100,
         camera: Any = None,
         reject: str | None = None,

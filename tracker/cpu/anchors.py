@@ -25,14 +25,13 @@ _SETTLED = np.array([0.01] * 4 + [0.02] * 2)  # a step's xx, xy, yx and yy; then
 _MOST_DEFORMATION = 0.4  # in one alignment
 _MOST_STRETCH = 3
 _TINY = 1e-4  # keeps a flat patch's equations solvable
-_CHUNK = 64  # anchors at a time, so that their terms stay in the cache
+_CHUNK = 128  # anchors at a time, so that their terms stay in the cache
 
 _Y, _X = np.mgrid[-_RADIUS : _RADIUS + 1, -_RADIUS : _RADIUS + 1].reshape(2, -1).astype(np.float32)
 _PLACES = np.stack([_X, _Y, np.ones_like(_X)])
 _ROOTS = np.sqrt(1 - (_X**2 + _Y**2) / 330)  # of each pixel's weight
-_SCHARR = np.outer([3, 10, 3], [-1, 0, 1]) / 32
-_BEND = np.array([[1.0, 0, -2, 0, 1]])
-_FILTERS = {2: _BEND, 3: _BEND.T, 4: np.outer([-1.0, 0, 1], [-1, 0, 1]), 9: _SCHARR, 10: _SCHARR.T}
+_CORNERS = _PLACES[:, np.minimum(np.abs(_X), np.abs(_Y)) == _RADIUS]
+_AS_WARP = np.array([[0, 1, 4], [2, 3, 5]])  # of a step
 
 # The pixels are centred on the whole position nearest to the point.
 ANCHOR = np.dtype([("pixels", np.uint8, (_STORED, _STORED)), ("point", np.float32, 2)])
@@ -42,7 +41,7 @@ class Alignment(NamedTuple):
     points: Floats  # (N, 2)
     shapes: Floats  # (N, 2, 2): from the anchor to the frame
     scores: Floats  # the correlation, after allowing for blur
-    located: NDArray[np.bool_]  # the point is inside, within reach, and certain enough
+    uncertainties: Floats  # pixels; infinite if the point is outside, or went out of reach
 
 
 def capture(pixels: NDArray[Any], points: Floats) -> NDArray[Any]:
@@ -70,83 +69,112 @@ def align(
     size, count = frame.shape[::-1], len(starts)
     offsets = (anchors["point"] - np.rint(anchors["point"]))[..., None]
     warps = np.concatenate([shapes, starts[..., None] - shapes @ offsets], axis=2, dtype=np.float32)
-    scores, located = np.zeros(count, np.float32), np.zeros(count, bool)
+    scores, uncertainties = np.zeros(count, np.float32), np.full(count, np.inf, np.float32)
     near = ((warps[..., 2] > -_RADIUS) & (warps[..., 2] < np.add(size, _RADIUS))).all(axis=1)
     usable = np.flatnonzero(near & (stretch(shapes) < _MOST_STRETCH))
-    for first in range(0, len(usable), _CHUNK):
-        rows = usable[first : first + _CHUNK]
-        warps[rows], scores[rows], located[rows] = _descend(
-            frame, anchors[rows], warps[rows], rules
-        )
+    for rows in np.array_split(usable, 1 + len(usable) // _CHUNK) if len(usable) else ():
+        found = _descend(frame, anchors[rows], warps[rows], rules)
+        warps[rows], scores[rows], uncertainties[rows] = found
     points = warps[..., 2] + (warps[..., :2] @ offsets)[..., 0]
-    return Alignment(points, warps[..., :2], scores, located & inside(points, size))
+    uncertainties[~inside(points, size)] = np.inf
+    return Alignment(points, warps[..., :2], scores, uncertainties)
 
 
 def _descend(
-    frame: Floats, anchors: NDArray[Any], warps: Floats, rules: Rules
-) -> tuple[Floats, Floats, NDArray[np.bool_]]:
-    """Gauss-Newton. Returns the warps (N, 2, 3), their scores, and which can be trusted."""
-    terms = _terms(anchors, warps, frame.shape[::-1])
-    products = (terms @ terms.transpose(0, 2, 1)).astype(float)
-    covered = products[:, 0, 0] > _LEAST_WEIGHT
-    products[~covered] = np.eye(_TERMS)
-    weight = products[:, 0, 0].copy()
-    mean = products[:, 0, 1] / weight
-    energy = products[:, 1, 1] - weight * mean**2 + _TINY * weight  # of the anchor, about its mean
+    frame: Floats, anchors: NDArray[Any], starts: Floats, rules: Rules
+) -> tuple[Floats, Floats, Floats]:
+    """Gauss-Newton from some warps (N, 2, 3). Returns warps, scores and uncertainties."""
+    roots, values = _roots(anchors, starts, frame.shape[::-1]), _sample(frame, starts)
+    values *= roots
+    pixels = anchors["pixels"].astype(np.float32)
+    pixels -= pixels[:, _STORED // 2, _STORED // 2, None, None].copy()  # keeps the sums small
+    warps, scores, uncertainties = (
+        starts.copy(),
+        np.zeros(len(starts)),
+        np.full(len(starts), np.inf),
+    )
+
+    weight, plain = _dot(roots, roots), pixels[:, 2:-2, 2:-2].reshape(roots.shape) * roots
+    mean, level = _dot(roots, plain) / weight, _dot(roots, values) / weight
+    energy = _dot(plain, plain) - weight * (mean**2 - _TINY)  # of the anchor, about its mean
+    spread = _dot(values, values) - weight * (level**2 - _TINY)
+    correlation = (_dot(plain, values) - weight * mean * level) / np.sqrt(energy * spread)
+    rows = np.flatnonzero((weight > _LEAST_WEIGHT) & (correlation >= rules.hopeless))
+    if len(rows) == 0:
+        return warps, scores, uncertainties
+    terms = _terms(pixels[rows], roots[rows])
+    values, weight, energy = values[rows], weight[rows], energy[rows]
+
     priors = np.outer(energy, [0, 0] + [rules.blur_prior] * 3 + [rules.shape_prior] * 4 + [0, 0])
     ridge = priors + _TINY * np.column_stack([0 * weight, weight, *[energy] * (_TERMS - 2)])
-    products[:, range(_TERMS), range(_TERMS)] += ridge
-    inverse = np.linalg.inv(products)
-    of_appearance = np.linalg.inv(products[:, :_APPEARANCE, :_APPEARANCE])
+    products = terms @ terms.transpose(0, 2, 1) + ridge[..., None] * np.eye(_TERMS)
+    inverse, priors = np.linalg.inv(products)[:, _APPEARANCE:], priors[:, _APPEARANCE:]
 
-    starts, moved = warps.copy(), np.zeros((len(warps), 6))
-    limits = [_MOST_DEFORMATION] * 4 + [rules.reach] * 2
-    scores, hopeful, going = np.zeros(len(warps)), covered.copy(), covered.copy()
-    values = np.zeros_like(terms[:, 0])
-    for _ in range(_MOST_STEPS):
+    moved, limits = np.zeros((len(rows), 6)), np.array([_MOST_DEFORMATION] * 4 + [rules.reach] * 2)
+    found, going = starts[rows], np.ones(len(rows), bool)
+    for turn in range(_MOST_STEPS):
+        if turn:
+            values[going] = _sample(frame, found[going]) * terms[going, 0]
+        sums = (terms @ values[..., None]).astype(float)
+        spread = _dot(values, values) - sums[:, 0, 0] ** 2 / weight + _TINY * weight
+        sums /= np.sqrt(spread / energy)[:, None, None]  # the gain
+        sums[:, _APPEARANCE:, 0] -= priors * moved
+        steps = (inverse @ sums)[..., 0] * going[:, None]
+        found -= found[..., :2] @ steps[:, _AS_WARP]
+        moved += steps
+        near = (np.abs(moved) < limits).all(axis=1)
+        going = near & (np.abs(steps) > _SETTLED).any(axis=1)
         if not going.any():
             break
-        values[going] = _sample(frame, warps[going]) * terms[going, 0]
-        sums = (terms @ values[..., None])[..., 0].astype(float)
-        level = sums[:, 0] ** 2 / weight
-        spread = np.einsum("ij,ij->i", values, values) - level + _TINY * weight
-        gain = np.sqrt(spread / energy)[:, None]
-        hopeful &= sums[:, 1] - mean * sums[:, 0] >= rules.hopeless * gain[:, 0] * energy
-        going &= hopeful
-        seen = sums[:, :_APPEARANCE, None]
-        explained = (seen * (of_appearance @ seen)).sum(axis=(1, 2)) - level
-        scores = np.sqrt(explained / spread).clip(0, 1)
 
-        sums[:, _APPEARANCE:] -= gain * priors[:, _APPEARANCE:] * moved
-        steps = np.where(going[:, None], (inverse @ sums[..., None])[:, _APPEARANCE:, 0] / gain, 0)
-        warps -= warps[..., :2] @ steps[:, [[0, 1, 4], [2, 3, 5]]]
-        moved += steps
-        going &= (np.abs(steps) > _SETTLED).any(axis=1) & (np.abs(moved) < limits).all(axis=1)
-
+    seen = sums[:, :_APPEARANCE]
+    explained = (seen * np.linalg.solve(products[:, :_APPEARANCE, :_APPEARANCE], seen)).sum((1, 2))
+    scores[rows] = np.sqrt((explained - seen[:, 0, 0] ** 2 / weight) / energy).clip(0, 1)
     # The standard error of the position, in pixels, if the mismatch were noise.
-    variance = 2 * (1 - scores + rules.least_mismatch) * energy / weight
-    uncertainty = np.sqrt(variance * (inverse[:, -2, -2] + inverse[:, -1, -1]))
-    trusted = hopeful & (np.abs(moved) < limits).all(axis=1) & (uncertainty < rules.max_uncertainty)
-    return np.where(hopeful[:, None, None], warps, starts), np.where(hopeful, scores, 0), trusted
+    variance = 2 * (1 - scores[rows] + rules.least_mismatch) * energy / weight
+    errors = np.sqrt(variance * (inverse[:, -2, -2] + inverse[:, -1, -1]))
+    warps[rows], uncertainties[rows] = found, np.where(near, errors, np.inf)
+    return warps, scores, uncertainties
 
 
-def _terms(anchors: NDArray[Any], warps: Floats, size: tuple[int, ...]) -> Floats:
-    """(N, 11, pixels), times the root of each pixel's weight, which is none outside a frame."""
-    count, pixels = len(anchors), anchors["pixels"].astype(np.float32)
-    pixels -= pixels[:, _STORED // 2, _STORED // 2, None, None].copy()  # keeps the sums small
-    terms = np.empty((count, _TERMS, len(_X)), np.float32)
-    squares = terms.reshape(count, _TERMS, _STORED - 4, _STORED - 4)
-    squares[:, 0], squares[:, 1] = 1, pixels[:, 2:-2, 2:-2]
-    for term, kernel in _FILTERS.items():
-        filtered = cv2.filter2D(pixels.reshape(-1, _STORED), -1, kernel)
-        squares[:, term] = filtered.reshape(pixels.shape)[:, 2:-2, 2:-2]
-    terms[:, 5:7], terms[:, 7:9] = terms[:, 9:10] * _PLACES[:2], terms[:, 10:] * _PLACES[:2]
-
-    in_anchor = np.tile(np.eye(2, 3, dtype=np.float32), (count, 1, 1))
+def _roots(anchors: NDArray[Any], warps: Floats, size: tuple[int, ...]) -> Floats:
+    """The root of each pixel's weight, which is none if it is outside either frame."""
+    in_anchor = np.tile(np.eye(2, 3, dtype=np.float32), (len(warps), 1, 1))
     in_anchor[..., 2] = np.rint(anchors["point"])
-    places = np.concatenate([in_anchor, warps], axis=1) @ _PLACES
-    ends = np.array(size * 2, np.float32)[:, None] - 1.5
-    terms *= (_ROOTS * ((places >= 0.5) & (places <= ends)).all(axis=1))[:, None]
+    both, ends = np.concatenate([in_anchor, warps], axis=1), np.array(size * 2)[:, None] - 1.5
+
+    def are_clear(places: Floats) -> NDArray[np.bool_]:
+        return np.asarray(((places >= 0.5) & (places <= ends)).all(axis=1))
+
+    roots = np.tile(_ROOTS, (len(warps), 1))
+    cut = ~are_clear(both @ _CORNERS).all(axis=1)
+    roots[cut] *= are_clear(both[cut] @ _PLACES)
+    return roots
+
+
+def _terms(pixels: Floats, roots: Floats) -> Floats:
+    """(N, 11, pixels), times the roots."""
+    flat = np.pad(pixels.ravel(), 2 * _STORED)
+
+    def at(x: int, y: int) -> Floats:
+        return flat[(2 + y) * _STORED + x :][: pixels.size]
+
+    falling, rising, twice = at(1, 1) - at(-1, -1), at(1, -1) - at(-1, 1), 2 * at(0, 0)
+    images = {
+        1: at(0, 0),
+        2: at(2, 0) + at(-2, 0) - twice,
+        3: at(0, 2) + at(0, -2) - twice,
+        4: at(1, 1) + at(-1, -1) - at(1, -1) - at(-1, 1),
+        9: 3 / 32 * (falling + rising) + 10 / 32 * (at(1, 0) - at(-1, 0)),  # Scharr's
+        10: 3 / 32 * (falling - rising) + 10 / 32 * (at(0, 1) - at(0, -1)),
+    }
+    terms = np.empty((len(roots), _TERMS, len(_X)), np.float32)
+    terms[:, 0] = roots
+    for term, image in images.items():
+        patches = image.reshape(pixels.shape)[:, 2:-2, 2:-2].reshape(roots.shape)
+        np.multiply(patches, roots, out=terms[:, term])
+    np.multiply(terms[:, 9:10], _PLACES[:2], out=terms[:, 5:7])
+    np.multiply(terms[:, 10:11], _PLACES[:2], out=terms[:, 7:9])
     return terms
 
 
@@ -154,3 +182,7 @@ def _sample(frame: Floats, warps: Floats) -> Floats:
     x, y = warps[:, 0] @ _PLACES, warps[:, 1] @ _PLACES
     values = cv2.remap(frame, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT_101)
     return np.asarray(values - values[:, len(_X) // 2, None])
+
+
+def _dot(first: Floats, second: Floats) -> Floats:
+    return np.asarray((first[:, None] @ second[..., None])[:, 0, 0], float)

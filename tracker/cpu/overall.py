@@ -6,13 +6,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._robust import leap_reach
+from tracker._robust import Rules, leap_reach
 from tracker.cpu.motion import refit
 from tracker.cpu.motion_models import MODELS
 
 Floats = NDArray[Any]
 
 _CELLS = 16  # a side
+_BINS = 256  # to a pixel of uncertainty
 _PROPOSALS = 256
 _TOLERANCE = 2  # pixels
 _WIDENING = 3  # of the tolerance, until the fit has its perspective
@@ -23,9 +24,15 @@ _LATTICE = 32  # pixels compared, a side, spread over the level
 
 class Overall(NamedTuple):
     motion: Floats = np.eye(3)
+    usual_uncertainty: float = 0  # the median
     known: bool = False
     steady: bool = False  # the motion before would have predicted it
     struggling: bool = False  # most tracks were not where they were expected
+
+    def max_uncertainty(self, rules: Rules) -> float:
+        """On poor footage a new track would be no better, so the limit gives way."""
+        limit = rules.max_uncertainty
+        return min(max(rules.usual_factor * self.usual_uncertainty, limit), 2 * limit)
 
     def carry(self, points: Floats) -> Floats:
         """NaN for a point that goes behind the camera."""
@@ -44,11 +51,16 @@ def is_steady(steps: Floats, before: Floats) -> NDArray[np.bool_]:
     return np.asarray(np.hypot(*(steps - before).T) < 0.9 * np.hypot(*steps.T))
 
 
-def fit_overall(starts: Floats, ends: Floats, size: tuple[int, int], before: Overall) -> Overall:
+def fit_overall(
+    starts: Floats, ends: Floats, uncertainties: Floats, size: tuple[int, int], before: Overall
+) -> Overall:
     """Each cell of a grid votes through its oldest track that was found."""
     found = np.flatnonzero(~np.isnan(ends[:, 0]))
     known = len(found) > 0 and 10 * len(found) >= len(starts)  # after a cut, a few are by chance
     overall = Overall(known=known, struggling=2 * len(found) < len(starts))
+    bins = np.sort(uncertainties[uncertainties < 1] * _BINS) // 1
+    if len(bins) and 5 * len(bins) >= len(starts):
+        overall = overall._replace(usual_uncertainty=float(bins[(len(bins) - 1) // 2] + 1) / _BINS)
     if known:
         cells = starts[found].astype(int) * _CELLS // size @ (1, _CELLS)
         voters = found[np.unique(cells, return_index=True)[1]]

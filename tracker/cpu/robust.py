@@ -9,7 +9,7 @@ from scipy.spatial import cKDTree
 from tracker._inputs import UNBORN, TrackState
 from tracker._robust import NEAR_LEVELS, Rules, start_flow
 from tracker._settings import TrackerSettings
-from tracker.cpu.anchors import ANCHOR, align, capture, stretch
+from tracker.cpu.anchors import ANCHOR, Alignment, align, capture, stretch
 from tracker.cpu.contrast import even_contrast, follow_levels, pyramid
 from tracker.cpu.flow import inside
 from tracker.cpu.overall import Overall, find_leap, fit_overall, is_steady
@@ -102,18 +102,24 @@ class _Frame:
         if guesses is not None:
             starts[live] = np.where(np.isnan(guesses), starts[live], guesses)
         unchanged = np.tile(np.eye(2, dtype=np.float32), (len(notes), 1, 1))
-        self._seek(last, starts, unchanged, len(self.levels))
-        self.overall = fit_overall(points[live], notes["found"][live], self._size, last.overall)
+        limit = self._rules.max_uncertainty
+        uncertainties = self._seek(last, starts, unchanged, len(self.levels), limit)[live]
+
+        def fit() -> Overall:
+            ends = notes["found"][live]
+            return fit_overall(points[live], ends, uncertainties, self._size, last.overall)
+
+        self.overall = fit()
         if self.overall.struggling:
             scale = 2 ** (len(self.levels) - 1) / self._shrink
             leap = scale * find_leap(last.levels[-1], self.levels[-1])
-            self._seek(last, points + leap, unchanged, len(self.levels))
-            self.overall = fit_overall(points[live], notes["found"][live], self._size, last.overall)
+            self._seek(last, points + leap, unchanged, len(self.levels), limit)
+            self.overall = fit()
 
         starts, changes = self._expected(), self.overall.near(points)
-        self._recall(starts, changes)
-        if self.overall.known:
-            self._seek(last, starts, changes, NEAR_LEVELS)
+        limit = self.overall.max_uncertainty(self._rules)
+        self._recall(starts, changes, limit)
+        self._seek(last, starts, changes, NEAR_LEVELS, limit)
 
     def keep(self) -> Survivors:
         """The oldest tracks that show are live. The caller's never give way to one that returns."""
@@ -146,48 +152,58 @@ class _Frame:
             robust=(notes["score"][stays], returned, notes["id"][remembered]),
         )
 
-    def _seek(self, last: Journal, starts: Floats, changes: Floats, levels: int) -> None:
-        """Lucas-Kanade on evened images gives a start, and the anchor the position."""
+    def _seek(
+        self, last: Journal, starts: Floats, changes: Floats, levels: int, max_uncertainty: float
+    ) -> Floats:
+        """Lucas-Kanade on evened images gives a start, and the anchor the position.
+
+        Returns each note's least uncertainty of a match.
+        """
         notes, rules, shrink = self.notes, self._rules, self._shrink
         rows = np.flatnonzero(self._was_live & self._was_inside & ~self._is_found())
         points, flow = notes["point"][rows], start_flow(self._settings.flow)
         pyramids = last.levels[:levels], self.levels[:levels]
         starts = follow_levels(*pyramids, shrink * points, shrink * starts[rows], flow)[0] / shrink
-        changes = changes[rows]
+        changes, least = changes[rows], np.full(len(notes), np.inf)
+
+        def judge(rows: Rows, found: Alignment) -> Flags:
+            uncertainties = np.where(found.scores >= rules.min_score, found.uncertainties, np.inf)
+            least[rows] = np.fmin(least[rows], uncertainties)
+            return np.asarray(uncertainties < max_uncertainty)
 
         shapes = changes @ notes["shape"][rows]
-        old = self._verify(rows, notes["anchor"][rows], starts, shapes, np.ones(len(rows)))
-        good, scores, stretched = old
-        sound = good & (scores >= rules.renewal_score) & ~stretched
-        again = ~sound & (notes["age"][rows] > 0)
-        to_beat = np.where(stretched, 1, rules.renewal_gain * (1 - scores))[again]
-        fresh = capture(last.pixels, points[again])
-        renewed, *_ = self._verify(rows[again], fresh, starts[again], changes[again], to_beat)
-        notes["anchor"][rows[again][renewed]] = fresh[renewed]
+        old = align(self._image, notes["anchor"][rows], starts, shapes, rules)
+        notes["score"][rows] = np.maximum(notes["score"][rows], old.scores)
+        good = judge(rows, old)
+        self._take(rows, old, good)
 
-    def _verify(
-        self, rows: Rows, anchors: NDArray[Any], starts: Floats, shapes: Floats, to_beat: Floats
-    ) -> tuple[Flags, Floats, Flags]:
-        """Take the good alignments. Returns which they are, the scores, and which are stretched."""
-        notes, rules = self.notes, self._rules
-        found = align(self._image, anchors, starts, shapes, rules)
-        good = found.located & (found.scores >= rules.min_score) & (1 - found.scores < to_beat)
-        best = np.where(self._is_found()[rows], 0, found.scores)
-        notes["score"][rows] = np.where(good, found.scores, np.maximum(best, notes["score"][rows]))
-        notes["found"][rows[good]], notes["shape"][rows[good]] = (
-            found.points[good],
-            found.shapes[good],
-        )
-        return good, found.scores, stretch(found.shapes) > rules.renewal_stretch
+        # Where the anchor fits poorly, the last frame's patch may replace it.
+        stretched = stretch(old.shapes) > rules.renewal_stretch
+        worn = (old.scores < rules.renewal_score) | stretched
+        poor = np.where(good, worn, old.scores >= rules.renewal_floor) & (notes["age"][rows] > 0)
+        rows, fresh = rows[poor], capture(last.pixels, points[poor])
+        new = align(self._image, fresh, starts[poor], changes[poor], rules)
+        better = 1 - new.scores < rules.renewal_gain * (1 - old.scores[poor])
+        agrees = np.hypot(*(new.points - old.points[poor]).T) < rules.renewal_shift
+        renewed = judge(rows, new) & agrees & (better | stretched[poor])
+        self._take(rows, new, renewed)
+        notes["anchor"][rows[renewed]] = fresh[renewed]
+        return least
 
-    def _recall(self, starts: Floats, changes: Floats) -> None:
+    def _take(self, rows: Rows, found: Alignment, good: Flags) -> None:
+        notes, rows = self.notes, rows[good]
+        notes["found"][rows], notes["shape"][rows] = found.points[good], found.shapes[good]
+        notes["score"][rows] = found.scores[good]
+
+    def _recall(self, starts: Floats, changes: Floats, max_uncertainty: float) -> None:
         """Look for lost tracks where the scene's motion has carried them."""
         notes, rules = self.notes, self._rules
         rows = np.flatnonzero(~self._was_live & inside(starts, self._size))
         shapes = changes[rows] @ notes["shape"][rows]
         found = align(self._image, notes["anchor"][rows], starts[rows], shapes, rules)
         notes["score"][rows] = found.scores
-        good = found.located & (found.scores >= max(rules.min_score, rules.return_score))
+        good = found.scores >= max(rules.min_score, rules.return_score)
+        good &= found.uncertainties < max_uncertainty
         good &= np.hypot(*(found.points - starts[rows]).T) < rules.return_reach
 
         # A track that was live beside this one is another point.
@@ -196,10 +212,7 @@ class _Frame:
         near = cKDTree(notes["found"][others]).query_ball_point(found.points[good], crowding)
         missing = notes["missing"][rows[good]]
         good[good] = [(ages[each] < gap).all() for each, gap in zip(near, missing, strict=True)]
-        notes["found"][rows[good]], notes["shape"][rows[good]] = (
-            found.points[good],
-            found.shapes[good],
-        )
+        self._take(rows, found, good)
 
     def _advance(self) -> None:
         """Move the notes on to this frame."""

@@ -59,7 +59,8 @@ class RobustStages:
         self._leap_rows = 2 * reach_y + 1
         self._leaps = {"rows": allocate(8 * self._leap_rows), "scale": 2**plain.top_level}
         self._leaps |= {"reach_x": reach_x, "reach_y": reach_y}
-        self._early, self._grid = allocate(8 * capacity), kept_grids(allocate, 2 * capacity, 1)
+        self._early = {"points": allocate(8 * capacity), "uncertainties": allocate(4 * capacity)}
+        self._grid = kept_grids(allocate, 2 * capacity, 1)
         self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
 
     def follow(
