@@ -11,7 +11,7 @@ constexpr int RADIUS = 10, PATCH = 2 * RADIUS + 1, PATCH_AREA = PATCH * PATCH;
 constexpr int STORED = PATCH + 4;  // with the margin that the derivatives need
 constexpr int ANCHOR_WORDS = 160;
 constexpr int APPEARANCE = 5, TERMS = APPEARANCE + 6;
-constexpr int MOST_STEPS = 6;
+constexpr int MOST_STEPS = 4;
 constexpr float TAPER = 1 / 330.f;      // weight lost for each squared pixel from the centre
 constexpr float LEAST_WEIGHT = 70;      // a fifth of a whole patch's
 constexpr float SETTLED_SHIFT = 0.02f;  // pixels
@@ -53,8 +53,8 @@ __device__ inline void capture(const Image& image, float2 point, Anchor& anchor)
 
 struct Alignment {
     float2 point;
-    Linear shape;  // from the anchor to the frame
-    float score = 0;   // the correlation, after allowing for blur
+    Linear shape;                    // from the anchor to the frame
+    float score = 0;                 // the correlation, after allowing for blur
     float uncertainty = infinity();  // pixels; infinite if it is outside, or went out of reach
 };
 

@@ -16,7 +16,7 @@ struct Overall {
     float usual_uncertainty = 0;  // the median
     bool known = false;
     bool steady = false;      // the motion before would have predicted it
-    bool struggling = false;  // most tracks were not where they were expected
+    bool struggling = false;  // most tracks were not found, and the rest give no firm motion
 
     // On poor footage a new track would be no better, so the limit gives way.
     __device__ float max_uncertainty(const Rules& rules) const {
@@ -41,6 +41,7 @@ struct alignas(16) Note {
     float2 point;  // in the last frame; where it was expected, if it did not show
     float2 step;   // that brought it there
     float2 own;    // its usual step, less the scene's
+    float2 slip;   // the sum of such steps over the last `still` frames
     float2 found;  // in this frame, or NaN
     Linear shape;  // from its anchor to `found` if there is one, or else to `point`
     float score;
@@ -48,6 +49,7 @@ struct alignas(16) Note {
     int row;      // in the table, before this frame
     int age;
     int missing;  // frames since it was last reported
+    int still;    // frames for which it has kept its place in the scene
     bool steady;  // its next step is expected to be like the last
     bool added;   // by the caller
 
@@ -62,13 +64,15 @@ struct alignas(16) Note {
         return overall.motion * point + guessed_step(overall, rules);
     }
 };
-constexpr int NOTE_BYTES = 80;
+constexpr int NOTE_BYTES = 96;
 constexpr int OVERALL_BYTES = 44;
 static_assert(sizeof(Note) == NOTE_BYTES && sizeof(Overall) == OVERALL_BYTES);
 
+struct Anchor;
+
 struct Journal {
     Batched<Note> notes;       // (2 * capacity,), by id
-    Batched<char> anchors;     // (2 * capacity,) of `Anchor`, likewise
+    Batched<Anchor> anchors;   // (2 * capacity,), likewise
     Batched<int> count;        // (1,)
     Batched<Overall> overall;  // (1,)
 };
@@ -80,6 +84,10 @@ struct Recall {
     Batched<int64> remembered_ids;  // (capacity,), rising
     Batched<float> scores;          // (capacity,)
     Batched<bool> returned;         // (capacity,)
+
+    __device__ bool was_just_added(int64 id, const Tracks& tracks) const {
+        return id >= *tracks.next_id.mine() - *added_count.mine();
+    }
 };
 
 // How many of `count` rising ids are below `id`. A warp looks at 32 of them at a time.

@@ -29,7 +29,7 @@ __device__ inline Projective similarity(float4 a, float4 b) {
 }
 
 // Every thread of the block must call, and gets the answer.
-__device__ static Projective fit_votes(Pairs votes, const Image& frame) {
+__device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& supported) {
     __shared__ Projective proposals[THREADS / WARP];
     __shared__ int supports[THREADS / WARP];
     __shared__ SumMemory memory;
@@ -55,7 +55,8 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame) {
     for (int i = 1; i < THREADS / WARP; ++i)
         if (supports[i] > supports[leader]) leader = i;
     Projective best = proposals[leader];
-    if (supports[leader] / THREADS < 256 * FEWEST_REFITTED) return best;
+    supported = supports[leader] / THREADS >= 256 * FEWEST_REFITTED;
+    if (!supported) return best;
 
     for (int i = 0; i < 9; ++i) fit.m[i] = best.m[i];
     fit.m[2] = k * best.m[2] + x - (best.m[0] * x + best.m[1] * y);
@@ -71,7 +72,7 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame) {
 KERNEL(THREADS)
 void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal last,
                  Journal journal,
-                 Batched<int> findings,    // about the frame, if given
+                 Batched<int> findings,  // about the frame, if given
                  Early early) {
     __shared__ int voters[THREADS], by_uncertainty[THREADS];
     __shared__ float4 votes[THREADS];
@@ -112,8 +113,9 @@ void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal l
     Overall overall;
     if (5 * matched.total >= count) overall.usual_uncertainty = median / BINS_PER_PIXEL;
     overall.known = found > 0 && 10 * found >= count;  // after a cut, a few are found by chance
-    overall.struggling = 2 * found < count;
-    if (overall.known) overall.motion = fit_votes({votes, listed.total}, frame);
+    bool supported = false;
+    if (overall.known) overall.motion = fit_votes({votes, listed.total}, frame, supported);
+    overall.struggling = 2 * found < count && !supported;
     const float2 middle = make_float2(frame.width / 2, frame.height / 2);
     const float2 step = overall.motion * middle - middle;
     overall.steady = !before.known || is_steady(step, before.motion * middle - middle);

@@ -20,7 +20,8 @@ struct Rules {
     float doubt_share;
     float most_doubt;
     float return_score;
-    float return_reach;
+    float lookalike_score;
+    float most_slip;
     float resemblance;
     float held_share;
     float held_frames;

@@ -21,7 +21,7 @@ __device__ inline Note open_note(const Tracks& tracks, const Recall& recall, int
                                  const Journal& last, int place) {
     Note note = {tracks.ids.mine()[row], tracks.points.mine()[row]};
     if (place >= 0) note = last.notes.mine()[place];
-    note.added |= note.id >= *tracks.next_id.mine() - *recall.added_count.mine();
+    note.added |= recall.was_just_added(note.id, tracks);
     note.row = row, note.age = tracks.ages.mine()[row], note.found = nowhere(), note.score = 0;
     if (note.age == 0) {
         const Overall& before = *last.overall.mine();
@@ -31,42 +31,61 @@ __device__ inline Note open_note(const Tracks& tracks, const Recall& recall, int
 }
 
 struct Search {
-    float2 start;
+    float2 predicted;
+    float2 start;   // where Lucas-Kanade went from there
     Linear change;  // of a patch's shape, since the last frame
     float max_uncertainty;
+    bool is_last;
 };
 
+struct Outcome {
+    float2 vote = nowhere();         // for the scene's motion; the track itself may still be open
+    float uncertainty = infinity();  // the least of a match
+};
+
+// The alignments of one search, in their order.
+enum Trial { AS_PREDICTED, AS_FOLLOWED, RENEWAL };
+
 // Aligns the anchor, and where that fits poorly the last frame's patch, which may replace it.
-// Returns the least uncertainty of a match.
-__device__ static float verify(const Frames& frames, const Rules& rules, const Search& search,
-                               Note& note, Anchor& kept) {
+__device__ static Outcome verify(const Frames& frames, const Rules& rules, const Search& search,
+                                 Note& note, Anchor& kept) {
     __shared__ AlignmentMemory memory;
     __shared__ Anchor anchor;
     Aligner aligner(frames.current, rules, memory);
-    float least = infinity(), to_beat = 1;  // a mismatch
-    float2 old = {0, 0};
+    Outcome outcome;
+    Alignment old;
     copy_anchor(kept, anchor);
+    // On a repeated pattern Lucas-Kanade can land a period away, so a match as predicted wins.
+    const bool strayed = !(norm(search.start - search.predicted) < rules.reach);
 #pragma unroll 1  // one copy of the code
-    for (int fresh = 0; fresh < 2; ++fresh) {
-        const Linear shape = fresh ? search.change : search.change * note.shape;
-        const Alignment found = aligner.align(anchor, search.start, shape);
-        const bool matches = found.score >= rules.min_score;
-        const bool good = matches && found.uncertainty < search.max_uncertainty;
-        if (matches) least = fminf(least, found.uncertainty);
-        if (!fresh) note.score = fmaxf(note.score, found.score);
-        if (good && (!fresh || (1 - found.score < to_beat && norm(found.point - old) < rules.renewal_shift))) {
-            note.found = found.point, note.shape = found.shape, note.score = found.score;
-            if (fresh) copy_anchor(anchor, kept);
+    for (int trial = strayed ? AS_PREDICTED : AS_FOLLOWED; trial <= RENEWAL; ++trial) {
+        const Alignment found =
+            aligner.align(anchor, trial == AS_PREDICTED ? search.predicted : search.start,
+                          trial == RENEWAL ? search.change : search.change * note.shape);
+        const float uncertainty = found.score >= rules.min_score ? found.uncertainty : infinity();
+        const bool good = uncertainty < search.max_uncertainty;
+        if (trial == AS_PREDICTED && !(found.score >= rules.lookalike_score)) continue;
+        outcome.uncertainty = fminf(outcome.uncertainty, uncertainty);
+        if (trial == AS_PREDICTED && !good) continue;
+        if (trial == RENEWAL) {
+            const bool better = 1 - found.score < rules.renewal_gain * (1 - old.score);
+            if (!good || !(norm(found.point - old.point) < rules.renewal_shift)) break;
+            if (!better && !(old.shape.stretch() > rules.renewal_stretch)) break;
+            copy_anchor(anchor, kept);
         }
-        const bool stretched = found.shape.stretch() > rules.renewal_stretch;
-        const bool poor = good ? found.score < rules.renewal_score || stretched
-                               : found.score >= rules.renewal_floor;
-        if (fresh || !poor || note.age == 0) break;
-        if (!stretched) to_beat = rules.renewal_gain * (1 - found.score);
-        old = found.point;
+        if (good) outcome.vote = found.point;
+        if (trial == AS_PREDICTED && !search.is_last) break;  // the scene's motion will decide
+        if (good) note.found = found.point, note.shape = found.shape;
+        note.score = good ? found.score : fmaxf(note.score, found.score);
+
+        const bool worn =
+            found.score < rules.renewal_score || found.shape.stretch() > rules.renewal_stretch;
+        const bool poor = good ? worn : found.score >= rules.renewal_floor;
+        if (trial != AS_FOLLOWED || !poor || note.age == 0) break;
+        old = found;
         capture(frames.previous, note.point, anchor);
     }
-    return least;
+    return outcome;
 }
 
 KERNEL(THREADS)
@@ -82,7 +101,9 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     const int row = blockIdx.x;
     if (row >= *tracks.count.mine()) return;
     const bool halted = is_rejected(findings), first = attempt == OWN_MOTION;
-    if (!first && (halted || !*tracks.started.mine() || exists(moved.mine()[row]))) return;
+    const bool is_last = attempt == OVERALL_MOTION;
+    if (!first && (halted || !*tracks.started.mine())) return;
+    if (!first && exists((is_last ? moved : early.points).mine()[row])) return;
     if (attempt == LEAP && !journal.overall.mine()->struggling) return;
 
     const int64 id = tracks.ids.mine()[row];
@@ -92,38 +113,37 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     Note note =
         first ? open_note(tracks, recall, row, last, last_place) : journal.notes.mine()[place];
 
-    float2 start = note.point + note.momentum();
-    Search search = {start, {}, rules.max_uncertainty};
+    Search search = {note.point + note.momentum(), {}, {}, rules.max_uncertainty, is_last};
     if (attempt == LEAP) {
-        start = note.point + leaps.best();
-    } else if (attempt == OVERALL_MOTION) {
+        search.predicted = note.point + leaps.best();
+    } else if (is_last) {
         const Overall& overall = *journal.overall.mine();
-        start = note.expected(overall, rules);
+        search.predicted = note.expected(overall, rules);
         search.change = overall.motion.near(note.point);
         search.max_uncertainty = overall.max_uncertainty(rules);
     } else if (guesses.given() && exists(guesses.mine()[row])) {
-        start = guesses.mine()[row];
+        search.predicted = guesses.mine()[row];
     }
     const bool inside = is_inside(note.point, frames.current);
     const bool sought = inside && note.age != UNBORN && !halted;
     if (sought) {
-        start = frames.shrink * start;
+        float2 point = frames.shrink * search.predicted;
         Follower(pyramids, criteria, memory)
-            .follow(frames.index ^ 1, frames.index, frames.shrink * note.point, start, false);
+            .follow(frames.index ^ 1, frames.index, frames.shrink * note.point, point, false);
+        search.start = 1 / frames.shrink * point;
     }
     __syncthreads();  // every warp has read what the first one writes below
     if (warp() > 0) return;
 
-    Anchor& anchor = reinterpret_cast<Anchor*>(journal.anchors.mine())[place];
-    if (last_place >= 0 && note.age > 0)
-        copy_anchor(reinterpret_cast<Anchor*>(last.anchors.mine())[last_place], anchor);
+    Anchor& anchor = journal.anchors.mine()[place];
+    if (last_place >= 0 && note.age > 0) copy_anchor(last.anchors.mine()[last_place], anchor);
     else if (first && sought) capture(frames.previous, note.point, anchor);
-    search.start = 1 / frames.shrink * start;
-    const float uncertainty = sought ? verify(frames, rules, search, note, anchor) : infinity();
-    if (inside && !sought && !halted) note.found = note.point, note.score = 1;
+    Outcome outcome;
+    if (sought) outcome = verify(frames, rules, search, note, anchor);
+    else if (inside && !halted) outcome.vote = note.found = note.point, note.score = 1;
     if (lane() > 0) return;
     journal.notes.mine()[place] = note;
     moved.mine()[row] = note.found;
-    if (attempt != OVERALL_MOTION) early.points.mine()[row] = note.found;
-    if (first) early.uncertainties.mine()[row] = uncertainty;
+    if (!is_last) early.points.mine()[row] = outcome.vote;
+    if (first) early.uncertainties.mine()[row] = outcome.uncertainty;
 }

@@ -5,7 +5,8 @@
 #include "spacing.cuh"
 
 constexpr int FORGOTTEN = BATCH - 1;  // in place of `missing`, and more than any limit on it
-constexpr float OWN_SHARE = 0.3f;     // of the latest step in a track's own motion
+constexpr int MOST_MISSING = 1000;
+constexpr float OWN_SHARE = 0.3f;  // of the latest step in a track's own motion
 
 // Moves a note on to this frame.
 __device__ inline void advance(Note& note, const Overall& overall, const Rules& rules) {
@@ -18,6 +19,9 @@ __device__ inline void advance(Note& note, const Overall& overall, const Rules& 
         if (overall.known)
             note.own = note.own + fmaxf(1.f / (note.age + 1), OWN_SHARE) * (own - note.own);
     }
+    note.slip = note.slip + (exists(note.found) ? note.found : expected) - overall.motion * before;
+    if (overall.known && norm(note.slip) < rules.most_slip) ++note.still;
+    else note.slip = {0, 0}, note.still = 0;
     if (exists(note.found)) {
         note.point = note.found, note.doubt = 0;
     } else {
@@ -25,6 +29,13 @@ __device__ inline void advance(Note& note, const Overall& overall, const Rules& 
         note.point = expected, note.shape = overall.motion.near(before) * note.shape;
     }
     note.step = step, ++note.age;
+}
+
+// The order in which lost tracks are kept: the latest first, but last of all those that were never
+// followed, as the corners of a dark frame's noise are not.
+__device__ inline int rank_of(const Note& note) {
+    const bool untried = note.missing == note.age && note.missing % FORGOTTEN;
+    return untried ? min(MOST_MISSING + note.missing, FORGOTTEN - 1) : note.missing;
 }
 
 // Whether a lost track could still be told from others, if it came into view.
@@ -42,7 +53,7 @@ void keep_tracks(
     Tracks tracks, Recall recall,
     Survivors occupied) {  // with room for 2 * capacity points
     __shared__ SpacingMemory memory;
-    __shared__ int by_missing[BATCH];  // how many tracks have been missing so long
+    __shared__ int by_rank[BATCH];  // how many lost tracks have each rank
     __shared__ int sums[WARP];
     if (is_rejected(findings)) {
         if (threadIdx.x == 0) *occupied.wanted.mine() = *occupied.count.mine() = 0;
@@ -54,7 +65,7 @@ void keep_tracks(
 
     // The oldest tracks that show are live. The caller's never give way to one that returns.
     int room = 0;
-    by_missing[threadIdx.x] = 0;
+    by_rank[threadIdx.x] = 0;
     for (int i = threadIdx.x; i < count; i += BATCH)
         room += notes[i].added && exists(notes[i].found) && notes[i].row != REMEMBERED;
     room = capacity - block_sum(room, sums);
@@ -93,22 +104,23 @@ void keep_tracks(
         note.missing = stays ? 0 : note.missing + 1;
         if (!stays && ((found && !shows) || !was_inside || !is_within_recall(note, frame, rules)))
             note.missing = FORGOTTEN;
-        add_one(by_missing, note.missing, present && !stays);
+        add_one(by_rank, rank_of(note), present && !stays);
         if (present) notes[base + threadIdx.x] = note;
     }
 
-    // If there are too many to remember, those that have been missing longest go.
+    // If there are too many to remember, those of the last ranks go.
     __syncthreads();
-    const int mine = by_missing[threadIdx.x], fewer = block_scan(mine, sums).before;
-    by_missing[threadIdx.x] = fewer;
+    const int mine = by_rank[threadIdx.x], fewer = block_scan(mine, sums).before;
+    by_rank[threadIdx.x] = fewer;
     const int last_kept = __syncthreads_count(fewer < capacity && threadIdx.x < FORGOTTEN) - 1;
-    int ties = capacity - by_missing[last_kept];
+    int ties = capacity - by_rank[last_kept];
     int remembered = 0, taken = spacer.kept(), held = 0;
     for (int base = 0; base < count; base += BATCH) {
         Note note = {};
         if (base + threadIdx.x < count) note = notes[base + threadIdx.x];
-        const Prefix tied = block_count(note.missing == last_kept, sums);
-        const bool kept = note.missing > 0 && note.missing <= last_kept - (tied.before >= ties);
+        const int rank = rank_of(note);
+        const Prefix tied = block_count(rank == last_kept, sums);
+        const bool kept = rank > 0 && rank <= last_kept - (tied.before >= ties);
         ties -= tied.total;
         const bool resembles = kept && !exists(note.found) && is_inside(note.point, frame) &&
                                note.score >= rules.resemblance;

@@ -73,7 +73,7 @@ def test_scores_are_correlations_and_min_score_ends_tracks(rig):
     expected = [cv2.matchTemplate(view()[w], noisy[w], cv2.TM_CCOEFF_NORMED)[0, 0] for w in windows]
     assert first.scores.min() > 0.999 and tracks.ages.all()
     np.testing.assert_allclose(tracks.scores, expected, atol=0.06)
-    for strict in ({"min_score": 0.99, "max_uncertainty": 5}, {"max_uncertainty": 0.06}):
+    for strict in ({"min_score": 0.99, "max_uncertainty": 5}, {"max_uncertainty": 0.03}):
         assert len(on_spots(**strict)[0].update(noisy).lost_ids) == 6
 
 

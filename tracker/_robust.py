@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tracker import _settings
 
-MAX_MISSING = 1000  # frames; kernels/upkeep.cu counts tracks by this
+MAX_MISSING = 1000  # frames; kernels/upkeep.cu has the same limit
 BLOCK_SIZE = 7  # a corner of this scale predicts a patch that can be located; one of 3 often not
 NEAR_LEVELS = 2  # of the evened pyramid, for a search from the scene's motion
 _MOST_LEAP = 31  # as in kernels/leap.cuh
@@ -37,7 +37,8 @@ class Rules(NamedTuple):
     doubt_share: float = 0.25  # of the part of a lost track's path that was not measured
     most_doubt: float = 6.0  # pixels; beyond this a neighbour could be taken for it
     return_score: float = 0.85  # or `min_score`, if that is higher
-    return_reach: float = 4.0  # pixels from where it is expected
+    lookalike_score: float = 0.9  # a match so good where predicted beats Lucas-Kanade's
+    most_slip: float = 2.0  # pixels that a track may move against the scene, and count as still
     resemblance: float = 0.3  # no new track starts where a lost one scores this well
     held_share: float = 0.06  # of `max_features`, at most, is kept free for them
     held_frames: float = 2.0  # for so many frames for each that they were seen in

@@ -59,7 +59,7 @@ class FeatureTracker:
         In robust mode, the least of `scores` at which a track lives on.
     max_uncertainty : float
         In robust mode, the greatest estimated standard error of a position, in pixels. Raise it for
-        more tracks, and lower it for better ones. Where most are near it, it gives way, up to twice.
+        more tracks, and lower it for better ones. On poor footage it gives way, up to twice.
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
@@ -291,7 +291,7 @@ class FeatureTracker:
                     state.removed_ids,
                     state.next_id + count,
                     state.started,
-                    self._added_count + count,
+                    state.added_count + count,
                     state.remembered_ids,
                 )
             )

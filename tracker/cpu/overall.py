@@ -27,7 +27,7 @@ class Overall(NamedTuple):
     usual_uncertainty: float = 0  # the median
     known: bool = False
     steady: bool = False  # the motion before would have predicted it
-    struggling: bool = False  # most tracks were not where they were expected
+    struggling: bool = False  # most tracks were not found, and the rest give no firm motion
 
     def max_uncertainty(self, rules: Rules) -> float:
         """On poor footage a new track would be no better, so the limit gives way."""
@@ -57,21 +57,23 @@ def fit_overall(
     """Each cell of a grid votes through its oldest track that was found."""
     found = np.flatnonzero(~np.isnan(ends[:, 0]))
     known = len(found) > 0 and 10 * len(found) >= len(starts)  # after a cut, a few are by chance
-    overall = Overall(known=known, struggling=2 * len(found) < len(starts))
+    overall, supported = Overall(known=known), False
     bins = np.sort(uncertainties[uncertainties < 1] * _BINS) // 1
     if len(bins) and 5 * len(bins) >= len(starts):
         overall = overall._replace(usual_uncertainty=float(bins[(len(bins) - 1) // 2] + 1) / _BINS)
     if known:
         cells = starts[found].astype(int) * _CELLS // size @ (1, _CELLS)
         voters = found[np.unique(cells, return_index=True)[1]]
-        overall = overall._replace(motion=_fit_votes(starts[voters], ends[voters], size))
+        motion, supported = _fit_votes(starts[voters], ends[voters], size)
+        overall = overall._replace(motion=motion)
     middle = np.array([size]) // 2
     steady = is_steady(overall.carry(middle) - middle, before.carry(middle) - middle)
-    return overall._replace(steady=not before.known or bool(steady[0]))
+    struggling = 2 * len(found) < len(starts) and not supported
+    return overall._replace(steady=not before.known or bool(steady[0]), struggling=struggling)
 
 
-def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> Floats:
-    """The best of many similarities through two votes, refitted as a homography."""
+def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Floats, bool]:
+    """The best of many similarities through two votes; and whether enough agreed to refit it."""
     count, turns = len(starts), np.arange(_PROPOSALS)
     source, target = (np.asarray(side @ (1, 1j), np.complex64) for side in (starts, ends))
     one = turns % count
@@ -86,7 +88,7 @@ def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> Floats:
         [[gain.real, -gain.imag, shift.real], [gain.imag, gain.real, shift.imag], [0, 0, 1]]
     )
     if supports.max() < _FEWEST_REFITTED:
-        return best
+        return best, False
 
     k = 2 / max(size)
     local = np.array([[k, 0, -k * size[0] / 2], [0, k, -k * size[1] / 2], [0, 0, 1]])
@@ -95,7 +97,7 @@ def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> Floats:
     best = refit(
         MODELS["homography"], best, votes, k * _TOLERANCE, _WIDENING, _REFIT_STEPS, _SETTLED
     )
-    return np.asarray(np.linalg.inv(local) @ (best / best[2, 2]) @ local)
+    return np.linalg.inv(local) @ (best / best[2, 2]) @ local, True
 
 
 def find_leap(previous: NDArray[Any], current: NDArray[Any]) -> Floats:

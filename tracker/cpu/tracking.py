@@ -12,6 +12,7 @@ from tracker.cpu.corners import strongest_corners
 from tracker.cpu.flow import correlations, inside, lucas_kanade
 from tracker.cpu.images import grey
 from tracker.cpu.lens import undistort
+from tracker.cpu.notes import Journal
 from tracker.cpu.orb import describe_tracks
 from tracker.cpu.predict import guesses_of
 from tracker.cpu.reject import outliers
@@ -25,7 +26,7 @@ class CpuEngine:
         self._settings = settings
         self._state = TrackState.empty()
         self._previous: NDArray[Any] | None = None
-        self._journal: robust.Journal | None = None
+        self._journal: Journal | None = None
 
     def count(self) -> int:
         return len(self._state.ids)

@@ -121,6 +121,7 @@ class RobustStages:
                 "rules": self._rules,
                 "crowding_squared": crowding,
             }
+            arguments["even"] = {"image": even.frame(current), "shrink": 0.5**self._skipped}
             threads = constant("recall.cu", "THREADS")
             graph.add("recall.cu:recall_tracks", (self._capacity, 1), threads, arguments)
         return idle
