@@ -19,6 +19,8 @@ constexpr float WIDENING = 3;   // of the tolerance, until the fit has its persp
 constexpr int REFIT_STEPS = 6;
 constexpr int FEWEST_REFITTED = 12;  // votes; a homography of fewer would stray between them
 
+constexpr float FEWEST_FIRM = 2.5f;  // votes, if nearly all agree
+
 // Through two pairs; a shift if they are one.
 __device__ inline Projective similarity(float4 a, float4 b) {
     const float2 from = source_of(b) - source_of(a), to = target_of(b) - target_of(a);
@@ -55,8 +57,9 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& su
     for (int i = 1; i < THREADS / WARP; ++i)
         if (supports[i] > supports[leader]) leader = i;
     Projective best = proposals[leader];
-    supported = supports[leader] / THREADS >= 256 * FEWEST_REFITTED;
-    if (!supported) return best;
+    const float agreeing = supports[leader] / THREADS / 256.f;
+    supported = agreeing >= fminf(fmaxf(0.8f * votes.count, FEWEST_FIRM), FEWEST_REFITTED);
+    if (agreeing < FEWEST_REFITTED) return best;
 
     for (int i = 0; i < 9; ++i) fit.m[i] = best.m[i];
     fit.m[2] = k * best.m[2] + x - (best.m[0] * x + best.m[1] * y);

@@ -58,7 +58,12 @@ def leap_reach(size: tuple[int, int]) -> tuple[int, int]:
 
 
 def start_flow(flow: _settings.FlowSettings) -> _settings.FlowSettings:
-    """Lucas-Kanade only has to bring a point within reach of its anchor."""
+    """Lucas-Kanade only has to bring a point within reach of its anchor.
+
+    It skips a level on which evening has amplified only noise, as on one too coarse for a pattern.
+    """
     return flow._replace(
-        max_iterations=min(flow.max_iterations, 15), epsilon=max(flow.epsilon, 0.03)
+        max_iterations=min(flow.max_iterations, 15),
+        epsilon=max(flow.epsilon, 0.03),
+        min_eigenvalue=max(flow.min_eigenvalue, 0.01),
     )

@@ -19,6 +19,7 @@ _TOLERANCE = 2  # pixels
 _WIDENING = 3  # of the tolerance, until the fit has its perspective
 _REFIT_STEPS, _SETTLED = 6, 1e-4
 _FEWEST_REFITTED = 12  # votes; a homography of fewer would stray between them
+_FEWEST_FIRM = 2.5  # votes, if nearly all agree
 _LATTICE = 32  # pixels compared, a side, spread over the level
 
 
@@ -73,7 +74,7 @@ def fit_overall(
 
 
 def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Floats, bool]:
-    """The best of many similarities through two votes; and whether enough agreed to refit it."""
+    """The best of many similarities through two votes; refitted, and whether it is firm."""
     count, turns = len(starts), np.arange(_PROPOSALS)
     source, target = (np.asarray(side @ (1, 1j), np.complex64) for side in (starts, ends))
     one = turns % count
@@ -88,7 +89,7 @@ def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Flo
         [[gain.real, -gain.imag, shift.real], [gain.imag, gain.real, shift.imag], [0, 0, 1]]
     )
     if supports.max() < _FEWEST_REFITTED:
-        return best, False
+        return best, bool(supports.max() >= max(0.8 * count, _FEWEST_FIRM))
 
     k = 2 / max(size)
     local = np.array([[k, 0, -k * size[0] / 2], [0, k, -k * size[1] / 2], [0, 0, 1]])
