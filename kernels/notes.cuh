@@ -29,6 +29,7 @@ struct Overall {
 struct Early {
     Batched<float2> points;        // (capacity,); NaN if not found
     Batched<float> uncertainties;  // (capacity,); infinite if nothing matched
+    Batched<int> seniorities;      // (capacity,): the age; the highest int if it is the caller's
 };
 
 // Whether a step was nearer to the one before than to standing still.
@@ -84,10 +85,6 @@ struct Recall {
     Batched<int64> remembered_ids;  // (capacity,), rising
     Batched<float> scores;          // (capacity,)
     Batched<bool> returned;         // (capacity,)
-
-    __device__ bool was_just_added(int64 id, const Tracks& tracks) const {
-        return id >= *tracks.next_id.mine() - *added_count.mine();
-    }
 };
 
 // How many of `count` rising ids are below `id`. A warp looks at 32 of them at a time.

@@ -1,6 +1,6 @@
 // Whether an evened image repeats itself around a point. tracker/cpu/repeats.py says it plainly.
 #pragma once
-#include "collective.cuh"
+#include "common.cuh"
 
 constexpr int SAMPLE_SIDE = 12;     // pixels
 constexpr int LONGEST_PERIOD = 24;  // pixels, each way
@@ -40,19 +40,20 @@ class Sample {
                correlation(make_int2(shift.x / 2, shift.y / 2)) < DIFFERS;
     }
 
-    // The first shift in raster order at which it repeats, or (0, 0). Every lane must call.
-    __device__ int2 period() const {
-        constexpr int SIDE = 2 * LONGEST_PERIOD + 1;
+    // The first shift in raster order at which it repeats, or (0, 0). Every thread of the block
+    // must call, for the same sample.
+    __device__ int2 period(int& first) const {
+        constexpr int SIDE = 2 * LONGEST_PERIOD + 1, NO_SHIFT = SIDE * SIDE;
         const auto shift = [](int i) {
             return make_int2(i % SIDE - LONGEST_PERIOD, i / SIDE - LONGEST_PERIOD);
         };
+        if (threadIdx.x == 0) first = NO_SHIFT;
+        __syncthreads();
 #pragma unroll 1
-        for (int base = 0; base < SIDE * SIDE; base += WARP) {
-            const int i = min(base + lane(), SIDE * SIDE - 1);
-            const unsigned found = __ballot_sync(ALL_LANES, repeats_at(shift(i)));
-            if (found) return shift(base + __ffs(found) - 1);
-        }
-        return make_int2(0, 0);
+        for (int i = threadIdx.x; i < NO_SHIFT; i += blockDim.x)
+            if (repeats_at(shift(i))) atomicMin(&first, i);
+        __syncthreads();
+        return first < NO_SHIFT ? shift(first) : make_int2(0, 0);
     }
 
   private:

@@ -21,7 +21,7 @@ __device__ inline Note open_note(const Tracks& tracks, const Recall& recall, int
                                  const Journal& last, int place) {
     Note note = {tracks.ids.mine()[row], tracks.points.mine()[row]};
     if (place >= 0) note = last.notes.mine()[place];
-    note.added |= recall.was_just_added(note.id, tracks);
+    note.added |= note.id >= *tracks.next_id.mine() - *recall.added_count.mine();
     note.row = row, note.age = tracks.ages.mine()[row], note.found = nowhere(), note.score = 0;
     if (note.age == 0) {
         const Overall& before = *last.overall.mine();
@@ -145,5 +145,7 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     journal.notes.mine()[place] = note;
     moved.mine()[row] = note.found;
     if (!is_last) early.points.mine()[row] = outcome.vote;
-    if (first) early.uncertainties.mine()[row] = outcome.uncertainty;
+    if (!first) return;
+    early.uncertainties.mine()[row] = outcome.uncertainty;
+    early.seniorities.mine()[row] = note.added ? 0x7fffffff : note.age;
 }

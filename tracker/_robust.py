@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tracker import _settings
 
 MAX_MISSING = 1000  # frames; kernels/upkeep.cu has the same limit
-BLOCK_SIZE = 7  # a corner of this scale predicts a patch that can be located; one of 3 often not
+BLOCK_SIZE = 5  # a corner of this scale predicts a patch that can be located; one of 3 often not
 NEAR_LEVELS = 2  # of the evened pyramid, for a search from the scene's motion
 _MOST_LEAP = 31  # as in kernels/leap.cuh
 
@@ -23,10 +23,10 @@ class Rules(NamedTuple):
     least_mismatch: float = 0.001  # added to 1 - score, so that a clean edge is still uncertain
     hopeless: float = 0.2  # a plain correlation below this ends an alignment
     reach: float = 4.0  # pixels that an alignment may move a point
-    usual_factor: float = 1.7  # the limit on uncertainty is at least this times the frame's median
+    usual_factor: float = 1.8  # the limit on uncertainty is at least this times the frame's median
 
     # Renewing it.
-    renewal_score: float = 0.96  # below this, the last frame's patch is tried as well
+    renewal_score: float = 0.95  # below this, the last frame's patch is tried as well
     renewal_floor: float = 0.7  # unless it is below this: a sudden change is an occluder
     renewal_shift: float = 1.5  # pixels within which the two must agree
     renewal_gain: float = 0.5  # it is taken if its mismatch is below this share of the anchor's
@@ -37,10 +37,10 @@ class Rules(NamedTuple):
     doubt_share: float = 0.25  # of the part of a lost track's path that was not measured
     most_doubt: float = 6.0  # pixels; beyond this a neighbour could be taken for it
     return_score: float = 0.85  # or `min_score`, if that is higher
-    lookalike_score: float = 0.9  # a match so good where predicted beats Lucas-Kanade's
+    lookalike_score: float = 0.92  # a match so good where predicted beats Lucas-Kanade's
     most_slip: float = 2.0  # pixels that a track may move against the scene, and count as still
     resemblance: float = 0.3  # no new track starts where a lost one scores this well
-    held_share: float = 0.06  # of `max_features`, at most, is kept free for them
+    held_share: float = 0.07  # of `max_features`, at most, is kept free for them
     held_frames: float = 2.0  # for so many frames for each that they were seen in
 
 

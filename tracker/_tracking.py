@@ -40,7 +40,7 @@ class FeatureTracker:
     min_distance, quality, block_size, harris_k
         As for `detect_corners` with the survivors' surroundings masked out, so `quality` is
         relative to the strongest response left. A distance below one pixel counts as one.
-        `block_size` is 3 by default, and 7 in robust mode.
+        `block_size` is 3 by default, and 5 in robust mode.
     fast_threshold : int, 0 to 255
         As `threshold` for `detect_fast`, if that is the detector. Its scores are the responses.
     grid : (columns, rows), optional
@@ -102,7 +102,7 @@ class FeatureTracker:
         max_backward_error: float = 1.0,
         min_correlation: float = 0.5,
         min_score: float = 0.8,
-        max_uncertainty: float = 0.135,
+        max_uncertainty: float = 0.14,
         max_missing: int = 100,
         camera: Any = None,
         reject: str | None = None,

@@ -35,10 +35,11 @@ def measure(benchmark, group, on_gpu, call, setup=None):
 
 
 @pytest.mark.parametrize("where", ["numpy", "numpy-bgr", "pinned", "device"])
-def test_frame(benchmark, scene, backend, where):
+@pytest.mark.parametrize("mode", ["classic", "robust"])
+def test_frame(benchmark, scene, backend, mode, where):
     name, frames, features = scene
     video = itertools.cycle([placed(frame, where, backend) for frame in frames])
-    klt = FeatureTracker(features)
+    klt = FeatureTracker(features, mode=mode)
     tracks = klt.update(next(video))
 
     def update():
@@ -59,10 +60,10 @@ def test_frame_opencv(benchmark, scene):
     video, klt = itertools.cycle(frames), OpenCVTracker(features)
 
     def thin():
-        klt.points = np.delete(klt.points, np.s_[::DROP_EVERY], axis=0)
+        klt.keep(np.arange(len(klt.ids)) % DROP_EVERY > 0)
 
     points = measure(
-        benchmark, f"tracker frame, {name}", False, lambda: klt.update(next(video)), thin
+        benchmark, f"tracker frame, {name}", False, lambda: klt.update(next(video)).points, thin
     )
     assert len(points) > features / 4
 

@@ -25,7 +25,7 @@ _SETTLED = np.array([0.01] * 4 + [0.02] * 2)  # a step's xx, xy, yx and yy; then
 _MOST_DEFORMATION = 0.4  # in one alignment
 _MOST_STRETCH = 3
 _TINY = 1e-4  # keeps a flat patch's equations solvable
-_CHUNK = 128  # anchors at a time, so that their terms stay in the cache
+_CHUNK = 256  # anchors at a time, which bounds the memory of their terms
 
 _Y, _X = np.mgrid[-_RADIUS : _RADIUS + 1, -_RADIUS : _RADIUS + 1].reshape(2, -1).astype(np.float32)
 _PLACES = np.stack([_X, _Y, np.ones_like(_X)])

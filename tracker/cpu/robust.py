@@ -1,4 +1,4 @@
-"""A frame of robust mode; the plain statement of kernels/seek.cu and recall.cu."""
+"""A frame of robust mode; the plain statement of kernels/seek.cu, recall.cu and confirm.cu."""
 
 import functools
 from typing import Any

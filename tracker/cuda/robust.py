@@ -1,4 +1,4 @@
-"""Robust mode's memory and stages. Launchers of seek.cu, overall.cu, recall.cu and upkeep.cu."""
+"""Robust mode's memory and stages. Launcher of seek, overall, recall, confirm and upkeep.cu."""
 
 import copy
 from typing import Any
@@ -32,8 +32,8 @@ def recall_columns(capacity: int) -> dict[str, Column]:
 class RobustStages:
     """What takes the place of classic mode's Lucas-Kanade and drop.
 
-    contrast -> seek -> fit -> leap -> seek -> fit -> seek ---> keep
-                              (if struggling)    `-> recall -^
+    contrast -> seek -> fit -> leap -> seek -> fit -> seek --------------> keep
+                               (if struggling)    `-> recall -> confirm -^
     """
 
     def __init__(
@@ -59,7 +59,12 @@ class RobustStages:
         self._leap_rows = 2 * reach_y + 1
         self._leaps = {"rows": allocate(8 * self._leap_rows), "scale": 2**plain.top_level}
         self._leaps |= {"reach_x": reach_x, "reach_y": reach_y}
-        self._early = {"points": allocate(8 * capacity), "uncertainties": allocate(4 * capacity)}
+        self._early = {
+            "points": allocate(8 * capacity),
+            "uncertainties": allocate(4 * capacity),
+            "seniorities": allocate(4 * capacity),
+        }
+        self._matched = allocate(4 * capacity)
         self._grid = kept_grids(allocate, 2 * capacity, 1)
         self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
 
@@ -115,15 +120,7 @@ class RobustStages:
         near.top_level = min(even.top_level, NEAR_LEVELS - 1)
         seek(_OVERALL_MOTION, near)
         with graph.branch(fitted):
-            crowding = (self._settings.corners.min_distance / 2) ** 2
-            arguments = common | {
-                "frame": frame,
-                "rules": self._rules,
-                "crowding_squared": crowding,
-            }
-            arguments["even"] = {"image": even.frame(current), "shrink": 0.5**self._skipped}
-            threads = constant("recall.cu", "THREADS")
-            graph.add("recall.cu:recall_tracks", (self._capacity, 1), threads, arguments)
+            self._recall(graph, current, common)
         return idle
 
     def keep(
@@ -146,6 +143,21 @@ class RobustStages:
             "occupied": self.occupied | {"wanted": wanted},
         }
         graph.add("upkeep.cu:keep_tracks", (1, 1), constant("keys.cuh", "BATCH"), arguments)
+
+    def _recall(self, graph: Graph, current: int, common: dict[str, Any]) -> None:
+        shared = {name: common[name] for name in ("tracks", "recall", "last", "journal")}
+        shared["matched"], blocks = self._matched, (self._capacity, 1)
+        arguments = shared | {"frame": self._plain.frame(current), "rules": self._rules}
+        arguments["findings"] = common["findings"]
+        graph.add("recall.cu:recall_tracks", blocks, constant("recall.cu", "THREADS"), arguments)
+        arguments = shared | {
+            "even": {"image": self._even.frame(current), "shrink": 0.5**self._skipped},
+            "crowding_squared": (self._settings.corners.min_distance / 2) ** 2,
+            "early": self._early,
+        }
+        graph.add(
+            "confirm.cu:confirm_returns", blocks, constant("confirm.cu", "THREADS"), arguments
+        )
 
     def _common(self, current: int, fields: Fields, findings: Buffer | None) -> dict[str, Any]:
         tracks = dict(fields)

@@ -13,12 +13,11 @@ from tracker.cuda.geometry import Size
 from tracker.cuda.ingest import Format, dtype_of, is_foreign
 from tracker.cuda.plan import Table
 from tracker.cuda.predict import PredictionForm, prediction_arrays
-from tracker.runtime import gpus
+from tracker.cuda.relay import Relay
 from tracker.runtime.arrays import Array
-from tracker.runtime.core import Runtime
-from tracker.runtime.fences import Fence
 from tracker.runtime.gpus import Place
 from tracker.runtime.graphs import Buffer
+from tracker.runtime.lanes import Lane
 from tracker.runtime.tables import DeviceTable
 
 
@@ -39,48 +38,40 @@ class CudaEngine:
     """
 
     def __init__(self, settings: TrackerSettings, place: Place | None) -> None:
-        self._settings, self._place = settings, place
+        self._settings, self._relay = settings, Relay(place)
         self._layout = track_layout(settings.corners.max_features, bool(settings.robust))
         self._space: Workspace | None = None
         self._plans: dict[tuple[Any, ...], FramePlan] = {}
         self._current = 0
-        self._last_work: Fence | None = None
         self._state: TrackState | DeviceTable = TrackState.empty()
 
     def update(
         self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
     ) -> DeviceTable:
-        space, place = self._space, self._place
-        if stream is not None:
-            place = Place(place.gpu if place else None, stream)
         given = (frame.pixels, mask, *_arrays_of(extras)) if extras else (frame.pixels, mask)
-        lane = gpus.lane(place, given, space.gpu if space else None)
+        lane, space = self._relay.lane(stream, given), self._space
         if space is None or space.runtime is not lane.runtime or space.size != frame.size:
             del space  # so that its memory can serve the new one
-            space = self._set_up(lane.runtime, frame.size)
-        before = lane.last_work
-        try:
-            with lane:
-                arrays = lane.inputs(*given)
-                key: tuple[Any, ...]
-                key = (self._current, Format.of(frame), dtype_of(mask), is_foreign(*given))
-                if extras:
-                    key += _forms_of(extras)
-                plan = self._plans.get(key)
-                if plan is None:
-                    plan = self._plans[key] = FramePlan(space, *key)
-                plan.image.set(arrays[0], frame.rgb)
-                if plan.mask is not None:
-                    plan.mask.set(arrays[1])
-                if extras:
-                    plan.set_extras(extras, *arrays[2:])
-                result = lane.launch(plan, after=self._last_work)
-        except BaseException:
-            if lane.last_work is not before:  # Ctrl-C came with the frame queued: take it back
-                self._last_work = lane.last_work
-                self.set_state(self.get_state())
-            raise
-        self._state, self._last_work, self._current = result, result.fence, 1 - self._current
+            space = self._set_up(lane, frame.size)
+
+        def prepare() -> FramePlan:
+            arrays = lane.inputs(*given)
+            key: tuple[Any, ...]
+            key = (self._current, Format.of(frame), dtype_of(mask), is_foreign(*given))
+            if extras:
+                key += _forms_of(extras)
+            plan = self._plans.get(key)
+            if plan is None:
+                plan = self._plans[key] = FramePlan(space, *key)
+            plan.image.set(arrays[0], frame.rgb)
+            if plan.mask is not None:
+                plan.mask.set(arrays[1])
+            if extras:
+                plan.set_extras(extras, *arrays[2:])
+            return plan
+
+        result = self._relay.launch(lane, prepare, self._take_back)
+        self._state, self._current = result, 1 - self._current
         return result
 
     def count(self) -> int:
@@ -118,32 +109,33 @@ class CudaEngine:
         self._state = state
 
     def forget_frame(self) -> None:
-        self._space, self._plans, self._last_work = None, {}, None
+        self._space, self._plans = None, {}
+        self._relay.gpu = self._relay.last_work = None
 
     def twin(self) -> "CudaEngine":
-        gpu, stream = self._place or (None, None)
-        return CudaEngine(self._settings, Place(self._space.gpu if self._space else gpu, stream))
+        return CudaEngine(self._settings, self._relay.twin_place())
 
-    def _set_up(self, runtime: Runtime, size: Size) -> Workspace:
+    def _take_back(self) -> None:
+        self.set_state(self.get_state())
+
+    def _set_up(self, lane: Lane, size: Size) -> Workspace:
         state = self.get_state()
         if self._space is not None and state.started:
-            raise ValueError(
-                f"this call is on GPU {runtime.device.index} but the frames before it were on GPU "
-                f"{self._space.gpu}; call reset() to change GPU"
-            )
+            raise self._relay.wrong_gpu(lane)
         self.forget_frame()
-        with runtime:
+        with lane.runtime as runtime:
             data = np.zeros(result_layout(self._layout, self._settings, True).nbytes, np.uint8)
             data[: self._layout.nbytes] = self._packed(state)
             block = runtime.upload(data)
             table = Table(self._layout, Buffer(block.address, block.nbytes, block))
-            self._space = Workspace(runtime, size, self._settings, table)
-        return self._space
+            space = Workspace(runtime, size, self._settings, table)
+        self._space, self._relay.gpu = space, space.gpu
+        return space
 
     def _write(self, space: Workspace, state: TrackState) -> None:
         with space.runtime.lane() as lane:
-            block = space.table.buffer.block
-            self._last_work = lane.write(block, self._packed(state), after=self._last_work)
+            block, relay = space.table.buffer.block, self._relay
+            relay.last_work = lane.write(block, self._packed(state), after=relay.last_work)
 
     def _packed(self, state: TrackState) -> NDArray[np.uint8]:
         # More than this pile up only between rejected frames, whose results nobody can read.
