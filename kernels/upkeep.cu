@@ -122,8 +122,8 @@ void keep_tracks(
         const Prefix tied = block_count(rank == last_kept, sums);
         const bool kept = rank > 0 && rank <= last_kept - (tied.before >= ties);
         ties -= tied.total;
-        const bool resembles = kept && !exists(note.found) && is_inside(note.point, frame) &&
-                               note.score >= rules.resemblance;
+        const bool resembles = kept && overall.known && !exists(note.found) &&
+                               is_inside(note.point, frame) && note.score >= rules.resemblance;
         const Prefix places = block_scan(kept | resembles << 16, sums);
         if (kept) recall.remembered_ids.mine()[remembered + (places.before & 0xffff)] = note.id;
         if (resembles) occupied.points.mine()[taken + (places.before >> 16)] = note.point;

@@ -53,9 +53,8 @@ def rendered(kind, seed):
     for name, make in TRACKERS.items():
         scores = [clips.score(clip, list(map(make(300).update, clip.frames))) for clip in films]
         error, wrong, kept, right = np.mean(scores, axis=0)
-        print(
-            f"{kind:10} {name:8} error {error:5.2f} px  wrong {wrong:5.1%}  kept {kept:4.0%}  right {right:3.0f}"
-        )
+        shares = f"wrong {wrong:5.1%}  kept {kept:4.0%}"
+        print(f"{kind:10} {name:8} error {error:5.2f} px  {shares}  right {right:3.0f}")
 
 
 def filmed(path, lag):

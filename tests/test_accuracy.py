@@ -11,14 +11,15 @@ from tests.benchmarks.opencv_tracker import OpenCVTracker
 from tracker import FeatureTracker
 
 FEATURES = 60
-# Frames; then at most this error and share wrong, and at least this share kept.
+# Frames; then at most this error and share wrong, and at least this share kept. A corner that begins
+# just beside an occluder's outline and follows it counts as wrong.
 BARS = {
     "steady": (30, 0.06, 0.005, 0.92),
     "exposure": (20, 0.08, 0.005, 0.92),
     "shake": (16, 0.2, 0.02, 0.8),
     "jumps": (12, 0.06, 0.01, 0.85),
-    "occlusion": (30, 0.06, 0.02, 0.75),
-    "creeping": (30, 0.06, 0.02, 0.9),
+    "occlusion": (30, 0.06, 0.04, 0.75),
+    "creeping": (30, 0.06, 0.04, 0.9),
     "drive": (12, 0.3, 0.05, 0.85),
 }
 
@@ -40,6 +41,7 @@ def test_robust_mode_meets_its_bars_and_beats_opencv(rig, kind):
     ours = clips.score(clip_of(kind), follow(kind, FeatureTracker(FEATURES, mode="robust")))
     theirs = clips.score(clip_of(kind), follow(kind, OpenCVTracker(FEATURES)))
     assert ours.error <= min(error, theirs.error / 2) and ours.wrong <= wrong
+    assert ours.wrong <= max(theirs.wrong / 2, 0.005)
     assert ours.kept >= max(kept, theirs.kept) and ours.right >= 0.9 * theirs.right
 
 

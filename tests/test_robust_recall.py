@@ -156,3 +156,9 @@ def test_over_a_thousand_tracks_are_lost_and_return(rig):
     klt.drop(first.ids[5::100])
     tracks = klt.update(frame)
     assert tracks.returned.sum() > 1030 and misses(first, tracks).max() < 0.1
+
+
+def test_lost_tracks_leave_room_for_a_new_scene(rig):
+    klt, after = Audited(300), view(name="astronaut")
+    klt.update(view())
+    assert len(klt.update(after)) == len(Audited(300).update(after)) > 10

@@ -101,6 +101,7 @@ def keep(
 
     points, missing = notes["point"], notes["missing"]
     resembles = lost & ~found & (notes["score"] >= rules.resemblance) & inside(points, size)
+    resembles &= overall.known  # after a cut, it would be by chance
     holding = lost & (missing <= rules.held_frames * (notes["age"] - missing))
     return Survivors(
         ids=notes["id"][stays],
