@@ -10,13 +10,15 @@
 
 constexpr int REMEMBERED = -1;  // in place of a row of the table
 
+// Flags in these structs are ints, which leaves no padding for a copy to read unwritten.
+
 // How the scene as a whole moved into a frame.
 struct Overall {
     Projective motion;
     float usual_uncertainty = 0;  // the median
-    bool known = false;
-    bool steady = false;      // the motion before would have predicted it
-    bool struggling = false;  // most tracks were not found, and the rest give no firm motion
+    int known = false;
+    int steady = false;      // the motion before would have predicted it
+    int struggling = false;  // most tracks were not found, and the rest give no firm motion
 
     // On poor footage a new track would be no better, so the limit gives way.
     __device__ float max_uncertainty(const Rules& rules) const {
@@ -51,8 +53,8 @@ struct alignas(16) Note {
     int age;
     int missing;  // frames since it was last reported
     int still;    // frames for which it has kept its place in the scene
-    bool steady;  // its next step is expected to be like the last
-    bool added;   // by the caller
+    int steady;   // its next step is expected to be like the last
+    int added;    // by the caller
 
     __device__ float2 momentum() const { return steady ? step : float2{0, 0}; }
 
@@ -66,7 +68,7 @@ struct alignas(16) Note {
     }
 };
 constexpr int NOTE_BYTES = 96;
-constexpr int OVERALL_BYTES = 44;
+constexpr int OVERALL_BYTES = 52;
 static_assert(sizeof(Note) == NOTE_BYTES && sizeof(Overall) == OVERALL_BYTES);
 
 struct Anchor;

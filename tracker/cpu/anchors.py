@@ -103,7 +103,7 @@ def _descend(
     if len(rows) == 0:
         return warps, scores, uncertainties
     terms = _terms(pixels[rows], roots[rows])
-    values, weight, energy = values[rows], weight[rows], energy[rows]
+    values, roots, weight, energy = values[rows], roots[rows], weight[rows], energy[rows]
 
     priors = np.outer(energy, [0, 0] + [rules.blur_prior] * 3 + [rules.shape_prior] * 4 + [0, 0])
     ridge = priors + _TINY * np.column_stack([0 * weight, weight, *[energy] * (_TERMS - 2)])
@@ -114,7 +114,7 @@ def _descend(
     found, going = starts[rows], np.ones(len(rows), bool)
     for turn in range(_MOST_STEPS):
         if turn:
-            values[going] = _sample(frame, found[going]) * terms[going, 0]
+            values[going] = _sample(frame, found[going]) * roots[going]
         sums = (terms @ values[..., None]).astype(float)
         spread = _dot(values, values) - sums[:, 0, 0] ** 2 / weight + _TINY * weight
         sums /= np.sqrt(spread / energy)[:, None, None]  # the gain
