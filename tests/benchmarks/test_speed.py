@@ -35,11 +35,10 @@ def measure(benchmark, group, on_gpu, call, setup=None):
 
 
 @pytest.mark.parametrize("where", ["numpy", "numpy-bgr", "pinned", "device"])
-@pytest.mark.parametrize("mode", ["classic", "robust"])
-def test_frame(benchmark, scene, backend, mode, where):
+def test_frame(benchmark, scene, backend, where):
     name, frames, features = scene
     video = itertools.cycle([placed(frame, where, backend) for frame in frames])
-    klt = FeatureTracker(features, mode=mode)
+    klt = FeatureTracker(features)
     tracks = klt.update(next(video))
 
     def update():
@@ -53,6 +52,27 @@ def test_frame(benchmark, scene, backend, mode, where):
 
     measure(benchmark, f"tracker frame, {name}", backend == "cuda", update, thin)
     assert (tracks.ages > 0).sum() > len(tracks) / 2 and len(tracks.lost_ids) > 0
+
+
+@pytest.mark.parametrize("where", ["numpy", "pinned", "device"])
+@pytest.mark.parametrize("mode", ["classic", "robust"])
+def test_mode(benchmark, scene, backend, mode, where):
+    """Both modes drop tracks before every frame, since the upload of that edit adds to its time."""
+    name, frames, features = scene
+    video = itertools.cycle([placed(frame, where, backend) for frame in frames])
+    klt = FeatureTracker(features, mode=mode)
+    tracks = klt.update(next(video))
+
+    def update():
+        nonlocal tracks
+        tracks = klt.update(next(video))
+        return tracks.points
+
+    def thin():
+        klt.drop(tracks.ids[::DROP_EVERY])
+
+    measure(benchmark, f"modes, {name}, {where}", backend == "cuda", update, thin)
+    assert (tracks.ages > 0).sum() > len(tracks) / 2
 
 
 def test_frame_opencv(benchmark, scene):

@@ -129,7 +129,7 @@ class FramePlan(Plan):
         self.predicted = PredictionInput(self, predicted, tracks, capacity) if predicted else None
         if foreign:
             graph.signal_inputs_read()
-        undo_rejected(self, form, pyramids.frame(1 - current), grey)
+        undo_rejected(self, form, pyramids.frame(1 - current), grey, tracks["started"])
         pyramids.build(graph, current)
         built = idle = graph.tail
 

@@ -109,10 +109,13 @@ def copy_image(graph: Graph, source: Bordered, image: Bordered) -> None:
     graph.port(node, "source").set(source.origin.address, source.origin.stride, source.pitch, 1, 0)
 
 
-def undo_rejected(plan: Plan, form: Format, previous: Bordered, image: Bordered) -> None:
+def undo_rejected(
+    plan: Plan, form: Format, previous: Bordered, image: Bordered, started: Buffer | None = None
+) -> None:
     """Leave `image` fit to track from, whatever the caller gave. Every check comes before."""
     if plan.findings is not None:
-        arguments = {"findings": plan.findings, "previous": previous, "image": image}
+        arguments: dict[str, Any] = {"findings": plan.findings, "started": started}
+        arguments |= {"previous": previous, "image": image}
         _add_tiled(plan.graph, "convert.cu:undo_rejected", form.dtype, image, arguments)
 
 
