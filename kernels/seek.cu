@@ -35,7 +35,7 @@ struct Search {
     float2 start;   // where Lucas-Kanade went from there
     Linear change;  // of a patch's shape, since the last frame
     float max_uncertainty;
-    bool is_last;
+    bool trusted;  // the prediction is the last, or the caller's
 };
 
 struct Outcome {
@@ -74,7 +74,7 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
             copy_anchor(anchor, kept);
         }
         if (good) outcome.vote = found.point;
-        if (trial == AS_PREDICTED && !search.is_last) break;  // the scene's motion will decide
+        if (trial == AS_PREDICTED && !search.trusted) break;  // the scene's motion will decide
         if (good) note.found = found.point, note.shape = found.shape;
         note.score = good ? found.score : fmaxf(note.score, found.score);
 
@@ -122,7 +122,7 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
         search.change = overall.motion.near(note.point);
         search.max_uncertainty = overall.max_uncertainty(rules);
     } else if (guesses.given() && exists(guesses.mine()[row])) {
-        search.predicted = guesses.mine()[row];
+        search.predicted = guesses.mine()[row], search.trusted = true;
     }
     const bool inside = is_inside(note.point, frames.current);
     const bool sought = inside && note.age != UNBORN && !halted;

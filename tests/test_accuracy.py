@@ -11,8 +11,8 @@ from tests.benchmarks.opencv_tracker import OpenCVTracker
 from tracker import FeatureTracker
 
 FEATURES = 60
-# Frames; then at most this error and share wrong, and at least this share kept. A corner that begins
-# just beside an occluder's outline and follows it counts as wrong.
+# Frames; then at most this error and share wrong, and at least this share kept. A corner that
+# begins just beside an occluder's outline and follows it counts as wrong.
 BARS = {
     "steady": (30, 0.06, 0.005, 0.92),
     "exposure": (20, 0.08, 0.005, 0.92),

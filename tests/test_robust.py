@@ -260,3 +260,19 @@ def test_the_bookkeeping_holds_for_calls_in_any_order(rig, seed):
         hidden = covered(frame, rng.uniform(0, 60, 2), int(rng.choice([20, 99])))
         returns += klt.update(hidden if chance[4] < 0.4 else frame).returned.sum()
     assert returns > 0
+
+
+def test_a_prediction_carries_a_small_object_against_the_scene(rig):
+    def frame(x, y):
+        image = view(shape=(180, 240))
+        image[y - 12 : y + 13, x - 12 : x + 13] = view(shape=(25, 25), name="grass")
+        return image
+
+    klt, path = Audited(12), [(60, 60), (74, 60), (74, 76), (62, 70), (70, 84)]
+    klt.update(frame(*path[0]))
+    (mine,) = klt.add([path[0]])
+    tracks = klt.update(frame(*path[0]))
+    for place in path[1:]:
+        predicted = np.where(tracks.ids[:, None] == mine, place, np.nan)
+        tracks = klt.update(frame(*place), predicted=predicted)
+        np.testing.assert_allclose(tracks.points[tracks.ids == mine], [place], atol=0.3)

@@ -34,30 +34,7 @@ def measure(benchmark, group, on_gpu, call, setup=None):
     return benchmark.pedantic(call, setup=setup, rounds=rounds, warmup_rounds=rounds // 5)
 
 
-@pytest.mark.parametrize("where", ["numpy", "numpy-bgr", "pinned", "device"])
-def test_frame(benchmark, scene, backend, where):
-    name, frames, features = scene
-    video = itertools.cycle([placed(frame, where, backend) for frame in frames])
-    klt = FeatureTracker(features)
-    tracks = klt.update(next(video))
-
-    def update():
-        nonlocal tracks
-        tracks = klt.update(next(video))
-        return tracks.points
-
-    def thin():
-        if len(tracks.lost_ids) * DROP_EVERY <= 2 * features:
-            klt.drop(tracks.ids[::DROP_EVERY])
-
-    measure(benchmark, f"tracker frame, {name}", backend == "cuda", update, thin)
-    assert (tracks.ages > 0).sum() > len(tracks) / 2 and len(tracks.lost_ids) > 0
-
-
-@pytest.mark.parametrize("where", ["numpy", "pinned", "device"])
-@pytest.mark.parametrize("mode", ["classic", "robust"])
-def test_mode(benchmark, scene, backend, mode, where):
-    """Both modes drop tracks before every frame, since the upload of that edit adds to its time."""
+def time_frames(benchmark, group, scene, backend, where, mode, always_drop):
     name, frames, features = scene
     video = itertools.cycle([placed(frame, where, backend) for frame in frames])
     klt = FeatureTracker(features, mode=mode)
@@ -69,10 +46,23 @@ def test_mode(benchmark, scene, backend, mode, where):
         return tracks.points
 
     def thin():
-        klt.drop(tracks.ids[::DROP_EVERY])
+        if always_drop or len(tracks.lost_ids) * DROP_EVERY <= 2 * features:
+            klt.drop(tracks.ids[::DROP_EVERY])
 
-    measure(benchmark, f"modes, {name}, {where}", backend == "cuda", update, thin)
-    assert (tracks.ages > 0).sum() > len(tracks) / 2
+    measure(benchmark, f"{group}, {name}", backend == "cuda", update, thin)
+    assert (tracks.ages > 0).sum() > len(tracks) / 2 and len(tracks.lost_ids) > 0
+
+
+@pytest.mark.parametrize("where", ["numpy", "numpy-bgr", "pinned", "device"])
+def test_frame(benchmark, scene, backend, where):
+    time_frames(benchmark, "tracker frame", scene, backend, where, "classic", False)
+
+
+@pytest.mark.parametrize("where", ["numpy", "pinned", "device"])
+@pytest.mark.parametrize("mode", ["classic", "robust"])
+def test_mode(benchmark, scene, backend, mode, where):
+    """Both drop tracks before every frame, since that edit adds to the frame's time."""
+    time_frames(benchmark, f"modes, {where}", scene, backend, where, mode, True)
 
 
 def test_frame_opencv(benchmark, scene):

@@ -64,24 +64,27 @@ class _Search:
         notes["step"][new] = last.overall.carry(points[new]) - points[new]
         notes["steady"][new] = last.overall.steady
 
-        predicted = points + momentum(notes)
+        predicted, given = points + momentum(notes), np.zeros(len(notes), bool)
         if guesses is not None:
-            predicted[live] = np.where(np.isnan(guesses), predicted[live], guesses)
-        self._seek(sought, predicted, None)
+            given[live] = ~np.isnan(guesses[:, 0])
+            predicted[given] = guesses[given[live]]
+        self._seek(sought, predicted, given)
         usual = self._uncertainties[live]
         overall = fit_overall(points[live], self._votes[live], usual, self._size, last.overall)
         if overall.struggling:
             scale = 2 ** (len(self._levels) - 1) / self._shrink
             leap = scale * find_leap(last.levels[-1], self._levels[-1])
-            self._seek(sought & np.isnan(self._votes[:, 0]), points + leap, None)
+            self._seek(sought & np.isnan(self._votes[:, 0]), points + leap, np.zeros_like(live))
             overall = fit_overall(points[live], self._votes[live], usual, self._size, last.overall)
 
         predicted = expected(notes, overall, self._rules)
         self._recall(predicted, overall)
-        self._seek(sought & ~is_found(notes), predicted, overall)
+        self._seek(sought & ~is_found(notes), predicted, live, overall)
         return overall
 
-    def _seek(self, sought: Flags, predicted: Floats, overall: Overall | None) -> None:
+    def _seek(
+        self, sought: Flags, predicted: Floats, trusted: Flags, overall: Overall | None = None
+    ) -> None:
         """Lucas-Kanade gives a start, and the anchor the position. The last try has `overall`."""
         notes, rules, shrink, rows = self._notes, self._rules, self._shrink, np.flatnonzero(sought)
         points, levels = notes["point"], NEAR_LEVELS if overall else None
@@ -97,8 +100,7 @@ class _Search:
         near = self._align(strayed, predicted, changes)
         good = self._judge(strayed, near, limit, max(rules.min_score, rules.lookalike_score))
         self._votes[strayed[good]] = near.points[good]
-        if overall:  # before that, it is left for the scene's motion to decide
-            self._take(strayed, near, good)
+        self._take(strayed, near, good & trusted[strayed])  # or the scene's motion will decide
         rows = np.setdiff1d(rows, strayed[good], assume_unique=True)
 
         old = self._align(rows, starts, changes)
