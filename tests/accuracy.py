@@ -5,6 +5,7 @@ python -m tests.accuracy --lag 5 VIDEO ...      real footage of a rigid scene
 """
 
 import argparse
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -33,9 +34,9 @@ def epipolar_score(results, lag):
         _, rows, later = np.intersect1d(before.ids, after.ids, return_indices=True)
         starts, ends = before.points[rows], after.points[later]
         matrix = None
-        if len(rows) >= 20:
+        with contextlib.suppress(cv2.error):  # too few points, or a camera that has not moved
             matrix, _ = cv2.findFundamentalMat(starts, ends, cv2.USAC_ACCURATE, 1.0, 0.999)
-        if matrix is None:
+        if matrix is None or len(rows) < 20:
             distances.append(np.full(len(rows), np.inf))
         else:
             a, b, c = cv2.computeCorrespondEpilines(starts, 1, matrix).reshape(-1, 3).T
