@@ -10,6 +10,7 @@ show depth. The points that two steps share carry the scale on; the first step i
 import argparse
 import itertools
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -87,8 +88,16 @@ def main(arguments=None):
     parser.add_argument("--distortion", nargs="+", type=float, help="in cv2's order")
     parser.add_argument("--model", choices=["pinhole", "fisheye"], default="pinhole")
     parser.add_argument("--frames", type=int, help="stop after so many")
-    parser.add_argument("-o", "--output", help="a file for the poses: 3x4 on each line, as KITTI's")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="a file for the poses, as KITTI's: 3x4 a line"
+    )
     options = parser.parse_args(arguments)
+    if options.frames is not None and options.frames < 1:
+        parser.error("--frames must be at least 1")
+    if options.output and not options.output.resolve().parent.is_dir():
+        parser.error(f"there is no folder for {options.output}")
+    if options.output and options.output.resolve() == Path(options.source or "").resolve():
+        parser.error("the output would overwrite the source")
 
     with read_video(options.source or sample_video()) as frames:
         first = next(frames)

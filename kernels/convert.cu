@@ -49,9 +49,9 @@ void ingest_mask(Source source, Image mask) {
 // Puts the last good frame in place of a rejected one, so that a tracker goes on from there.
 KERNEL(THREADS)
 void undo_rejected(Batched<int> findings,
-                   Batched<int> started,  // (1,), if given: there has been a good frame
+                   Batched<int> started,  // (1,): there has been a good frame
                    Image previous, Image image) {
-    if (!is_rejected(findings) || (started.given() && !*started.mine())) return;
+    if (!is_rejected(findings) || !*started.mine()) return;
     const Source source = {previous.origin.address, previous.origin.stride, previous.pitch, 1, 0};
     fill_by_pixel(source, image, [](const char* at) { return unsigned(uchar(*at)); });
 }

@@ -4,6 +4,7 @@ import runpy
 
 import cv2
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation
 
 from tests import scenes
@@ -90,3 +91,13 @@ def test_it_runs_with_no_source_or_intrinsics(capsys):
     EXAMPLE["main"](["--frames", "5"])
     said = capsys.readouterr()
     assert "5 frames: right" in said.out and "nan" not in said.out and "guessing" in said.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("--frames 0", "at least 1"), ("a.mp4 -o a.mp4", "overwrite"), ("-o no/poses", "no folder")],
+)
+def test_bad_arguments_are_refused_before_any_work(capsys, arguments, cause):
+    with pytest.raises(SystemExit):
+        EXAMPLE["main"](arguments.split())
+    assert cause in capsys.readouterr().err

@@ -12,10 +12,10 @@ from tracker import FeatureTracker
 LEFT, RIGHT = scenes.pan(2, step=(9, 3), shape=(100, 160))
 
 
-def test_the_motorcycle(rig):
+def test_the_motorcycle(rig, mode):
     left, right, disparities = data.stereo_motorcycle()
     count = 300 if rig.name == "emulator" else 1000
-    tracks = FeatureTracker(count, channels="rgb").update(left, right=right)
+    tracks = FeatureTracker(count, mode=mode, channels="rgb").update(left, right=right)
     x, y = np.rint(tracks.points).astype(int).T
     truth = tracks.points - np.column_stack([disparities[y, x], 0 * x])
     judged = tracks.right_found & np.isfinite(disparities[y, x])

@@ -9,4 +9,4 @@ PYRAMID = SEARCH._replace(window=(15, 7))
 # Corners lie on depth edges, where a large window mixes two disparities. A small one has the last
 # word, and if it moves the match far then neither can be trusted.
 REFINEMENT = SEARCH._replace(window=(7, 7), max_level=0)
-MAX_REFINEMENT = 1.5  # pixels
+MAX_REFINEMENT = 0.6  # pixels

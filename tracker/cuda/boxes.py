@@ -93,7 +93,8 @@ class BoxPlan(Plan):
         )
         self._source = graph.port(node, "source")
         graph.signal_inputs_read()
-        undo_rejected(self, form, previous, grey)
+        started = before["tally"].at(_shared("TALLY_BYTES") - 4)  # its last word
+        undo_rejected(self, form, previous, grey, started)
 
         self._expose(previous, grey, before["tally"], pyramids)
         pyramids.build(graph, None)

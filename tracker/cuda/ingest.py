@@ -110,7 +110,7 @@ def copy_image(graph: Graph, source: Bordered, image: Bordered) -> None:
 
 
 def undo_rejected(
-    plan: Plan, form: Format, previous: Bordered, image: Bordered, started: Buffer | None = None
+    plan: Plan, form: Format, previous: Bordered, image: Bordered, started: Buffer
 ) -> None:
     """Leave `image` fit to track from, whatever the caller gave. Every check comes before."""
     if plan.findings is not None:
