@@ -27,9 +27,17 @@ def load_module(source):
     """Return a library with `run_NAME` and `parameter_size_NAME` for each kernel in `source`."""
     with _LOADING:  # modules compile in several threads
         _load_fibres()
+        header = _precompiled_header()
     text = source + "".join(f"\nEMULATE({name})" for name in kernel_names(source))
     # Symbolic: a module must call its own kernels, not those of the same name with other defines.
-    return ctypes.CDLL(_build(text, [*TRAPS, "-Wl,-Bsymbolic", "-include", "cuda.h"]))
+    return ctypes.CDLL(_build(text, [*TRAPS, "-Wl,-Bsymbolic", "-include", header]))
+
+
+@functools.cache
+def _precompiled_header():
+    """Parsing cuda.h's standard headers would be half the work of most modules."""
+    flags = [*TRAPS, "-c", "-x", "c++-header"]
+    return _build('#include "cuda.h"', flags, ".h.gch").removesuffix(".gch")
 
 
 @functools.cache
@@ -37,18 +45,19 @@ def _load_fibres():
     return ctypes.CDLL(_build((HERE / "fibres.cpp").read_text(), []), ctypes.RTLD_GLOBAL)
 
 
-def _build(text, flags):
+def _build(text, flags, suffix=".so"):
     key = hashlib.sha256(repr((text, FLAGS, flags, (HERE / "cuda.h").read_text())).encode())
-    library = CACHE / f"{key.hexdigest()[:24]}.so"
+    library = CACHE / f"{key.hexdigest()[:24]}{suffix}"
     if not library.exists():
         compiler = shutil.which(os.environ.get("CXX", "g++"))
         if compiler is None:
             raise RuntimeError("the kernel emulator needs g++; install it, or name one in CXX")
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            output = Path(folder) / "module.so"
-            command = [compiler, *FLAGS, *flags, f"-I{HERE}", "-x", "c++", "-", "-o", str(output)]
-            done = subprocess.run(command, input=text, text=True, capture_output=True)
+            source, output = Path(folder) / "module.cpp", Path(folder) / "module.so"
+            source.write_text(text, encoding="utf-8")
+            command = [compiler, *FLAGS, f"-I{HERE}", *flags, str(source), "-o", str(output)]
+            done = subprocess.run(command, text=True, capture_output=True)
             if done.returncode:
                 raise RuntimeError(f"g++ rejected a kernel:\n{done.stderr}")
             output.replace(library)

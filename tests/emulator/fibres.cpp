@@ -66,10 +66,22 @@ unsigned exchanged[LANES];
 int flag_count;
 const char* failure;
 
+unsigned first_lane, lane_order, turn, waiting;  // of the warp that is running
+
+// Straight to the warp's next runnable lane, or after the last to the scheduler.
+void pass_on(void** from) {
+    while (turn < LANES) {
+        threadIdx.x = first_lane + (turn++ ^ lane_order);
+        if (fibres[threadIdx.x].state == RUNNABLE)
+            return switch_stack(from, fibres[threadIdx.x].stack_pointer);
+    }
+    if (from != &scheduler) switch_stack(from, scheduler);
+}
+
 void yield(State state, unsigned value) {
     Fibre& fibre = fibres[threadIdx.x];
-    fibre.state = state, fibre.value = value;
-    switch_stack(&fibre.stack_pointer, scheduler);
+    fibre.state = state, fibre.value = value, waiting += state == AT_WARP;
+    pass_on(&fibre.stack_pointer);
 }
 
 void fibre_main() {
@@ -78,18 +90,12 @@ void fibre_main() {
 }
 
 // Runs one warp until all its lanes are at a barrier or finished.
-void run_warp(unsigned first, unsigned lane_order) {
+void run_warp(unsigned first, unsigned order) {
     Fibre* lanes = fibres + first;
+    first_lane = first, lane_order = order;
     for (;;) {
-        unsigned waiting = 0;
-        for (unsigned i = 0; i < LANES; ++i) {
-            const unsigned lane = i ^ lane_order;
-            if (lanes[lane].state == RUNNABLE) {
-                threadIdx.x = first + lane;
-                switch_stack(&scheduler, lanes[lane].stack_pointer);
-            }
-            waiting += lanes[lane].state == AT_WARP;
-        }
+        turn = waiting = 0;
+        pass_on(&scheduler);
         if (waiting == 0) return;
         if (waiting < LANES) {
             failure = "only part of a warp reached a warp intrinsic";
@@ -112,8 +118,7 @@ void run_block(std::minstd_rand& random) {
     while (!failure) {
         std::shuffle(order, order + warps, random);
         for (unsigned i = 0; i < warps; ++i) run_warp(order[i] * LANES, random() % LANES);
-        unsigned waiting = 0;
-        flag_count = 0;
+        flag_count = waiting = 0;
         for (unsigned i = 0; i < threads; ++i) {
             if (fibres[i].state != AT_BARRIER) continue;
             ++waiting, flag_count += fibres[i].value, fibres[i].state = RUNNABLE;
