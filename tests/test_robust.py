@@ -15,7 +15,7 @@ MIDDLE = np.pad(np.ones((36, 48), bool), ((30, 30), (40, 40)))
 @pytest.mark.parametrize("detector", ["shi-tomasi", "harris"])
 def test_the_first_frame_is_a_detection(rig, detector):
     tracks = Audited(20, detector=detector, block_size=5).update(view(), mask=MIDDLE)
-    expected = oracle.corners(view(), 20, method=detector, block_size=5, mask=MIDDLE)
+    expected = oracle.corners(view(), 20, method=detector, block_size=5, mask=np.uint8(MIDDLE))
     np.testing.assert_array_equal(tracks.points, expected)
     assert (tracks.scores.dtype, tracks.returned.dtype) == (np.float32, bool)
     assert tracks.remembered_ids.dtype == np.int64
