@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from tracker import _backends, _settings
 from tracker._box_inputs import MAX_BOXES, BoxSettings, Detections
-from tracker._images import CHANNEL_ORDERS, describe_size, example_frames, read_image
-from tracker._points import host_rows
+from tracker._images import CHANNEL_ORDERS, example_frames, read_image, size_changed
+from tracker._points import as_rows, host_rows
 from tracker._ranges import explicit_range
 from tracker._results import Result
 from tracker.runtime.arrays import Array, DeviceArray
@@ -134,10 +134,7 @@ class BoxTracker:
         size = image.size
         with self._lock:
             if size != self._size and self._size and self._engine.has_started():
-                raise ValueError(
-                    f"frame is {describe_size(size)} but the frames before it were "
-                    f"{describe_size(self._size)}; call reset() to change size"
-                )
+                raise size_changed(size, self._size)
             self._size = size
             output = self._engine.update(image, detections, stream)
         return Boxes(output, self._capacity)
@@ -183,16 +180,8 @@ def box_rows(boxes: Any) -> Array:
     """Check boxes and view them as (N, 4). Those that a result has as lost are NaN."""
     if isinstance(boxes, Boxes):
         return np.where(boxes.lost[:, None], np.float32(np.nan), boxes.boxes)
-    array = as_array("boxes", boxes)
-    shape = array.shape
-    if shape[:1] == (0,):
-        return np.empty((0, 4), np.float32)
-    if shape == (4,):
-        if not isinstance(array, DeviceArray):
-            return array[None]
-        return array._replace(shape=(1, 4), strides=(0, *array.strides))
-    if len(shape) == 3 and 1 in shape[:2]:
-        array = array.squeeze(0 if shape[0] == 1 else 1)
+    given = as_array("boxes", boxes)
+    shape, array = given.shape, as_rows(given, 4)
     if len(array.shape) != 2 or array.shape[1] != 4:
         scored = len(shape) == 2 and shape[1] > 4
         hint = "; if scores or classes follow those, pass boxes[:, :4]" if scored else ""

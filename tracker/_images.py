@@ -68,6 +68,14 @@ def example_frames(frame: Any, channels: str) -> list[Any]:
     return [np.zeros(shape, np.uint8) for shape in ((height, width), (height, width, 3))]
 
 
+def size_changed(size: tuple[int, int], before: tuple[int, int]) -> ValueError:
+    """The error for a tracker's frame of another size."""
+    return ValueError(
+        f"frame is {describe_size(size)} but the frames before it were "
+        f"{describe_size(before)}; call reset() to change size"
+    )
+
+
 def describe_size(size: tuple[int, int]) -> str:
     return f"{size[0]}x{size[1]} (shape {size[::-1]})"
 

@@ -93,6 +93,20 @@ def _as_float32(array: NDArray[Any]) -> NDArray[np.float32]:
         return np.ascontiguousarray(array, np.float32)
 
 
+def as_rows(array: Array, width: int) -> Array:
+    """View nothing, one row, or rows with a spare axis as (N, width). Any other shape stays."""
+    shape = array.shape
+    if shape[:1] == (0,):
+        return np.empty((0, width), np.float32)
+    if shape == (width,):
+        if not isinstance(array, DeviceArray):
+            return array[None]
+        return array._replace(shape=(1, width), strides=(0, *array.strides))
+    if len(shape) == 3 and 1 in shape[:2]:
+        return array.squeeze(1 if shape[1] == 1 else 0)
+    return array
+
+
 def point_rows(name: str, points: Any) -> Array:
     """Check plain points and view them as (N, 2), converting nothing."""
     if points is None:
@@ -104,16 +118,8 @@ def point_rows(name: str, points: Any) -> Array:
         raise TypeError(f"{name} is a {type(points).__name__}, which is not one set of points")
     if are_opencv_keypoints(points):
         points = [keypoint.pt for keypoint in points]
-    array = as_array(name, points)
-    shape = array.shape
-    if shape[:1] == (0,):
-        return np.empty((0, 2), np.float32)
-    if shape == (2,):
-        if not isinstance(array, DeviceArray):
-            return array[None]
-        return array._replace(shape=(1, 2), strides=(0, *array.strides))
-    if len(shape) == 3 and 1 in shape[:2]:
-        array = array.squeeze(1 if shape[1] == 1 else 0)
+    given = as_array(name, points)
+    shape, array = given.shape, as_rows(given, 2)
     if len(array.shape) != 2 or array.shape[1] != 2:
         raise ValueError(f"{name} has shape {shape}; points are (N, 2) or (N, 1, 2), as x and y")
     if array.shape[0] > MAX_POINTS:

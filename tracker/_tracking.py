@@ -9,7 +9,14 @@ from numpy.typing import NDArray
 
 from tracker import _backends, _robust, _settings
 from tracker._camera import read_lens
-from tracker._images import CHANNEL_ORDERS, describe_size, example_frames, read_image, read_mask
+from tracker._images import (
+    CHANNEL_ORDERS,
+    describe_size,
+    example_frames,
+    read_image,
+    read_mask,
+    size_changed,
+)
 from tracker._inputs import UNBORN, Extras, Image, Prediction, TrackState
 from tracker._motion_inputs import rejection_settings
 from tracker._points import host_points, host_rows, point_rows
@@ -146,8 +153,7 @@ class FeatureTracker:
         self._engine = run.create_engine(settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
-        self._added_count = 0  # since the latest frame
-        self._reported_ids: NDArray[np.int64] | None = None  # its result's, after `add` or `drop`
+        self._reported_ids: NDArray[np.int64] | None = None  # the last result's, once edited
 
     @property
     def backend(self) -> str:
@@ -193,14 +199,11 @@ class FeatureTracker:
             extras = Extras(self._read_prediction(predicted), self._read_right(right, image))
         with self._lock:
             if size != self._size and self._size and self._engine.get_state().started:
-                raise ValueError(
-                    f"frame is {describe_size(size)} but the frames before it were "
-                    f"{describe_size(self._size)}; call reset() to change size"
-                )
+                raise size_changed(size, self._size)
             if extras and extras.predicted:
                 extras = Extras(self._lined_up(extras.predicted), extras.right)
             output = self._engine.update(image, allowed, stream, extras)
-            self._size, self._added_count, self._reported_ids = size, 0, None
+            self._size, self._reported_ids = size, None
         return Tracks(output, self._capacity)
 
     def warm_up(
@@ -295,7 +298,6 @@ class FeatureTracker:
                     state.remembered_ids,
                 )
             )
-            self._added_count += count
         return ids
 
     def drop(self, ids: Any) -> None:
@@ -330,7 +332,7 @@ class FeatureTracker:
         with self._lock:
             self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
             self._engine.forget_frame()
-            self._size, self._added_count, self._reported_ids = None, 0, None
+            self._size = self._reported_ids = None
 
     def _read_prediction(self, predicted: Any) -> Prediction | None:
         return None if predicted is None else read_prediction(predicted, self._backend)
@@ -365,7 +367,8 @@ class FeatureTracker:
 
     def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
         """Which tracks were in the latest result, and not added since."""
-        return state.ids < state.next_id - self._added_count
+        assert self._reported_ids is not None
+        return state.ids <= int(self._reported_ids.max(initial=-1))
 
     def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
         staying, removed = ~leaving, state.ids[leaving & self._is_reported(state)]

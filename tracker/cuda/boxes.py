@@ -13,7 +13,7 @@ from tracker.cuda.ingest import NUMBER_TYPES, Format, ImageInput, undo_rejected
 from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.relay import Relay
-from tracker.cuda.window import geometry
+from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.core import Runtime
 from tracker.runtime.gpus import Place
@@ -99,7 +99,8 @@ class BoxPlan(Plan):
         self._expose(previous, grey, before["tally"], pyramids)
         pyramids.build(graph, None)
         carried = {"before": before, "sightings": space.sightings}
-        self._follow(pyramids, (space.searches, min(capacity, _BOXES_AT_ONCE)), carried)
+        follow, rows = carried | {"pyramids": pyramids}, min(capacity, _BOXES_AT_ONCE)
+        add_lucas_kanade(graph, "box_flow.cu:follow_corners", space.searches, FLOW, follow, rows)
         written = {"findings": self.findings, "after": after}
         fit = carried | written | {"min_confidence": settings.min_confidence}
         self._add("box_fit.cu", "fit_boxes", capacity, fit)
@@ -130,19 +131,6 @@ class BoxPlan(Plan):
         blocks = -(-grey.pitch * grey.outer_size[1] // block_bytes)
         bases = {"first": pyramids.frame(0), "second": pyramids.frame(1)}
         self._add(file, "expose_frames", blocks, frames | bases)
-
-    def _follow(
-        self, pyramids: Pyramids, blocks: tuple[int, int], arguments: dict[str, Any]
-    ) -> None:
-        shape = geometry(FLOW.window)
-        criteria = {
-            "max_iterations": FLOW.max_iterations,
-            "epsilon_squared": FLOW.epsilon**2,
-            "min_eigenvalue": FLOW.min_eigenvalue,
-        }
-        arguments = arguments | {"pyramids": pyramids, "criteria": criteria}
-        threads = shape.warps * _WARP
-        self.graph.add("box_flow.cu:follow_corners", blocks, threads, arguments, shape.defines())
 
     def _add(self, file: str, kernel: str, blocks: int, arguments: dict[str, Any]) -> None:
         self.graph.add(f"{file}:{kernel}", (blocks, 1), constant(file, "THREADS"), arguments)

@@ -58,6 +58,7 @@ def add_lucas_kanade(
     capacity: int,
     settings: FlowSettings,
     arguments: dict[str, Any],
+    rows: int = 1,
 ) -> None:
     shape = geometry(settings.window)
     criteria = {
@@ -67,7 +68,7 @@ def add_lucas_kanade(
     }
     graph.add(
         kernel,
-        (capacity, 1),
+        (capacity, rows),
         shape.warps * _WARP,
         arguments | {"criteria": criteria},
         shape.defines(),
