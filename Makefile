@@ -71,5 +71,5 @@ $(RUNNABLE): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(TESTABLE): pyproject.toml | $(BIN)/pip
-	$(INSTALLER) -e ".[dev,$(or $(EXTRA),nvrtc)]"
+	$(INSTALLER) -e ".[dev,ray,$(or $(EXTRA),nvrtc)]"
 	@touch $@ $(RUNNABLE)
