@@ -12,7 +12,7 @@ from tests import pages
 from tests.pages import PAGES, ROOT
 from tracker import _cli
 
-GPU_LIBRARIES = {"cupy", "torch", "jax"}
+GPU_LIBRARIES = {"cupy", "torch", "jax", "PyNvVideoCodec"}
 NEEDS = {"cuda", "gpu", "camera", "pandas", "matplotlib", "IPython", *GPU_LIBRARIES}
 
 

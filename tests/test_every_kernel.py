@@ -19,8 +19,10 @@ from tracker import (
     detect_orb,
     track_points,
 )
-from tracker.runtime import kernels
+from tracker.cuda.luma import copy_luma
+from tracker.runtime import gpus, kernels
 from tracker.runtime.graphs import Graph
+from tracker.runtime.interop import as_array
 
 
 def tour_corners(put):
@@ -115,6 +117,12 @@ def tour_tracker(put):
     assert len(crowd.update(frames[0])) == 1500
 
 
+def tour_luma(put):
+    frame = scenes.pan(1, shape=(131, 203))[0]
+    table = copy_luma(gpus.lane(None, ()), as_array("plane", put(frame)[::-1]))
+    np.testing.assert_array_equal(table.view("luma", 131).get(), frame[::-1])
+
+
 def test_every_kernel(gpu, monkeypatch):
     used, add = set(), Graph.add
 
@@ -137,6 +145,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_odometry,
         tour_robust,
         tour_boxes,
+        tour_luma,
     ):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))

@@ -14,7 +14,11 @@ import numpy as np
 
 from tracker._containers import is_cut_short
 from tracker._image_folder import IMAGE_SUFFIXES, Frame, list_images, read_images
+from tracker._placement import read_device
 from tracker._prefetch import Prefetcher
+from tracker._settings import choice
+
+DECODERS = ("opencv", "nvdec")
 
 # FFmpeg renders text files as a terminal would show them, and calls that a video.
 _TEXT_CODECS = (b"ansi", b"bint", b"xbin", b"idf\0")
@@ -26,7 +30,7 @@ _READS_PAST_A_FAILURE = 100
 _MAX_PLAUSIBLE_FRAMES = 2**30 - 1
 
 
-class VideoFrames(Prefetcher[Frame]):
+class VideoFrames(Prefetcher[Any]):
     """The iterator that `read_video` returns.
 
     Attributes
@@ -39,7 +43,7 @@ class VideoFrames(Prefetcher[Frame]):
 
     def __init__(
         self,
-        frames: Generator[Frame, None, None],
+        frames: Generator[Any, None, None],
         describe: Callable[[int], str],
         fps: float | None,
         frame_count: int | None,
@@ -50,7 +54,16 @@ class VideoFrames(Prefetcher[Frame]):
         self.frame_count = frame_count
 
 
-def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
+class _GpuFrames(VideoFrames):
+    def __next__(self) -> Any:
+        # Here and not in the decoder's thread, since it is the caller's streams that must wait.
+        table = super().__next__()
+        return table.view("luma", table.layout.columns["luma"].shape[0])
+
+
+def read_video(
+    source: str | os.PathLike[str] | int, *, decoder: str = "opencv", device: Any = None
+) -> VideoFrames:
     """Iterate over the frames of a video file, a camera or a folder of images.
 
     A background thread decodes a few frames ahead. It ends when the iterator is exhausted,
@@ -61,10 +74,15 @@ def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
     source : str, path-like or int
         A video file, a folder of images, or a camera's index. A folder is read in natural order
         (``2.png`` before ``10.png``), without its hidden files and files of other kinds.
+    decoder : "opencv" or "nvdec"
+        "nvdec" decodes a video file on the GPU, and needs the extra of that name. Its frames are
+        CuPy arrays ``(H, W)`` of the luma as it is stored, which is most often 16 to 235.
+    device : optional
+        The GPU for "nvdec", as for `detect_corners`. The default is the current one.
 
     Returns
     -------
-    iterator of ndarray
+    iterator of arrays
         uint8 frames, turned upright by any rotation tag: BGR ``(H, W, 3)``, or ``(H, W)`` for
         grey images. Each is a new array that the caller may keep. The iterator is a context
         manager, and has ``close()``, ``fps`` and ``frame_count`` (``None`` where unknown; some
@@ -76,7 +94,9 @@ def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
         If the source is missing or cannot be opened, or a camera stops sending frames.
     ValueError
         If the source holds no frames. For a truncated video or a bad image the iterator raises
-        it, after the frames that come before the fault.
+        it, after the frames that come before the fault. Also if "nvdec" lacks the file's codec.
+    CudaError
+        If "nvdec" is not installed, or there is no GPU for it.
 
     Examples
     --------
@@ -84,7 +104,12 @@ def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
     >>> for frame in read_video("clip.mp4"):
     ...     tracks = klt.update(frame)
     """
+    on_gpu = choice("decoder", decoder, DECODERS) == "nvdec"
+    if device is not None and not on_gpu:
+        raise ValueError("device is for decoder='nvdec'; the opencv decoder runs on the CPU")
     if isinstance(source, int | np.integer) and not isinstance(source, bool):
+        if on_gpu:
+            raise _files_only(f"camera {source}")
         if not 0 <= source < 2**31:
             raise ValueError(f"a camera index must be from 0 to 2**31 - 1, not {source}")
         return _open_camera(cv2.VideoCapture(int(source)), f"camera {source}")
@@ -97,12 +122,25 @@ def read_video(source: str | os.PathLike[str] | int) -> VideoFrames:
     if not path.exists():
         hint = f" (for a camera, pass the integer {path})" if str(path).isdecimal() else ""
         raise FileNotFoundError(f"{source}: no such file or folder{hint}")
+    if on_gpu and not path.is_file():
+        raise _files_only(str(path))
     if path.is_dir():
         images = list_images(path)
         return VideoFrames(read_images(images), lambda n: str(images[n]), None, len(images))
     if path.is_char_device():
         return _open_camera(cv2.VideoCapture(opencv_path(path)), str(path))
-    return _open_file(path)
+    gpu = read_device(device)
+    capture = _open_file(path)
+    stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
+    count = int(stated) if 1 <= stated <= _MAX_PLAUSIBLE_FRAMES else None
+    details = (lambda n: f"frame {n} of {path}"), _fps(capture), count
+    if not on_gpu:
+        return VideoFrames(_decode(capture, path, count), *details)
+    rotation = round(capture.get(cv2.CAP_PROP_ORIENTATION_META))  # PyNvVideoCodec does not read it
+    capture.release()
+    from tracker import _nvdec  # which loads the CUDA back end
+
+    return _GpuFrames(_nvdec.decode(path, count, max(rotation, 0), gpu), *details)
 
 
 def describe_frame(frames: VideoFrames, index: int) -> str:
@@ -132,7 +170,13 @@ def _opencv_takes_bytes() -> bool:
     return True
 
 
-def _open_file(path: Path) -> VideoFrames:
+def _files_only(name: str) -> ValueError:
+    return ValueError(
+        f"nvdec reads only video files, and {name} is not one; use the opencv decoder"
+    )
+
+
+def _open_file(path: Path) -> cv2.VideoCapture:
     if path.suffix.lower() in IMAGE_SUFFIXES:
         raise ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
     if not os.access(path, os.R_OK):
@@ -149,11 +193,7 @@ def _open_file(path: Path) -> VideoFrames:
         raise _no_frames(path)
     # Some releases of cv2 leave this off by default.
     capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-
-    stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    count = int(stated) if 1 <= stated <= _MAX_PLAUSIBLE_FRAMES else None
-    fps = _fps(capture)
-    return VideoFrames(_decode(capture, path, count), lambda n: f"frame {n} of {path}", fps, count)
+    return capture
 
 
 def _decode(

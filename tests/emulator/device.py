@@ -64,6 +64,7 @@ class EmulatedDevice:
 
     def __init__(self, driver, index, seed, capacity):
         self.driver, self.index, self.capacity = driver, index, capacity
+        self.context = id(self)
         self.local = threading.local()  # `streams`: the stack of current ones
         self._random = random.Random(seed)
         self._memory, self._arrays = {}, weakref.WeakSet()

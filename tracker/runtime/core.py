@@ -1,10 +1,11 @@
 """The runtime of one GPU."""
 
+import contextlib
 import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -106,6 +107,15 @@ class Runtime:
             guests[:] = [*(other for other in guests if other is not lane), lane]
             lane.move_to(handle, stream)
         return lane
+
+    @contextlib.contextmanager
+    def private_lane(self) -> Iterator[Lane]:
+        """Lend a lane that is no thread's, for work that moves between threads."""
+        lane = self._borrow()
+        try:
+            yield lane
+        finally:
+            self._idle.append(lane)
 
     def import_stream(self) -> int:
         """Return a stream for a DLPack producer to order after its array; one with no wait yet."""

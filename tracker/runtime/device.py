@@ -63,6 +63,7 @@ class Device(Protocol):
     index: int
     description: str
     capacity: int  # bytes
+    context: int  # its handle, for other libraries
 
     def admit_thread(self) -> None:
         """Let the calling thread make CUDA calls while another one captures a graph."""

@@ -100,6 +100,7 @@ class CudaDevice:
         self.admit_thread()
         handle = _check(cu.cuDeviceGet(index))
         self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
+        self.context = int(self._context)
         self.capacity: int = _check(cu.cuDeviceTotalMem(handle))
         name = _check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
         version = _check(cu.cuDriverGetVersion())
