@@ -14,8 +14,9 @@ struct Scaling {
 };
 
 KERNEL(THREADS)
-void ingest_numbers(Source source, int colour, Scaling scaling, Image image,
+void ingest_numbers(Source source, Batched<Source> dealt, Scaling scaling, Image image,
                     Batched<int> findings) {  // (1,), zero at the start
+    source = source_of(source, dealt);
     const char* first_pixel = source.data + blockIdx.z * source.camera_stride;
     int found = 0;
     const auto sample = [&](const char* pixel, int channel) {
@@ -30,15 +31,16 @@ void ingest_numbers(Source source, int colour, Scaling scaling, Image image,
             __float2int_rn(fminf(fmaxf((value - scaling.low) * scaling.scale, 0), 255)));
     };
     fill_by_pixel(source, image, [&](const char* at) {
-        return colour ? to_grey(sample(at, 0), sample(at, 1), sample(at, 2)) : sample(at, 0);
+        return source.channel_stride ? to_grey(sample(at, 0), sample(at, 1), sample(at, 2))
+                                     : sample(at, 0);
     });
     for (int step = WARP / 2; step; step /= 2) found |= __shfl_xor_sync(ALL_LANES, found, step);
     if (lane() == 0) atomicOr(findings.mine(), found);
 }
 
 KERNEL(THREADS)
-void ingest_mask(Source source, Image mask) {
-    fill_by_pixel(source, mask, [&](const char* at) {
+void ingest_mask(Source source, Batched<Source> dealt, Image mask) {
+    fill_by_pixel(source_of(source, dealt), mask, [&](const char* at) {
         // By their bits, less the sign: as a float, a tiny value is rounded or flushed to zero.
         if (TYPE == F64) return unsigned(*reinterpret_cast<const uint64*>(at) << 1 != 0);
         if (TYPE == F32) return unsigned(*reinterpret_cast<const unsigned*>(at) << 1 != 0);

@@ -8,7 +8,8 @@ constexpr int TILE_WIDTH = 128;  // a warp's 32 words
 constexpr int TILE_HEIGHT = 32;
 constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / WARP);
 
-// Strides are in bytes, and may be negative or zero. RGB comes as BGR with its channels reversed.
+// Strides are in bytes, and may be negative or zero. RGB comes as BGR with its channels reversed,
+// and grey with a channel stride of zero.
 struct Source {
     const char* data;
     int64 camera_stride;
@@ -16,6 +17,11 @@ struct Source {
     int64 column_stride;
     int64 channel_stride;
 };
+
+// In a batch, each camera's own is `dealt` to it by batch.cu.
+__device__ inline Source source_of(const Source& common, Batched<Source> dealt) {
+    return dealt.given() ? *dealt.mine() : common;
+}
 
 // OpenCV's 15-bit weights.
 __device__ inline unsigned to_grey(unsigned blue, unsigned green, unsigned red) {

@@ -91,13 +91,14 @@ __device__ inline float2 undistort(const Lens& lens, float2 pixel) {
 }
 
 KERNEL(THREADS)
-void undistort_points(const __grid_constant__ Lens lens,
+void undistort_points(Batched<Lens> lenses,      // (1,)
                       int in_pixels,             // whether to multiply by the focal lengths
                       Batched<int> count,        // (1,)
                       Batched<float2> pixels,    // (capacity,)
                       Batched<float2> points) {  // (capacity,); NaN where there is no inverse
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row >= *count.mine()) return;
+    const Lens lens = *lenses.mine();
     const float2 point = undistort(lens, pixels.mine()[row]);
     points.mine()[row] =
         in_pixels ? make_float2(point.x * lens.focal[0], point.y * lens.focal[1]) : point;

@@ -8,7 +8,8 @@ constexpr int ELEMENTS = 9;
 constexpr int SINGULAR = 32;                // a finding
 constexpr double LEAST_DETERMINANT = 1e-6;  // as a share of the sum of its terms' sizes
 
-// These two hold 64-bit words only, so that each call can name them anew.
+// These two hold 64-bit words only, so that each call can name them anew. In a batch, each
+// camera's own is `dealt` to it by batch.cu.
 struct Expected {
     PointSource points;  // a row for each of the last result's, or padded to the capacity
     int64 type;          // a NumberType
@@ -34,9 +35,10 @@ struct Homography {
 __device__ inline float2 both(float value) { return make_float2(value, value); }
 
 KERNEL(THREADS)
-void guess_from_points(Expected expected, Tracks tracks, int capacity,
+void guess_from_points(Expected expected, Batched<Expected> dealt, Tracks tracks, int capacity,
                        Batched<float2> guesses,  // (capacity,); NaN for no prediction
                        Batched<int> findings) {  // (1,), if given
+    if (dealt.given()) expected = *dealt.mine();
     const int row = blockIdx.x * THREADS + threadIdx.x, count = *tracks.count.mine();
     if (row == 0 && findings.given()) {
         const int given = length(expected.points);
@@ -65,9 +67,11 @@ __device__ inline double determinant_of(const double (&m)[ELEMENTS]) {
 
 // A matrix of NaN is what a failed fit gives, and predicts nothing.
 KERNEL(THREADS)
-void guess_from_homography(const __grid_constant__ Homography homography, Tracks tracks,
+void guess_from_homography(const __grid_constant__ Homography common, Batched<Homography> dealt,
+                           Tracks tracks,
                            Batched<float2> guesses,  // (capacity,); NaN for no prediction
                            Batched<int> findings) {  // (1,), if given
+    const Homography& homography = dealt.given() ? *dealt.mine() : common;
     const int row = blockIdx.x * THREADS + threadIdx.x;
     double m[ELEMENTS];
     bool blank = true;

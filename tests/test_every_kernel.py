@@ -5,6 +5,7 @@ import numpy as np
 
 import tracker.cv
 from tests import oracle, scenes
+from tests.tour_batch import tour_batch
 from tests.tour_boxes import tour_boxes
 from tests.tour_matching import tour_matching
 from tests.tour_motion import tour_motion
@@ -146,6 +147,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_robust,
         tour_boxes,
         tour_luma,
+        tour_batch,
     ):
         tour(gpu.to_device)
     sources = "".join(path.read_text() for path in kernels.FOLDER.glob("*.cu"))

@@ -10,7 +10,8 @@ import pytest
 import tracker
 from tests import oracle, scenes
 from tests.calls import digest, pinned
-from tracker import FeatureTracker, detect_corners
+from tracker import BatchTracker, FeatureTracker, detect_corners
+from tracker.cuda import batch_plan
 
 PACKAGE = str(Path(tracker.__file__).parent)
 FRAMES = scenes.pan(4, shape=(24, 24), step=(1, 0))
@@ -82,6 +83,29 @@ def test_an_interrupted_frame_leaves_robust_modes_memory_as_it_was(fresh):
             break
         undone.append(digest(klt.update(FRAMES[1])) == digest(expected))
     assert len(undone) > 5 and all(undone[:-1])  # the last may come too late, as above
+
+
+def test_a_batchs_update_moves_every_camera_or_none(rig, monkeypatch):
+    monkeypatch.setattr(batch_plan, "GROUP", 1)
+    pairs = [pinned(np.array([frame, frame[::-1]])) for frame in FRAMES]
+
+    def prepared():
+        batch = BatchTracker(2, 2, max_level=0)
+        batch.update(pairs[0]).wait(), batch.update(pairs[1]).wait()
+        return batch
+
+    def last(batch):
+        return digest(*batch.update(pairs[3]))
+
+    whole = prepared()
+    whole.update(pairs[2])
+    outcomes, seen = {last(whole): "wholly", last(prepared()): "not at all"}, []
+    for step in itertools.count(0, 7):
+        batch = prepared()
+        if not interrupted(lambda b=batch: b.update(pairs[2]), step):
+            break
+        seen.append(outcomes[last(batch)])
+    assert len(seen) > 15 and set(seen[:-3]) == {"not at all"}
 
 
 def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch):

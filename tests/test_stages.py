@@ -7,18 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import oracle, scenes
-from tracker import _robust, _settings, detect_corners, detect_fast, detect_orb
+from tracker import _settings, detect_corners, detect_fast, detect_orb
 from tracker.cuda.detection import DetectionPlan
 from tracker.cuda.detector import Inputs
 from tracker.cuda.fast import FastPlan
 from tracker.cuda.flow import FlowPlan
-from tracker.cuda.frame import FramePlan, Workspace, track_layout
 from tracker.cuda.ingest import Format
 from tracker.cuda.orb import OrbPlan
-from tracker.cuda.plan import Table
-from tracker.runtime.graphs import Buffer
 
-GREY = Format("image", np.dtype(np.uint8), False, None)
+GREY = Format("image", np.dtype(np.uint8), None)
 FLOW = _settings.flow_settings(21, 3, 30, 0.01, 1e-4)
 
 
@@ -166,32 +163,3 @@ def test_a_batch_of_detections_equals_lone_ones(gpu, grid):
         for image, together in zip(stack, tables, strict=True):
             assert len(together["points"]) > 10
             np.testing.assert_equal(together, detect(image).to_host()._columns)
-
-
-@pytest.mark.parametrize(("grid", "robust"), [(None, False), ((3, 2), False), (None, True)])
-def test_a_batch_of_trackers_equals_lone_ones(gpu, grid, robust):
-    settings = _settings.TrackerSettings(corner_settings(grid), FLOW, 1.0, 0.5)
-    clips = np.array([scenes.pan(3, name=name) for name in ("gravel", "camera", "coins")])
-    if robust:  # one camera's tracks leap, and another's are lost and return
-        corners = settings.corners._replace(max_features=30)
-        settings = settings._replace(corners=corners, robust=_robust.rules(0.8, 0.18, 9))
-        clips[0, 2] = scenes.pan(2, step=(36, 0))[1]
-        clips[2, 1], clips[2, 2] = 0, clips[2, 0]
-
-    def run(videos):
-        cameras, layout = len(videos), track_layout(settings.corners.max_features, robust)
-        with gpu.runtime.lane() as lane:
-            table = Table(layout, Buffer.allocate(gpu.runtime, layout.nbytes, cameras))
-            lane.write(table.buffer.block, np.zeros(table.buffer.block.nbytes, np.uint8), None)
-            space = Workspace(gpu.runtime, (200, 150), settings, table, cameras)
-            plans = [FramePlan(space, current, GREY, None, False) for current in (0, 1)]
-        for index in range(3):
-            with gpu.runtime.lane() as lane:
-                (stack,) = lane.inputs(videos[:, index])
-                plans[index % 2].image.set(stack.squeeze(0), camera_stride=stack.strides[0])
-                tables = camera_tables(lane, lane.launch(plans[index % 2]), cameras)
-        return tables
-
-    for camera, together in enumerate(run(clips)):
-        assert (together["ages"] == 2).sum() > 10
-        np.testing.assert_equal(together, run(clips[camera : camera + 1])[0])

@@ -7,6 +7,8 @@ Importing this package starts no CUDA.
 import importlib as _importlib
 import typing as _typing
 
+from tracker._batch import BatchTracker
+from tracker._batch_results import BatchTracks
 from tracker._boxes import Boxes, BoxTracker
 from tracker._camera import Camera
 from tracker._corners import corner_response, detect_corners
@@ -35,6 +37,8 @@ from tracker._video import read_video
 from tracker._warm_up import warm_up
 
 __all__ = [
+    "BatchTracker",
+    "BatchTracks",
     "BoxTracker",
     "Boxes",
     "Camera",

@@ -4,9 +4,11 @@ import functools
 import importlib
 import os
 import warnings
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tracker import _settings
+from tracker._batch_inputs import BatchEngine
 from tracker._box_inputs import BoxEngine, BoxSettings
 from tracker._descriptors import MatchSettings, Pairing
 from tracker._inputs import Extras, GivenKeypoints, Image, Output, Points, TrackState
@@ -79,6 +81,7 @@ class Backend(Protocol):
         self, pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
     ) -> Output: ...
     def create_engine(self, settings: TrackerSettings) -> Engine: ...
+    def create_batch_engine(self, settings: Sequence[TrackerSettings]) -> BatchEngine: ...
     def create_box_engine(self, settings: BoxSettings) -> BoxEngine: ...
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
+from tracker._batch_inputs import read_each
 from tracker._settings import Lens, choice
 from tracker.runtime.gpus import to_numpy
 from tracker.runtime.interop import as_array
@@ -86,6 +87,29 @@ def read_lens(camera: Any) -> Lens:
         tuple(prism),
         _reach(numerator, denominator, fisheye),
         fisheye,
+    )
+
+
+def read_lenses(given: Any, cameras: int) -> list[Lens]:
+    """Check one calibration for every camera, or a list with one for each."""
+    try:
+        return [read_lens(given)] * cameras
+    except (TypeError, ValueError):
+        if not _is_several(given):
+            raise
+    if len(given) != cameras:
+        raise ValueError(f"camera has {len(given)} calibrations, but there are {cameras} cameras")
+    return read_each("camera", given, cameras, lambda _, each: read_lens(each))
+
+
+def _is_several(given: Any) -> bool:
+    def is_one(item: Any) -> bool:
+        return isinstance(item, Camera) or _is_arguments(item) or np.shape(item) == (3, 3)
+
+    return (
+        isinstance(given, (tuple, list, np.ndarray))
+        and np.iterable(given)
+        and all(map(is_one, given))
     )
 
 

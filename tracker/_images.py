@@ -44,16 +44,23 @@ def read_mask(mask: Any, image: Image, backend: str) -> Array | None:
     """Check a mask, whose non-zero pixels allow corners. A host mask comes back as uint8."""
     if mask is None:
         return None
-    pixels = _read_pixels("mask", mask, backend)
+    pixels = read_mask_image("mask", mask, backend).pixels
     if pixels.shape != image.pixels.shape[:2]:
         raise ValueError(
             f"mask has shape {pixels.shape}, but must have one value for each pixel of "
             f"{image.name}: shape {image.pixels.shape[:2]}"
         )
-    if isinstance(pixels, DeviceArray):
-        return pixels
-    allowed: np.ndarray[Any, Any] = pixels if pixels.itemsize == 1 else pixels != 0
-    return allowed.view(np.uint8)
+    return pixels
+
+
+def read_mask_image(name: str, mask: Any, backend: str) -> Image:
+    """As `read_mask`, for one of any size. Every type of one byte counts as uint8."""
+    pixels = _read_pixels(name, mask, backend)
+    if not isinstance(pixels, DeviceArray):
+        pixels = (pixels if pixels.itemsize == 1 else pixels != 0).view(np.uint8)
+    elif pixels.dtype.itemsize == 1:
+        pixels = pixels._replace(dtype=_UINT8)
+    return Image(name, pixels, False, None)
 
 
 def example_frames(frame: Any, channels: str) -> list[Any]:

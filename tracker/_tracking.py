@@ -17,14 +17,12 @@ from tracker._images import (
     read_mask,
     size_changed,
 )
-from tracker._inputs import UNBORN, Extras, Image, Prediction, TrackState
+from tracker._inputs import Extras, Image, Prediction
 from tracker._motion_inputs import rejection_settings
-from tracker._points import host_points, host_rows, point_rows
-from tracker._predictions import check_length, has_unchecked_length, read_prediction, realigned
+from tracker._predictions import read_prediction
 from tracker._ranges import explicit_range
-from tracker._results import Result, Tracks
-from tracker.runtime.gpus import to_numpy
-from tracker.runtime.interop import as_array
+from tracker._results import Tracks
+from tracker._track_edits import TrackEditor
 
 _ORB_PATCH = _settings.patch_settings(1.2, 31, 31)  # the defaults of describe_orb
 
@@ -130,7 +128,7 @@ class FeatureTracker:
             max_features, "shi-tomasi", quality, min_distance, block_size, harris_k, grid
         )
         fast_threshold = _settings.integer("fast_threshold", fast_threshold, 0, 255)
-        settings = _settings.TrackerSettings(
+        self._settings = _settings.TrackerSettings(
             corners._replace(
                 method=_settings.choice("detector", detector, (*_settings.CORNER_METHODS, "fast")),
                 # With less than a pixel, each refill would start new tracks on the live ones.
@@ -149,11 +147,11 @@ class FeatureTracker:
         )
         self._channels = _settings.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)
-        self._backend, run = _backends.choose(backend, device, stream)
-        self._engine = run.create_engine(settings)
+        self._backend, self._run = _backends.choose(backend, device, stream)
+        self._engine = self._run.create_engine(self._settings)
+        self._editor = TrackEditor(self._engine, self._capacity)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
-        self._reported_ids: NDArray[np.int64] | None = None  # the last result's, once edited
 
     @property
     def backend(self) -> str:
@@ -201,9 +199,10 @@ class FeatureTracker:
             if size != self._size and self._size and self._engine.get_state().started:
                 raise size_changed(size, self._size)
             if extras and extras.predicted:
-                extras = Extras(self._lined_up(extras.predicted), extras.right)
+                extras = Extras(self._editor.lined_up(extras.predicted), extras.right)
             output = self._engine.update(image, allowed, stream, extras)
-            self._size, self._reported_ids = size, None
+            self._size = size
+            self._editor.reported()
         return Tracks(output, self._capacity)
 
     def warm_up(
@@ -267,38 +266,8 @@ class FeatureTracker:
         int64 (N,)
             The new ids; -1 for a point that a result has as lost or invalid.
         """
-        is_result = isinstance(points, Result)
-        given = host_points("points", points) if is_result else point_rows("points", points)
-        lost = np.isnan(np.asarray(given)[:, 0]) if is_result else np.False_
-        count = given.shape[0] - int(lost.sum())
-        if count > self._capacity:
-            raise ValueError(f"cannot add {count} points: max_features is {self._capacity}")
-        rows, wanted = host_rows(given), np.broadcast_to(~lost, given.shape[0])
-        bad = np.flatnonzero(wanted & ~np.isfinite(rows).all(axis=1))
-        if len(bad):
-            raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")
-        ids = np.full(len(rows), -1, np.int64)
         with self._lock:
-            state = self._state_to_edit()
-            by_priority = np.argsort(self._is_reported(state), kind="stable")
-            leaving = np.zeros(len(state.ids), bool)
-            leaving[by_priority[self._capacity - count :]] = True
-            state = self._without(state, leaving)
-            ids[wanted] = state.next_id + np.arange(count)
-            ages = np.full(count, 0 if state.started else UNBORN, np.int32)
-            self._engine.set_state(
-                TrackState(
-                    np.concatenate([state.ids, ids[wanted]]),
-                    np.concatenate([state.points, rows[wanted]]),
-                    np.concatenate([state.ages, ages]),
-                    state.removed_ids,
-                    state.next_id + count,
-                    state.started,
-                    state.added_count + count,
-                    state.remembered_ids,
-                )
-            )
-        return ids
+            return self._editor.add(points)
 
     def drop(self, ids: Any) -> None:
         """End the tracks with these ids; ids that are not live or remembered are ignored.
@@ -310,29 +279,15 @@ class FeatureTracker:
         ----------
         ids : integers, as an array, a list or a set, or Tracks
         """
-        if isinstance(ids, Tracks):
-            ids = ids.ids
-        elif isinstance(ids, (set, frozenset)):
-            ids = list(ids)
-        doomed = to_numpy(as_array("ids", ids))
-        if doomed.size and (doomed.dtype.kind == "b" or not np.array_equal(doomed, doomed // 1)):
-            raise ValueError(
-                f"ids must be integers, not {doomed.dtype}; "
-                "to drop by a condition, pass tracks.ids[condition]"
-            )
         with self._lock:
-            state = self._state_to_edit()
-            leaving, forgotten = np.isin(state.ids, doomed), np.isin(state.remembered_ids, doomed)
-            if leaving.any() or forgotten.any():
-                state = state._replace(remembered_ids=state.remembered_ids[~forgotten])
-                self._engine.set_state(self._without(state, leaving))
+            self._editor.drop(ids)
 
     def reset(self) -> None:
         """Forget every track and the frame size. Later ids still differ from all earlier ones."""
         with self._lock:
-            self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
+            self._editor.clear()
             self._engine.forget_frame()
-            self._size = self._reported_ids = None
+            self._size = None
 
     def _read_prediction(self, predicted: Any) -> Prediction | None:
         return None if predicted is None else read_prediction(predicted, self._backend)
@@ -347,37 +302,6 @@ class FeatureTracker:
                 "the two views must be of one size"
             )
         return image
-
-    def _lined_up(self, prediction: Prediction) -> Prediction:
-        """Check a prediction against the last result, and relate it to the live tracks."""
-        reported, engine = self._reported_ids, self._engine
-        if has_unchecked_length(prediction, self._capacity):
-            # No wait: to know this length, the caller has already waited for that result.
-            rows = engine.count() if reported is None else len(reported)
-            check_length(prediction, rows, self._capacity)
-        if reported is None:
-            return prediction
-        return realigned(prediction, reported, engine.get_state().ids)
-
-    def _state_to_edit(self) -> TrackState:
-        state = self._engine.get_state()
-        if self._reported_ids is None:
-            self._reported_ids = state.ids
-        return state
-
-    def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
-        """Which tracks were in the latest result, and not added since."""
-        assert self._reported_ids is not None
-        return state.ids <= int(self._reported_ids.max(initial=-1))
-
-    def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
-        staying, removed = ~leaving, state.ids[leaving & self._is_reported(state)]
-        return state._replace(
-            ids=state.ids[staying],
-            points=state.points[staying],
-            ages=state.ages[staying],
-            removed_ids=np.concatenate([state.removed_ids, removed]),
-        )
 
 
 def _and_none(example: Any) -> list[Any]:

@@ -172,7 +172,10 @@ class EmulatedDevice:
         for index in self._some_order(graph.nodes):
             node = graph.nodes[index]
             if isinstance(node, EventNode):
-                self.record(node.event, stream)
+                if not node.waits:
+                    self.record(node.event, stream)
+                elif node.event.stream is not None:
+                    self.stream_wait(stream, node.event)
             else:
                 stream.enqueue(self._kernel_run(node, graph.arguments[index]))
 
@@ -231,10 +234,11 @@ class EmulatedDevice:
         return stream
 
     def _some_order(self, nodes):
-        order = []
+        order = {}
         while len(order) < len(nodes):
-            ready = [i for i, node in enumerate(nodes) if set(node.after) <= set(order)]
-            order.append(self._random.choice([i for i in ready if i not in order]))
+            waiting = (i for i in range(len(nodes)) if i not in order)
+            ready = [i for i in waiting if all(j in order for j in nodes[i].after)]
+            order[self._random.choice(ready)] = None
         return order
 
     def _kernel_run(self, node, arguments):

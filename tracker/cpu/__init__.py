@@ -1,5 +1,6 @@
 """The CPU back end: the same operations on OpenCV, NumPy and SciPy."""
 
+from tracker.cpu.batch import create_batch_engine
 from tracker.cpu.boxes import create_box_engine
 from tracker.cpu.corners import corner_response, detect_corners
 from tracker.cpu.fast import detect_fast
@@ -11,6 +12,7 @@ from tracker.cpu.tracking import create_engine
 
 __all__ = [
     "corner_response",
+    "create_batch_engine",
     "create_box_engine",
     "create_engine",
     "describe_orb",

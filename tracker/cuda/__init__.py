@@ -1,5 +1,6 @@
 """The CUDA back end: a launcher for each kernel file, and the plans that compose them."""
 
+from tracker.cuda.batch import create_batch_engine
 from tracker.cuda.boxes import create_box_engine
 from tracker.cuda.detection import corner_response, detect_corners
 from tracker.cuda.fast import detect_fast
@@ -11,6 +12,7 @@ from tracker.cuda.tracking import create_engine
 
 __all__ = [
     "corner_response",
+    "create_batch_engine",
     "create_box_engine",
     "create_engine",
     "describe_orb",

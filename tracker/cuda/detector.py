@@ -91,5 +91,5 @@ def _build(
     settings: _Settings,
 ) -> DetectorPlan:
     """Plain values are the quicker key."""
-    form = Format(name, dtype, len(shape) == 3, value_range)
+    form = Format(name, dtype, value_range)
     return kind(runtime, Inputs((shape[1], shape[0]), form, mask_dtype, foreign), settings)

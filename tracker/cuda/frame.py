@@ -1,25 +1,28 @@
 """A tracker's memory, and the plan of one frame. Launcher of tracks.cu."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tracker._inputs import Extras
+from tracker._inputs import Extras, TrackState
 from tracker._settings import TRUSTED_ERROR, TrackerSettings
 from tracker.cuda.corners import corner_stages, spacing
 from tracker.cuda.geometry import Bordered, Size
 from tracker.cuda.ingest import Format, ImageInput, MaskInput, undo_rejected
-from tracker.cuda.lens import add_undistortion
+from tracker.cuda.lens import add_undistortion, upload_lenses
 from tracker.cuda.orb import add_track_descriptors, descriptor_column
-from tracker.cuda.plan import Plan, Table
+from tracker.cuda.plan import Dealt, Plan, Table
 from tracker.cuda.predict import PredictionForm, PredictionInput
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.reject import add_rejection
 from tracker.cuda.robust import RECALL_SCALARS, RobustStages, recall_columns
+from tracker.cuda.states import pack_state
 from tracker.cuda.stereo import Stereo
 from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime.core import Runtime
+from tracker.runtime.fences import Fence
 from tracker.runtime.graphs import Buffer, Node
 from tracker.runtime.kernels import constant
 from tracker.runtime.layouts import Column, Layout
@@ -58,20 +61,24 @@ def result_layout(state: Layout, settings: TrackerSettings, stereo: bool) -> Lay
 class Workspace:
     """A tracker's memory at one frame size, which all its plans share.
 
-    The buffer of `table` has room for every `result_layout` that those plans publish.
+    It is for one camera, or for several whose settings differ only in the lens. The buffer of
+    `table` has room for every `result_layout` that those plans publish.
     """
 
     def __init__(
         self,
         runtime: Runtime,
         size: Size,
-        settings: TrackerSettings,
-        table: Table,
-        cameras: int = 1,
+        each: Sequence[TrackerSettings],
+        states: Sequence[TrackState],
     ) -> None:
+        settings, cameras = each[0], len(each)
         allocate = self._allocate = functools.partial(Buffer.allocate, runtime, cameras=cameras)
-        self.runtime, self.gpu, self.table = runtime, runtime.device.index, table
+        self.runtime, self.gpu = runtime, runtime.device.index
         self.size, self.settings, self.cameras = size, settings, cameras
+        table = self.table = _new_table(runtime, settings, states)
+        lenses = [one.lens for one in each if one.lens]
+        self.lenses = upload_lenses(runtime, lenses) if lenses else None
         self.pyramids = Pyramids(
             allocate, size, settings.flow, geometry(settings.flow.window).border
         )
@@ -89,6 +96,20 @@ class Workspace:
         if self._stereo is None:
             self._stereo = Stereo(self._allocate, self.size, self.settings.corners.max_features)
         return self._stereo
+
+    def write(self, state: TrackState, after: Fence | None, camera: int = 0) -> Fence:
+        """Queue a new state for one camera."""
+        data, buffer = pack_state(self.table.layout, state), self.table.buffer
+        with self.runtime.lane() as lane:
+            return lane.write(buffer.block, data, after, camera * buffer.stride)
+
+
+def _new_table(runtime: Runtime, settings: TrackerSettings, states: Sequence[TrackState]) -> Table:
+    layout = track_layout(settings.corners.max_features, bool(settings.robust))
+    data = np.zeros((len(states), result_layout(layout, settings, True).nbytes), np.uint8)
+    data[:, : layout.nbytes] = [pack_state(layout, state) for state in states]
+    block = runtime.upload(data)
+    return Table(layout, Buffer(block.address, data.shape[1], block))
 
 
 class FramePlan(Plan):
@@ -110,8 +131,9 @@ class FramePlan(Plan):
         foreign: bool,
         predicted: PredictionForm | None = None,
         right: Format | None = None,
+        batch: Dealt | None = None,
     ) -> None:
-        super().__init__(space.runtime, space.cameras)
+        super().__init__(space.runtime, space.cameras, batch)
         graph, settings, pyramids, corners = (
             self.graph,
             space.settings,
@@ -121,12 +143,14 @@ class FramePlan(Plan):
         capacity, tracks = settings.corners.max_features, space.tracks
         grey = pyramids.frame(current)
 
-        self.image = ImageInput(self, form, grey)
-        self.mask = None
+        self.image = ImageInput(self, form, grey, self.dealt.get("frame"))
+        self.mask = self.right = None
         if mask_dtype is not None:
-            self.mask = MaskInput(graph, mask_dtype, space.size, space.mask)
-        self.right = ImageInput(self, right, space.stereo().right) if right else None
+            self.mask = MaskInput(graph, mask_dtype, space.size, space.mask, self.dealt.get("mask"))
+        if right:
+            self.right = ImageInput(self, right, space.stereo().right, self.dealt.get("right"))
         self.predicted = PredictionInput(self, predicted, tracks, capacity) if predicted else None
+        self.ingested = graph.tail
         if foreign:
             graph.signal_inputs_read()
         undo_rejected(self, form, pyramids.frame(1 - current), grey, tracks["started"])
@@ -140,7 +164,7 @@ class FramePlan(Plan):
         else:
             self._follow(space, current, guesses)
         if settings.reject:
-            add_rejection(graph, settings.reject, settings.lens, capacity, tracks, moved)
+            add_rejection(graph, settings.reject, space.lenses, capacity, tracks, moved)
         if robust:
             robust.keep(graph, current, fields, self.findings, moved, space.wanted)
         else:
@@ -195,9 +219,9 @@ class FramePlan(Plan):
         layout = result_layout(space.table.layout, settings, self.right is not None)
         table, capacity = Table(layout, space.table.buffer), settings.corners.max_features
         fields = table.fields
-        if settings.lens:
+        if space.lenses:
             lists = fields["count"], fields["points"], fields["undistorted"]
-            add_undistortion(graph, settings.lens, capacity, *lists)
+            add_undistortion(graph, space.lenses, capacity, *lists)
         if settings.describe:
             add_track_descriptors(graph, settings.describe, capacity, fields, grey, ingested)
         if self.right:

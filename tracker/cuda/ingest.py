@@ -22,6 +22,7 @@ NUMBER_TYPES = {
     )
 }
 _FLOAT32 = np.dtype(np.float32)
+SOURCE_WORDS = 5
 
 FAILED_INPUT = (
     "{} is the result of a call that failed, as one does if its image needs a value_range; "
@@ -34,13 +35,12 @@ class Format(NamedTuple):
 
     name: str
     dtype: np.dtype[Any]
-    colour: bool
     value_range: ValueRange | None
 
     @classmethod
     def of(cls, image: Image) -> "Format":
         pixels = image.pixels
-        return cls(image.name, pixels.dtype, len(pixels.shape) == 3, image.value_range)
+        return cls(image.name, pixels.dtype, image.value_range)
 
 
 def is_foreign(*inputs: Any) -> bool:
@@ -67,20 +67,25 @@ class _PixelInput:
         self._source = graph.port(node, "source")
 
     def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
-        strides = pixels.strides
-        if len(strides) == 2:
-            self._source.set(pixels.address, camera_stride, *strides, 0)
-        elif rgb:
-            blue = pixels.address + 2 * strides[2]
-            self._source.set(blue, camera_stride, strides[0], strides[1], -strides[2])
-        else:
-            self._source.set(pixels.address, camera_stride, *strides)
+        self._source.set(*source_words(pixels, rgb, camera_stride))
+
+
+def source_words(pixels: DeviceArray, rgb: bool, camera_stride: int = 0) -> tuple[int, ...]:
+    """`Source` in ingest.cuh."""
+    strides = pixels.strides
+    if len(strides) == 2:
+        return pixels.address, camera_stride, *strides, 0
+    if rgb:
+        return pixels.address + 2 * strides[2], camera_stride, strides[0], strides[1], -strides[2]
+    return pixels.address, camera_stride, *strides
 
 
 class ImageInput(_PixelInput):
-    def __init__(self, plan: Plan, form: Format, image: Bordered) -> None:
+    def __init__(
+        self, plan: Plan, form: Format, image: Bordered, dealt: Buffer | None = None
+    ) -> None:
         graph = plan.graph
-        arguments: dict[str, Any] = {"source": None, "colour": form.colour, "image": image}
+        arguments: dict[str, Any] = {"source": None, "dealt": dealt, "image": image}
         if form.value_range is None:
             arguments |= {"output": None, "forwarded": plan.forward_output()}
             node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, arguments)
@@ -94,9 +99,16 @@ class ImageInput(_PixelInput):
 
 
 class MaskInput(_PixelInput):
-    def __init__(self, graph: Graph, dtype: np.dtype[Any], size: Size, buffer: Buffer) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        dtype: np.dtype[Any],
+        size: Size,
+        buffer: Buffer,
+        dealt: Buffer | None = None,
+    ) -> None:
         self.mask = Bordered.over(buffer, size, 0)
-        arguments = {"source": None, "mask": self.mask}
+        arguments = {"source": None, "dealt": dealt, "mask": self.mask}
         super().__init__(
             graph, _add_tiled(graph, "convert.cu:ingest_mask", dtype, self.mask, arguments)
         )
@@ -104,7 +116,7 @@ class MaskInput(_PixelInput):
 
 def copy_image(graph: Graph, source: Bordered, image: Bordered) -> None:
     """Copy an image into one that may have another border."""
-    arguments = {"source": None, "colour": False, "image": image, "output": None, "forwarded": None}
+    arguments = {"source": None, "dealt": None, "image": image, "output": None, "forwarded": None}
     node = _add_tiled(graph, "ingest.cu:ingest_bytes", None, image, arguments)
     graph.port(node, "source").set(source.origin.address, source.origin.stride, source.pitch, 1, 0)
 
@@ -161,7 +173,7 @@ def point_source(source: DeviceArray | DeviceTable, column: str = "points") -> t
     """The words of `PointSource` in points.cuh."""
     if isinstance(source, DeviceArray):
         return source.address, *source.strides, source.shape[0], 0, 0, 0
-    offsets, start = source.layout.offsets, source.block.address
+    offsets, start = source.layout.offsets, source.start
     kept = offsets.get("found") or offsets.get("valid")
     return (
         start + offsets[column],

@@ -1,13 +1,26 @@
 """Launcher of lens.cu."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from tracker._settings import Lens
+from tracker.runtime.core import Runtime
 from tracker.runtime.graphs import Buffer, Graph
-from tracker.runtime.kernels import constant
+from tracker.runtime.kernels import constant, marshal, value_type
+
+
+def upload_lenses(runtime: Runtime, lenses: Sequence[Lens]) -> Buffer:
+    """Return each camera's `Lens` of lens.cu."""
+    kind = value_type("lens.cu", "Lens")
+    data = b"".join(bytes(marshal(kind, lens, "lens")) for lens in lenses)
+    block = runtime.upload(np.frombuffer(data, np.uint8))
+    return Buffer(block.address, len(data) // len(lenses), block)
 
 
 def add_undistortion(
     graph: Graph,
-    lens: Lens,
+    lenses: Buffer,
     capacity: int,
     count: Buffer,
     pixels: Buffer,
@@ -16,6 +29,6 @@ def add_undistortion(
 ) -> None:
     """Write `pixels` to `points` in normalised coordinates, or those times the focal lengths."""
     threads = constant("lens.cu", "THREADS")
-    arguments = {"lens": lens, "in_pixels": in_pixels, "count": count}
+    arguments = {"lenses": lenses, "in_pixels": in_pixels, "count": count}
     lists = {"pixels": pixels, "points": points}
     graph.add("lens.cu:undistort_points", (-(-capacity // threads), 1), threads, arguments | lists)

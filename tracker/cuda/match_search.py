@@ -204,7 +204,7 @@ def _describe(source: Source, valid: DeviceArray | None, capacity: int) -> tuple
         flags = 0 if valid is None else valid.address
         words = address, row_stride, byte_stride, source.shape[0], 0, flags, 0, 0, capacity
         return words, byte_stride == 1 and not (address | row_stride) % _ALIGNMENT, False
-    layout, start = source.layout, source.block.address
+    layout, start = source.layout, source.start
     offsets = layout.offsets
     kept = offsets.get("valid") or offsets.get("described")
     words = (

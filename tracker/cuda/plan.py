@@ -1,11 +1,13 @@
 """What every plan has: a graph, the findings about its inputs, and a table that it publishes."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from tracker.runtime.core import Runtime
 from tracker.runtime.graphs import Buffer, Graph, Port
 from tracker.runtime.kernels import constant
-from tracker.runtime.layouts import FINDINGS, Layout, padding
+from tracker.runtime.layouts import FINDINGS, Layout, padding_word
 from tracker.runtime.tables import Check
 
 _MOST_BLOCKS = 512  # for one column; enough to fill a large GPU
@@ -27,18 +29,28 @@ class Table:
         self.fields = {name: buffer.at(offset) for name, offset in layout.offsets.items()}
 
 
+class Dealt(NamedTuple):
+    """Makes a plan part of a batch's graph, where a node before it writes what ports would take."""
+
+    graph: Graph
+    parts: dict[str, Buffer]  # of each camera's record
+
+
 class Plan:
     """Subclasses add their stages to `graph`, and end with `publish`."""
 
     layout: Layout
     output: Port
-    last_use = 0
+    last_use = spare_bytes = 0
 
-    def __init__(self, runtime: Runtime, cameras: int) -> None:
-        self.graph = Graph(runtime, cameras)
+    def __init__(self, runtime: Runtime, cameras: int, batch: Dealt | None = None) -> None:
+        self.graph, self.dealt = batch or (Graph(runtime, cameras), {})
         self.checks: list[Check] = []
-        self.findings: Buffer | None = None  # only plans with inputs to check have them
-        self._forwarded: Buffer | None = None
+        self.findings = self.dealt.get("findings")  # a lone plan has them only if it has checks
+        self._forwarded = self.dealt.get("output")
+
+    def set_output(self, block: int, slot: int) -> None:
+        self.output.set(block, slot)
 
     def table(self, layout: Layout) -> Table:
         return Table(layout, self.graph.buffer(layout.nbytes))
@@ -83,7 +95,7 @@ class Plan:
                     "mirror_offset": layout.mirror_offsets[name],
                     "mirror_bytes": layout.mirror_rows[name] * column.row_bytes,
                     "counter": layout.offsets[counter] if counter else 0,
-                    "padding": int(np.full(4, padding(dtype), dtype).view(np.uint32)[0]),
+                    "padding": padding_word(dtype),
                 }
             )
         ends = [entry["offset"] for entry in columns[1:]] + [layout.nbytes]

@@ -16,6 +16,7 @@ from tracker.runtime.tables import DeviceTable
 _FILE = "predict.cu"
 _FLOAT32, _FLOAT64 = NUMBER_TYPES[np.dtype(np.float32)], NUMBER_TYPES[np.dtype(np.float64)]
 _NO_MATRIX, _NO_VALUES = (0,) * 5, (0,) * 9  # the two parts of `Homography`
+_NO_EDITS = 0, -1  # the end of `Expected`
 
 
 class PredictionForm(NamedTuple):
@@ -28,6 +29,10 @@ class PredictionForm(NamedTuple):
     def of(cls, prediction: Prediction) -> "PredictionForm":
         unseen = (DeviceTable, DeviceArray) if prediction.is_homography else DeviceTable
         return cls(prediction.is_homography, isinstance(prediction.values, unseen))
+
+    @property
+    def words(self) -> int:
+        return len(no_prediction(self.is_homography, 0, 0))
 
 
 def prediction_arrays(prediction: Prediction) -> tuple[Any, Any]:
@@ -46,12 +51,13 @@ class PredictionInput:
         self.guesses = graph.buffer(8 * capacity)
         findings = plan.add_check(_problem) if form.checked else None
         arguments: dict[str, Any] = {
+            "dealt": plan.dealt.get("predicted"),
             "tracks": tracks,
             "guesses": self.guesses,
             "findings": findings,
         }
         if form.is_homography:
-            kernel, port = "guess_from_homography", "homography"
+            kernel, port = "guess_from_homography", "common"
         else:
             kernel, port = "guess_from_points", "expected"
             arguments["capacity"] = capacity
@@ -60,20 +66,29 @@ class PredictionInput:
         self._port = graph.port(node, port)
 
     def set(self, prediction: Prediction, values: Any, origins: DeviceArray | None) -> None:
-        """`values` and `origins` are what the lane made of `prediction_arrays`."""
-        if not prediction.is_homography:
-            kind = _FLOAT32 if isinstance(values, DeviceTable) else NUMBER_TYPES[values.dtype]
-            edits = (0, -1) if origins is None else (origins.address, prediction.reported_rows)
-            self._port.set(*point_source(values), kind, *edits)
-        elif values is None:
-            words = np.asarray(prediction.values).view(np.int64).ravel().tolist()
-            self._port.set(*_NO_MATRIX, *words)
-        elif isinstance(values, DeviceTable):
-            matrix = values.address("matrix"), 24, 8, _FLOAT64, values.block.address
-            self._port.set(*matrix, *_NO_VALUES)
-        else:
-            kind = NUMBER_TYPES[values.dtype]
-            self._port.set(values.address, *values.strides, kind, 0, *_NO_VALUES)
+        self._port.set(*prediction_words(prediction, values, origins))
+
+
+def prediction_words(
+    prediction: Prediction, values: Any, origins: DeviceArray | None
+) -> tuple[int, ...]:
+    """`Expected` or `Homography`, from what the lane made of `prediction_arrays`."""
+    if not prediction.is_homography:
+        kind = _FLOAT32 if isinstance(values, DeviceTable) else NUMBER_TYPES[values.dtype]
+        edits = _NO_EDITS if origins is None else (origins.address, prediction.reported_rows)
+        return *point_source(values), kind, *edits
+    if values is None:
+        return *_NO_MATRIX, *np.asarray(prediction.values).view(np.int64).ravel().tolist()
+    if isinstance(values, DeviceTable):
+        return values.address("matrix"), 24, 8, _FLOAT64, values.start, *_NO_VALUES
+    return values.address, *values.strides, NUMBER_TYPES[values.dtype], 0, *_NO_VALUES
+
+
+def no_prediction(is_homography: bool, nan_address: int, capacity: int) -> tuple[int, ...]:
+    """The words that read every value from one float32 NaN."""
+    if is_homography:
+        return nan_address, 0, 0, _FLOAT32, 0, *_NO_VALUES
+    return nan_address, 0, 0, capacity, 0, 0, 0, _FLOAT32, *_NO_EDITS
 
 
 def _problem(findings: int) -> str | None:

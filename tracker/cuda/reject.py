@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from tracker._motion_inputs import MotionSettings
-from tracker._settings import Lens
 from tracker.cuda.lens import add_undistortion
 from tracker.cuda.motion import PairRows, add_motion_fit
 from tracker.runtime.graphs import Buffer, Graph
@@ -13,7 +12,7 @@ from tracker.runtime.kernels import constant
 def add_rejection(
     graph: Graph,
     settings: MotionSettings,
-    lens: Lens | None,
+    lenses: Buffer | None,
     capacity: int,
     tracks: Mapping[str, Buffer],
     moved: Buffer,
@@ -21,10 +20,10 @@ def add_rejection(
     """Fit a motion from the tracks' points to `moved`, and set its outliers there to NaN."""
     count = tracks["count"]
     rows = PairRows(tracks["points"], moved, count)
-    if lens is not None:
+    if lenses is not None:
         rows = PairRows(graph.buffer(8 * capacity), graph.buffer(8 * capacity), count)
         for pixels, points in (tracks["points"], rows.source), (moved, rows.target):
-            add_undistortion(graph, lens, capacity, count, pixels, points, in_pixels=True)
+            add_undistortion(graph, lenses, capacity, count, pixels, points, in_pixels=True)
     verdict = {"ok": graph.buffer(1), "inliers": graph.buffer(capacity)}
     add_motion_fit(graph, rows, capacity, settings, verdict | {"matrix": graph.buffer(72)})
     threads = constant("reject.cu", "THREADS")

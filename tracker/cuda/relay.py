@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from tracker.cuda.plan import Plan
 from tracker.runtime import gpus
 from tracker.runtime.fences import Fence
 from tracker.runtime.gpus import Place
 from tracker.runtime.lanes import Lane
+from tracker.runtime.plans import Plan
 from tracker.runtime.tables import DeviceTable
 
 

@@ -1,22 +1,17 @@
 """A tracker on the GPU: its state, and the launch of each frame."""
 
-import functools
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from tracker._inputs import Extras, Image, TrackState
 from tracker._settings import TrackerSettings
-from tracker.cuda.frame import FramePlan, Workspace, result_layout, track_layout
+from tracker.cuda.frame import FramePlan, Workspace
 from tracker.cuda.geometry import Size
 from tracker.cuda.ingest import Format, dtype_of, is_foreign
-from tracker.cuda.plan import Table
 from tracker.cuda.predict import PredictionForm, prediction_arrays
 from tracker.cuda.relay import Relay
+from tracker.cuda.states import live_count, read_state
 from tracker.runtime.arrays import Array
 from tracker.runtime.gpus import Place
-from tracker.runtime.graphs import Buffer
 from tracker.runtime.lanes import Lane
 from tracker.runtime.tables import DeviceTable
 
@@ -39,7 +34,6 @@ class CudaEngine:
 
     def __init__(self, settings: TrackerSettings, place: Place | None) -> None:
         self._settings, self._relay = settings, Relay(place)
-        self._layout = track_layout(settings.corners.max_features, bool(settings.robust))
         self._space: Workspace | None = None
         self._plans: dict[tuple[Any, ...], FramePlan] = {}
         self._current = 0
@@ -76,28 +70,12 @@ class CudaEngine:
 
     def count(self) -> int:
         """The live tracks. Waits for the latest frame."""
-        if isinstance(self._state, DeviceTable):
-            return int(self._state.read("count", checked=False))
-        return len(self._state.ids)
+        return live_count(self._state)
 
     def get_state(self) -> TrackState:
         """Waits for the latest frame."""
-        if isinstance(self._state, DeviceTable):
-            field = functools.partial(self._state.read, checked=False)
-            removed = field("lost_ids")[: field("removed_count")]
-            state = TrackState(
-                field("ids"),
-                field("points"),
-                field("ages"),
-                removed,
-                int(field("next_id")),
-                bool(field("started")),
-            )
-            if self._settings.robust:  # a rejected frame leaves both as they were
-                added, remembered = int(field("added_count")), field("remembered_ids")
-                state = state._replace(added_count=added, remembered_ids=remembered)
-            self._state = state
-        return self._state
+        state = self._state = read_state(self._state)
+        return state
 
     def set_state(self, state: TrackState) -> None:
         if self._space is not None:
@@ -124,39 +102,12 @@ class CudaEngine:
             raise self._relay.wrong_gpu(lane)
         self.forget_frame()
         with lane.runtime as runtime:
-            data = np.zeros(result_layout(self._layout, self._settings, True).nbytes, np.uint8)
-            data[: self._layout.nbytes] = self._packed(state)
-            block = runtime.upload(data)
-            table = Table(self._layout, Buffer(block.address, block.nbytes, block))
-            space = Workspace(runtime, size, self._settings, table)
+            space = Workspace(runtime, size, [self._settings], [state])
         self._space, self._relay.gpu = space, space.gpu
         return space
 
     def _write(self, space: Workspace, state: TrackState) -> None:
-        with space.runtime.lane() as lane:
-            block, relay = space.table.buffer.block, self._relay
-            relay.last_work = lane.write(block, self._packed(state), after=relay.last_work)
-
-    def _packed(self, state: TrackState) -> NDArray[np.uint8]:
-        # More than this pile up only between rejected frames, whose results nobody can read.
-        removed = state.removed_ids[: self._settings.corners.max_features]
-        values = {
-            "next_id": state.next_id,
-            "started": state.started,
-            "count": len(state.ids),
-            "lost_count": len(removed),
-            "removed_count": len(removed),
-            "ids": state.ids,
-            "points": state.points,
-            "ages": state.ages,
-            "lost_ids": removed,
-            "added_count": state.added_count,
-            "remembered_count": len(state.remembered_ids),
-            "remembered_ids": state.remembered_ids,
-        }
-        return self._layout.pack(
-            {name: values[name] for name in values.keys() & self._layout.offsets}
-        )
+        self._relay.last_work = space.write(state, self._relay.last_work)
 
 
 def create_engine(settings: TrackerSettings, place: Place | None = None) -> CudaEngine:

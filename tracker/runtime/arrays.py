@@ -1,11 +1,13 @@
 """Strided arrays, on the host or on a GPU."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker.runtime.device import LEGACY_STREAM
+
+_Rows = TypeVar("_Rows")
 
 ON_STREAM, UNKNOWN, NEVER = range(3)
 
@@ -33,6 +35,28 @@ class DeviceArray(NamedTuple):
 
 
 Array = NDArray[Any] | DeviceArray
+
+
+def item_of(array: Array, index: int) -> Array:
+    """View `array[index]`."""
+    return rows_of(array, range(index, index + 1)).squeeze(0)
+
+
+def rows_of(rows: _Rows, which: range) -> _Rows:
+    """Slice a sequence, or an array along its first axis."""
+    given: Any = rows
+    if type(given) is not DeviceArray:
+        return cast(_Rows, given[which.start : which.stop])
+    start, shape = given.address + which.start * given.strides[0], (len(which), *given.shape[1:])
+    return cast(_Rows, DeviceArray(start, shape, *given[2:]))
+
+
+def repeated(array: Array, count: int, stride: int) -> Array:
+    """View an array, and others like it that follow it at `stride` bytes, as one."""
+    shape, strides = (count, *array.shape), (stride, *array.strides)
+    if isinstance(array, DeviceArray):
+        return array._replace(shape=shape, strides=strides)
+    return np.lib.stride_tricks.as_strided(array, shape, strides, writeable=False)
 
 
 def span(array: Array) -> tuple[int, int]:

@@ -26,6 +26,7 @@ class KernelNode(NamedTuple):
 class EventNode(NamedTuple):
     event: Event
     after: tuple[int, ...]
+    waits: bool = False  # for the event as it stands at the launch, in place of recording it
 
 
 def argument_pointers(arguments: ctypes.Structure) -> "ctypes.Array[ctypes.c_void_p]":

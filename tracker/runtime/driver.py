@@ -205,7 +205,8 @@ class CudaDevice:
             for index, node in enumerate(nodes):
                 after = [handles[earlier] for earlier in node.after]
                 if isinstance(node, EventNode):
-                    reply = cu.cuGraphAddEventRecordNode(template, after, len(after), node.event)
+                    add = cu.cuGraphAddEventWaitNode if node.waits else cu.cuGraphAddEventRecordNode
+                    reply = add(template, after, len(after), node.event)
                 else:
                     parameters[index] = _launch_parameters(node)
                     launch = parameters[index][0]

@@ -40,10 +40,12 @@ class Port:
 
     __slots__ = ("_index", "_arguments", "_offset", "_pack", "_words", "_stale")
 
-    def __init__(self, index: Node, node: KernelNode, parameter: str, stale: set[Node]) -> None:
+    def __init__(
+        self, index: Node, node: KernelNode, parameter: str, stale: set[Node], words: int | None
+    ) -> None:
         field = getattr(type(node.arguments), parameter)
         self._index, self._arguments, self._offset = index, node.arguments, field.offset
-        code = f"{field.size // 8}q"
+        code = f"{words or field.size // 8}q"
         if field.size == 4:
             code = "f" if isinstance(getattr(node.arguments, parameter), float) else "i"
         self._pack = struct.Struct(code).pack_into
@@ -118,10 +120,25 @@ class Graph:
         yield
         self.tail = trunk + self.tail
 
-    def port(self, index: Node, parameter: str) -> Port:
+    @contextlib.contextmanager
+    def part(self, cameras: int, gate: Event | None) -> Iterator[None]:
+        """Nodes added inside are for so many cameras, and wait for nothing else but `gate`."""
+        whole, self.cameras, self.tail = self.cameras, cameras, ()
+        if gate is not None:
+            self._nodes.append(EventNode(gate, (), waits=True))
+            self.tail = (len(self._nodes) - 1,)
+        yield
+        self.cameras = whole
+
+    def hold(self, owner: object) -> None:
+        """Keep alive something that only a port or an event node names."""
+        self._held.append(owner)
+
+    def port(self, index: Node, parameter: str, words: int | None = None) -> Port:
+        """`words` leaves the rest of a long argument alone."""
         node = self._nodes[index]
         assert isinstance(node, KernelNode)
-        return Port(index, node, parameter, self._stale)
+        return Port(index, node, parameter, self._stale, words)
 
     def signal_inputs_read(self) -> None:
         """Record `inputs_read` at this point, so that producers need not wait for the rest."""

@@ -45,6 +45,8 @@ def _is_a(value: Any, library: str, kind: str) -> bool:
 
 
 def _convert(name: str, value: Any) -> Array:
+    if type(value) is DeviceArray:
+        return value
     if _is_a(value, "torch", "Tensor"):
         return _from_torch(name, value)
     if _is_a(value, "jax", "Array"):

@@ -130,14 +130,15 @@ def _structure(file: str, name: str, declarations: list[str]) -> type[ctypes.Str
     for declaration in declarations:
         match = _DECLARATION.fullmatch(declaration.strip())
         assert match is not None, declaration
-        kind = _ctype(file, match["type"])
+        kind = value_type(file, match["type"])
         if match["length"]:
             kind *= constant(file, match["length"])
         fields.append((match["name"], kind))
     return type(name, (ctypes.Structure,), {"_fields_": fields})
 
 
-def _ctype(file: str, text: str) -> Any:
+def value_type(file: str, text: str) -> Any:
+    """Return the ctypes type for a type in a kernel file."""
     if text.endswith("*"):
         return ctypes.c_uint64
     name = re.sub(r"<.*>", "", text).split()[-1]

@@ -1,7 +1,9 @@
 """A lane: the stream that one thread queues its work on, and all that goes with it."""
 
+import bisect
 import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -70,8 +72,12 @@ class Lane:
         self.stream, self.callers_stream = stream, callers_stream
         self.handle = self._device.handle(stream)
 
-    def inputs(self, *values: Any) -> list[Any]:
-        """Order this lane after each input's producer. Host arrays come back as device arrays."""
+    def inputs(self, *values: Any, gates: Sequence[tuple[int, Event]] = ()) -> list[Any]:
+        """Order this lane after each input's producer. Host arrays come back as device arrays.
+
+        With `gates` the lane does not wait for the uploads, and its plan must: each event is
+        recorded once the host arrays among so many of the first values are on the device.
+        """
         ready, on_host = list(values), []
         held, producers = self._held, self._producers = [], []
         self._unguarded, waiting = False, self.callers_stream is not None
@@ -96,7 +102,10 @@ class Lane:
         if on_host:
             self._uploading = True
             idle = not waiting and (self.last_work is None or self.last_work.is_done())
-            staged = self._uploads.start([values[index] for index in on_host], self.stream, idle)
+            if gates:
+                gates = [(bisect.bisect_left(on_host, end), event) for end, event in gates]
+            arrays = [values[index] for index in on_host]
+            staged = self._uploads.start(arrays, self.stream, idle, gates)
             for index, array in zip(on_host, staged, strict=True):
                 ready[index] = array
         return ready
@@ -104,9 +113,9 @@ class Lane:
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
         runtime, graph, layout = self.runtime, plan.graph, plan.layout
-        block = runtime.arena.allocate(layout.nbytes * graph.cameras)
+        block = runtime.arena.allocate(layout.nbytes * graph.cameras + plan.spare_bytes)
         slot = self._slot_for(layout.mirror_bytes * graph.cameras)
-        plan.output.set(block.address, slot.address)
+        plan.set_output(block.address, slot.address)
         if after is not None:
             after.hold_back(self.stream)
         executable = graph.ready()
@@ -122,13 +131,15 @@ class Lane:
         runtime.arena.tidy()
         return DeviceTable(self, layout, plan.checks, block, slot, fence)
 
-    def write(self, block: Block, data: NDArray[np.uint8], after: Fence | None) -> Fence:
+    def write(
+        self, block: Block, data: NDArray[np.uint8], after: Fence | None, offset: int = 0
+    ) -> Fence:
         """Queue a copy of an array that nobody else has into a block, in this lane's order."""
         if after is not None:
             after.hold_back(self.stream)
         self._held, self._producers, self._unguarded = [data, block], [], False
         self._unfenced = True
-        self._device.upload(block.address, data.ctypes.data, data.nbytes, self.stream)
+        self._device.upload(block.address + offset, data.ctypes.data, data.nbytes, self.stream)
         fence = self._fence(None)
         self.retire()
         return fence

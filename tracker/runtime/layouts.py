@@ -20,6 +20,11 @@ def padding(dtype: np.dtype[Any]) -> float:
     return {"f": math.nan, "i": -1}.get(dtype.kind, 0)
 
 
+def padding_word(dtype: np.dtype[Any]) -> int:
+    """Four bytes of `padding`."""
+    return int(np.full(4, padding(dtype), dtype).view(np.uint32)[0])
+
+
 class Column(NamedTuple):
     dtype: DTypeLike
     shape: tuple[int, ...]  # at full capacity

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
-from tracker.runtime.graphs import Graph, Port
+from tracker.runtime.graphs import Graph
 from tracker.runtime.layouts import Layout
 from tracker.runtime.tables import Check
 
@@ -24,8 +24,11 @@ class Plan(Protocol):
     graph: Graph
     layout: Layout  # of its output
     checks: list[Check]
-    output: Port  # takes the addresses of the output's block and slot
+    spare_bytes: int  # in the output's block, after every camera's table
     last_use: int
+
+    def set_output(self, block: int, slot: int) -> None:
+        """Take the addresses of the output's block and slot."""
 
 
 _Plan = TypeVar("_Plan", bound=Plan)

@@ -62,12 +62,15 @@ class DeviceTable:
         "layout",
         "checks",
         "block",
+        "start",
         "fence",
         "_lane",
         "_stream",
         "_slot",
         "_generation",
         "_head",
+        "_whole",
+        "_mirror_start",
         "__weakref__",
     )
 
@@ -86,13 +89,27 @@ class DeviceTable:
         self._slot, self._generation = slot, slot.generation
         slot.table = weakref.ref(self)
         self._head: memoryview | None = None  # downloaded, in place of the slot
+        self.start, self._mirror_start = block.address, 0
+        self._whole: DeviceTable | None = None  # of a part, whose slot must stay taken
+
+    def part(
+        self, layout: Layout, offset: int, mirror_offset: int = 0, checks: Sequence[Check] = ()
+    ) -> "DeviceTable":
+        """Return another table in the same block and slot, at these offsets."""
+        part = DeviceTable.__new__(DeviceTable)
+        part.runtime, part.layout, part.checks = self.runtime, layout, checks
+        part.block, part.fence = self.block, self.fence
+        part._lane, part._stream = self._lane, self._stream
+        part._slot, part._generation, part._head = self._slot, self._generation, None
+        part.start, part._mirror_start, part._whole = self.start + offset, mirror_offset, self
+        return part
 
     @property
     def gpu(self) -> int:
         return self.runtime.device.index
 
     def address(self, name: str) -> int:
-        return self.block.address + self.layout.offsets[name]
+        return self.start + self.layout.offsets[name]
 
     def is_done(self) -> bool:
         self.runtime.admit()
@@ -178,11 +195,12 @@ class DeviceTable:
         """Apply `copy_out` to the finished table's mirror, or to as much of it as a block has."""
         slot = self._slot
         if slot.generation == self._generation:
-            value = copy_out(slot.memory, *arguments)
+            start = self._mirror_start
+            value = copy_out(slot.memory[start:] if start else slot.memory, *arguments)
             if slot.generation == self._generation:  # another thread may have taken it meanwhile
                 return value
         if self._head is None:
             layout = self.layout
             nbytes = layout.nbytes if layout.nbytes <= MIRROR_BYTES else layout.header_bytes
-            self._head = self.runtime.download(self.block.address, nbytes).data
+            self._head = self.runtime.download(self.start, nbytes).data
         return copy_out(self._head, *arguments)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tracker.runtime.arena import ALIGNMENT, Arena, Block
 from tracker.runtime.arrays import DeviceArray, span
-from tracker.runtime.device import Stream
+from tracker.runtime.device import Event, Stream
 from tracker.runtime.fences import Fence, Fences
 
 RING_LENGTH = 3
@@ -28,11 +28,18 @@ class Uploads:
         self._copied: Fence | None = None
 
     def start(
-        self, arrays: Sequence[NDArray[Any]], reader: Stream, idle: bool
+        self,
+        arrays: Sequence[NDArray[Any]],
+        reader: Stream,
+        idle: bool,
+        gates: Sequence[tuple[int, Event]] = (),
     ) -> list[DeviceArray]:
-        """Queue the copies, and order `reader`, which may be known to be `idle`, after them."""
+        """Queue the copies, and order `reader`, which may be known to be `idle`, after them.
+
+        Or else record each of `gates` after so many of the copies, for the reader to wait on.
+        """
         self._copied = None
-        stream = self._stream = reader if idle else self._own_stream
+        stream = self._stream = reader if idle and not gates else self._own_stream
         pieces, total = [], 0
         for array in arrays:
             low, nbytes = 0, array.nbytes
@@ -50,8 +57,12 @@ class Uploads:
             if nbytes:
                 self._fences.device.upload(target, array.ctypes.data + low, nbytes, stream)
             staged.append(DeviceArray(target - low, array.shape, array.strides, array.dtype))
+            for count, event in gates:
+                if count == len(staged):
+                    self._fences.device.record(event, stream)
         self._copied = self._fences.after(stream)
-        self._copied.hold_back(reader)
+        if not gates:
+            self._copied.hold_back(reader)
         return staged
 
     def read_until(self, fence: Fence) -> None:

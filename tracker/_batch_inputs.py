@@ -1,0 +1,155 @@
+"""Read what a BatchTracker is given for its cameras: one stacked array, or an item for each."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from tracker._images import describe_size
+from tracker._inputs import Image, Output, Prediction, TrackState
+from tracker._ranges import ValueRange
+from tracker.runtime.arrays import Array, DeviceArray, item_of, repeated
+from tracker.runtime.interop import as_array
+from tracker.runtime.tables import DeviceTable
+
+_Item = TypeVar("_Item")
+_ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
+_UINT8 = np.dtype(np.uint8)
+
+Reader = Callable[[str, Any], Image]  # takes a name for messages
+
+
+class Views(NamedTuple):
+    """One kind of image for every camera. Only the CUDA back end gets a `stack`."""
+
+    name: str
+    size: tuple[int, int] | None  # None if no camera has one
+    dtype: np.dtype[Any]
+    value_range: ValueRange | None
+    images: Sequence[Image | None] = ()
+    stack: Array | None = None  # in place of `images`: (cameras, H, W) or (cameras, H, W, C)
+    rgb: bool = False  # of the stack
+
+
+class Batch(NamedTuple):
+    """One call's checked inputs."""
+
+    size: tuple[int, int]
+    present: Sequence[bool]
+    frames: Views
+    masks: Views | None
+    right: Views | None
+    predicted: Sequence[Prediction | None] | None  # at least one, and all of one kind
+
+
+class BatchOutput(NamedTuple):
+    cameras: Sequence[Output]  # that of a skipped camera has the same columns
+    stacked: DeviceTable | None
+
+
+class BatchEngine(Protocol):
+    """As `Engine`, for every camera."""
+
+    def update(self, batch: Batch, stream: Any) -> BatchOutput: ...
+    def count(self, camera: int) -> int: ...
+    def get_state(self, camera: int) -> TrackState: ...
+    def set_state(self, camera: int, state: TrackState) -> None: ...
+    def forget_frames(self) -> None: ...
+    def twin(self) -> "BatchEngine": ...
+
+
+def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) -> Views:
+    items = _stack_or_items(name, given, cameras)
+    if not isinstance(items, list):
+        if len(items.shape) < 3:
+            raise ValueError(
+                f"{name} has shape {items.shape}; a stack of images is (cameras, height, width), "
+                "with any channels last. For one image, pass a list of one"
+            )
+        # The host converts other types one image at a time, as each has its own range.
+        if backend == "cuda" and (type(items) is DeviceArray or items.dtype == _UINT8):
+            first = read(name, item_of(items, 0))
+            if type(items) is DeviceArray or np.may_share_memory(first.pixels, items):
+                return _stacked(first, cameras, items.strides[0])
+        items = [item_of(items, camera) for camera in range(cameras)]
+    images = [None if item is None else read(f"{name}[{i}]", item) for i, item in enumerate(items)]
+    return _listed(name, images)
+
+
+def read_masks(given: Any, cameras: int, read: Reader, backend: str) -> Views | None:
+    """One mask may serve every camera."""
+    if _is_array(given):
+        given = as_array("mask", given)
+        shape = given.shape
+        if len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2])):
+            mask = read("mask", given)
+            if backend == "cuda":
+                return _stacked(mask, cameras, 0)
+            return _listed("mask", [mask] * cameras)
+    masks = read_views("mask", given, cameras, read, backend)
+    return masks if masks.size else None
+
+
+def read_each(name: str, given: Any, cameras: int, read: Callable[[int, Any], _Item]) -> list[Any]:
+    """Return `read(camera, item)` for each item that is not None, naming the camera in errors."""
+    items = _stack_or_items(name, given, cameras)
+    if not isinstance(items, list):
+        items = [item_of(items, camera) for camera in range(cameras)]
+    values = []
+    for camera, item in enumerate(items):
+        try:
+            values.append(None if item is None else read(camera, item))
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"camera {camera}: {error}") from None
+    return values
+
+
+def _is_array(given: Any) -> bool:
+    if type(given) is np.ndarray:
+        return bool(given.dtype != object)
+    return any(hasattr(type(given), name) or hasattr(given, name) for name in _ARRAY_PROTOCOLS)
+
+
+def _stack_or_items(name: str, given: Any, cameras: int) -> Array | list[Any]:
+    items: Array | list[Any]
+    if type(given) is DeviceArray or (type(given) is not list and _is_array(given)):
+        items = as_array(name, given)
+        if items.shape[:1] == (cameras,):
+            return items
+        has = f"shape {items.shape}"
+    elif isinstance(given, Iterable) and not isinstance(given, (str, bytes, Mapping, set)):
+        items = list(given)
+        if len(items) == cameras:
+            return items
+        has = f"{len(items)} items"
+    else:
+        raise TypeError(f"{name} must be a list or a stacked array, not {type(given).__name__}")
+    raise ValueError(
+        f"{name} has {has}, but must have one item for each of the {cameras} cameras; "
+        "in a list, None stands for a camera that has none"
+    )
+
+
+def _stacked(first: Image, cameras: int, stride: int) -> Views:
+    stack = repeated(first.pixels, cameras, stride)
+    return Views(first.name, first.size, stack.dtype, first.value_range, (), stack, first.rgb)
+
+
+def _listed(name: str, images: Sequence[Image | None]) -> Views:
+    given = list(filter(None, images))
+    if not given:
+        return Views(name, None, _UINT8, None, images)
+    first = given[0]
+    shape, dtype = first.pixels.shape[:2], first.pixels.dtype
+    for image in given:
+        if image.pixels.shape[:2] != shape:
+            raise ValueError(
+                f"{image.name} is {describe_size(image.size)} but {first.name} is "
+                f"{describe_size(first.size)}; use one BatchTracker for each size"
+            )
+        if image.pixels.dtype != dtype or image.value_range != first.value_range:
+            raise ValueError(
+                f"{image.name} and {first.name} cannot share a launch, as they would be converted "
+                "in different ways; put both on the host, or both on the GPU with one type"
+            )
+    return Views(name, first.size, dtype, first.value_range, images)

@@ -1,0 +1,188 @@
+"""A BatchTracker on the GPU: its cameras' state, and the one launch of each frame."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from tracker._batch_inputs import Batch, BatchOutput, Views
+from tracker._inputs import TrackState
+from tracker._settings import TrackerSettings
+from tracker.cuda import batch_plan
+from tracker.cuda.batch_plan import PRESENT, SKIPPED, BatchForm, BatchPlan
+from tracker.cuda.frame import Workspace
+from tracker.cuda.geometry import Size
+from tracker.cuda.ingest import Format, source_words
+from tracker.cuda.predict import PredictionForm, no_prediction, prediction_arrays, prediction_words
+from tracker.cuda.records import Words
+from tracker.cuda.relay import Relay
+from tracker.cuda.states import live_count, read_state
+from tracker.runtime.arena import Block
+from tracker.runtime.arrays import DeviceArray, rows_of
+from tracker.runtime.device import Event
+from tracker.runtime.gpus import Place
+from tracker.runtime.lanes import Lane
+from tracker.runtime.tables import DeviceTable
+
+# For a camera that brings nothing: every pixel or point is read from one of these words. The
+# second is not zero as a mask of any type, and is NaN as a float.
+_FILLERS = np.array([0, -1], np.int64)
+
+
+class CudaBatchEngine:
+    """As `CudaEngine`, with a workspace for each group of cameras."""
+
+    def __init__(self, settings: Sequence[TrackerSettings], place: Place | None) -> None:
+        self._settings, self._relay = settings, Relay(place)
+        size, cameras = batch_plan.GROUP, len(settings)
+        self._groups = [range(i, min(i + size, cameras)) for i in range(0, cameras, size)]
+        self._spaces: list[Workspace] = []
+        self._gates: list[Event] = []
+        self._fillers: Block | None = None
+        self._plans: dict[tuple[int, BatchForm], BatchPlan] = {}
+        self._current = 0
+        self._states: list[TrackState | DeviceTable] = [TrackState.empty()] * cameras
+
+    def update(self, batch: Batch, stream: Any) -> BatchOutput:
+        given: list[Any] = []
+        ends = []
+        for group in self._groups:
+            given += _arrays_of(batch, group)
+            ends.append(len(given))
+        lane, spaces = self._relay.lane(stream, given), self._spaces
+        if not spaces or spaces[0].runtime is not lane.runtime or spaces[0].size != batch.size:
+            del spaces  # so that their memory can serve the new ones
+            self._set_up(lane, batch.size)
+        plan = self._plan_for(batch, given, lane)
+        gates = list(zip(ends, self._gates, strict=True)) if plan.gated else ()
+
+        def prepare() -> BatchPlan:
+            arrays = iter(lane.inputs(*given, gates=gates))
+            for records, group in zip(plan.records, self._groups, strict=True):
+                records.set(self._parts_of(batch, group, arrays))
+            return plan
+
+        whole = self._relay.launch(lane, prepare, self._take_back)
+        # The GPU is at work by now, which hides the time that this takes.
+        try:
+            output = plan.split(whole)
+            self._states, self._current = cast(list[Any], output.cameras).copy(), 1 - self._current
+        except BaseException:
+            self._take_back()
+            raise
+        return output
+
+    def count(self, camera: int) -> int:
+        return live_count(self._states[camera])
+
+    def get_state(self, camera: int) -> TrackState:
+        """Waits for the latest frame."""
+        state = self._states[camera] = read_state(self._states[camera])
+        return state
+
+    def set_state(self, camera: int, state: TrackState) -> None:
+        if self._spaces:
+            try:
+                self._write(camera, state)
+            except BaseException:  # Ctrl-C can come with the copy queued
+                self._write(camera, self.get_state(camera))
+                raise
+        self._states[camera] = state
+
+    def forget_frames(self) -> None:
+        self._spaces, self._plans, self._fillers = [], {}, None
+        self._relay.gpu = self._relay.last_work = None
+
+    def twin(self) -> "CudaBatchEngine":
+        return CudaBatchEngine(self._settings, self._relay.twin_place())
+
+    def _take_back(self) -> None:
+        for camera in range(len(self._states)):
+            self.set_state(camera, self.get_state(camera))
+
+    def _write(self, camera: int, state: TrackState) -> None:
+        group, place = divmod(camera, len(self._groups[0]))
+        self._relay.last_work = self._spaces[group].write(state, self._relay.last_work, place)
+
+    def _set_up(self, lane: Lane, size: Size) -> None:
+        states = list(map(self.get_state, range(len(self._states))))
+        if self._spaces and any(state.started for state in states):
+            raise self._relay.wrong_gpu(lane)
+        self.forget_frames()
+        with lane.runtime as runtime:
+            spaces = [
+                Workspace(runtime, size, rows_of(self._settings, group), rows_of(states, group))
+                for group in self._groups
+            ]
+            self._gates = [runtime.fences.lend_event(space) for space in spaces]
+            self._fillers = runtime.upload(_FILLERS)
+        self._spaces, self._relay.gpu = spaces, spaces[0].gpu
+
+    def _plan_for(self, batch: Batch, given: list[Any], lane: Lane) -> BatchPlan:
+        frames, masks, right, predicted = batch.frames, batch.masks, batch.right, batch.predicted
+        kinds = set(map(type, given))
+        form = BatchForm(
+            _format_of(frames),
+            masks.dtype if masks else None,
+            _format_of(right) if right else None,
+            max(map(PredictionForm.of, filter(None, predicted))) if predicted else None,
+            DeviceArray in kinds,
+            np.ndarray in kinds and len(self._groups) > 1,
+        )
+        plan = self._plans.get((self._current, form))
+        if plan is None:
+            with lane.runtime:
+                plan = BatchPlan(self._spaces, self._gates, self._current, form)
+            plan.graph.hold(self._fillers)
+            self._plans[self._current, form] = plan
+        return plan
+
+    def _parts_of(self, batch: Batch, group: range, arrays: Iterator[Any]) -> list[list[Words]]:
+        """`BatchForm.parts` for each camera, from what the lane made of `_arrays_of`."""
+        assert self._fillers is not None
+        zeros, ones = self._fillers.address, self._fillers.address + 8
+        parts: list[list[Words]] = [[PRESENT if batch.present[i] else SKIPPED for i in group]]
+        for views, filler in (batch.frames, zeros), (batch.masks, ones), (batch.right, zeros):
+            if views:
+                parts.append(_sources(views, group, arrays, (filler, 0, 0, 0, 0)))
+        if batch.predicted:
+            is_homography = next(filter(None, batch.predicted)).is_homography
+            nothing = no_prediction(is_homography, ones, self._settings[0].corners.max_features)
+            parts.append(
+                [
+                    prediction_words(each, next(arrays), next(arrays)) if each else nothing
+                    for each in rows_of(batch.predicted, group)
+                ]
+            )
+        return parts
+
+
+def _format_of(views: Views) -> Format:
+    return Format(views.name, views.dtype, views.value_range)
+
+
+def _arrays_of(batch: Batch, group: range) -> list[Any]:
+    """What must be on the device for a group's work."""
+    arrays: list[Any] = []
+    for views in batch.frames, batch.masks, batch.right:
+        if views and views.stack is not None:
+            arrays.append(rows_of(views.stack, group))
+        elif views:
+            arrays += [image.pixels for image in rows_of(views.images, group) if image]
+    for prediction in filter(None, rows_of(batch.predicted or (), group)):
+        arrays += prediction_arrays(prediction)
+    return arrays
+
+
+def _sources(views: Views, group: range, arrays: Iterator[Any], nothing: Words) -> list[Words]:
+    if views.stack is None:
+        images = rows_of(views.images, group)
+        return [source_words(next(arrays), image.rgb) if image else nothing for image in images]
+    stack = next(arrays)
+    return [source_words(stack.squeeze(0), views.rgb, stack.strides[0])] * len(group)
+
+
+def create_batch_engine(
+    settings: Sequence[TrackerSettings], place: Place | None = None
+) -> CudaBatchEngine:
+    return CudaBatchEngine(settings, place)
