@@ -187,7 +187,7 @@ def test_the_next_frame_is_queued_before_a_result_is_read(monkeypatch):
         ("clip.avi -o t.json", 1, "must end in .npz or .csv"),
         ("clip.avi -o old.npz --video o.gif", 1, "must end in .mp4"),
         ("clip.avi -o absent/t.npz", 1, "there is no folder"),
-        ("clip.avi -o frames", 1, "it is a folder"),
+        ("clip.avi -o old.npz --video frames", 1, "it is a folder"),
         ("clip.avi -o old.npz --video frames/../clip.avi", 1, "it is the input"),
         ("clip.avi -o old.npz --video link.mp4", 1, "the same file"),
         ("clip.avi -o old.npz --window 2", 1, "window"),

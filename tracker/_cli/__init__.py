@@ -10,14 +10,17 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-import cv2
-
 from tracker import __version__
 from tracker._cli import demo, info, track
-from tracker._cli.process import INTERRUPTED, PROGRAM, handling, native_messages_hidden, say
-
-# What bad input, a full disk or a failing GPU can raise. Anything else is a bug, with a traceback.
-_EXPECTED = (OSError, ValueError, RuntimeError, MemoryError, cv2.error)
+from tracker._cli.process import (
+    INTERRUPTED,
+    PROGRAM,
+    UsageError,
+    handling,
+    native_messages_hidden,
+    say,
+)
+from tracker._jobs.messages import EXPECTED, one_line
 
 
 class _Parser(argparse.ArgumentParser):
@@ -28,7 +31,7 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on `argv` (default: the process's arguments), and return its exit status."""
     try:
-        args = _parser().parse_args(argv)
+        args = _parse(argv)
     except SystemExit as done:
         return int(done.code or 0)
 
@@ -44,11 +47,25 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say(f"{PROGRAM}: interrupted", sys.stderr)
         return INTERRUPTED
-    except _EXPECTED as error:
+    except UsageError as error:
+        say(f"{PROGRAM}: error: {error} (see '{PROGRAM} track --help')", sys.stderr)
+        return 2
+    except EXPECTED as error:
         if args.verbose:
             raise
-        say(f"{PROGRAM}: error: {_one_line(error)}", sys.stderr)
+        say(f"{PROGRAM}: error: {one_line(error)}", sys.stderr)
         return 1
+
+
+def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _parser()
+    # The parser takes one run of inputs, and leaves any that follow a later option.
+    args, rest = parser.parse_known_args(argv)
+    if rest and (args.run is not track.run or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    if rest:
+        args.inputs += rest
+    return args
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -71,11 +88,4 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    say(f"{PROGRAM}: warning: {_one_line(message)}", sys.stderr)
-
-
-def _one_line(error: BaseException | str) -> str:
-    message = str(error) or type(error).__name__
-    if isinstance(error, OSError) and error.strerror:
-        message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return " ".join(line.strip() for line in message.strip().splitlines())
+    say(f"{PROGRAM}: warning: {one_line(message)}", sys.stderr)

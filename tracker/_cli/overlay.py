@@ -6,10 +6,9 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
-import numpy as np
-from numpy.typing import NDArray
 
 from tracker._atomic import replacing
 from tracker._containers import is_cut_short
@@ -32,8 +31,8 @@ class Overlay:
         self._recent: deque[Drawable] = deque(maxlen=_TRAIL_FRAMES)
         self.frame_count = 0
 
-    def add(self, frame: NDArray[np.uint8], tracks: Drawable) -> None:
-        """Append the next frame."""
+    def add(self, frame: Any, tracks: Drawable) -> None:
+        """Append the next frame, which may be on the GPU."""
         self._recent.append(tracks)
         picture = draw_tracks(frame, self._recent)
         height, width = picture.shape[:2]

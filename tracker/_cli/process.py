@@ -17,11 +17,15 @@ INTERRUPTED = 128 + signal.SIGINT
 _STDERR = 2
 
 
+class UsageError(Exception):
+    """A fault in the command line that the parser cannot see."""
+
+
 def say(text: str, stream: TextIO | None = None) -> None:
     """Print a line, even one with a file name that the terminal's encoding cannot show."""
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream)
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 @contextlib.contextmanager

@@ -36,6 +36,7 @@ class Recording:
     frame_size: tuple[int, int]
     fps: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    decoder: str = "opencv"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,6 +94,8 @@ class TrackHistory:
         None for a CSV, and where the source stated no rate.
     settings : dict
         The `FeatureTracker` arguments used; empty for a CSV.
+    decoder : str or None
+        "opencv" or "nvdec"; None for a CSV.
     """
 
     frames: NDArray[np.int32]
@@ -103,6 +106,7 @@ class TrackHistory:
     frame_size: tuple[int, int] | None = None
     fps: float | None = None
     settings: dict[str, Any] = field(default_factory=dict)
+    decoder: str | None = None
 
     def __post_init__(self) -> None:
         for column in (self.frames, self.ids, self.points, self.ages):

@@ -64,6 +64,7 @@ class NpzWriter(contextlib.ExitStack):
             "frame_size": np.array(recording.frame_size, "<i8"),
             "fps": np.array(recording.fps or math.nan, "<f8"),
             "settings": np.array(json.dumps(dict(recording.settings), sort_keys=True)),
+            "decoder": np.array(recording.decoder),
         }
         with zipfile.ZipFile(file, "w") as archive:
             for name, value in details.items():
@@ -126,6 +127,7 @@ def _history(arrays: Mapping[str, NDArray[Any]]) -> TrackHistory:
         frame_size=(width, height),
         fps=None if math.isnan(fps) else fps,
         settings=json.loads(str(_array(arrays, "settings", "U", ()))),
+        decoder=str(_array(arrays, "decoder", "U", ())) if "decoder" in arrays else "opencv",
     )
 
 

@@ -1,0 +1,80 @@
+"""``feature-tracker track`` with a folder for its output."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections import Counter
+from typing import Any
+
+from tqdm import tqdm
+
+from tracker._cli.process import PROGRAM, say
+from tracker._jobs import VideoResult, track_videos
+from tracker._jobs.inputs import list_inputs
+
+
+def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
+    """Track the inputs, with a line for each and a summary, and return the exit status."""
+    paths, started = list_inputs(args.inputs), time.perf_counter()
+    counts: Counter[str] = Counter()
+    hidden = True if args.quiet else None  # None: shown on a terminal only
+    bar = tqdm(total=len(paths), unit="video", leave=False, disable=hidden)
+
+    def report(result: VideoResult) -> None:
+        counts[result.status] += 1
+        bar.clear()
+        if result.status == "failed":
+            say(_as_text(f"{PROGRAM}: error: {_failure(result)}"), sys.stderr)
+        elif not args.quiet:
+            held = f"{result.tracks:,} tracks in {result.frames:,} frames"
+            say(_as_text(f"{result.status} {result.input} -> {result.output} ({held})"))
+        bar.update()
+        bar.refresh()
+
+    try:
+        track_videos(
+            paths,
+            args.output,
+            jobs=args.jobs,
+            ray=args.ray,
+            gpu_fraction=args.gpu_fraction,
+            format=args.format or "npz",
+            decoder=args.decoder,
+            max_frames=args.max_frames,
+            overwrite=args.overwrite,
+            progress=report,
+            **options,
+        )
+    finally:
+        bar.close()
+        if counts and not args.quiet:
+            say(_summary(counts, len(paths), time.perf_counter() - started))
+    return 1 if counts["failed"] else 0
+
+
+def _failure(result: VideoResult) -> str:
+    error = result.error or ""
+    # Most messages open with the video's path already, which for a worker is the absolute one.
+    for name in (str(result.input.absolute()), str(result.input)):
+        if error.startswith((f"{name} ", f"{name}:")):
+            line = f"{result.input}{error.removeprefix(name)}"
+            break
+    else:
+        line = f"{result.input}: {error}"
+    if result.output is not None:
+        line += f"; the first {result.frames} frames are saved in {result.output}"
+    return line
+
+
+def _summary(counts: Counter[str], total: int, seconds: float) -> str:
+    parts = [f"{counts[status]:,} {status}" for status in ("tracked", "skipped", "failed")]
+    if left := total - sum(counts.values()):
+        parts.append(f"{left:,} not done")
+    return f"{total:,} video{'' if total == 1 else 's'} in {seconds:,.1f} s: {', '.join(parts)}"
+
+
+def _as_text(line: str) -> str:
+    """A file's name may hold a line break, or a terminal's control sequence."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

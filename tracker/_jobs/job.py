@@ -1,0 +1,101 @@
+"""One video of many: what a worker is sent, what it does, and what it answers."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tracker._atomic import check_writable
+from tracker._jobs import records
+from tracker._jobs.messages import EXPECTED, one_line
+from tracker._jobs.recipe import Recipe
+from tracker._jobs.video import VideoRun
+from tracker._tracking import FeatureTracker
+
+ATTEMPTS = 3  # at a video whose worker dies
+
+
+@dataclass(frozen=True)
+class VideoResult:
+    """What `track_videos` did with one video.
+
+    Attributes
+    ----------
+    input : pathlib.Path
+    output : pathlib.Path or None
+        The track file. After a failure it has the frames before the fault; None if there are none.
+    status : "tracked", "skipped" or "failed"
+        "skipped" means that the output was finished already.
+    error : str or None
+        The cause of a failure, in one line.
+    frames, tracks : int
+        How many the output holds.
+    seconds : float
+        The time that tracking took; 0 if skipped.
+    """
+
+    input: Path
+    output: Path | None
+    status: Literal["tracked", "skipped", "failed"]
+    error: str | None = None
+    frames: int = 0
+    tracks: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Job:
+    """Its paths are absolute, since a worker may have any current folder."""
+
+    source: Path
+    output: Path
+    record: Path
+    scratch: Path
+    recipe: Recipe
+    request: dict[str, Any]
+
+    def failed(self, error: str) -> VideoResult:
+        return VideoResult(self.source, None, "failed", error)
+
+
+def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
+    """Return the result, and whether the process is surely still fit for another job."""
+    started = time.perf_counter()
+    draft = job.scratch / f"{secrets.token_hex(6)}{job.output.suffix}"
+    try:
+        check_writable(job.output)
+        klt = FeatureTracker(**job.recipe.settings, backend=job.recipe.backend, device=device)
+        with VideoRun(klt, job.source, job.recipe) as run:
+            run.save(draft)
+        counts = run.frame_count, run.track_count
+        note = draft.with_suffix(".json")
+        if run.failure is None:
+            # The digest is the draft's: by now another run may have replaced the output. With it
+            # a record fits no other file, so a kill between the two renames does no harm.
+            note.write_bytes(records.encode(job.request, draft, klt.backend, *counts))
+        draft.replace(job.output)
+        if run.failure is None:
+            note.replace(job.record)
+    except Exception as error:  # even a bug must cost only its own video
+        message = _describe(error).replace(os.fspath(draft), os.fspath(job.output))
+        return job.failed(message), _is_harmless(error)
+
+    seconds = time.perf_counter() - started
+    if run.failure is None:
+        return VideoResult(job.source, job.output, "tracked", None, *counts, seconds), True
+    result = VideoResult(job.source, job.output, "failed", _describe(run.failure), *counts, seconds)
+    return result, _is_harmless(run.failure)
+
+
+def _describe(error: Exception) -> str:
+    kind = "" if isinstance(error, EXPECTED) else f"{type(error).__name__}: "
+    return kind + one_line(error)
+
+
+def _is_harmless(error: Exception) -> bool:
+    """Bad input and a full disk are. After anything else, the CUDA context may be broken."""
+    return isinstance(error, OSError | ValueError)

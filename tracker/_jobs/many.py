@@ -1,0 +1,188 @@
+"""Track many videos into a folder."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Generator, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tracker import _backends, _settings
+from tracker._jobs import records
+from tracker._jobs.inputs import Name, list_inputs, read_path, stamp
+from tracker._jobs.job import Job, VideoResult, run_job
+from tracker._jobs.messages import one_line
+from tracker._jobs.names import claim_names, identity
+from tracker._jobs.recipe import Recipe, read_recipe
+from tracker._jobs.scratch import scratch_in
+
+FORMATS = ("npz", "csv")
+
+_MAX_JOBS = 100_000
+
+_Results = Generator[tuple[Job, VideoResult], None, None]
+
+
+def track_videos(
+    inputs: Name | Iterable[Name],
+    folder: Name,
+    *,
+    jobs: int | None = None,
+    ray: bool | str = False,
+    gpu_fraction: float | None = None,
+    format: str = "npz",
+    decoder: str = "opencv",
+    max_frames: int | None = None,
+    overwrite: bool = False,
+    progress: Callable[[VideoResult], object] | None = None,
+    **options: Any,
+) -> list[VideoResult]:
+    """Track each video into a file of its own, and skip those that are finished already.
+
+    A bad video fails alone, and raises nothing: look at each result's ``status``.
+
+    Parameters
+    ----------
+    inputs : a path, or an iterable of paths
+        Video files, folders of images, or folders of videos.
+    folder : path
+        Where the track files go; it is made if need be. ``clip.mp4`` gives ``clip.npz``, with a tag
+        added if that name is not its alone.
+    jobs : int, optional
+        The number of worker processes, which take the visible GPUs in turn. By default, this
+        process tracks one video after another. With `ray`, the most videos at once.
+    ray : bool or str
+        Run on Ray: True for a private one on this machine, or a cluster's address. If the caller
+        has initialised Ray, that one is used and left running.
+    gpu_fraction : float, above 0 and at most 1, optional
+        With `ray`, the part of a GPU that each video takes. By default a quarter, or as much as
+        spreads `jobs` videos over the GPUs.
+    format : "npz" or "csv"
+    decoder : "opencv" or "nvdec"
+        As for `read_video`. "nvdec" needs the CUDA back end.
+    max_frames : int, optional
+        Stop each video after this many frames.
+    overwrite : bool
+        Track the finished videos again too.
+    progress : callable, optional
+        Called with each `VideoResult` as soon as it is known, in the caller's thread.
+    **options
+        Any argument of `FeatureTracker` but ``device`` and ``stream``.
+
+    Returns
+    -------
+    list of VideoResult
+        One for each video, in the order of `inputs`.
+
+    Raises
+    ------
+    ValueError
+        For a bad setting or a camera, before any work.
+    OSError
+        If the folder cannot be written, or the Ray cluster cannot be reached.
+    RuntimeError
+        If no worker can start, or the CUDA back end is asked for and there is none.
+    ImportError
+        If `ray` is given and Ray is not installed.
+
+    Examples
+    --------
+    >>> for result in track_videos(Path("videos").glob("*.mp4"), "tracks", jobs=4):
+    ...     print(result.input, result.status, result.error or result.output)
+    """
+    recipe = read_recipe(options, decoder, max_frames)
+    suffix = "." + _settings.choice("format", format, FORMATS)
+    overwrite = _settings.flag("overwrite", overwrite)
+    if not (progress is None or callable(progress)):
+        raise TypeError(f"progress must be a function that takes a result, not {progress!r}")
+    run = _runner(jobs, ray, gpu_fraction)
+    paths, folder = list_inputs(inputs), read_path("folder", folder)
+    _make_folder(folder)
+
+    results: dict[int, VideoResult] = {}
+
+    def report(index: int, result: VideoResult) -> None:
+        output = result.output and folder / result.output.name
+        results[index] = dataclasses.replace(result, input=paths[index], output=output)
+        if progress is not None:
+            progress(results[index])
+
+    stamps = {}
+    for index, path in enumerate(paths):
+        try:
+            stamps[index] = stamp(path)
+        except (OSError, ValueError) as error:
+            report(index, VideoResult(path, None, "failed", one_line(error)))
+
+    with scratch_in(folder.absolute()) as scratch:
+        claims = claim_names(scratch.parent, scratch, (paths[index] for index in stamps))
+        askers: dict[Path, list[int]] = {}  # a video may be given more than once
+        for index in stamps:
+            askers.setdefault(claims[identity(paths[index])], []).append(index)
+
+        def finish(job: Job, result: VideoResult) -> None:
+            for index in askers[job.record]:
+                report(index, result)
+                if result.status == "tracked":
+                    result = dataclasses.replace(result, status="skipped", seconds=0.0)
+
+        unfinished = []
+        for record, (index, *_) in askers.items():
+            job = _job(paths[index], stamps[index], record, suffix, scratch, recipe)
+            if not overwrite and (
+                counts := records.finished(record, job.request, job.output, recipe.backend)
+            ):
+                finish(job, VideoResult(job.source, job.output, "skipped", None, *counts))
+            else:
+                unfinished.append(job)
+        if unfinished:
+            with contextlib.closing(run(unfinished)) as answers:
+                for job, result in answers:
+                    finish(job, result)
+    return [results[index] for index in range(len(paths))]
+
+
+def _job(path: Path, stamp: str, record: Path, suffix: str, scratch: Path, recipe: Recipe) -> Job:
+    output = scratch.parent / f"{record.parent.name}{suffix}"
+    request = records.request(path, stamp, recipe, output)
+    return Job(path.absolute(), output, record, scratch, recipe, request)
+
+
+def _runner(
+    jobs: int | None, ray: bool | str, gpu_fraction: float | None
+) -> Callable[[Sequence[Job]], _Results]:
+    """Check how the jobs are to be run. A runner is imported only if it is used."""
+    limit = None if jobs is None else _settings.integer("jobs", jobs, 1, _MAX_JOBS)
+    if gpu_fraction is not None:
+        gpu_fraction = _settings.number("gpu_fraction", gpu_fraction, 0, 1, open_low=True)
+    if isinstance(ray, str) or (ray is not None and _settings.flag("ray", ray)):
+        from tracker._jobs import on_ray
+
+        address = ray if isinstance(ray, str) else None
+        if address is not None:
+            on_ray.endpoint(address)
+        on_ray.import_ray()
+        return lambda work: on_ray.run_on_ray(work, address, limit, gpu_fraction)
+    if gpu_fraction is not None:
+        raise ValueError("gpu_fraction is for Ray; without it, jobs sets how many share a GPU")
+    if limit is None:
+        return _run_here
+    from tracker._jobs.pool import run_in_pool
+
+    return lambda work: run_in_pool(work, limit)
+
+
+def _run_here(jobs: Sequence[Job]) -> _Results:
+    _backends.choose(jobs[0].recipe.backend)  # which raises once what every video would
+    for job in jobs:
+        yield job, run_job(job)[0]
+
+
+def _make_folder(folder: Path) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(f"cannot write into {folder}: it is not a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"cannot write into {folder}: it is read-only")

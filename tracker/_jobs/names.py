@@ -1,0 +1,83 @@
+"""Give each input a name in the output folder, which stays its own in every later run.
+
+`STORE/NAME/ID.json` says by its existence that NAME belongs to the input with that ID, so damage
+to its content, which `records` reads, never hands the name to another video.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from tracker._trackfile import SUFFIXES
+
+STORE = ".feature-tracker"
+
+_STEM_BYTES = 120  # leaves room for the endings within eCryptfs's 143, the least of common limits
+_TAG_DIGITS = 8
+_RESERVED = '<>:"/\\|?*'  # on Windows, and so on many shared and removable disks
+
+
+def identity(path: Path) -> str:
+    """Return what all the ways to spell one input's path have in common."""
+    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+
+
+def claim_names(folder: Path, scratch: Path, paths: Iterable[Path]) -> dict[str, Path]:
+    """Map each input's identity to its record, whose folder bears the output's name."""
+    store = folder / STORE
+    store.mkdir(exist_ok=True)
+    stems = dict(sorted(((identity(path), _stem(path)) for path in paths), reverse=True))
+    sharing = Counter(map(_folded, stems.values()))
+    records = {record.stem: record for record in sorted(store.glob("*/*.json"))}
+    taken = {_folded(path.name) for path in store.iterdir()}
+    taken |= {_folded(path.stem) for path in folder.iterdir() if path.suffix.lower() in SUFFIXES}
+
+    for key, stem in stems.items():
+        if key not in records:
+            names = _candidates(stem, key, shared=sharing[_folded(stem)] > 1)
+            options = (store / name / f"{key}.json" for name in names if _folded(name) not in taken)
+            records[key] = next(record for record in options if _claim(record, scratch))
+            taken.add(_folded(records[key].parent.name))
+    return records
+
+
+def _claim(record: Path, scratch: Path) -> bool:
+    """A folder cannot be renamed over one that holds a file, so of two runs only one wins."""
+    draft = scratch / record.stem
+    draft.mkdir(exist_ok=True)
+    (draft / record.name).touch()
+    try:
+        draft.rename(record.parent)
+    except OSError:
+        if not os.path.lexists(record.parent):
+            raise
+    return record.exists()
+
+
+def _candidates(stem: str, key: str, shared: bool) -> Iterator[str]:
+    if not shared:
+        yield stem
+    tagged = f"{stem}-{key[:_TAG_DIGITS]}"
+    yield tagged
+    yield from (f"{tagged}-{number}" for number in itertools.count(2))
+
+
+def _stem(path: Path) -> str:
+    if path.name in ("", ".."):
+        path = path.resolve()
+    name = path.name if path.is_dir() else path.stem
+    safe = "".join(c if c.isprintable() and c not in _RESERVED else "_" for c in name)
+    short = safe.encode()[:_STEM_BYTES].decode(errors="ignore")
+    return re.sub(r"^\.+|[. ]+$", "", short) or "video"
+
+
+def _folded(name: str) -> str:
+    """Some file systems ignore case, and how an accent is encoded."""
+    return unicodedata.normalize("NFKD", name).casefold()

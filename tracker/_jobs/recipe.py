@@ -1,0 +1,71 @@
+"""Everything but the video that decides what a track file holds."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tracker import _backends, _robust, _settings
+from tracker._camera import Camera
+from tracker._tracking import FeatureTracker
+
+DECODERS = ("opencv", "nvdec")
+DEFAULTS = {
+    name: each.default for name, each in inspect.signature(FeatureTracker).parameters.items()
+}
+# What the tracker takes for block_size=None. A file records the number, which outlasts a default.
+BLOCK_SIZES = {"classic": 3, "robust": _robust.BLOCK_SIZE}
+
+# The command's options. The other arguments are recorded only where they are not the default.
+_ALWAYS_RECORDED = frozenset(
+    {"mode", "max_features", "detector", "fast_threshold", "grid", "min_distance", "quality"}
+    | {"block_size", "window", "max_level", "max_backward_error", "min_correlation"}
+    | {"min_score", "max_uncertainty", "max_missing"}
+)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    settings: dict[str, Any]  # FeatureTracker's arguments as JSON has them, without `backend`
+    backend: str
+    decoder: str
+    max_frames: int | None
+
+
+def read_recipe(options: Mapping[str, Any], decoder: str, max_frames: int | None) -> Recipe:
+    """Check `FeatureTracker`'s options and the rest, without starting CUDA."""
+    given = dict(options)
+    for name in ("device", "stream"):
+        if given.pop(name, None) is not None:
+            raise ValueError(f"{name} cannot be given; choose GPUs with CUDA_VISIBLE_DEVICES")
+    argument, backend = "backend", given.pop("backend", None)
+    if backend is None:
+        argument, backend = "TRACKER_BACKEND", _backends.default()
+    _settings.choice(argument, backend, ("auto", "cuda", "cpu"))
+    if _settings.choice("decoder", decoder, DECODERS) == "nvdec":
+        if backend == "cpu":
+            raise ValueError(f"the nvdec decoder needs the CUDA back end, but {argument} is 'cpu'")
+        backend = "cuda"
+    if max_frames is not None:
+        max_frames = _settings.integer("max_frames", max_frames, 1, sys.maxsize)
+    FeatureTracker(**given, backend="cpu")
+
+    every = json.loads(json.dumps(DEFAULTS | given, default=_plain))
+    if every["block_size"] is None:
+        every["block_size"] = BLOCK_SIZES[every["mode"]]
+    settings = {
+        name: value
+        for name, value in every.items()
+        if name in _ALWAYS_RECORDED or value != DEFAULTS[name]
+    }
+    return Recipe(settings, backend, decoder, max_frames)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Camera):
+        return value.matrix, value.distortion, value.model
+    return value.tolist()  # an array, or one of its scalars

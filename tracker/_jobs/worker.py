@@ -1,0 +1,74 @@
+"""A worker process of `pool`. Messages in both directions are pickles."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import shutil
+import sys
+import threading
+import warnings
+from pathlib import Path
+from queue import SimpleQueue
+from typing import BinaryIO, NamedTuple
+
+import cv2
+
+from tracker import _backends
+from tracker._jobs.job import Job, run_job
+from tracker._jobs.messages import EXPECTED
+from tracker._jobs.recipe import Recipe
+from tracker.runtime import gpus, probe
+
+
+class Setup(NamedTuple):
+    """The first message to a worker. It answers with an error or None, and its warnings."""
+
+    number: int
+    threads: int
+    recipe: Recipe
+    scratch: Path
+
+
+def serve(replies: BinaryIO) -> None:
+    """Answer jobs from standard input, until it closes."""
+    setup: Setup = pickle.load(sys.stdin.buffer)
+    jobs: SimpleQueue[Job] = SimpleQueue()
+    threading.Thread(target=_listen, args=(jobs, setup.scratch), daemon=True).start()
+    cv2.setNumThreads(setup.threads)
+
+    device, problem = None, None
+    with warnings.catch_warnings(record=True) as caught:
+        try:
+            device = choose_gpu(setup.number, setup.recipe)
+        except EXPECTED as error:
+            problem = error
+    reply: object = problem, [str(warning.message) for warning in caught]
+    while True:
+        replies.write(pickle.dumps(reply))
+        replies.flush()
+        reply = run_job(jobs.get(), device)
+
+
+def choose_gpu(number: int, recipe: Recipe) -> int | None:
+    """Start the back end. Of several visible GPUs, return the one whose turn it is."""
+    if _backends.choose(recipe.backend)[0] == "cpu" or gpus.get().driver.count == 1:
+        return None
+    visible = range(gpus.get().driver.count)
+    usable = [index for index in visible if probe.capability(index) >= probe.OLDEST_GPU]
+    device = usable[number % len(usable)]
+    if recipe.decoder == "nvdec":
+        import cupy
+
+        cupy.cuda.Device(device).use()
+    return device
+
+
+def _listen(jobs: SimpleQueue[Job], scratch: Path) -> None:
+    """The pipe closes only if the parent dies, and then this process ends at once."""
+    try:
+        while True:
+            jobs.put(pickle.load(sys.stdin.buffer))
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(1)
