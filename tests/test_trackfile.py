@@ -113,6 +113,15 @@ def test_an_npz_keeps_empty_frames_and_the_details(tmp_path):
     assert repr(history) == "<TrackHistory: 4 frames, 6 observations>"
 
 
+def test_an_npz_that_names_no_decoder_is_from_opencv(tmp_path):
+    with np.load(save(tmp_path / "tracks.npz")) as arrays:
+        others = {name: array for name, array in arrays.items() if name != "decoder"}
+    np.savez(tmp_path / "old.npz", **others)
+    np.savez(tmp_path / "new.npz", **others, decoder="nvdec")
+    assert load_tracks(tmp_path / "old.npz").decoder == "opencv"
+    assert load_tracks(tmp_path / "new.npz").decoder == "nvdec"
+
+
 def test_the_npz_layout_is_as_documented(tmp_path):
     with np.load(save(tmp_path / "tracks.npz"), allow_pickle=False) as arrays:
         assert json.loads(str(arrays["settings"])) == RECORDING.settings
@@ -124,6 +133,7 @@ def test_the_npz_layout_is_as_documented(tmp_path):
         "frame_count": (np.int64, ()),
         "frame_size": (np.int64, (2,)),
         "fps": (np.float64, ()),
+        "decoder": (np.dtype("U6"), ()),
         "frames": (np.int32, (6,)),
         "ids": (np.int64, (6,)),
         "points": (np.float32, (6, 2)),

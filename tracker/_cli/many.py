@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 import time
 from collections import Counter
@@ -19,6 +20,7 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
     """Track the inputs, with a line for each and a summary, and return the exit status."""
     paths, started = list_inputs(args.inputs), time.perf_counter()
     counts: Counter[str] = Counter()
+    out = sys.stdout
     hidden = True if args.quiet else None  # None: shown on a terminal only
     bar = tqdm(total=len(paths), unit="video", leave=False, disable=hidden)
 
@@ -29,10 +31,12 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
             say(_as_text(f"{PROGRAM}: error: {_failure(result)}"), sys.stderr)
         elif not args.quiet:
             held = f"{result.tracks:,} tracks in {result.frames:,} frames"
-            say(_as_text(f"{result.status} {result.input} -> {result.output} ({held})"))
+            say(_as_text(f"{result.status} {result.input} -> {result.output} ({held})"), out)
         bar.update()
         bar.refresh()
 
+    # Ray prints its own notices on standard output, from a thread.
+    sys.stdout = sys.stderr if args.verbose else io.StringIO()
     try:
         track_videos(
             paths,
@@ -48,6 +52,7 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
             **options,
         )
     finally:
+        sys.stdout = out
         bar.close()
         if counts and not args.quiet:
             say(_summary(counts, len(paths), time.perf_counter() - started))

@@ -13,6 +13,7 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
@@ -28,6 +29,8 @@ _VIDEOS_A_GPU = 4
 _GPU_STEPS = 10_000  # Ray counts a GPU in these
 _CONNECT_SECONDS = 10
 _CLIENT_PORT = 10001  # Ray's default for ray://HOST
+# Nothing large passes through the object store, which would take a third of the memory.
+_LOCAL = {"include_dashboard": False, "object_store_memory": 100 * 2**20}
 _QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
 
 
@@ -69,25 +72,27 @@ def run_on_ray(
         )(_task())
 
         waiting = iter(jobs)
-        running: dict[Any, Job] = {}
+        running: dict[Future[Any], tuple[Any, Job]] = {}
         try:
             while True:
                 for job in itertools.islice(waiting, (limit or len(jobs)) - len(running)):
                     sent = pickle.dumps(dataclasses.replace(job, recipe=recipe))
-                    running[task.remote(__version__, sent)] = job
+                    reference = task.remote(__version__, sent)
+                    running[reference.future()] = reference, job
                 if not running:
                     return
-                (done,), _ = ray.wait(list(running))
-                job = running.pop(done)
+                # `ray.wait` would turn what a signal's handler raises into an exit of its own.
+                done = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                _, job = running.pop(done)
                 try:
-                    answer = ray.get(done)
+                    answer = done.result()
                 except ray.exceptions.WorkerCrashedError:
                     answer = f"a worker process died, on the last of {ATTEMPTS} attempts"
                 except ray.exceptions.RayError as error:
                     answer = f"Ray: {one_line(getattr(error, 'cause', None) or error)}"
                 yield job, job.failed(answer) if isinstance(answer, str) else answer
         finally:
-            for unfinished in running:
+            for unfinished, _ in running.values():
                 ray.cancel(unfinished, force=True)
 
 
@@ -151,7 +156,7 @@ def _session(ray: Any, address: str | None, cpus: int) -> Iterator[None]:
         with _sigterm_kept():
             if address is None:
                 with local_only():
-                    ray.init("local", num_cpus=cpus, include_dashboard=False, **_QUIET)
+                    ray.init("local", num_cpus=cpus, **_LOCAL, **_QUIET)
             else:
                 _connect(ray, address)
         yield
@@ -164,7 +169,7 @@ def _connect(ray: Any, address: str) -> None:
         # Left to itself, Ray would try for minutes.
         if where := endpoint(address):
             socket.create_connection(where, _CONNECT_SECONDS).close()
-        with mock.patch("ray._private.ray_constants.NUM_REDIS_GET_RETRIES", 2):
+        with mock.patch("ray._private.ray_constants.NUM_REDIS_GET_RETRIES", 1):
             ray.init(address, **_QUIET)
     except OSError as error:
         raise ConnectionError(f"cannot reach Ray at {address}: {one_line(error)}") from error

@@ -46,7 +46,7 @@ def finished(
             and saved["sha256"] == _digest(output)
         ):
             return int(saved["frames"]), int(saved["tracks"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, OverflowError):
         pass
     return None
 
