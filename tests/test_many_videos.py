@@ -9,8 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.test_nvdec import plug_in
+from tests.test_video import write_video
 from tests.video_runs import FRAMES, MIXED, contents, workplace, write_clip  # noqa: F401
-from tracker import Camera, FeatureTracker, load_tracks, read_video
+from tracker import Camera, CudaError, FeatureTracker, load_tracks, read_video
 from tracker._cli import main
 from tracker._jobs import track_videos
 
@@ -74,6 +76,28 @@ def test_the_cuda_back_end_gives_its_tracks(gpu):
     assert_holds_its_tracks(result, max_features=4)
     assert statuses("a/clip.avi", "out", max_features=4, backend="auto") == ["skipped"]
     assert statuses("a/clip.avi", "out", max_features=4, backend="cpu") == ["tracked"]
+
+
+def test_nvdec_serves_both_kinds_of_output_and_the_overlay(gpu, monkeypatch):
+    plug_in(gpu, monkeypatch)
+    write_video(Path("clip.mp4"), 4)
+    assert run("clip.mp4 -o one.npz --video drawn.avi --decoder nvdec --max-features 4") == 0
+    assert run("clip.mp4 -o out --decoder nvdec --max-features 4") == 0
+    assert Path("out/clip.npz").read_bytes() == Path("one.npz").read_bytes()
+    history = load_tracks("one.npz")
+    assert history.decoder == "nvdec"
+    klt = FeatureTracker(**history.settings)
+    frames = read_video("clip.mp4", decoder="nvdec")
+    for frame, saved, drawn in zip(frames, history, read_video("drawn.avi"), strict=True):
+        np.testing.assert_array_equal(klt.update(frame).points, saved.points)
+        assert np.median(np.abs(drawn[..., 1] - frame.get().astype(int))) < 8
+    assert statuses("clip.mp4", "out", max_features=4) == ["tracked"]
+
+
+def test_a_missing_decoder_is_one_error(gpu, monkeypatch):
+    monkeypatch.setitem(sys.modules, "PyNvVideoCodec", None)
+    with pytest.raises(CudaError, match="needs PyNvVideoCodec"):
+        track_videos(MIXED.split(), "out", decoder="nvdec")
 
 
 def test_names_never_clash_and_do_not_depend_on_the_order():

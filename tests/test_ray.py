@@ -58,7 +58,8 @@ def test_a_worker_killed_midway_leaves_the_files_of_a_serial_run(
         assert sum(each.status == psutil.CONN_LISTEN for each in sockets) >= 4
         assert all(is_loopback(end) for each in sockets for end in (each.laddr, each.raddr) if end)
         # The dashboard's process is also the one that asks for a cloud's metadata.
-        assert not list(Path(os.environ["RAY_TMPDIR"]).glob("ray/session_2*/logs/dashboard.log"))
+        logs = {path.name for path in Path(os.environ["RAY_TMPDIR"]).glob("ray/*/logs/*")}
+        assert "raylet.out" in logs and not logs & {"dashboard.log", "dashboard.err"}
 
         video_runs.kill_in_the_middle(victim, "out")
         status, out, err = run.finish()
@@ -73,8 +74,9 @@ CALLER = """
 import json, ray
 from tracker._jobs import on_ray, track_videos
 
+on_ray.ATTEMPTS = 2
 with on_ray.local_only():
-    ray.init("local", num_cpus=1, num_gpus=1, include_dashboard=False, log_to_driver=False)
+    ray.init("local", num_cpus=1, num_gpus=1, **on_ray._LOCAL)
 results = track_videos(["gated", "a/clip.avi"], "out", ray=True, backend="cpu")
 results += track_videos("b/clip.avi", "out", ray=True, backend="auto", max_features=9)
 with open("answer.json", "w") as file:
@@ -84,7 +86,7 @@ with open("answer.json", "w") as file:
 
 def test_the_callers_ray_is_used_retries_are_bounded_and_auto_means_the_gpu(with_ray):
     with Run("-c", CALLER) as run:
-        for _ in range(3):
+        for _ in range(2):
             victim = run.at_gate()
             video_runs.close_gate()
             victim.kill()
@@ -92,7 +94,7 @@ def test_the_callers_ray_is_used_retries_are_bounded_and_auto_means_the_gpu(with
     assert status == 0, err
     is_running, (killed, other, auto) = json.loads(Path("answer.json").read_text())
     assert is_running
-    assert killed == ["failed", "a worker process died, on the last of 3 attempts"]
+    assert killed == ["failed", "a worker process died, on the last of 2 attempts"]
     assert other == ["tracked", None]
     # Ray was told of a GPU, which most machines that run this do not have.
     if auto[0] == "tracked":

@@ -47,6 +47,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # halves a worker's start
     write_images("gated")
     write_clip("a/clip.avi", 1)
     write_clip("b/clip.avi", 2)

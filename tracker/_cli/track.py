@@ -20,11 +20,12 @@ from tracker._cli.overlay import CODECS, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
 from tracker._jobs.inputs import VIDEO_SUFFIXES
 from tracker._jobs.many import FORMATS
-from tracker._jobs.recipe import BLOCK_SIZES, DECODERS, DEFAULTS, read_recipe
+from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher
 from tracker._results import Tracks
 from tracker._trackfile import SUFFIXES
 from tracker._tracking import FeatureTracker
+from tracker._video import DECODERS
 
 SUMMARY = "Track videos, a camera or folders of images, and save the tracks."
 

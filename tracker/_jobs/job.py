@@ -69,7 +69,7 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
     try:
         check_writable(job.output)
         klt = FeatureTracker(**job.recipe.settings, backend=job.recipe.backend, device=device)
-        with VideoRun(klt, job.source, job.recipe) as run:
+        with VideoRun(klt, job.source, job.recipe, device) as run:
             run.save(draft)
         counts = run.frame_count, run.track_count
         note = draft.with_suffix(".json")

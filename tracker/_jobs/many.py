@@ -9,13 +9,13 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tracker import _backends, _settings
+from tracker import _settings
 from tracker._jobs import records
 from tracker._jobs.inputs import Name, list_inputs, read_path, stamp
 from tracker._jobs.job import Job, VideoResult, run_job
 from tracker._jobs.messages import one_line
 from tracker._jobs.names import claim_names, identity
-from tracker._jobs.recipe import Recipe, read_recipe
+from tracker._jobs.recipe import Recipe, read_recipe, start_backend
 from tracker._jobs.scratch import scratch_in
 
 FORMATS = ("npz", "csv")
@@ -175,7 +175,7 @@ def _runner(
 
 
 def _run_here(jobs: Sequence[Job]) -> _Results:
-    _backends.choose(jobs[0].recipe.backend)  # which raises once what every video would
+    start_backend(jobs[0].recipe)
     for job in jobs:
         yield job, run_job(job)[0]
 

@@ -12,8 +12,8 @@ from typing import Any
 from tracker import _backends, _robust, _settings
 from tracker._camera import Camera
 from tracker._tracking import FeatureTracker
+from tracker._video import DECODERS
 
-DECODERS = ("opencv", "nvdec")
 DEFAULTS = {
     name: each.default for name, each in inspect.signature(FeatureTracker).parameters.items()
 }
@@ -63,6 +63,16 @@ def read_recipe(options: Mapping[str, Any], decoder: str, max_frames: int | None
         if name in _ALWAYS_RECORDED or value != DEFAULTS[name]
     }
     return Recipe(settings, backend, decoder, max_frames)
+
+
+def start_backend(recipe: Recipe) -> str:
+    """Return the back end's name, or raise once the error that every video would meet here."""
+    name, _ = _backends.choose(recipe.backend)
+    if recipe.decoder == "nvdec":
+        from tracker import _nvdec  # which loads the CUDA back end
+
+        _nvdec._library()
+    return name
 
 
 def _plain(value: Any) -> Any:

@@ -26,10 +26,13 @@ class VideoRun(contextlib.ExitStack):
     It raises only if not even the first frame can be tracked, or the file cannot be written.
     """
 
-    def __init__(self, klt: FeatureTracker, source: str | Path | int, recipe: Recipe) -> None:
+    def __init__(
+        self, klt: FeatureTracker, source: str | Path | int, recipe: Recipe, gpu: int | None = None
+    ) -> None:
         super().__init__()
         self._klt, self._recipe = klt, recipe
-        self._frames = self.enter_context(read_video(source))
+        device = gpu if recipe.decoder == "nvdec" else None
+        self._frames = self.enter_context(read_video(source, decoder=recipe.decoder, device=device))
         self.fps = self._frames.fps
         self.expected = min(
             filter(None, (self._frames.frame_count, recipe.max_frames)), default=None

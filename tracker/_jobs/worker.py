@@ -14,10 +14,9 @@ from typing import BinaryIO, NamedTuple
 
 import cv2
 
-from tracker import _backends
 from tracker._jobs.job import Job, run_job
 from tracker._jobs.messages import EXPECTED
-from tracker._jobs.recipe import Recipe
+from tracker._jobs.recipe import Recipe, start_backend
 from tracker.runtime import gpus, probe
 
 
@@ -52,16 +51,11 @@ def serve(replies: BinaryIO) -> None:
 
 def choose_gpu(number: int, recipe: Recipe) -> int | None:
     """Start the back end. Of several visible GPUs, return the one whose turn it is."""
-    if _backends.choose(recipe.backend)[0] == "cpu" or gpus.get().driver.count == 1:
+    if start_backend(recipe) == "cpu" or gpus.get().driver.count == 1:
         return None
     visible = range(gpus.get().driver.count)
     usable = [index for index in visible if probe.capability(index) >= probe.OLDEST_GPU]
-    device = usable[number % len(usable)]
-    if recipe.decoder == "nvdec":
-        import cupy
-
-        cupy.cuda.Device(device).use()
-    return device
+    return usable[number % len(usable)]
 
 
 def _listen(jobs: SimpleQueue[Job], scratch: Path) -> None:
