@@ -1,6 +1,6 @@
 # make demo [VIDEO=path]   track the built-in clip, or your own video, camera index or folder
 # make test                the suite: on the CPU, on the kernel emulator, and on the GPU if there is one
-# make bench [IMAGES=dir]  time the library beside CPU OpenCV
+# make bench [IMAGES=dir] [VIDEO=file]   time the library beside CPU OpenCV
 # make lint                ruff and mypy
 # make sanitize            the kernels under compute-sanitizer; needs a GPU and the CUDA toolkit
 # make soak                8 threads and 200,000 frames against the serial results; needs a GPU
@@ -38,8 +38,8 @@ test: $(TESTABLE)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
 bench: $(TESTABLE)
-	@path="$$GIVEN_IMAGES"; $(HOME_PATH); \
-	$(BIN)/python -m pytest -q tests/benchmarks $${path:+"--images=$$path"} \
+	@path="$$GIVEN_VIDEO"; $(HOME_PATH); video="$$path"; path="$$GIVEN_IMAGES"; $(HOME_PATH); \
+	$(BIN)/python -m pytest -q tests/benchmarks $${path:+"--images=$$path"} $${video:+"--video=$$video"} \
 		--benchmark-columns=median,iqr,rounds --benchmark-time-unit=us
 
 # The examples have no annotations, so mypy checks only the names and calls that they use.

@@ -27,6 +27,7 @@ def pytest_addoption(parser):
         type=Path,
         help="a folder tree of PNG frames, for the parity tests and benchmarks to use as well",
     )
+    parser.addoption("--video", type=Path, help="a video file, for the benchmarks of decoding")
     parser.addoption(
         "--isolate",
         action="store_true",

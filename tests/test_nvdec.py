@@ -146,7 +146,7 @@ def test_damage_in_the_middle_is_not_taken_for_the_end(engine, tmp_path):
     ("codec", "side", "message"),
     [
         ("FFV1", 100, "nvdec does not support the codec of .*; use the opencv decoder"),
-        ("mp4v", 32, r"codec, format or size of .* \(MPEG4, 4:2:0, 8-bit, 32x32\); use the opencv"),
+        ("mp4v", 32, r"support the codec, .* or size of .* \(MPEG4, 32x32\); use the opencv"),
     ],
 )
 def test_what_the_gpu_cannot_decode_is_refused_at_the_call(engine, tmp_path, codec, side, message):

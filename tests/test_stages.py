@@ -41,7 +41,7 @@ def camera_tables(lane, table, cameras):
         cameras, -1
     )
     return [
-        {name: table.layout.unpack(row.tobytes(), name) for name in table.layout.columns}
+        {name: table.layout.unpack(row.data, 0, name) for name in table.layout.columns}
         for row in data
     ]
 

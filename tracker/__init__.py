@@ -16,6 +16,7 @@ from tracker._drawing import draw_boxes, draw_keypoints, draw_matches, draw_trac
 from tracker._errors import CudaError
 from tracker._fast import detect_fast
 from tracker._flow import track_points
+from tracker._jobs import VideoResult, track_videos
 from tracker._matches import KnnMatches, Matches
 from tracker._matching import knn_match, match_descriptors
 from tracker._memory import (
@@ -52,6 +53,7 @@ __all__ = [
     "Motion",
     "TrackHistory",
     "Tracks",
+    "VideoResult",
     "__version__",
     "corner_response",
     "describe_orb",
@@ -74,6 +76,7 @@ __all__ = [
     "sample_video",
     "set_memory_limit",
     "track_points",
+    "track_videos",
     "warm_up",
 ]
 

@@ -1,6 +1,6 @@
 """Read what a BatchTracker is given for its cameras: one stacked array, or an item for each."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -68,12 +68,13 @@ def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) 
             )
         # The host converts other types one image at a time, as each has its own range.
         if backend == "cuda" and (type(items) is DeviceArray or items.dtype == _UINT8):
-            first = read(name, item_of(items, 0))
+            first = read(name, item := item_of(items, 0))
+            if first.pixels is item:
+                return _stacked(first, items)
             if type(items) is DeviceArray or np.may_share_memory(first.pixels, items):
-                return _stacked(first, cameras, items.strides[0])
+                return _stacked(first, repeated(first.pixels, cameras, items.strides[0]))
         items = [item_of(items, camera) for camera in range(cameras)]
-    images = [None if item is None else read(f"{name}[{i}]", item) for i, item in enumerate(items)]
-    return _listed(name, images)
+    return _listed(name, list(_read_items(name, items, read)))
 
 
 def read_masks(given: Any, cameras: int, read: Reader, backend: str) -> Views | None:
@@ -84,7 +85,7 @@ def read_masks(given: Any, cameras: int, read: Reader, backend: str) -> Views | 
         if len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2])):
             mask = read("mask", given)
             if backend == "cuda":
-                return _stacked(mask, cameras, 0)
+                return _stacked(mask, repeated(mask.pixels, cameras, 0))
             return _listed("mask", [mask] * cameras)
     masks = read_views("mask", given, cameras, read, backend)
     return masks if masks.size else None
@@ -130,8 +131,21 @@ def _stack_or_items(name: str, given: Any, cameras: int) -> Array | list[Any]:
     )
 
 
-def _stacked(first: Image, cameras: int, stride: int) -> Views:
-    stack = repeated(first.pixels, cameras, stride)
+def _read_items(name: str, items: list[Any], read: Reader) -> Iterator[Image | None]:
+    """A NumPy array of the same form as one that needed no change is not read again."""
+    plain, form = None, None
+    for camera, item in enumerate(items):
+        if item is None:
+            yield None
+        elif plain and type(item) is np.ndarray and (item.shape, item.dtype) == form:
+            yield Image(f"{name}[{camera}]", item, plain.rgb, None)
+        else:
+            yield (image := read(f"{name}[{camera}]", item))
+            if image.pixels is item and type(item) is np.ndarray:
+                plain, form = image, (item.shape, item.dtype)
+
+
+def _stacked(first: Image, stack: Array) -> Views:
     return Views(first.name, first.size, stack.dtype, first.value_range, (), stack, first.rgb)
 
 
@@ -142,12 +156,13 @@ def _listed(name: str, images: Sequence[Image | None]) -> Views:
     first = given[0]
     shape, dtype = first.pixels.shape[:2], first.pixels.dtype
     for image in given:
-        if image.pixels.shape[:2] != shape:
+        pixels = image.pixels
+        if pixels.shape[:2] != shape:
             raise ValueError(
                 f"{image.name} is {describe_size(image.size)} but {first.name} is "
                 f"{describe_size(first.size)}; use one BatchTracker for each size"
             )
-        if image.pixels.dtype != dtype or image.value_range != first.value_range:
+        if pixels.dtype != dtype or image.value_range != first.value_range:
             raise ValueError(
                 f"{image.name} and {first.name} cannot share a launch, as they would be converted "
                 "in different ways; put both on the host, or both on the GPU with one type"

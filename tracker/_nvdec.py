@@ -122,16 +122,13 @@ class _Session:
         if self._started:
             what = "its frames change size or format" if "Reconfigure" in cause else cause
             return ValueError(f"nvdec cannot decode the rest of {self._path}: {what}; {_ADVICE}")
-        demuxer = self._demuxer
-        codec, chroma = demuxer.GetNvCodecId().name, demuxer.ChromaFormat().name
+        codec, (width, height) = self._demuxer.GetNvCodecId().name, self._size
         if not codec.isalnum() or codec == "NumCodecs":
             return ValueError(f"nvdec does not support the codec of {self._path}; {_ADVICE}")
-        kind = "{}, {}, {}-bit, {}x{}".format(
-            codec, ":".join(chroma) if chroma.isdigit() else chroma, demuxer.BitDepth(), *self._size
-        )
+        # The demuxer calls all H.264 8-bit 4:2:0, so it cannot say which of these is at fault.
         return ValueError(
-            f"nvdec on this GPU does not support the codec, format or size of {self._path} "
-            f"({kind}); {_ADVICE}"
+            f"nvdec on this GPU does not support the codec, bit depth, chroma format or size of "
+            f"{self._path} ({codec}, {width}x{height}); {_ADVICE}"
         )
 
 

@@ -7,6 +7,21 @@ from tests import scenes
 from tracker import FeatureTracker
 
 SIZES = {"1080p": ((1080, 1920), 1000), "480p": ((480, 752), 300)}  # shape, features
+_rates = {}  # frames a second, by benchmark
+
+
+def note_rate(benchmark, frames):
+    """For a benchmark whose round is so many frames."""
+    if benchmark.stats:
+        rate = _rates[benchmark.name] = round(frames / benchmark.stats["median"])
+        benchmark.extra_info["frames a second"] = rate
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _rates:
+        terminalreporter.section("frames a second")
+    for name, rate in _rates.items():
+        terminalreporter.line(f"{name:<40}{rate:>10,}")
 
 
 def two_frames(shape, folder):

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.benchmarks.conftest import SIZES, two_frames
+from tests.benchmarks.conftest import SIZES, note_rate, two_frames
 from tests.benchmarks.test_speed import DROP_EVERY, placed
 from tracker import BatchTracker
 
@@ -47,4 +47,5 @@ def test_batch(benchmark, request, backend, cameras, where, mode):
 
     benchmark.group = "batch, 480p"
     benchmark.pedantic(update, setup=thin, rounds=100, warmup_rounds=10)
+    note_rate(benchmark, cameras)
     assert all((tracks.ages > 0).mean() > 0.5 and len(tracks.lost_ids) for tracks in result)

@@ -45,9 +45,8 @@ class Demuxer:
         wide = code == "hevc"
         self._planes = _ten_bit_luma(path) if wide else stored_luma(path)
         height, width = self._planes[0].shape[:2]
-        self.Width, self.Height, self.BitDepth = lambda: width, lambda: height, lambda: 8 + 2 * wide
+        self.Width, self.Height = lambda: width, lambda: height
         self.GetNvCodecId = lambda: SimpleNamespace(name=_CODECS.get(code, "???"))
-        self.ChromaFormat = lambda: SimpleNamespace(name="420")
 
     def __iter__(self):
         for plane in [*self._planes, None]:

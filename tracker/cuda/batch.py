@@ -18,7 +18,7 @@ from tracker.cuda.records import Words
 from tracker.cuda.relay import Relay
 from tracker.cuda.states import live_count, read_state
 from tracker.runtime.arena import Block
-from tracker.runtime.arrays import DeviceArray, rows_of
+from tracker.runtime.arrays import DeviceArray, item_of, rows_of
 from tracker.runtime.device import Event
 from tracker.runtime.gpus import Place
 from tracker.runtime.lanes import Lane
@@ -179,7 +179,9 @@ def _sources(views: Views, group: range, arrays: Iterator[Any], nothing: Words) 
         images = rows_of(views.images, group)
         return [source_words(next(arrays), image.rgb) if image else nothing for image in images]
     stack = next(arrays)
-    return [source_words(stack.squeeze(0), views.rgb, stack.strides[0])] * len(group)
+    return [source_words(cast(DeviceArray, item_of(stack, 0)), views.rgb, stack.strides[0])] * len(
+        group
+    )
 
 
 def create_batch_engine(

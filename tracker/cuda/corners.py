@@ -121,8 +121,9 @@ class _WholeImage(CornerStages):
         self._scan(graph, "bucket_candidates", shared | {"wanted": wanted, "keys": self._keys})
         if math.prod(self._size) > _FEWEST_REFILED:
             ties = {"candidates": self._candidates, "refiling": self._refiling}
-            _add_blocks(graph, "ties.cu:count_ties", _TIE_BLOCKS, ties)
-            _add_blocks(graph, "ties.cu:refile_ties", _TIE_BLOCKS, ties)
+            blocks = -(-_TIE_BLOCKS // graph.cameras)  # even those that end at once take time
+            _add_blocks(graph, "ties.cu:count_ties", blocks, ties)
+            _add_blocks(graph, "ties.cu:refile_ties", blocks, ties)
         else:
             graph.foresee("ties.cu:count_ties")
         return {"candidates": self._candidates, "spacing": self._spacing, "grid": self.kept_grid}

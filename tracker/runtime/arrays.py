@@ -39,7 +39,10 @@ Array = NDArray[Any] | DeviceArray
 
 def item_of(array: Array, index: int) -> Array:
     """View `array[index]`."""
-    return rows_of(array, range(index, index + 1)).squeeze(0)
+    if not isinstance(array, DeviceArray):
+        return array[index, ...]
+    start = array.address + index * array.strides[0]
+    return DeviceArray(start, array.shape[1:], array.strides[1:], *array[3:])
 
 
 def rows_of(rows: _Rows, which: range) -> _Rows:

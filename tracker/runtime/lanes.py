@@ -75,8 +75,8 @@ class Lane:
     def inputs(self, *values: Any, gates: Sequence[tuple[int, Event]] = ()) -> list[Any]:
         """Order this lane after each input's producer. Host arrays come back as device arrays.
 
-        With `gates` the lane does not wait for the uploads, and its plan must: each event is
-        recorded once the host arrays among so many of the first values are on the device.
+        With `gates` the lane does not wait for the uploads, and its plan must: each is an index,
+        and an event for the host arrays between the index before and that one.
         """
         ready, on_host = list(values), []
         held, producers = self._held, self._producers = [], []
@@ -102,10 +102,15 @@ class Lane:
         if on_host:
             self._uploading = True
             idle = not waiting and (self.last_work is None or self.last_work.is_done())
-            if gates:
-                gates = [(bisect.bisect_left(on_host, end), event) for end, event in gates]
-            arrays = [values[index] for index in on_host]
-            staged = self._uploads.start(arrays, self.stream, idle, gates)
+            # Of gates with no host array between them, only the first has anything to wait for.
+            due = (
+                {bisect.bisect_left(on_host, end): event for end, event in gates[::-1]}
+                if gates
+                else {}
+            )
+            staged = self._uploads.start(
+                [values[index] for index in on_host], self.stream, idle, due
+            )
             for index, array in zip(on_host, staged, strict=True):
                 ready[index] = array
         return ready

@@ -65,30 +65,39 @@ class Layout:
         self._readers = {
             name: (
                 np.dtype(column.dtype),
-                column.shape,
+                column.shape[1:],
                 column.row_bytes,
                 self.offsets[column.counter] if column.counter else 0,
+                self.mirror_offsets[name],
+                self.mirror_rows[name] if column.counter or self.mirror_rows[name] else -1,
             )
             for name, column in self.columns.items()
         }
 
-    def unpack(self, mirror: bytes | memoryview, name: str) -> NDArray[Any] | None:
-        """Return a read-only copy of a scalar or of a column's used rows, if `mirror` has them."""
-        if name in self.scalars:
-            dtype, start = self.scalars[name], self.offsets[name]
-            return np.ndarray((), dtype, bytes(mirror[start : start + dtype.itemsize]))
-        dtype, shape, row_bytes, _ = self._readers[name]
-        rows, start = self.rows(mirror, name), self.mirror_offsets[name]
-        end = start + rows * row_bytes
-        if rows > self.mirror_rows[name] or end > len(mirror):
-            return None
-        return np.ndarray((rows, *shape[1:]), dtype, bytes(mirror[start:end]))
+    def unpack(self, mirror: memoryview, base: int, name: str) -> NDArray[Any] | None:
+        """Return a read-only copy of a scalar or of a column's used rows, if the mirror has them.
 
-    def rows(self, header: bytes | memoryview, name: str) -> int:
+        The mirror begins `base` bytes into `mirror`.
+        """
+        reader = self._readers.get(name)
+        if reader is None:
+            dtype, start = self.scalars[name], base + self.offsets[name]
+            return np.ndarray((), dtype, mirror[start : start + dtype.itemsize].tobytes())
+        dtype, row_shape, row_bytes, counter, start, room = reader
+        rows = _COUNT.unpack_from(mirror, base + counter)[0] if counter else room
+        start += base
+        end = start + rows * row_bytes
+        if not 0 <= rows <= room or end > len(mirror):
+            return None
+        return np.ndarray((rows, *row_shape), dtype, mirror[start:end].tobytes())
+
+    def rows(self, header: memoryview, base: int, name: str) -> int:
         """Return how many rows of a column are in use."""
-        _, shape, _, counter = self._readers[name]
+        _, shape, counter = self.columns[name]
+        if not counter:
+            return shape[0]
         # A slot that is being overwritten may hold any count. Its reader then discards this.
-        return min(_COUNT.unpack_from(header, counter)[0], shape[0]) if counter else shape[0]
+        return min(int(_COUNT.unpack_from(header, base + self.offsets[counter])[0]), shape[0])
 
     def pack(self, values: Mapping[str, Any]) -> NDArray[np.uint8]:
         """Return a table's bytes; whatever `values` leaves out is zero."""

@@ -25,6 +25,10 @@ _Value = TypeVar("_Value")
 Check = Callable[[int], str | None]
 
 
+def _findings(mirror: memoryview, base: int, _: str) -> tuple[int, ...]:
+    return _FINDINGS.unpack_from(mirror, base)
+
+
 class PinnedBytes:
     """Shows a pinned block to NumPy, which keeps this alive as the array's base."""
 
@@ -122,7 +126,7 @@ class DeviceTable:
         """Wait for the work, and raise if its kernels found an input to be bad."""
         self._finish()
         if self.checks:
-            for check, word in zip(self.checks, self._on_host(_FINDINGS.unpack_from), strict=False):
+            for check, word in zip(self.checks, self._on_host(_findings, ""), strict=False):
                 if problem := check(word):
                     raise ValueError(problem)
 
@@ -130,7 +134,7 @@ class DeviceTable:
         """Wait, and return a read-only copy of a scalar or of a column's used rows."""
         if checked and self.checks:
             self.wait()
-        else:
+        elif self.fence.held is not None or self.runtime.forked:
             self._finish()
         column = self._on_host(self.layout.unpack, name)
         if column is None:
@@ -191,16 +195,15 @@ class DeviceTable:
             if len(self._lane.in_flight) > 1:  # earlier calls may still hold the caller's arrays
                 self._lane.retire()
 
-    def _on_host(self, copy_out: Callable[..., _Value], *arguments: Any) -> _Value:
+    def _on_host(self, copy_out: Callable[[memoryview, int, str], _Value], name: str) -> _Value:
         """Apply `copy_out` to the finished table's mirror, or to as much of it as a block has."""
         slot = self._slot
         if slot.generation == self._generation:
-            start = self._mirror_start
-            value = copy_out(slot.memory[start:] if start else slot.memory, *arguments)
+            value = copy_out(slot.memory, self._mirror_start, name)
             if slot.generation == self._generation:  # another thread may have taken it meanwhile
                 return value
         if self._head is None:
             layout = self.layout
             nbytes = layout.nbytes if layout.nbytes <= MIRROR_BYTES else layout.header_bytes
             self._head = self.runtime.download(self.start, nbytes).data
-        return copy_out(self._head, *arguments)
+        return copy_out(self._head, 0, name)

@@ -1,6 +1,6 @@
 """Bring host arrays to the device through a small ring of staging blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class Uploads:
         arrays: Sequence[NDArray[Any]],
         reader: Stream,
         idle: bool,
-        gates: Sequence[tuple[int, Event]] = (),
+        gates: Mapping[int, Event],
     ) -> list[DeviceArray]:
         """Queue the copies, and order `reader`, which may be known to be `idle`, after them.
 
@@ -57,9 +57,8 @@ class Uploads:
             if nbytes:
                 self._fences.device.upload(target, array.ctypes.data + low, nbytes, stream)
             staged.append(DeviceArray(target - low, array.shape, array.strides, array.dtype))
-            for count, event in gates:
-                if count == len(staged):
-                    self._fences.device.record(event, stream)
+            if len(staged) in gates:
+                self._fences.device.record(gates[len(staged)], stream)
         self._copied = self._fences.after(stream)
         if not gates:
             self._copied.hold_back(reader)
