@@ -10,6 +10,7 @@ import pytest
 from tests.batches import SHAPE, Beside, assert_stacked, clips, fields
 from tests.test_batch import small_groups  # noqa: F401
 from tracker import BatchTracker, memory_stats, pinned_empty, set_memory_limit, track_points
+from tracker.runtime import layouts, tables
 
 VIDEO = clips(3, 4)
 FRAME, SMALL = VIDEO[0, 0], VIDEO[0, 0, :50]
@@ -165,6 +166,14 @@ def test_one_cameras_tracks_outlive_the_result_and_its_slot(gpu):
     later = [batch.update([None] * 3) for _ in range(17)]
     later[-1].wait()
     assert fields(tracks) == expected
+
+
+def test_columns_too_long_for_the_mirror_are_downloaded(gpu, monkeypatch):
+    monkeypatch.setattr(layouts, "MIRROR_BYTES", 1200)
+    monkeypatch.setattr(tables, "MIRROR_BYTES", 1200)
+    both, before = Beside(3, 40, min_distance=5), gpu.spy.calls["download"]
+    result = both.update([np.zeros_like(FRAME), FRAME, FRAME[::-1]])
+    assert list(map(len, result)) == [0, 40, 40] and gpu.spy.calls["download"] > before
 
 
 def test_it_may_move_between_threads(rig):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tracker._batch_inputs import BatchOutput
 from tracker._results import GpuFields, Result, Tracks
+from tracker.runtime.tables import DeviceTable
 
 
 class BatchTracks(Result):
@@ -23,6 +24,11 @@ class BatchTracks(Result):
     def __init__(self, output: BatchOutput, capacity: int, present: Sequence[bool]) -> None:
         super().__init__(output.stacked or {}, capacity)
         self._every = [Tracks(each, capacity) for each in output.cameras]
+        first = self._every[0]._table
+        if first is not None and not first.checks:
+            reader = _ColumnReader(first, [tracks._columns for tracks in self._every])
+            for tracks in self._every:
+                tracks._read_ahead = reader
         self._cameras = [
             tracks if given else None for tracks, given in zip(self._every, present, strict=True)
         ]
@@ -91,6 +97,20 @@ class BatchTracks(Result):
         ]
         columns = np.array(rows, np.int64).reshape(-1, 4).T
         return dict(zip(("camera", "tracks", "new", "lost"), columns, strict=True))
+
+
+class _ColumnReader:
+    """Whoever reads one camera's column will read the others', which is quicker all at once."""
+
+    def __init__(self, first: DeviceTable, columns: list[dict[str, NDArray[Any]]]) -> None:
+        self._first, self._columns, self._tried = first, columns, set[str]()
+
+    def __call__(self, name: str) -> None:
+        if name not in self._tried:
+            self._tried.add(name)
+            read = self._first.read_each(name, len(self._columns))
+            for columns, column in zip(self._columns, read, strict=False):
+                columns[name] = column
 
 
 def _restored(columns: list[Any], capacity: int, present: list[bool]) -> BatchTracks:

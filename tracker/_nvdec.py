@@ -29,7 +29,7 @@ def decode(
     path: Path, announced: int | None, rotation: int, gpu: int | None
 ) -> Generator[DeviceTable, None, None]:
     """Yield a table with a column "luma" for each frame, turned clockwise by `rotation` degrees."""
-    runtime, library = gpus.get().runtime(gpu), _library()
+    runtime, library = gpus.get().runtime(gpu), load_library()
     with runtime.private_lane() as lane:
         session = _Session(library, lane, path, rotation)
         try:
@@ -141,7 +141,7 @@ def _turned(plane: DeviceArray, turns: int) -> DeviceArray:
     return plane
 
 
-def _library() -> Any:
+def load_library() -> Any:
     os.environ.setdefault("LOGGER_LEVEL", "FATAL")  # or it prints remarks to standard output
     try:
         return importlib.import_module("PyNvVideoCodec")

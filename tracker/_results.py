@@ -24,13 +24,14 @@ class Result:
     A result stays valid and unchanged for as long as it is held.
     """
 
-    __slots__ = ("_columns", "_table", "_capacity", "__weakref__")
+    __slots__ = ("_columns", "_table", "_capacity", "_read_ahead", "__weakref__")
     _FIELDS: ClassVar[tuple[str, ...]]  # all that it can have; the first has a row for each item
 
     def __init__(self, output: Output, capacity: int) -> None:
         self._capacity = capacity
         self._columns: dict[str, NDArray[Any]] = {}
         self._table: DeviceTable | None = None
+        self._read_ahead: Callable[[str], None] | None = None  # may fill in one of `_columns`
         if isinstance(output, DeviceTable):
             self._table = output
         else:
@@ -137,7 +138,10 @@ class Result:
         column = self._columns.get(name)
         if column is None:
             assert self._table is not None
-            column = self._columns[name] = self._table.read(name)
+            if self._read_ahead is not None:
+                self._read_ahead(name)
+            if (column := self._columns.get(name)) is None:
+                column = self._columns[name] = self._table.read(name)
         return column
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.benchmarks.conftest import SIZES, note_rate, two_frames
 from tests.benchmarks.test_speed import DROP_EVERY, placed
+from tests.calls import pinned
 from tracker import BatchTracker
 
 SHAPE, FEATURES = SIZES["480p"]
@@ -24,15 +25,14 @@ def test_batch(benchmark, request, backend, cameras, where, mode):
         pytest.skip("on the CPU, a batch is a loop over lone trackers")
     frames = two_frames(SHAPE, request.config.option.images)
     # Each camera has its own flip and shift of the scene.
-    stacks = [
-        placed(
-            np.array([np.roll(frame[:: 1 - i % 2 * 2], 2 * i, axis=1) for i in range(cameras)]),
-            where,
-            backend,
-        )
+    views = [
+        [np.roll(frame[:: 1 - i % 2 * 2], 2 * i, axis=1) for i in range(cameras)]
         for frame in frames
     ]
-    video = itertools.cycle([list(stack) if "list" in where else stack for stack in stacks])
+    if where == "pinned-list":
+        video = itertools.cycle([list(map(pinned, each)) for each in views])
+    else:
+        video = itertools.cycle([placed(np.array(each), where, backend) for each in views])
     batch = BatchTracker(cameras, FEATURES, mode=mode)
     result = batch.update(next(video))
 

@@ -71,7 +71,7 @@ def start_backend(recipe: Recipe) -> str:
     if recipe.decoder == "nvdec":
         from tracker import _nvdec  # which loads the CUDA back end
 
-        _nvdec._library()
+        _nvdec.load_library()
     return name
 
 

@@ -141,7 +141,8 @@ class CudaBatchEngine:
         """`BatchForm.parts` for each camera, from what the lane made of `_arrays_of`."""
         assert self._fillers is not None
         zeros, ones = self._fillers.address, self._fillers.address + 8
-        parts: list[list[Words]] = [[PRESENT if batch.present[i] else SKIPPED for i in group]]
+        present = batch.present[group.start : group.stop]
+        parts: list[list[Words]] = [[PRESENT if each else SKIPPED for each in present]]
         for views, filler in (batch.frames, zeros), (batch.masks, ones), (batch.right, zeros):
             if views:
                 parts.append(_sources(views, group, arrays, (filler, 0, 0, 0, 0)))
@@ -169,8 +170,9 @@ def _arrays_of(batch: Batch, group: range) -> list[Any]:
             arrays.append(rows_of(views.stack, group))
         elif views:
             arrays += [image.pixels for image in rows_of(views.images, group) if image]
-    for prediction in filter(None, rows_of(batch.predicted or (), group)):
-        arrays += prediction_arrays(prediction)
+    if batch.predicted:
+        for prediction in filter(None, rows_of(batch.predicted, group)):
+            arrays += prediction_arrays(prediction)
     return arrays
 
 

@@ -1,7 +1,7 @@
 """Per-call values that differ from camera to camera. Launcher of `deal` in batch.cu."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from tracker.runtime.graphs import Buffer, Graph
 from tracker.runtime.kernels import constant
@@ -27,8 +27,11 @@ class Records:
         node = graph.add(f"{_FILE}:deal", (1, 1), constant(_FILE, "THREADS"), arguments)
         self._records = graph.port(node, "records", length * graph.cameras)
         self.output = graph.port(node, "output")
+        self._latest: list[list[Words]] = []
 
-    def set(self, parts: Iterable[Sequence[Words]]) -> None:
-        """Each part has the words of every camera."""
-        flatten = itertools.chain.from_iterable
-        self._records.set(*flatten(flatten(zip(*parts, strict=True))))
+    def set(self, parts: list[list[Words]]) -> None:
+        """Each part has the words of every camera. A loop most often gives the same ones again."""
+        if parts != self._latest:
+            self._latest, flatten = [], itertools.chain.from_iterable  # in case of Ctrl-C
+            self._records.set(*flatten(flatten(zip(*parts, strict=True))))
+            self._latest = parts

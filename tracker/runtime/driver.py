@@ -179,7 +179,8 @@ class CudaDevice:
             _check(reply)
 
     def upload(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
-        _check(cu.cuMemcpyHtoDAsync(target, source, nbytes, stream))
+        if (reply := cu.cuMemcpyHtoDAsync(target, source, nbytes, stream))[0]:
+            _check(reply)
 
     def download(self, target: int, source: int, nbytes: int, stream: Stream) -> None:
         _check(cu.cuMemcpyDtoHAsync(target, source, nbytes, stream))

@@ -91,6 +91,23 @@ class Layout:
             return None
         return np.ndarray((rows, *row_shape), dtype, mirror[start:end].tobytes())
 
+    def unpack_each(self, mirrors: memoryview, count: int, name: str) -> list[NDArray[Any]]:
+        """As `unpack`, for a counted column of adjoining mirrors, as views of one copy.
+
+        It returns nothing if one of them lacks the column.
+        """
+        dtype, row_shape, row_bytes, counter, start, room = self._readers[name]
+        step = self.mirror_bytes
+        lengths = np.ndarray((count,), np.uint32, mirrors, counter, (step,)).tolist()
+        if (most := max(lengths)) > room:
+            return []
+        data = np.ndarray((count, most * row_bytes), np.uint8, mirrors, start, (step, 1)).copy()
+        stack = np.ndarray((count, most, *row_shape), dtype, data)
+        stack.flags.writeable = False
+        return [
+            each if rows == most else each[:rows] for each, rows in zip(stack, lengths, strict=True)
+        ]
+
     def rows(self, header: memoryview, base: int, name: str) -> int:
         """Return how many rows of a column are in use."""
         _, shape, counter = self.columns[name]

@@ -142,6 +142,18 @@ class DeviceTable:
             column.flags.writeable = False
         return column
 
+    def read_each(self, name: str, count: int) -> list[NDArray[Any]]:
+        """As `read`, for the first of a batch's tables and all after it, which is quicker.
+
+        It returns nothing unless the slot has them all. It makes no checks.
+        """
+        self._finish()
+        slot = self._slot
+        if slot.generation != self._generation:
+            return []
+        columns = self.layout.unpack_each(slot.memory, count, name)
+        return columns if slot.generation == self._generation else []
+
     def copy(self, name: str) -> NDArray[Any]:
         """Wait, and return a column's used rows in an array of the caller's own."""
         self._finish()

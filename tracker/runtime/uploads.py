@@ -1,5 +1,6 @@
 """Bring host arrays to the device through a small ring of staging blocks."""
 
+import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,14 @@ from tracker.runtime.fences import Fence, Fences
 RING_LENGTH = 3
 _MAX_SPARSENESS = 4  # a view is sent with its gaps, unless they make it this many times larger
 _MAX_SLACK = 32 << 20  # bytes; a block that is larger than needed by more than this is replaced
+_STAGED = tuple(DeviceArray._field_defaults.values())
+
+
+def _address(array: Any) -> int:
+    """`array.ctypes` takes a microsecond, which tells with a frame for each of many cameras."""
+    if array.flags.carray and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return int(array.ctypes.data)
 
 
 class Uploads:
@@ -50,15 +59,15 @@ class Uploads:
             pieces.append((array, low, nbytes, total))
             total += -(-nbytes // ALIGNMENT) * ALIGNMENT
         self._block = self._next_block(total)
-        staged = []
+        self._sources += [piece[0] for piece in pieces]
+        device, start, staged = self._fences.device, self._block.address, []
         for array, low, nbytes, offset in pieces:
-            target = self._block.address + offset
-            self._sources.append(array)
             if nbytes:
-                self._fences.device.upload(target, array.ctypes.data + low, nbytes, stream)
-            staged.append(DeviceArray(target - low, array.shape, array.strides, array.dtype))
+                device.upload(start + offset, _address(array) + low, nbytes, stream)
+            fields = start + offset - low, array.shape, array.strides, array.dtype, *_STAGED
+            staged.append(tuple.__new__(DeviceArray, fields))  # in half the time of its constructor
             if len(staged) in gates:
-                self._fences.device.record(gates[len(staged)], stream)
+                device.record(gates[len(staged)], stream)
         self._copied = self._fences.after(stream)
         if not gates:
             self._copied.hold_back(reader)
