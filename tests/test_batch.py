@@ -19,6 +19,7 @@ from tracker import (
 )
 from tracker.cuda import batch_plan
 
+REAL_GROUP = batch_plan.GROUP
 LENSES = [
     Camera([[80, 0, 48], [0, 80, 36], [0, 0, 1]], [-0.2, 0.03, 0, 0]),
     Camera([[60, 0, 50], [0, 61, 30], [0, 0, 1]], [0.01, 0, 0, 0], "fisheye"),
@@ -179,12 +180,11 @@ def test_one_cameras_tracks_go_into_other_calls(rig):
 
 
 def test_the_real_groups_with_the_longest_records(gpu, monkeypatch):
-    monkeypatch.undo()
-    monkeypatch.setattr("tracker.runtime.gpus._state", gpu.gpus)
-    cameras = batch_plan.GROUP + 1
+    monkeypatch.setattr(batch_plan, "GROUP", REAL_GROUP)
+    cameras = REAL_GROUP + 1
     video = clips(cameras, 2, shape=(30, 40))
     extras = {"mask": video[0], "right": video[0], "predicted": np.array([np.eye(3)] * cameras)}
-    batch, lone = BatchTracker(cameras, 2, backend="cuda"), FeatureTracker(2, backend="cuda")
+    batch, lone = BatchTracker(cameras, 2), FeatureTracker(2)
     for frames in video:
         result = batch.update(frames, **extras)
         expected = lone.update(frames[-2], **{name: each[-2] for name, each in extras.items()})
@@ -194,7 +194,7 @@ def test_the_real_groups_with_the_longest_records(gpu, monkeypatch):
 def test_sixty_four_cameras_on_real_footage(gpu, monkeypatch, mode):
     if gpu.name == "emulator":
         pytest.skip("too slow for the emulator")
-    monkeypatch.setattr(batch_plan, "GROUP", 16)
+    monkeypatch.setattr(batch_plan, "GROUP", REAL_GROUP)
     film = np.array([frame[..., 1] for frame in islice(read_video(sample_video()), 12)])
     both, pinned = Beside(64, 300, mode=mode), pinned_empty((64, 340, 656))
     for index, frame in enumerate(film):

@@ -9,7 +9,14 @@ import pytest
 
 from tests.batches import SHAPE, Beside, assert_stacked, clips, fields
 from tests.test_batch import small_groups  # noqa: F401
-from tracker import BatchTracker, memory_stats, pinned_empty, set_memory_limit, track_points
+from tracker import (
+    BatchTracker,
+    draw_tracks,
+    memory_stats,
+    pinned_empty,
+    set_memory_limit,
+    track_points,
+)
 from tracker.runtime import layouts, tables
 
 VIDEO = clips(3, 4)
@@ -60,6 +67,8 @@ REFUSED = [
     (VIDEO[1], {"predicted": [None, None, [[1, 2]]]}, "camera 2: predicted has 1 rows"),
     (VIDEO[1], {"predicted": [None, np.zeros((3, 3)), None]}, "camera 1: .* singular"),
     (VIDEO[1], {"predicted": [np.eye(3), np.ones((6, 2)), None]}, "mixes points and homog"),
+    (VIDEO[1], {"predicted": np.eye(3)}, "one homography; give one for each"),
+    (np.zeros((3, *SHAPE, 2), np.uint8), {}, r"frames\[0\] has shape"),
 ]
 
 
@@ -81,6 +90,8 @@ def test_bad_settings_are_named():
         (lambda: BatchTracker(3, camera=[lens] * 2), "2 calibrations, but there are 3 cameras"),
         (lambda: BatchTracker(2, camera=[lens, -lens]), "camera 1: camera matrix must be"),
         (lambda: BatchTracker(2, camera=(lens, [1, 2])), "camera distortion has shape"),
+        (lambda: BatchTracker(2, camera=[lens, None]), "None for a calibration"),
+        (lambda: draw_tracks(FRAME, BatchTracker(1).update([FRAME])), "pass one of them"),
         (lambda: BatchTracker(2).reset(2), "camera must be"),
         (lambda: BatchTracker(2).drop(None, [1]), "camera must be"),
     ]:
@@ -118,11 +129,12 @@ def test_a_bad_frame_on_the_device_fails_its_own_camera(gpu):
 def test_a_warm_frame_is_one_launch_and_allocates_nothing(fresh):
     batch = BatchTracker(3, 6)
     batch.add(1, [[40, 40]])
-    batch.warm_up(SHAPE[::-1])
+    batch.warm_up(SHAPE[::-1], right=True)
     before = fresh.spy.calls.copy()
+    batch.update([None] * 3).wait()  # as a loop may, before any camera is ready
     results = [contents(batch.update(each)) for each in (VIDEO[0], [None, *VIDEO[1, 1:]])]
     calls = fresh.spy.calls - before
-    assert calls["launch"] == 2
+    assert calls["launch"] == 3
     assert not calls.keys() & {"build_graph", "compile", "allocate", "allocate_pinned", "download"}
     both = Beside(3, 6)
     both.add(1, [[40, 40]])
@@ -132,7 +144,7 @@ def test_a_warm_frame_is_one_launch_and_allocates_nothing(fresh):
 def test_warming_up_midway_changes_nothing(rig):
     both = Beside(3, 6)
     both.update(VIDEO[0])
-    both.batch.warm_up(VIDEO[3], mask=FRAME, predicted=np.ones((3, 2, 2)))
+    both.batch.warm_up(iter(VIDEO[3]), mask=FRAME, predicted=np.ones((3, 2, 2)))
     both.update(VIDEO[1])
 
 
@@ -166,6 +178,19 @@ def test_one_cameras_tracks_outlive_the_result_and_its_slot(gpu):
     later = [batch.update([None] * 3) for _ in range(17)]
     later[-1].wait()
     assert fields(tracks) == expected
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_other_libraries_give_stacks_and_take_them(gpu, library, monkeypatch):
+    if gpu.name == "emulator":
+        pytest.skip("needs a GPU")
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = pytest.importorskip("torch" if library == "torch" else "jax.numpy")
+    both = Beside(3, 6)
+    for frames in VIDEO[:2]:
+        result = both.update(frames, given={"frames": module.from_dlpack(gpu.to_device(frames))})
+    assert module.from_dlpack(result.gpu.count).tolist() == [6, 6, 6]
+    assert module.from_dlpack(result.gpu.points)[2].tolist() == result[2].points.tolist()
 
 
 def test_columns_too_long_for_the_mirror_are_downloaded(gpu, monkeypatch):

@@ -108,6 +108,17 @@ def test_a_batchs_update_moves_every_camera_or_none(rig, monkeypatch):
     assert len(seen) > 15 and set(seen[:-3]) == {"not at all"}
 
 
+def test_a_batchs_reset_takes_every_camera_or_none(rig):
+    for step in itertools.count(0, 3):
+        batch = BatchTracker(2, 1, max_level=0)
+        batch.update([FRAMES[0]] * 2).wait()
+        if not interrupted(batch.reset, step):
+            break
+        first, second = batch.update([FRAMES[0]] * 2)
+        assert digest(first) == digest(second)
+    assert step > 15
+
+
 def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch):
     stream, seen = fresh.new_stream(), []
     for step in itertools.count():

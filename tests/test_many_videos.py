@@ -142,6 +142,21 @@ def test_a_file_that_no_run_made_is_left_alone():
     assert Path("out/Clip.csv").read_text() == "mine"
 
 
+def test_a_file_that_comes_later_under_a_videos_name_is_left_alone_too():
+    track_videos(["a/clip.avi", "corrupt.mp4"], "out")
+    write_clip("corrupt.mp4")
+    for name, video in ("clip.csv", "a/clip.avi"), ("corrupt.npz", "corrupt.mp4"):
+        Path("out", name).write_text("mine")
+        (result,) = track_videos(video, "out", format=name[-3:], overwrite=True)
+        assert "was not written for this video" in result.error
+        assert Path("out", name).read_text() == "mine"
+
+
+def test_each_format_is_remembered_apart():
+    runs = [statuses("a/clip.avi", "out", format=each) for each in ("npz", "csv", "npz")]
+    assert runs == [["tracked"], ["tracked"], ["skipped"]]
+
+
 def test_a_name_that_another_run_takes_first_is_given_up(monkeypatch):
     rename = Path.rename
 
@@ -197,7 +212,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("victim", ["clip.csv", ".feature-tracker/clip/*"])
+@pytest.mark.parametrize("victim", ["clip.csv", ".feature-tracker/clip/csv.json"])
 def test_a_damaged_output_or_record_is_made_again(victim, damage):
     track_videos("a/clip.avi", "out", format="csv")
     before = contents("out")
@@ -209,7 +224,7 @@ def test_a_damaged_output_or_record_is_made_again(victim, damage):
 
 def test_the_record_is_as_documented_and_a_newer_one_is_not_trusted():
     track_videos("a/clip.avi", "out")
-    (path,) = Path("out/.feature-tracker/clip").iterdir()
+    path = Path("out/.feature-tracker/clip/npz.json")
     record = json.loads(path.read_text())
     manual = (Path(__file__).parents[1] / "docs/many-videos.md").read_text()
     assert all(f"`{name}`" in manual for name in record)
@@ -291,13 +306,22 @@ def test_what_makes_the_output_a_folder(arguments, folder, made):
     assert outputs(folder) == made
 
 
-def test_a_folder_of_videos_stands_for_them_and_one_of_images_for_itself():
+def test_a_folder_of_videos_stands_for_them_and_one_of_images_for_itself(capfd):
     write_clip("a/other.AVI")
     write_clip("gated/preview.avi")
-    for name in ("a/clip.png", "a/notes.txt", "a/._clip.avi"):
+    for name in ("a/clip.png", "a/other.AVI.png", "a/cover.png", "a/notes.txt", "a/._clip.avi"):
         shutil.copy("gated/0.png", name)
     assert run("a gated -o out") == 0
     assert outputs() == ["clip.npz", "gated.npz", "other.npz"]
+    assert "gated is read as one sequence of images, without preview.avi" in capfd.readouterr().err
+    assert run("b -o one.npz") == 1
+    assert "track them all into a folder" in capfd.readouterr().err
+
+
+def test_an_input_that_begins_with_a_dash_may_follow_others():
+    write_clip("-dash.avi")
+    assert run("gated -o out -- -dash.avi") == 0
+    assert outputs() == ["-dash.npz", "gated.npz"]
 
 
 @pytest.mark.parametrize(

@@ -58,9 +58,7 @@ def camera_tables(lane, table, cameras):
 def test_grey_is_identical(gpu, channels, rgb, code):
     image = scenes.noise((301, 457, channels))
     with gpu.runtime.lane() as lane:
-        plan = DetectionPlan(
-            gpu.runtime, Inputs((457, 301), GREY._replace(colour=True)), corner_settings()
-        )
+        plan = DetectionPlan(gpu.runtime, Inputs((457, 301), GREY), corner_settings())
         plan.image.set(*lane.inputs(image), rgb)
         lane.launch(plan).wait()
         expected = reflected(cv2.cvtColor(image, code), plan.grey.border)

@@ -1,5 +1,6 @@
 """Track corners through the videos of many cameras at once."""
 
+import functools
 import threading
 from typing import Any
 
@@ -7,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import _backends, _settings
-from tracker._batch_inputs import Batch, BatchEngine, Views, read_each, read_masks, read_views
+from tracker._batch_inputs import (
+    Batch,
+    BatchEngine,
+    Views,
+    is_array,
+    read_each,
+    read_masks,
+    read_views,
+)
 from tracker._batch_results import BatchTracks
 from tracker._camera import read_lenses
 from tracker._images import describe_size, example_frames, read_image, read_mask_image, size_changed
@@ -15,6 +24,7 @@ from tracker._inputs import Image, Prediction, TrackState
 from tracker._predictions import read_prediction
 from tracker._track_edits import TrackEditor
 from tracker._tracking import FeatureTracker
+from tracker.runtime.interop import as_array
 
 MAX_CAMERAS = 1024
 
@@ -50,16 +60,11 @@ class BatchTracker:
         self._capacity, self._backend = lone._capacity, lone.backend
         self._channels, self._value_range = lone._channels, lone._value_range
         lenses = [None] * self._cameras if camera is None else read_lenses(camera, self._cameras)
-        self._engine = lone._run.create_batch_engine(
-            [lone._settings._replace(lens=lens) for lens in lenses]
-        )
-        self._editors = [
-            TrackEditor(_OneCamera(self._engine, index), self._capacity)
-            for index in range(self._cameras)
-        ]
-        self._edited: set[int] = set()  # since their latest frames
+        settings = [lone._settings._replace(lens=lens) for lens in lenses]
+        self._create_engine = functools.partial(lone._run.create_batch_engine, settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
+        self._start(self._create_engine())
 
     @property
     def cameras(self) -> int:
@@ -86,7 +91,7 @@ class BatchTracker:
     ) -> BatchTracks:
         """Track every camera into its next frame. On the GPU this queues the work and returns.
 
-        If any input is refused, no camera has moved on.
+        A call that raises has moved no camera.
 
         Parameters
         ----------
@@ -106,15 +111,14 @@ class BatchTracker:
             _backends.choose(self._backend, None, stream)  # which checks it
         batch = self._read(frames, mask, predicted, right)
         with self._lock:
-            if batch.frames.size is None:
-                batch = batch._replace(size=self._size or batch.size)
-            elif batch.size != self._size and self._size and self._has_started():
-                raise size_changed(batch.size, self._size)
+            size = batch.frames.size or self._size
+            if size != self._size and size and self._size and self._has_started():
+                raise size_changed(size, self._size)
             if batch.predicted:
                 lined_up = read_each("predicted", batch.predicted, self._cameras, self._lined_up)
                 batch = batch._replace(predicted=lined_up)
             output = self._engine.update(batch, stream)
-            self._size = batch.size
+            self._size = size
             for camera in [camera for camera in self._edited if batch.present[camera]]:
                 self._editors[camera].reported()
                 self._edited.remove(camera)
@@ -130,12 +134,16 @@ class BatchTracker:
         frames : (width, height), or an example of the frames
             A size stands for uint8 frames on the host.
         mask, predicted, right : optional
-            Examples, if calls will have them. It warms up for a call with all, and one with none.
+            Examples, if calls will have them; `right` may be True. It warms up for a call with all
+            of these, and for one with none.
         """
         if isinstance(frames, (tuple, list)) and all(np.isscalar(side) for side in frames):
             frames = [example_frames(frames, self._channels)[0]] * self._cameras
+        batch = self._read(frames, mask, predicted, None if isinstance(right, bool) else right)
+        if right is True:
+            batch = batch._replace(right=batch.frames._replace(name="right"))
         # The plain call comes last, since it is read and the prediction need not fit.
-        batches = self._read(frames, mask, predicted, right), self._read(frames, None, None, None)
+        batches = batch, batch._replace(masks=None, predicted=None, right=None)
         with self._lock:
             engine = self._engine.twin() if self._has_started() else self._engine
             states = list(map(engine.get_state, range(self._cameras)))
@@ -178,11 +186,18 @@ class BatchTracker:
         camera : int, optional
         """
         with self._lock:
-            for each in range(self._cameras) if camera is None else [camera]:
-                self._editor(each).clear()
-            if camera is None:
-                self._engine.forget_frames()
-                self._size = None
+            if camera is not None:
+                self._editor(camera).clear()
+                return
+            engine = self._create_engine()  # so that Ctrl-C resets every camera or none
+            for each in range(self._cameras):
+                engine.set_state(each, TrackState.empty(self._engine.get_state(each).next_id))
+            self._start(engine)
+
+    def _start(self, engine: BatchEngine) -> None:
+        editors = [TrackEditor(_OneCamera(engine, i), self._capacity) for i in range(self._cameras)]
+        edited: set[int] = set()  # since their latest frames
+        self._engine, self._editors, self._edited, self._size = engine, editors, edited, None
 
     def _editor(self, camera: int) -> TrackEditor:
         index = _settings.integer("camera", camera, -self._cameras, self._cameras - 1)
@@ -208,21 +223,20 @@ class BatchTracker:
             )
         if predicted is not None:
             predictions = self._read_predictions(predicted, present)
-        return Batch(views.size or (1, 1), present, views, masks, second, predictions)
+        return Batch(present, views, masks, second, predictions)
 
     def _read_image(self, name: str, image: Any) -> Image:
         return read_image(name, image, self._channels, self._value_range, self._backend)
 
     def _read_mask(self, name: str, mask: Any) -> Image:
-        image = read_mask_image(name, mask, self._backend)
-        if len(image.pixels.shape) != 2:
-            raise ValueError(f"{name} has shape {image.pixels.shape}, but must have one channel")
-        return image
+        return read_mask_image(name, mask, self._backend)
 
     def _read_predictions(self, given: Any, present: list[bool]) -> list[Prediction | None] | None:
         def read(camera: int, item: Any) -> Prediction | None:
             return read_prediction(item, self._backend) if present[camera] else None
 
+        if is_array(given) and as_array("predicted", given).shape == (3, 3):
+            raise ValueError("predicted is one homography; give one for each camera")
         predictions = read_each("predicted", given, self._cameras, read)
         kinds = {prediction.is_homography for prediction in predictions if prediction}
         if len(kinds) > 1:

@@ -34,7 +34,6 @@ class Views(NamedTuple):
 class Batch(NamedTuple):
     """One call's checked inputs."""
 
-    size: tuple[int, int]
     present: Sequence[bool]
     frames: Views
     masks: Views | None
@@ -54,7 +53,6 @@ class BatchEngine(Protocol):
     def count(self, camera: int) -> int: ...
     def get_state(self, camera: int) -> TrackState: ...
     def set_state(self, camera: int, state: TrackState) -> None: ...
-    def forget_frames(self) -> None: ...
     def twin(self) -> "BatchEngine": ...
 
 
@@ -68,7 +66,7 @@ def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) 
             )
         # The host converts other types one image at a time, as each has its own range.
         if backend == "cuda" and (type(items) is DeviceArray or items.dtype == _UINT8):
-            first = read(name, item := item_of(items, 0))
+            first = read(f"{name}[0]", item := item_of(items, 0))._replace(name=name)
             if first.pixels is item:
                 return _stacked(first, items)
             if type(items) is DeviceArray or np.may_share_memory(first.pixels, items):
@@ -79,7 +77,7 @@ def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) 
 
 def read_masks(given: Any, cameras: int, read: Reader, backend: str) -> Views | None:
     """One mask may serve every camera."""
-    if _is_array(given):
+    if is_array(given):
         given = as_array("mask", given)
         shape = given.shape
         if len(shape) == 2 or (len(shape) == 3 and 1 in (shape[0], shape[2])):
@@ -105,7 +103,7 @@ def read_each(name: str, given: Any, cameras: int, read: Callable[[int, Any], _I
     return values
 
 
-def _is_array(given: Any) -> bool:
+def is_array(given: Any) -> bool:
     if type(given) is np.ndarray:
         return bool(given.dtype != object)
     return any(hasattr(type(given), name) or hasattr(given, name) for name in _ARRAY_PROTOCOLS)
@@ -113,7 +111,7 @@ def _is_array(given: Any) -> bool:
 
 def _stack_or_items(name: str, given: Any, cameras: int) -> Array | list[Any]:
     items: Array | list[Any]
-    if type(given) is DeviceArray or (type(given) is not list and _is_array(given)):
+    if type(given) is DeviceArray or (type(given) is not list and is_array(given)):
         items = as_array(name, given)
         if items.shape[:1] == (cameras,):
             return items

@@ -92,6 +92,12 @@ def read_lens(camera: Any) -> Lens:
 
 def read_lenses(given: Any, cameras: int) -> list[Lens]:
     """Check one calibration for every camera, or a list with one for each."""
+    # Of two cameras, [matrix, None] could also be a matrix and its distortion.
+    is_list = isinstance(given, (tuple, list)) and len(given) == cameras
+    if is_list and any(item is None for item in given):
+        raise ValueError(
+            "camera has None for a calibration; give one for each, or a Camera for all"
+        )
     try:
         return [read_lens(given)] * cameras
     except (TypeError, ValueError):

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._batch_results import BatchTracks
 from tracker._boxes import Boxes, box_rows
 from tracker._canvas import Canvas, Paint, drawable
 from tracker._matches import Matches
@@ -227,6 +228,8 @@ def _latest_first(tracks: Any) -> Iterator[Drawable]:
     def is_one_frame(item: Any) -> bool:
         return all(hasattr(item, name) for name in ("ids", "points", "previous"))
 
+    if isinstance(tracks, BatchTracks):  # a sequence, but not in time
+        raise TypeError("tracks has every camera's; pass one of them, such as tracks[0]")
     if not isinstance(tracks, TrackHistory):  # whose frames are made only as they are needed
         several = isinstance(tracks, Iterable) and not hasattr(tracks, "shape")
         tracks = list(tracks) if several and not is_one_frame(tracks) else [tracks]

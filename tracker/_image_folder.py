@@ -20,6 +20,11 @@ IMAGE_SUFFIXES = frozenset(
 )
 
 _SENSOR_BITS = (8, 10, 12, 14, 16)
+VIDEO_SUFFIXES = frozenset(
+    {".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mkv"}
+    | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
+)
+
 _DEPTH_SAMPLES = 64  # images searched for the brightest value; all of them would double the work
 
 
@@ -33,8 +38,12 @@ def list_images(folder: Path) -> list[Path]:
         and not path.is_dir()
     ]
     if not images:
+        if any(path.suffix.lower() in VIDEO_SUFFIXES for path in folder.iterdir()):
+            raise ValueError(
+                f"{folder} holds videos and no images; name one, or track them all into a folder"
+            )
         raise ValueError(
-            f"{folder} holds no images (PNG, JPEG, TIFF, ...; subfolders are not read)"
+            f"{folder} holds no images (PNG, JPEG, TIFF, ...) or videos; subfolders are not read"
         )
     # Names that are times in seconds: 7.25 comes before 7.5, though 25 is more than 5.
     if all(re.fullmatch(r"\d+(\.\d+)?", path.stem) for path in images):

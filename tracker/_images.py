@@ -44,23 +44,29 @@ def read_mask(mask: Any, image: Image, backend: str) -> Array | None:
     """Check a mask, whose non-zero pixels allow corners. A host mask comes back as uint8."""
     if mask is None:
         return None
-    pixels = read_mask_image("mask", mask, backend).pixels
+    pixels = _read_pixels("mask", mask, backend)
     if pixels.shape != image.pixels.shape[:2]:
         raise ValueError(
             f"mask has shape {pixels.shape}, but must have one value for each pixel of "
             f"{image.name}: shape {image.pixels.shape[:2]}"
         )
-    return pixels
+    return _as_mask(pixels)
 
 
 def read_mask_image(name: str, mask: Any, backend: str) -> Image:
-    """As `read_mask`, for one of any size. Every type of one byte counts as uint8."""
+    """As `read_mask`, for one of any size."""
     pixels = _read_pixels(name, mask, backend)
-    if not isinstance(pixels, DeviceArray):
-        pixels = (pixels if pixels.itemsize == 1 else pixels != 0).view(np.uint8)
-    elif pixels.dtype.itemsize == 1:
-        pixels = pixels._replace(dtype=_UINT8)
-    return Image(name, pixels, False, None)
+    if len(pixels.shape) != 2:
+        raise ValueError(f"{name} has shape {pixels.shape}, but must have one channel")
+    return Image(name, _as_mask(pixels), False, None)
+
+
+def _as_mask(pixels: Array) -> Array:
+    """Every type of one byte counts as uint8."""
+    if isinstance(pixels, DeviceArray):
+        return pixels._replace(dtype=_UINT8) if pixels.dtype.itemsize == 1 else pixels
+    allowed: np.ndarray[Any, Any] = pixels if pixels.itemsize == 1 else pixels != 0
+    return allowed.view(np.uint8)
 
 
 def example_frames(frame: Any, channels: str) -> list[Any]:

@@ -61,10 +61,11 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = _parser()
     # The parser takes one run of inputs, and leaves any that follow a later option.
     args, rest = parser.parse_known_args(argv)
-    if rest and (args.run is not track.run or any(word.startswith("-") for word in rest)):
+    end = rest.index("--") if "--" in rest else len(rest)  # of the words that may be options
+    if rest and (args.run is not track.run or any(word.startswith("-") for word in rest[:end])):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     if rest:
-        args.inputs += rest
+        args.inputs += rest[:end] + rest[end + 1 :]
     return args
 
 

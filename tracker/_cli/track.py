@@ -18,7 +18,7 @@ from tracker._cli import many
 from tracker._cli.options import add_backend, add_mode, check_output
 from tracker._cli.overlay import CODECS, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
-from tracker._jobs.inputs import VIDEO_SUFFIXES
+from tracker._image_folder import VIDEO_SUFFIXES
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
-from tracker._image_folder import IMAGE_SUFFIXES, list_images
-
-VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mkv"}
-    | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
-)
+from tracker._image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_images
 
 Name = str | os.PathLike[str]
 
@@ -68,5 +64,12 @@ def _videos_in(folder: Path) -> list[Path]:
         return []
     videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
     # Videos may each have a thumbnail, and a sequence of images may have a preview.
-    images = sum(path.suffix.lower() in IMAGE_SUFFIXES for path in files)
+    thumbnails = {path.stem for path in videos} | {path.name for path in videos}
+    images = sum(p.suffix.lower() in IMAGE_SUFFIXES and p.stem not in thumbnails for p in files)
+    if 0 < len(videos) < images:
+        warnings.warn(
+            f"{folder} is read as one sequence of images, without {min(videos).name} and any other "
+            "video in it; name those to track them",
+            stacklevel=4,
+        )
     return sorted(videos) if len(videos) >= images else []

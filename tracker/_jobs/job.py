@@ -68,6 +68,8 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
     draft = job.scratch / f"{secrets.token_hex(6)}{job.output.suffix}"
     try:
         check_writable(job.output)
+        if job.output.exists() and not job.record.exists():
+            raise FileExistsError(f"{job.output} was not written for this video; move it away")
         klt = FeatureTracker(**job.recipe.settings, backend=job.recipe.backend, device=device)
         with VideoRun(klt, job.source, job.recipe, device) as run:
             run.save(draft)
@@ -77,6 +79,8 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
             # The digest is the draft's: by now another run may have replaced the output. With it
             # a record fits no other file, so a kill between the two renames does no harm.
             note.write_bytes(records.encode(job.request, draft, klt.backend, *counts))
+        if not job.record.exists():
+            job.record.touch()  # even an empty record says that the output is this video's
         draft.replace(job.output)
         if run.failure is None:
             note.replace(job.record)

@@ -120,7 +120,8 @@ def track_videos(
         claims = claim_names(scratch.parent, scratch, (paths[index] for index in stamps))
         askers: dict[Path, list[int]] = {}  # a video may be given more than once
         for index in stamps:
-            askers.setdefault(claims[identity(paths[index])], []).append(index)
+            record = claims[identity(paths[index])].with_name(f"{format}.json")
+            askers.setdefault(record, []).append(index)
 
         def finish(job: Job, result: VideoResult) -> None:
             for index in askers[job.record]:

@@ -1,7 +1,7 @@
 """Give each input a name in the output folder, which stays its own in every later run.
 
-`STORE/NAME/ID.json` says by its existence that NAME belongs to the input with that ID, so damage
-to its content, which `records` reads, never hands the name to another video.
+The empty file `STORE/NAME/ID.owner` says that NAME belongs to the input with that ID, so damage to
+the records beside it never hands the name to another video.
 """
 
 from __future__ import annotations
@@ -30,35 +30,37 @@ def identity(path: Path) -> str:
 
 
 def claim_names(folder: Path, scratch: Path, paths: Iterable[Path]) -> dict[str, Path]:
-    """Map each input's identity to its record, whose folder bears the output's name."""
+    """Map each input's identity to its claim, whose folder bears the output's name."""
     store = folder / STORE
     store.mkdir(exist_ok=True)
     stems = dict(sorted(((identity(path), _stem(path)) for path in paths), reverse=True))
     sharing = Counter(map(_folded, stems.values()))
-    records = {record.stem: record for record in sorted(store.glob("*/*.json"))}
+    claims = {claim.stem: claim for claim in sorted(store.glob("*/*.owner"))}
     taken = {_folded(path.name) for path in store.iterdir()}
     taken |= {_folded(path.stem) for path in folder.iterdir() if path.suffix.lower() in SUFFIXES}
 
     for key, stem in stems.items():
-        if key not in records:
+        if key not in claims:
             names = _candidates(stem, key, shared=sharing[_folded(stem)] > 1)
-            options = (store / name / f"{key}.json" for name in names if _folded(name) not in taken)
-            records[key] = next(record for record in options if _claim(record, scratch))
-            taken.add(_folded(records[key].parent.name))
-    return records
+            options = (
+                store / name / f"{key}.owner" for name in names if _folded(name) not in taken
+            )
+            claims[key] = next(claim for claim in options if _take(claim, scratch))
+            taken.add(_folded(claims[key].parent.name))
+    return claims
 
 
-def _claim(record: Path, scratch: Path) -> bool:
+def _take(claim: Path, scratch: Path) -> bool:
     """A folder cannot be renamed over one that holds a file, so of two runs only one wins."""
-    draft = scratch / record.stem
+    draft = scratch / claim.stem
     draft.mkdir(exist_ok=True)
-    (draft / record.name).touch()
+    (draft / claim.name).touch()
     try:
-        draft.rename(record.parent)
+        draft.rename(claim.parent)
     except OSError:
-        if not os.path.lexists(record.parent):
+        if not os.path.lexists(claim.parent):
             raise
-    return record.exists()
+    return claim.exists()
 
 
 def _candidates(stem: str, key: str, shared: bool) -> Iterator[str]:

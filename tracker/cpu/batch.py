@@ -32,10 +32,6 @@ class CpuBatchEngine:
     def set_state(self, camera: int, state: TrackState) -> None:
         self._engines[camera].set_state(state)
 
-    def forget_frames(self) -> None:
-        for engine in self._engines:
-            engine.forget_frame()
-
     def twin(self) -> "CpuBatchEngine":
         return CpuBatchEngine(self._settings)
 

@@ -50,9 +50,10 @@ class CudaBatchEngine:
             given += _arrays_of(batch, group)
             ends.append(len(given))
         lane, spaces = self._relay.lane(stream, given), self._spaces
-        if not spaces or spaces[0].runtime is not lane.runtime or spaces[0].size != batch.size:
+        size = batch.frames.size or (spaces[0].size if spaces else (1, 1))  # if all are skipped
+        if not spaces or spaces[0].runtime is not lane.runtime or spaces[0].size != size:
             del spaces  # so that their memory can serve the new ones
-            self._set_up(lane, batch.size)
+            self._set_up(lane, size)
         plan = self._plan_for(batch, given, lane)
         gates = list(zip(ends, self._gates, strict=True)) if plan.gated else ()
 
@@ -89,10 +90,6 @@ class CudaBatchEngine:
                 raise
         self._states[camera] = state
 
-    def forget_frames(self) -> None:
-        self._spaces, self._plans, self._fillers = [], {}, None
-        self._relay.gpu = self._relay.last_work = None
-
     def twin(self) -> "CudaBatchEngine":
         return CudaBatchEngine(self._settings, self._relay.twin_place())
 
@@ -108,7 +105,7 @@ class CudaBatchEngine:
         states = list(map(self.get_state, range(len(self._states))))
         if self._spaces and any(state.started for state in states):
             raise self._relay.wrong_gpu(lane)
-        self.forget_frames()
+        self._spaces, self._plans, self._relay.gpu, self._relay.last_work = [], {}, None, None
         with lane.runtime as runtime:
             spaces = [
                 Workspace(runtime, size, rows_of(self._settings, group), rows_of(states, group))
@@ -127,7 +124,7 @@ class CudaBatchEngine:
             _format_of(right) if right else None,
             max(map(PredictionForm.of, filter(None, predicted))) if predicted else None,
             DeviceArray in kinds,
-            np.ndarray in kinds and len(self._groups) > 1,
+            (np.ndarray in kinds or not given) and len(self._groups) > 1,
         )
         plan = self._plans.get((self._current, form))
         if plan is None:
