@@ -202,23 +202,29 @@ def test_a_changed_input_is_tracked_again():
     assert statuses(inputs, "out") == ["skipped", "skipped"]
 
 
+def flipped(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
 DAMAGE = {
     "emptied": lambda data: b"",
     "cut": lambda data: data[: len(data) // 2],
-    "one bit": lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
+    "one bit": lambda data: flipped(data, len(data) - 9),
+    "one in the middle": lambda data: flipped(data, len(data) // 2),
     "not text": lambda data: b"\xff\x00\xfe",
     "a list": lambda data: b"[1]",
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("victim", ["clip.csv", ".feature-tracker/clip/csv.json"])
+@pytest.mark.parametrize("victim", ["clip.csv", "clip.npz", ".feature-tracker/clip/csv.json"])
 def test_a_damaged_output_or_record_is_made_again(victim, damage):
-    track_videos("a/clip.avi", "out", format="csv")
+    format = "csv" if "csv" in victim else "npz"
+    track_videos("a/clip.avi", "out", format=format)
     before = contents("out")
     (path,) = Path("out").glob(victim)
     path.write_bytes(DAMAGE[damage](path.read_bytes()))
-    assert statuses("a/clip.avi", "out", format="csv") == ["tracked"]
+    assert statuses("a/clip.avi", "out", format=format) == ["tracked"]
     assert contents("out") == before
 
 

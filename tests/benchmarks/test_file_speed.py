@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+import tempfile
 
 import cv2
 import pytest
@@ -56,7 +57,7 @@ def decode_by_nvdec(path):
 
 
 def frames_tracked(inputs, folder, **options):
-    results = track_videos(inputs, folder, overwrite=True, **options)
+    results = track_videos(inputs, tempfile.mkdtemp(dir=folder), **options)
     assert {result.status for result in results} == {"tracked"}
     return sum(result.frames for result in results)
 
@@ -73,7 +74,7 @@ def test_one_video(benchmark, video, decoder, tmp_path):
 def test_eight_videos(benchmark, video, decoder, tmp_path):
     """The time includes starting the workers and their CUDA."""
     copies = [shutil.copy(video, tmp_path / f"{i}{video.suffix}") for i in range(8)]
-    measure(benchmark, lambda: frames_tracked(copies, tmp_path / "out", decoder=decoder, jobs=8), 1)
+    measure(benchmark, lambda: frames_tracked(copies, tmp_path, decoder=decoder, jobs=8), 1)
 
 
 def test_one_video_opencv(benchmark, video):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tracker._jobs.recipe import Recipe
+from tracker._trackfile.npz_format import checksums
 
 FORMAT_VERSION = 1
 
@@ -30,7 +31,12 @@ def request(source: Path, stamp: str, recipe: Recipe, output: Path) -> dict[str,
 
 def encode(asked: dict[str, Any], written: Path, backend: str, frames: int, tracks: int) -> bytes:
     """Return the record of a finished file."""
-    found = {"backend": backend, "frames": frames, "tracks": tracks, "sha256": _digest(written)}
+    found = {
+        "backend": backend,
+        "frames": frames,
+        "tracks": tracks,
+        "digest": _digest(written, False),
+    }
     return json.dumps(asked | found, indent=1, sort_keys=True).encode() + b"\n"
 
 
@@ -43,7 +49,7 @@ def finished(
         if (
             all(saved[name] == value for name, value in asked.items())
             and backend in ("auto", saved["backend"])
-            and saved["sha256"] == _digest(output)
+            and saved["digest"] == _digest(output, True)
         ):
             return int(saved["frames"]), int(saved["tracks"])
     except (OSError, ValueError, KeyError, TypeError, OverflowError):
@@ -51,8 +57,12 @@ def finished(
     return None
 
 
-def _digest(path: Path) -> str:
+def _digest(path: Path, verified: bool) -> str:
     digest = hashlib.sha256()
+    if path.suffix == ".npz":  # it has checksums already, so a new one need not be read again
+        for name, size, checksum in checksums(path, verified):
+            digest.update(f"{name}/{size}/{checksum}\n".encode())
+        return digest.hexdigest()
     with path.open("rb") as file:
         while chunk := file.read(_CHUNK_BYTES):
             digest.update(chunk)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import math
+import os
 import shutil
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
@@ -24,6 +26,8 @@ FORMAT_VERSION = 1
 
 # name: (dtype, shape of one row)
 _COLUMNS = {"frames": ("<i4", ()), "ids": ("<i8", ()), "points": ("<f4", (2,)), "ages": ("<i4", ())}
+
+_COPY_BYTES = 2**18
 
 # What zipfile raises for a bad archive, then what NumPy's parser raises for a bad array header.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError)
@@ -66,7 +70,9 @@ class NpzWriter(contextlib.ExitStack):
             "settings": np.array(json.dumps(dict(recording.settings), sort_keys=True)),
             "decoder": np.array(recording.decoder),
         }
-        with zipfile.ZipFile(file, "w") as archive:
+        # The disk takes each column while the next is copied, which shortens the wait at the end.
+        with ThreadPoolExecutor(1) as disk, zipfile.ZipFile(file, "w") as archive:
+            syncs = []
             for name, value in details.items():
                 with _new_member(archive, name) as member:
                     np.save(member, value, allow_pickle=False)
@@ -76,12 +82,26 @@ class NpzWriter(contextlib.ExitStack):
                 with _new_member(archive, name) as member, self._spools[name] as spool:
                     np.lib.format.write_array_header_1_0(member, header)
                     spool.seek(0)
-                    shutil.copyfileobj(spool, member)
+                    shutil.copyfileobj(spool, member, _COPY_BYTES)
+                syncs.append(disk.submit(os.fsync, file.fileno()))
+        for sync in syncs:
+            sync.result()  # the system reports a failed write only once
 
 
 def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     # ZipInfo's default date is fixed, so the same tracks give the same bytes.
     return archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
+
+
+def checksums(path: Path, verified: bool) -> list[tuple[str, int, int]]:
+    """Return each array's name, size and CRC-32 as the archive states them, or as `verified`."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if verified and (member := archive.testzip()):
+                raise zipfile.BadZipFile(f"{member} fails its checksum")
+            return [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
+    except _DAMAGE as error:
+        raise ValueError(f"the file is damaged ({error})") from None
 
 
 def read_npz(path: Path) -> TrackHistory:
