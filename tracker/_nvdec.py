@@ -69,6 +69,7 @@ class _Session:
         self._library, self._lane, self._path = library, lane, path
         self._turns, self._started = round(rotation / 90) % 4, False
         self._decoder: Any = None
+        self._planes: dict[tuple[int, int], DeviceArray] = {}  # by address and size
         try:
             self._demuxer = library.CreateDemuxer(filename=os.fsencode(path.absolute()))
         except Exception as error:
@@ -94,7 +95,7 @@ class _Session:
             except Exception as error:
                 raise self._refusal(_cause(error)) from error
         self._started |= bool(surfaces)
-        return [copy_luma(lane, _turned(self._luma(surface), self._turns)) for surface in surfaces]
+        return [copy_luma(lane, self._plane(surface)) for surface in surfaces]
 
     def close(self) -> None:
         """Free the surfaces now, though a traceback may keep this object for long."""
@@ -102,6 +103,13 @@ class _Session:
             if self._lane.last_work is not None:
                 self._lane.last_work.wait()
             self._decoder = self._demuxer = None
+
+    def _plane(self, surface: Any) -> DeviceArray:
+        """The engine may idle between two packets, and a surface's interface is slow to read."""
+        key = surface.GetPtrToPlane(0), surface.framesize()
+        if key not in self._planes:
+            self._planes[key] = _turned(self._luma(surface), self._turns)
+        return self._planes[key]
 
     def _luma(self, surface: Any) -> DeviceArray:
         """View the first plane; of 16-bit samples, the upper bytes."""

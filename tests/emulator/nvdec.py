@@ -81,7 +81,11 @@ class Decoder:
             "stream": 2,
             "data": (address, False),
         }
-        return SimpleNamespace(cuda=lambda: [SimpleNamespace(__cuda_array_interface__=interface)])
+        return SimpleNamespace(
+            cuda=lambda: [SimpleNamespace(__cuda_array_interface__=interface)],
+            GetPtrToPlane=lambda _: address,
+            framesize=lambda: plane.nbytes * 3 // 2,
+        )
 
 
 def library(driver):
