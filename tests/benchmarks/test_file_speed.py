@@ -67,6 +67,10 @@ def test_decoder_alone(benchmark, video, decoder):
     measure(benchmark, lambda: decode(video))
 
 
+def test_read_video_alone(benchmark, video, decoder):
+    measure(benchmark, lambda: sum(1 for _ in read_video(video, decoder=decoder)))
+
+
 def test_one_video(benchmark, video, decoder, tmp_path):
     measure(benchmark, lambda: frames_tracked(video, tmp_path, decoder=decoder))
 
