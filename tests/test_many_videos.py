@@ -319,7 +319,8 @@ def test_a_folder_of_videos_stands_for_them_and_one_of_images_for_itself(capfd):
         shutil.copy("gated/0.png", name)
     assert run("a gated -o out") == 0
     assert outputs() == ["clip.npz", "gated.npz", "other.npz"]
-    assert "gated is read as one sequence of images, without preview.avi" in capfd.readouterr().err
+    warning = "gated is read as one sequence of images, without preview.avi"
+    assert capfd.readouterr().err.count(warning) == 1
     assert run("b -o one.npz") == 1
     assert "track them all into a folder" in capfd.readouterr().err
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from tracker._image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_images
@@ -23,6 +23,17 @@ def list_inputs(inputs: Name | Iterable[Name]) -> list[Path]:
         path = read_path("each input", given)
         paths += _videos_in(path) or [path]
     return paths
+
+
+def warn_of_videos_left_out(paths: Iterable[Path]) -> None:
+    """A folder that `list_inputs` did not spell out is a sequence of images."""
+    for path in paths:
+        if videos := _files_in(path, VIDEO_SUFFIXES):
+            warnings.warn(
+                f"{path} is read as one sequence of images, without {videos[0].name} and any other "
+                "video in it; name those to track them",
+                stacklevel=3,
+            )
 
 
 def read_path(name: str, given: object) -> Path:
@@ -58,18 +69,16 @@ def _is_camera(given: object) -> bool:
 
 
 def _videos_in(folder: Path) -> list[Path]:
-    try:
-        files = [path for path in folder.iterdir() if path.name[0] != "." and not path.is_dir()]
-    except (OSError, ValueError):
-        return []
-    videos = [path for path in files if path.suffix.lower() in VIDEO_SUFFIXES]
+    videos = _files_in(folder, VIDEO_SUFFIXES)
     # Videos may each have a thumbnail, and a sequence of images may have a preview.
     thumbnails = {path.stem for path in videos} | {path.name for path in videos}
-    images = sum(p.suffix.lower() in IMAGE_SUFFIXES and p.stem not in thumbnails for p in files)
-    if 0 < len(videos) < images:
-        warnings.warn(
-            f"{folder} is read as one sequence of images, without {min(videos).name} and any other "
-            "video in it; name those to track them",
-            stacklevel=4,
-        )
-    return sorted(videos) if len(videos) >= images else []
+    images = sum(path.stem not in thumbnails for path in _files_in(folder, IMAGE_SUFFIXES))
+    return videos if len(videos) >= images else []
+
+
+def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+    try:
+        named = (path for path in folder.iterdir() if path.suffix.lower() in suffixes)
+        return sorted(path for path in named if path.name[0] != "." and not path.is_dir())
+    except (OSError, ValueError):
+        return []
