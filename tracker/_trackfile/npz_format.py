@@ -10,7 +10,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tokenize import TokenError
@@ -95,25 +95,31 @@ def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
 
 def checksums(path: Path, verified: bool) -> list[tuple[str, int, int]]:
     """Return each array's name, size and CRC-32 as the archive states them, or as `verified`."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if verified and (member := archive.testzip()):
-                raise zipfile.BadZipFile(f"{member} fails its checksum")
-            return [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
-    except _DAMAGE as error:
-        raise ValueError(f"the file is damaged ({error})") from None
+    with _reporting_damage(), zipfile.ZipFile(path) as archive:
+        if verified:
+            _verify(archive)
+        return [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
 
 
 def read_npz(path: Path) -> TrackHistory:
     """Load and check an .npz track file."""
     if not zipfile.is_zipfile(path):
         raise ValueError("it is truncated, or is not an .npz file")
+    with _reporting_damage(), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        # NumPy reads only as much as a header says, so it can stop short of the checksum.
+        _verify(arrays.zip)
+        return _history(arrays)
+
+
+def _verify(archive: zipfile.ZipFile) -> None:
+    if member := archive.testzip():
+        raise zipfile.BadZipFile(f"{member} fails its checksum")
+
+
+@contextlib.contextmanager
+def _reporting_damage() -> Iterator[None]:
     try:
-        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            # NumPy reads only as much as a header says, so it can stop short of the checksum.
-            if member := arrays.zip.testzip():
-                raise zipfile.BadZipFile(f"{member} fails its checksum")
-            return _history(arrays)
+        yield
     except _DAMAGE as error:
         raise ValueError(f"the file is damaged ({error})") from None
 
