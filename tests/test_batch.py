@@ -160,6 +160,23 @@ def test_predictions(rig, mode):
     both.update(video[6], predicted=[fitted, None, shifts[2]])
 
 
+def test_points_predicted_from_before_a_reset_are_ignored(rig, mode):
+    video, both = clips(2, 5), Beside(2, 20, mode=mode)
+    last = both.update(video[0])
+    both.reset(1)
+    last = both.update(video[1], predicted=last)
+    assert last[0].ages.max() == 1
+    np.testing.assert_array_equal(
+        last[1].points, FeatureTracker(20, mode=mode).update(video[1, 1]).points
+    )
+    both.batch.reset(), both.lone[0].reset(), both.lone[1].reset()
+    both.update([video[2, 0], None], predicted=last)
+    last = both.update(video[3], predicted=[None, last[1].points[:3]])
+    assert [tracks.ages.max() for tracks in last] == [1, 0]
+    with pytest.raises(ValueError, match="camera 1: predicted has 3 rows"):
+        both.batch.update(video[4], predicted=[None, last[1].points[:3]])
+
+
 def test_stereo(rig):
     left, right = clips(3, 2)
     both = Beside(3, 8)

@@ -63,6 +63,7 @@ REFUSED = [
     ([FRAME, FRAME, FRAME * 1.0], {}, r"frames\[2\] has values far outside"),
     (VIDEO[1], {"mask": SMALL}, "mask is 96x50 .* but frames are 96x72"),
     (VIDEO[1], {"mask": [np.ones((*SHAPE, 3))] * 3}, r"mask\[0\] .* must have one channel"),
+    (VIDEO[1], {"mask": [FRAME, SMALL, None]}, r"mask\[1\] is 96x50 .* they must match"),
     (VIDEO[1], {"right": [SMALL] * 3}, "right is 96x50"),
     (VIDEO[1], {"predicted": [None, None, [[1, 2]]]}, "camera 2: predicted has 1 rows"),
     (VIDEO[1], {"predicted": [None, np.zeros((3, 3)), None]}, "camera 1: .* singular"),
@@ -121,7 +122,8 @@ def test_a_bad_frame_on_the_device_fails_its_own_camera(gpu):
     assert "failed: camera 2" in repr(result) and result.gpu.count.get().tolist() == [6, 6, 0]
     for camera in 0, 1:
         assert fields(result[camera]) == fields(both.lone[camera].update(VIDEO[1, camera]))
-    both.update(VIDEO[2])
+    guesses = [result[0], result[1], None]
+    both.update(VIDEO[2], predicted=guesses, given={"predicted": result.gpu.points})
     with pytest.raises(ValueError, match=r"frames\[1\] and frames\[0\] cannot share a launch"):
         both.batch.update([FRAME, gpu.to_device(FRAME / 255), None])
 

@@ -64,7 +64,7 @@ class BatchTracker:
         self._create_engine = functools.partial(lone._run.create_batch_engine, settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
-        self._start(self._create_engine())
+        self._start(self._create_engine(), is_reset=False)
 
     @property
     def cameras(self) -> int:
@@ -116,7 +116,7 @@ class BatchTracker:
                 raise size_changed(size, self._size)
             if batch.predicted:
                 lined_up = read_each("predicted", batch.predicted, self._cameras, self._lined_up)
-                batch = batch._replace(predicted=lined_up)
+                batch = batch._replace(predicted=lined_up if any(lined_up) else None)
             output = self._engine.update(batch, stream)
             self._size = size
             for camera in [camera for camera in self._edited if batch.present[camera]]:
@@ -192,11 +192,12 @@ class BatchTracker:
             engine = self._create_engine()  # so that Ctrl-C resets every camera or none
             for each in range(self._cameras):
                 engine.set_state(each, TrackState.empty(self._engine.get_state(each).next_id))
-            self._start(engine)
+            self._start(engine, is_reset=True)
 
-    def _start(self, engine: BatchEngine) -> None:
-        editors = [TrackEditor(_OneCamera(engine, i), self._capacity) for i in range(self._cameras)]
-        edited: set[int] = set()  # since their latest frames
+    def _start(self, engine: BatchEngine, is_reset: bool) -> None:
+        cameras = range(self._cameras)
+        editors = [TrackEditor(_OneCamera(engine, i), self._capacity, is_reset) for i in cameras]
+        edited = set(cameras if is_reset else ())  # since their latest frames
         self._engine, self._editors, self._edited, self._size = engine, editors, edited, None
 
     def _editor(self, camera: int) -> TrackEditor:
@@ -207,7 +208,7 @@ class BatchTracker:
     def _has_started(self) -> bool:
         return any(self._engine.get_state(camera).started for camera in range(self._cameras))
 
-    def _lined_up(self, camera: int, prediction: Prediction) -> Prediction:
+    def _lined_up(self, camera: int, prediction: Prediction) -> Prediction | None:
         return self._editors[camera].lined_up(prediction)
 
     def _read(self, frames: Any, mask: Any, predicted: Any, right: Any) -> Batch:

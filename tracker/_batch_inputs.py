@@ -156,9 +156,10 @@ def _listed(name: str, images: Sequence[Image | None]) -> Views:
     for image in given:
         pixels = image.pixels
         if pixels.shape[:2] != shape:
+            advice = "use one BatchTracker for each size" if name == "frames" else "they must match"
             raise ValueError(
                 f"{image.name} is {describe_size(image.size)} but {first.name} is "
-                f"{describe_size(first.size)}; use one BatchTracker for each size"
+                f"{describe_size(first.size)}; {advice}"
             )
         if pixels.dtype != dtype or image.value_range != first.value_range:
             raise ValueError(

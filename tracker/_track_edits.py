@@ -27,13 +27,14 @@ class TrackEditor:
     Its owner serialises access.
     """
 
-    def __init__(self, engine: Ledger, capacity: int) -> None:
+    def __init__(self, engine: Ledger, capacity: int, is_reset: bool = False) -> None:
         self._engine, self._capacity = engine, capacity
+        self._is_reset = is_reset  # since the last result
         self._reported_ids: NDArray[np.int64] | None = None  # the last result's, once edited
 
     def reported(self) -> None:
         """Note that a frame has been tracked since the last edit."""
-        self._reported_ids = None
+        self._reported_ids, self._is_reset = None, False
 
     def add(self, points: Any) -> NDArray[np.int64]:
         is_result = isinstance(points, Result)
@@ -87,10 +88,12 @@ class TrackEditor:
 
     def clear(self) -> None:
         self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
-        self._reported_ids = None
+        self._reported_ids, self._is_reset = None, True
 
-    def lined_up(self, prediction: Prediction) -> Prediction:
+    def lined_up(self, prediction: Prediction) -> Prediction | None:
         """Check a prediction against the last result, and relate it to the live tracks."""
+        if self._is_reset and not prediction.is_homography:
+            return None  # its rows are of tracks that are gone
         reported, engine = self._reported_ids, self._engine
         if has_unchecked_length(prediction, self._capacity):
             # No wait: to know this length, the caller has already waited for that result.

@@ -200,6 +200,7 @@ class FeatureTracker:
                 raise size_changed(size, self._size)
             if extras and extras.predicted:
                 extras = Extras(self._editor.lined_up(extras.predicted), extras.right)
+                extras = extras if extras.predicted or extras.right else None
             output = self._engine.update(image, allowed, stream, extras)
             self._size = size
             self._editor.reported()
