@@ -162,7 +162,7 @@ def test_what_the_gpu_cannot_decode_is_refused_at_the_call(engine, tmp_path, cod
 
 def test_a_missing_library_names_its_extra(gpu, monkeypatch):
     monkeypatch.setitem(sys.modules, "PyNvVideoCodec", None)
-    with pytest.raises(CudaError, match=r"pip install 'gpu-feature-tracker\[nvdec\]'"):
+    with pytest.raises(CudaError, match=r'pip install "\.\[nvdec\]"'):
         read_video(sample_video(), decoder="nvdec")
 
 

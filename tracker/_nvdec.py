@@ -154,7 +154,7 @@ def load_library() -> Any:
     try:
         return importlib.import_module("PyNvVideoCodec")
     except ModuleNotFoundError:
-        advice = "run: pip install 'gpu-feature-tracker[nvdec]'"
+        advice = 'run `pip install ".[nvdec]"` in the gpu-feature-tracker source folder'
         raise CudaError(f"the nvdec decoder needs PyNvVideoCodec; {advice}") from None
     except Exception as error:
         raise CudaError(
