@@ -4,6 +4,9 @@ import json
 import os
 import shutil
 import sys
+from collections import deque
+from contextlib import nullcontext
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
@@ -39,15 +42,16 @@ def assert_holds_its_tracks(result, **options):
 
 def test_each_video_has_a_result_in_order_and_a_bad_one_fails_alone():
     os.mkfifo("pipe.avi")
-    inputs, seen = [*MIXED.split(), "absent.mp4", "pipe.avi", "x" * 300], []
+    inputs, seen = [*MIXED.split(), "absent.mp4", "pipe.avi", "x" * 300, "07"], []
     results = track_videos(iter(inputs), "deep/out", progress=seen.append, max_features=9)
     assert [result.input for result in results] == list(map(Path, inputs))
     assert sorted(seen, key=results.index) == results
-    images, first, corrupt, second, cut, absent, pipe, long = results
+    images, first, corrupt, second, cut, absent, pipe, long, numbered = results
     for result in (images, first, second):
         assert (result.status, result.error) == ("tracked", None)
         assert_holds_its_tracks(result, max_features=9)
     causes = {corrupt: "not a video", absent: "no such", pipe: "not an ordinary", long: "too long"}
+    causes[numbered] = "no such"
     for result, cause in causes.items():
         assert (result.status, result.output) == ("failed", None) and cause in result.error
     assert cut.status == "failed" and "truncated" in cut.error
@@ -65,6 +69,8 @@ def test_a_file_in_a_folder_is_the_one_that_the_single_command_writes(format):
 def test_any_option_of_the_tracker_is_used_and_recorded():
     camera = Camera([[90, 0, 40], [0, 90, 32], [0, 0, 1]], [0.01, 0, 0, 0], "fisheye")
     options = {"camera": camera, "reject": "homography", "epsilon": np.float32(0.5)}
+    options |= {"quality": Fraction(1, 50), "max_features": Fraction(30)}
+    options |= {"value_range": deque([0, 255])}
     (result,) = track_videos("a/clip.avi", "out", **options)
     assert_holds_its_tracks(result, **options)
     assert_holds_its_tracks(result, **load_tracks(result.output).settings)
@@ -223,9 +229,56 @@ def test_a_damaged_output_or_record_is_made_again(victim, damage):
     track_videos("a/clip.avi", "out", format=format)
     before = contents("out")
     (path,) = Path("out").glob(victim)
-    path.write_bytes(DAMAGE[damage](path.read_bytes()))
-    assert statuses("a/clip.avi", "out", format=format) == ["tracked"]
-    assert contents("out") == before
+    path.write_bytes(damaged := DAMAGE[damage](path.read_bytes()))
+    is_output = path.suffix != ".json"
+    with pytest.warns(UserWarning, match="has changed") if is_output else nullcontext():
+        assert statuses("a/clip.avi", "out", format=format) == ["tracked"]
+    kept = {f".feature-tracker/clip/changed-1.{format}": damaged} if is_output else {}
+    assert contents("out") == before | kept
+
+
+@pytest.mark.parametrize("format", ["npz", "csv"])
+def test_no_edit_of_an_output_is_lost_unless_overwrite_is_given(format, capfd):
+    assert run(f"a/clip.avi -o out --format {format}") == 0
+    output = Path(f"out/clip.{format}")
+    for number, settings in enumerate(["", "--max-frames 3", "--overwrite"], 1):
+        assert run(f"gated -o {output} --max-frames {number}") == 0
+        edited = output.read_bytes()
+        assert run(f"a/clip.avi -o out --format {format} {settings}") == 0
+        assert output.read_bytes() != edited
+        kept = Path(f"out/.feature-tracker/clip/changed-{number}.{format}")
+        if settings == "--overwrite":
+            assert not kept.exists() and capfd.readouterr().err == ""
+        else:
+            assert kept.read_bytes() == edited and str(kept) in capfd.readouterr().err
+
+
+def test_a_failure_midway_replaces_only_an_unfinished_output():
+    (first,) = track_videos("gated", "out")
+    before = contents("out")
+    Path("gated/3.png").write_bytes(b"")
+    for options in ({}, {"overwrite": True}):
+        (result,) = track_videos("gated", "out", **options)
+        assert (result.status, result.output) == ("failed", None) and "3.png" in result.error
+        assert contents("out") == before
+    first.output.unlink()
+    for frames in (3, 2):
+        Path(f"gated/{frames}.png").write_bytes(b"")
+        (result,) = track_videos("gated", "out")
+        assert (result.status, len(load_tracks(result.output))) == ("failed", frames)
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+def test_a_new_output_keeps_the_permissions_and_the_link(is_link):
+    (result,) = track_videos("a/clip.avi", "out")
+    file = result.output
+    if is_link:
+        file = file.rename("elsewhere.npz")
+        result.output.symlink_to("../elsewhere.npz")
+    file.chmod(0o600)
+    assert statuses("a/clip.avi", "out", max_frames=2) == ["tracked"]
+    assert (len(load_tracks(file)), file.stat().st_mode & 0o777) == (2, 0o600)
+    assert result.output.is_symlink() == is_link
 
 
 def test_the_record_is_as_documented_and_a_newer_one_is_not_trusted():
@@ -314,11 +367,12 @@ def test_what_makes_the_output_a_folder(arguments, folder, made):
 
 def test_a_folder_of_videos_stands_for_them_and_one_of_images_for_itself(capfd):
     write_clip("a/other.AVI")
+    shutil.copy("a/clip.avi", "a/disc.vob")
     write_clip("gated/preview.avi")
     for name in ("a/clip.png", "a/other.AVI.png", "a/cover.png", "a/notes.txt", "a/._clip.avi"):
         shutil.copy("gated/0.png", name)
     assert run("a gated -o out") == 0
-    assert outputs() == ["clip.npz", "gated.npz", "other.npz"]
+    assert outputs() == ["clip.npz", "disc.npz", "gated.npz", "other.npz"]
     warning = "gated is read as one sequence of images, without preview.avi"
     assert capfd.readouterr().err.count(warning) == 1
     assert run("b -o one.npz") == 1
@@ -356,6 +410,7 @@ def test_ray_does_not_take_a_video_for_its_address(arguments, ray, inputs, monke
     [
         ("gated cut.avi -o t.npz", 1, "must name a folder"),
         ("gated -o t.csv --jobs 2", 1, "must name a folder"),
+        ("a -o run.v2", 1, "or in / for a folder"),
         ("gated 0 -o out", 1, "0 is a camera"),
         ("gated -o out --video o.mp4", 1, "--video is for one input"),
         ("gated -o out --jobs 0", 1, "jobs"),

@@ -36,8 +36,21 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        with contextlib.suppress(OSError):  # no earlier file, or a file system without modes
-            shutil.copymode(target, partial)
-        partial.replace(target)
+        _rename(partial, target)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def move_into_place(finished: Path, path: Path) -> None:
+    """As `replacing`, for a file that is on the disk of `path`'s folder already."""
+    if path.is_symlink():  # which may lead to another disk
+        with replacing(path) as partial:
+            shutil.move(finished, partial)
+    else:
+        _rename(finished, path)
+
+
+def _rename(finished: Path, target: Path) -> None:
+    with contextlib.suppress(OSError):  # no earlier file, or a file system without modes
+        shutil.copymode(target, finished)
+    finished.replace(target)

@@ -203,6 +203,11 @@ def _source(text: str) -> str | int:
 
 
 def _check_outputs(args: argparse.Namespace, source: str | int) -> None:
+    if args.output.suffix.lower() not in SUFFIXES and not args.output.exists():
+        raise ValueError(
+            f"cannot write {args.output}: its name must end in {' or '.join(SUFFIXES)}, "
+            "or in / for a folder"
+        )
     for output, suffixes in ((args.output, SUFFIXES), (args.video, tuple(CODECS))):
         if output is not None:
             if isinstance(source, str) and _same_file(output, Path(source)):

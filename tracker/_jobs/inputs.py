@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
@@ -62,8 +63,9 @@ def _is_camera(given: object) -> bool:
     if not isinstance(given, str | os.PathLike):
         return isinstance(given, int)
     try:
-        is_index = isinstance(given, str) and given.isdecimal() and not Path(given).exists()
-        return is_index or Path(given).is_char_device()
+        # With a leading zero it is more likely a data set's folder, which fails alone if missing.
+        is_index = isinstance(given, str) and re.fullmatch(r"0|[1-9]\d*", given) is not None
+        return (is_index and not Path(given).exists()) or Path(given).is_char_device()
     except OSError:  # which is reported as this input's own failure
         return False
 

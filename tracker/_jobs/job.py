@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tracker._atomic import check_writable
+from tracker._atomic import check_writable, move_into_place
 from tracker._jobs import records
 from tracker._jobs.messages import EXPECTED, one_line
 from tracker._jobs.recipe import Recipe
@@ -27,7 +27,8 @@ class VideoResult:
     ----------
     input : pathlib.Path
     output : pathlib.Path or None
-        The track file. After a failure it has the frames before the fault; None if there are none.
+        The track file. After a failure it has the frames before the fault; None if there are none,
+        or if a finished file from an earlier run was kept in their place.
     status : "tracked", "skipped" or "failed"
         "skipped" means that the output was finished already.
     error : str or None
@@ -79,11 +80,14 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
             # The digest is the draft's: by now another run may have replaced the output. With it
             # a record fits no other file, so a kill between the two renames does no harm.
             note.write_bytes(records.encode(job.request, draft, klt.backend, *counts))
+        elif job.output.exists() and job.record.stat().st_size:
+            raise run.failure  # a part must not take a finished output's place
+        else:
+            note.touch()
         if not job.record.exists():
             job.record.touch()  # even an empty record says that the output is this video's
-        draft.replace(job.output)
-        if run.failure is None:
-            note.replace(job.record)
+        move_into_place(draft, job.output)
+        note.replace(job.record)
     except Exception as error:  # even a bug must cost only its own video
         message = _describe(error).replace(os.fspath(draft), os.fspath(job.output))
         return job.failed(message), _is_harmless(error)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from tracker import _settings
+from tracker._atomic import check_writable
 from tracker._jobs import records
 from tracker._jobs.inputs import Name, list_inputs, read_path, stamp, warn_of_videos_left_out
 from tracker._jobs.job import Job, VideoResult, run_job
@@ -69,7 +71,8 @@ def track_videos(
     progress : callable, optional
         Called with each `VideoResult` as soon as it is known, in the caller's thread.
     **options
-        Any argument of `FeatureTracker` but ``device`` and ``stream``.
+        Any argument of `FeatureTracker` but ``device`` and ``stream``. A file holds only each
+        track's id, point and age.
 
     Returns
     -------
@@ -133,10 +136,8 @@ def track_videos(
         unfinished = []
         for record, (index, *_) in askers.items():
             job = _job(paths[index], stamps[index], record, suffix, scratch, recipe)
-            if not overwrite and (
-                counts := records.finished(record, job.request, job.output, recipe.backend)
-            ):
-                finish(job, VideoResult(job.source, job.output, "skipped", None, *counts))
+            if result := None if overwrite else _settled(job):
+                finish(job, result)
             else:
                 unfinished.append(job)
         if unfinished:
@@ -150,6 +151,25 @@ def _job(path: Path, stamp: str, record: Path, suffix: str, scratch: Path, recip
     output = scratch.parent / f"{record.parent.name}{suffix}"
     request = records.request(path, stamp, recipe, output)
     return Job(path.absolute(), output, record, scratch, recipe, request)
+
+
+def _settled(job: Job) -> VideoResult | None:
+    """Return the result of a video that is not to be tracked."""
+    try:
+        counts = records.finished(job.record, job.request, job.output, job.recipe.backend)
+    except records.OutputChanged:
+        try:
+            check_writable(job.output)
+            kept = records.set_aside(job.output, job.record)
+        except OSError as error:
+            return job.failed(one_line(error))
+        warnings.warn(
+            f"{job.output} has changed since it was written, so it is made again; "
+            f"the changed file is now {kept}",
+            stacklevel=3,
+        )
+        return None
+    return counts and VideoResult(job.source, job.output, "skipped", None, *counts)
 
 
 def _runner(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,4 +78,6 @@ def start_backend(recipe: Recipe) -> str:
 def _plain(value: Any) -> Any:
     if isinstance(value, Camera):
         return value.matrix, value.distortion, value.model
-    return value.tolist()  # an array, or one of its scalars
+    if hasattr(value, "tolist"):  # an array, or one of its scalars
+        return value.tolist()
+    return list(value) if isinstance(value, Iterable) else float(value)

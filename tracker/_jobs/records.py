@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
+import itertools
 import json
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,10 @@ from tracker._trackfile.npz_format import checksums
 FORMAT_VERSION = 1
 
 _CHUNK_BYTES = 2**20
+
+
+class OutputChanged(Exception):
+    """A finished output was edited, replaced or damaged."""
 
 
 def request(source: Path, stamp: str, recipe: Recipe, output: Path) -> dict[str, Any]:
@@ -43,18 +50,35 @@ def encode(asked: dict[str, Any], written: Path, backend: str, frames: int, trac
 def finished(
     record: Path, asked: dict[str, Any], output: Path, backend: str
 ) -> tuple[int, int] | None:
-    """Return the output's numbers of frames and tracks, if it is whole and is what was asked."""
-    try:
+    """Return the output's numbers of frames and tracks, if it is whole and is what was asked.
+
+    Raises `OutputChanged` if the file is no longer the one that the record describes.
+    """
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError):
         saved = json.loads(record.read_bytes())
-        if (
-            all(saved[name] == value for name, value in asked.items())
-            and backend in ("auto", saved["backend"])
-            and saved["digest"] == _digest(output, True)
-        ):
+        if saved["format_version"] != FORMAT_VERSION or not output.is_file():
+            return None
+        if not _has_digest(output, saved["digest"]):
+            raise OutputChanged
+        is_asked = all(saved[name] == value for name, value in asked.items())
+        if is_asked and backend in ("auto", saved["backend"]):
             return int(saved["frames"]), int(saved["tracks"])
-    except (OSError, ValueError, KeyError, TypeError, OverflowError):
-        pass
     return None
+
+
+def set_aside(output: Path, record: Path) -> Path:
+    """Move a file that someone may have edited to a new name beside its record."""
+    names = (record.with_name(f"changed-{number}{output.suffix}") for number in itertools.count(1))
+    kept = next(name for name in names if not name.exists())
+    shutil.move(os.path.realpath(output), kept)
+    return kept
+
+
+def _has_digest(output: Path, digest: str) -> bool:
+    try:
+        return _digest(output, True) == digest
+    except ValueError:
+        return False
 
 
 def _digest(path: Path, verified: bool) -> str:
