@@ -29,9 +29,9 @@ def add_mode(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def check_output(path: Path, suffixes: Sequence[str]) -> None:
+def check_output(path: Path, suffixes: Sequence[str], hint: str = "") -> None:
     """Refuse an output path now, if writing it would fail after the work."""
     check_writable(path)
     if path.suffix.lower() not in suffixes:
         choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
-        raise ValueError(f"cannot write {path}: its name must end in {choices}")
+        raise ValueError(f"cannot write {path}: its name must end in {choices}{hint}")

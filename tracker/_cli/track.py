@@ -203,16 +203,14 @@ def _source(text: str) -> str | int:
 
 
 def _check_outputs(args: argparse.Namespace, source: str | int) -> None:
-    if args.output.suffix.lower() not in SUFFIXES and not args.output.exists():
-        raise ValueError(
-            f"cannot write {args.output}: its name must end in {' or '.join(SUFFIXES)}, "
-            "or in / for a folder"
-        )
-    for output, suffixes in ((args.output, SUFFIXES), (args.video, tuple(CODECS))):
+    for output, suffixes, hint in (
+        (args.output, SUFFIXES, ", or in / for a folder"),
+        (args.video, tuple(CODECS), ""),
+    ):
         if output is not None:
             if isinstance(source, str) and _same_file(output, Path(source)):
                 raise ValueError(f"cannot write {output}: it is the input")
-            check_output(output, suffixes)
+            check_output(output, suffixes, hint)
     if args.format and args.output.suffix.lower() != f".{args.format}":
         raise ValueError(f"--format is {args.format}, but the output is {args.output}")
     if args.video is not None and _same_file(args.video, args.output):
