@@ -39,6 +39,40 @@ __device__ inline int warp() { return threadIdx.x / WARP; }
 __device__ inline float infinity() { return __uint_as_float(0x7f800000u); }
 __device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
 
+// These two are good to two units in the last place. Exact ones take several times as long, most of
+// it for a branch to their rare cases.
+__device__ inline float reciprocal(float value) {
+#ifdef __CUDA_ARCH__
+    return __fdividef(1, value);
+#else
+    return 1 / value;
+#endif
+}
+
+__device__ inline float quick_sqrt(float value) {
+#ifdef __CUDA_ARCH__
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return sqrtf(value);
+#endif
+}
+
+// A coordinate as a whole pixel and the rest. Adding ROUNDER leaves an integer in a float's low
+// bits, several times sooner than a conversion does. Huge or NaN comes out as a huge integer.
+constexpr float ROUNDER = 0x1.8p23f;
+
+struct Split {
+    int whole;
+    float rest;
+
+    __device__ explicit Split(float at) {
+        const float shifted = __fadd_rd(at, ROUNDER);
+        whole = __float_as_uint(shifted) - __float_as_uint(ROUNDER);
+        rest = at - (shifted - ROUNDER);
+    }
+};
+
 // OpenCV's BORDER_REFLECT_101: ... 2 1 | 0 1 2 ... n-1 | n-2 ...
 __device__ inline int reflect(int i, int n) {
     if (n == 1) return 0;

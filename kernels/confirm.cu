@@ -1,9 +1,12 @@
-// Robust mode's check that a lost track's match is that track, and no other point. A block takes
-// one match, and its threads share out the other tracks.
+// Robust mode's check that a lost track's match is that track, and no other point. 
+//
+// confirm_returns: a block takes one match, and its threads share out the other tracks.
+// find_witnesses: for the few matches on a repeated pattern, several blocks share them out.
 #include "notes.cuh"
 #include "repeats.cuh"
 
 constexpr int THREADS = 256;
+constexpr int WITNESS_THREADS = 64;
 
 struct Evened {
     Image image;
@@ -20,38 +23,67 @@ __device__ inline bool is_taken(const Note& note, const Early& early, int count,
     return __syncthreads_or(taken);
 }
 
-// On a repeated pattern, a match proves nothing unless the pattern has stayed where it was. A live
-// track on the same pattern that has kept its place in the scene is a witness to that.
-__device__ inline bool is_ambiguous(const Note& note, const Evened& even, const Journal& last,
-                                    const Overall& overall, int& shared) {
-    const int2 period = Sample(even.image, even.shrink * note.found).period(shared);
-    if (period.x == 0 && period.y == 0) return false;
-    if (!overall.known || note.still < note.missing) return true;
-    const int count = *last.count.mine();
-    for (int base = 0; base < count; base += THREADS) {
-        const Note& other = last.notes.mine()[min(base + int(threadIdx.x), count - 1)];
-        const float2 now = even.shrink * (overall.motion * other.point);
-        bool witness =
-            other.missing == 0 && other.still >= note.missing && is_inside(now, even.image);
-        if (witness) {
-            const Sample sample(even.image, now);
-            witness = sample.repeats_at(period) || sample.repeats_at({-period.x, -period.y});
-        }
-        if (__syncthreads_or(witness)) return false;
-    }
-    return true;
-}
+// On a repeated pattern, a match proves nothing unless the pattern has stayed where it was. It is
+// refused, until a live track on the same pattern that has kept its place in the scene bears witness.
+struct Appeal {
+    float2 found;
+    int2 period;  // zero if there is no appeal
+    float score;
+    int missing;
+};
+constexpr int APPEAL_BYTES = 24;
+static_assert(sizeof(Appeal) == APPEAL_BYTES);
 
 KERNEL(THREADS)
 void confirm_returns(const __grid_constant__ Evened even, float crowding_squared, Tracks tracks,
-                     Recall recall, Journal last, Journal journal, Early early,
-                     Batched<int> matched) {  // (capacity,): the place of its note, or -1
+                     Recall recall, Journal journal, Early early,
+                     Batched<int> matched,       // (capacity,): the place of its note, or -1
+                     Batched<Appeal> appeals) {  // (capacity,)
     __shared__ int shared;
-    if (blockIdx.x >= *recall.remembered_count.mine() || matched.mine()[blockIdx.x] < 0) return;
-    Note& stored = journal.notes.mine()[matched.mine()[blockIdx.x]];
-    const Note note = stored;
-    const bool refused = is_taken(note, early, *tracks.count.mine(), crowding_squared) ||
-                         is_ambiguous(note, even, last, *journal.overall.mine(), shared);
-    // With no score, it keeps no new track away.
-    if (refused && threadIdx.x == 0) stored.found = nowhere(), stored.score = 0;
+    if (blockIdx.x >= *recall.remembered_count.mine()) return;
+    const int place = matched.mine()[blockIdx.x];
+    Appeal appeal = {};
+    if (place >= 0) {
+        const Note note = journal.notes.at(place);
+        const bool taken = is_taken(note, early, *tracks.count.mine(), crowding_squared);
+        int2 period = {0, 0};
+        if (!taken) period = Sample(even.image, even.shrink * note.found).period(shared);
+        // With no score, it keeps no new track away.
+        if ((taken || period.x || period.y) && threadIdx.x == 0)
+            journal.notes.put_match(place, nowhere(), 0);
+        if (journal.overall.mine()->known && note.still >= note.missing)
+            appeal = {note.found, period, note.score, note.missing};
+    }
+    if (threadIdx.x == 0) appeals.mine()[blockIdx.x] = appeal;
+}
+
+__device__ inline bool is_witness(const Note& other, const Appeal& appeal, const Evened& even,
+                                  const Overall& overall) {
+    const float2 now = even.shrink * (overall.motion * other.point);
+    if (other.missing || other.still < appeal.missing || !is_inside(now, even.image)) return false;
+    const Sample sample(even.image, now);
+    return sample.repeats_at(appeal.period) ||
+           sample.repeats_at({-appeal.period.x, -appeal.period.y});
+}
+
+// blockIdx.x shares out the tracks, and blockIdx.y the appeals.
+KERNEL(WITNESS_THREADS)
+void find_witnesses(const __grid_constant__ Evened even, Recall recall, Journal last,
+                    Journal journal,
+                    Batched<int> matched,       // (capacity,)
+                    Batched<Appeal> appeals) {  // (capacity,)
+    for (int row = blockIdx.y; row < *recall.remembered_count.mine(); row += gridDim.y) {
+        const Appeal appeal = appeals.mine()[row];
+        if (appeal.period.x == 0 && appeal.period.y == 0) continue;
+        const int count = *last.count.mine(), step = gridDim.x * WITNESS_THREADS;
+        for (int first = blockIdx.x * WITNESS_THREADS; first < count; first += step) {
+            const Note other = last.notes.at(min(first + int(threadIdx.x), count - 1));
+            if (!__syncthreads_or(is_witness(other, appeal, even, *journal.overall.mine())))
+                continue;
+            // Several blocks may write this, all alike.
+            if (threadIdx.x == 0)
+                journal.notes.put_match(matched.mine()[row], appeal.found, appeal.score);
+            break;
+        }
+    }
 }

@@ -14,15 +14,6 @@
 constexpr int SAMPLE = MODEL == FUNDAMENTAL ? 7 : MODEL + 2;  // pairs that fix a model
 constexpr int UNKNOWNS = MODEL == FUNDAMENTAL ? 9 : 2 * SAMPLE;
 
-// Good to two units in the last place, and several times quicker than a division.
-__device__ inline float reciprocal(float value) {
-#ifdef __CUDA_ARCH__
-    return __fdividef(1, value);
-#else
-    return 1 / value;
-#endif
-}
-
 __device__ inline float square(float value) { return value * value; }
 
 // Centres each side on a sample and scales it to about one. Floats then suffice at any offset and

@@ -31,6 +31,7 @@ struct Overall {
 struct Early {
     Batched<float2> points;        // (capacity,); NaN if not found
     Batched<float> uncertainties;  // (capacity,); infinite if nothing matched
+    Batched<int> places;  // (capacity,): of its note in this frame's journal
     Batched<int> seniorities;      // (capacity,): the age; the highest int if it is the caller's
 };
 
@@ -71,10 +72,37 @@ constexpr int NOTE_BYTES = 96;
 constexpr int OVERALL_BYTES = 52;
 static_assert(sizeof(Note) == NOTE_BYTES && sizeof(Overall) == OVERALL_BYTES);
 
+// Notes in planes, each with 16 bytes of every note. One block reads them all, several times sooner
+// so than with whole notes side by side.
+struct Notes {
+    Batched<uint4> planes;  // (NOTE_BYTES / 16, room)
+    int room;
+
+    __device__ Note at(int place) const {
+        uint4 parts[NOTE_BYTES / 16];
+#pragma unroll
+        for (int i = 0; i < NOTE_BYTES / 16; ++i) parts[i] = planes.mine()[i * room + place];
+        Note note;
+        memcpy(&note, parts, sizeof note);
+        return note;
+    }
+    __device__ void put(int place, const Note& note) const {
+        uint4 parts[NOTE_BYTES / 16];
+        memcpy(parts, &note, sizeof note);
+#pragma unroll
+        for (int i = 0; i < NOTE_BYTES / 16; ++i) planes.mine()[i * room + place] = parts[i];
+    }
+    __device__ void put_match(int place, float2 found, float score) const {
+        Note note = at(place);
+        note.found = found, note.score = score;
+        put(place, note);
+    }
+};
+
 struct Anchor;
 
 struct Journal {
-    Batched<Note> notes;       // (2 * capacity,), by id
+    Notes notes;       // 2 * capacity, by id
     Batched<Anchor> anchors;   // (2 * capacity,), likewise
     Batched<int> count;        // (1,)
     Batched<Overall> overall;  // (1,)
@@ -101,10 +129,7 @@ __device__ inline int count_below(int64 id, const int64* ids, int stride, int co
     return low;
 }
 
-// The place of a track's note, or -1. Every lane of the warp must call.
-__device__ inline int find_note(const Journal& journal, int64 id) {
-    const Note* notes = journal.notes.mine();
-    const int count = *journal.count.mine();
-    const int place = count_below(id, &notes->id, sizeof(Note) / sizeof(int64), count);
-    return place < count && notes[place].id == id ? place : -1;
+// Where a track's note is among `count`, if it has one. Every lane of the warp must call.
+__device__ inline int place_of(int64 id, const Notes& notes, int count) {
+    return count_below(id, reinterpret_cast<const int64*>(notes.planes.mine()), 2, count);
 }

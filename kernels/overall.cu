@@ -13,6 +13,7 @@ constexpr int CELLS = 16;  // a side
 constexpr int THREADS = 256;
 static_assert(THREADS == CELLS * CELLS);
 constexpr float BINS_PER_PIXEL = 256;  // of uncertainty
+constexpr int LOADS = 4;  // tracks under way at once in each thread
 constexpr int NOBODY = 0x7fffffff;
 constexpr float TOLERANCE = 2;  // pixels
 constexpr float WIDENING = 3;   // of the tolerance, until the fit has its perspective
@@ -43,12 +44,13 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& su
     const int other = (one + 1 + threadIdx.x * 97 % max(votes.count - 1, 1)) % votes.count;
     const Projective mine = similarity(votes.at[one], votes.at[other]);
     int support = 0;
-#pragma unroll 4
+#pragma unroll 8
     for (int i = 0; i < votes.count; ++i) {
         const float4 vote = votes.at[i];
         const float dx = fmaf(mine.m[0], vote.x, fmaf(mine.m[1], vote.y, mine.m[2] - vote.z));
         const float dy = fmaf(mine.m[3], vote.x, fmaf(mine.m[4], vote.y, mine.m[5] - vote.w));
-        support += int(fmaxf(256 - 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy), 0));
+        const float share = 256 - 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
+        support += Split(fmaxf(share, 0)).whole;
     }
     const int rank = support * THREADS + THREADS - 1 - threadIdx.x;
     if (rank == warp_max(rank)) proposals[warp()] = mine, supports[warp()] = rank;
@@ -95,13 +97,24 @@ void fit_overall(int again, Image frame, Tracks tracks, Recall recall, Journal l
     voters[threadIdx.x] = NOBODY, by_uncertainty[threadIdx.x] = 0;
     __syncthreads();
     int found = 0;
-    for (int row = threadIdx.x; row < count; row += THREADS) {
-        const float2 from = tracks.points.mine()[row];
-        const float bin = early.uncertainties.mine()[row] * BINS_PER_PIXEL;
-        if (bin < THREADS) atomicAdd(&by_uncertainty[int(bin)], 1);
-        if (!exists(early.points.mine()[row])) continue;
-        const int x = int(from.x) * CELLS / frame.width, y = int(from.y) * CELLS / frame.height;
-        atomicMin(&voters[y * CELLS + x], row), ++found;
+    for (int base = threadIdx.x; base < count; base += LOADS * THREADS) {
+        float2 from[LOADS], to[LOADS];
+        float bins[LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            const int row = min(base + i * THREADS, count - 1);
+            from[i] = tracks.points.mine()[row], to[i] = early.points.mine()[row];
+            bins[i] = early.uncertainties.mine()[row] * BINS_PER_PIXEL;
+        }
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            const int row = base + i * THREADS;
+            if (row < count && bins[i] < THREADS) atomicAdd(&by_uncertainty[int(bins[i])], 1);
+            if (row >= count || !exists(to[i])) continue;
+            const int x = int(from[i].x) * CELLS / frame.width;
+            const int y = int(from[i].y) * CELLS / frame.height;
+            atomicMin(&voters[y * CELLS + x], row), ++found;
+        }
     }
     found = block_sum(found, sums);
     const int voter = voters[threadIdx.x];

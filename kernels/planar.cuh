@@ -5,7 +5,7 @@
 __device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 __device__ inline float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
 __device__ inline float2 operator*(float k, float2 a) { return {k * a.x, k * a.y}; }
-__device__ inline float norm(float2 a) { return sqrtf(a.x * a.x + a.y * a.y); }
+__device__ inline float norm(float2 a) { return quick_sqrt(a.x * a.x + a.y * a.y); }
 __device__ inline float2 nowhere() { return {not_a_number(), not_a_number()}; }
 __device__ inline bool exists(float2 point) { return point.x == point.x; }
 
@@ -22,7 +22,7 @@ struct Linear {
     // The greatest factor by which it lengthens or shortens; infinite for a mirror.
     __device__ float stretch() const {
         const float even = norm({xx + yy, yx - xy}) / 2, odd = norm({xx - yy, yx + xy}) / 2;
-        return even > odd ? fmaxf(even + odd, 1 / (even - odd)) : infinity();
+        return even > odd ? fmaxf(even + odd, reciprocal(even - odd)) : infinity();
     }
 };
 
@@ -32,12 +32,12 @@ struct Projective {
     __device__ float depth(float2 p) const { return m[6] * p.x + m[7] * p.y + m[8]; }
     __device__ float2 operator*(float2 p) const {
         const float2 lifted = {m[0] * p.x + m[1] * p.y + m[2], m[3] * p.x + m[4] * p.y + m[5]};
-        return depth(p) > 0 ? 1 / depth(p) * lifted : nowhere();
+        return depth(p) > 0 ? reciprocal(depth(p)) * lifted : nowhere();
     }
     // What it does to a small patch at a point.
     __device__ Linear near(float2 p) const {
         const float2 q = *this * p;
-        const float k = 1 / depth(p);
+        const float k = reciprocal(depth(p));
         return {k * (m[0] - q.x * m[6]), k * (m[1] - q.x * m[7]), k * (m[3] - q.y * m[6]),
                 k * (m[4] - q.y * m[7])};
     }

@@ -15,8 +15,8 @@ void recall_tracks(const __grid_constant__ Image frame, const __grid_constant__ 
     if (blockIdx.x >= *recall.remembered_count.mine()) return;
     const int64 id = recall.remembered_ids.mine()[blockIdx.x];
     const int place = blockIdx.x + count_below(id, tracks.ids.mine(), 1, *tracks.count.mine());
-    const int last_place = find_note(last, id);
-    Note note = last.notes.mine()[last_place];
+    const int last_place = place_of(id, last.notes, *last.count.mine());
+    Note note = last.notes.at(last_place);
     copy_anchor(last.anchors.mine()[last_place], anchor);
     copy_anchor(anchor, journal.anchors.mine()[place]);
 
@@ -33,6 +33,6 @@ void recall_tracks(const __grid_constant__ Image frame, const __grid_constant__ 
             note.found = found.point, note.shape = found.shape;
     }
     if (lane() > 0) return;
-    journal.notes.mine()[place] = note;
+    journal.notes.put(place, note);
     matched.mine()[blockIdx.x] = exists(note.found) ? place : -1;
 }

@@ -67,9 +67,20 @@ __device__ inline void sobel(const Image& image, int x, int y, bool fused, float
     }
 }
 
+// As sqrtf for zero and for normal numbers up to a few, without its branch for the others.
+__device__ inline float small_sqrt(float value) {
+#ifdef __CUDA_ARCH__
+    const float scaled = value * 0x1p60f, inverse = rsqrtf(fmaxf(scaled, 0x1p-80f));
+    const float root = scaled * inverse;
+    return fmaf(fmaf(-root, root, scaled), 0.5f * inverse, root) * 0x1p-30f;
+#else
+    return sqrtf(value);
+#endif
+}
+
 __device__ inline float smaller_eigenvalue(float xx, float xy, float yy) {
     const float a = 0.5f * xx, c = 0.5f * yy;
-    return (a + c) - sqrtf((a - c) * (a - c) + xy * xy);
+    return (a + c) - small_sqrt((a - c) * (a - c) + xy * xy);
 }
 
 __device__ inline float harris_measure(float xx, float xy, float yy, float k) {
@@ -121,13 +132,20 @@ void corner_response(Image image, int harris, float harris_k, ResponseMap respon
         }
     }
 
-    const int x = left + column;
+    const int x = left + column, y = top + first;
+    if (x >= response.pitch) return;
+    float values[ROWS_PER_THREAD];
+    if (harris) {
 #pragma unroll
-    for (int i = 0; i < ROWS_PER_THREAD; ++i) {
-        const int y = top + first + i;
-        const float a = xx[i].rounded(), b = xy[i].rounded(), c = yy[i].rounded();
-        if (x < response.pitch && y < response.height)
-            response.values.mine()[y * response.pitch + x] =
-                harris ? harris_measure(a, b, c, harris_k) : smaller_eigenvalue(a, b, c);
+        for (int i = 0; i < ROWS_PER_THREAD; ++i)
+            values[i] = harris_measure(xx[i].rounded(), xy[i].rounded(), yy[i].rounded(), harris_k);
+    } else {
+#pragma unroll
+        for (int i = 0; i < ROWS_PER_THREAD; ++i)
+            values[i] = smaller_eigenvalue(xx[i].rounded(), xy[i].rounded(), yy[i].rounded());
     }
+    float* const output = response.values.mine() + (y * response.pitch + x);
+#pragma unroll
+    for (int i = 0; i < ROWS_PER_THREAD; ++i)
+        if (y + i < response.height) output[i * response.pitch] = values[i];
 }

@@ -16,18 +16,25 @@ struct Frames {
     float shrink;  // from a frame to the pyramids' first level
 };
 
-// The note of a table's row as the last frame left it, or a new one.
-__device__ inline Note open_note(const Tracks& tracks, const Recall& recall, int row,
-                                 const Journal& last, int place) {
-    Note note = {tracks.ids.mine()[row], tracks.points.mine()[row]};
-    if (place >= 0) note = last.notes.mine()[place];
-    note.added |= note.id >= *tracks.next_id.mine() - *recall.added_count.mine();
-    note.row = row, note.age = tracks.ages.mine()[row], note.found = nowhere(), note.score = 0;
-    if (note.age == 0) {
+// Starts a table's row on this frame: its note as the last frame left it, or a new one. Returns
+// that note's place in the last journal, or -1.
+__device__ inline int open_note(const Tracks& tracks, const Recall& recall, int row, bool started,
+                                const Journal& last, Note& note) {
+    const int64 id = tracks.ids.mine()[row];
+    const int64 first_added = *tracks.next_id.mine() - *recall.added_count.mine();
+    const int age = tracks.ages.mine()[row], count = started ? *last.count.mine() : 0;
+    note = {id, tracks.points.mine()[row]};
+    int place = place_of(id, last.notes, count);
+    const Note old = place < count ? last.notes.at(place) : Note{-1};
+    if (old.id == id) note = old;
+    else place = -1;
+    note.added |= id >= first_added;
+    note.row = row, note.age = age, note.found = nowhere(), note.score = 0;
+    if (age == 0) {
         const Overall& before = *last.overall.mine();
         note.step = before.motion * note.point - note.point, note.steady = before.steady;
     }
-    return note;
+    return place;
 }
 
 struct Search {
@@ -47,14 +54,13 @@ struct Outcome {
 enum Trial { AS_PREDICTED, AS_FOLLOWED, RENEWAL };
 
 // Aligns the anchor, and where that fits poorly the last frame's patch, which may replace it.
+// `anchor` is a working copy of `kept`.
 __device__ static Outcome verify(const Frames& frames, const Rules& rules, const Search& search,
-                                 Note& note, Anchor& kept) {
+                                 Note& note, Anchor& anchor, Anchor& kept) {
     __shared__ AlignmentMemory memory;
-    __shared__ Anchor anchor;
     Aligner aligner(frames.current, rules, memory);
     Outcome outcome;
     Alignment old;
-    copy_anchor(kept, anchor);
     // On a repeated pattern Lucas-Kanade can land a period away, so a match as predicted wins.
     const bool strayed = !(norm(search.start - search.predicted) < rules.reach);
 #pragma unroll 1  // one copy of the code
@@ -98,20 +104,24 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
                  Early early,
                  Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
-    const int row = blockIdx.x;
-    if (row >= *tracks.count.mine()) return;
-    const bool halted = is_rejected(findings), first = attempt == OWN_MOTION;
-    const bool is_last = attempt == OVERALL_MOTION;
-    if (!first && (halted || !*tracks.started.mine())) return;
-    if (!first && exists((is_last ? moved : early.points).mine()[row])) return;
+    __shared__ Anchor anchor;
+    const int row = blockIdx.x, count = *tracks.count.mine();
+    const bool halted = is_rejected(findings), started = *tracks.started.mine();
+    const bool first = attempt == OWN_MOTION, is_last = attempt == OVERALL_MOTION;
     if (attempt == LEAP && !journal.overall.mine()->struggling) return;
+    if (row >= count || (!first && (halted || !started))) return;
 
-    const int64 id = tracks.ids.mine()[row];
-    const int place =
-        row + count_below(id, recall.remembered_ids.mine(), 1, *recall.remembered_count.mine());
-    const int last_place = first && *tracks.started.mine() ? find_note(last, id) : -1;
-    Note note =
-        first ? open_note(tracks, recall, row, last, last_place) : journal.notes.mine()[place];
+    Note note;
+    int place, last_place = -1;
+    if (first) {
+        place = row + count_below(tracks.ids.mine()[row], recall.remembered_ids.mine(), 1,
+                                  *recall.remembered_count.mine());
+        last_place = open_note(tracks, recall, row, started, last, note);
+    } else {
+        place = early.places.mine()[row];
+        if (exists((is_last ? moved : early.points).mine()[row])) return;
+        note = journal.notes.at(place);
+    }
 
     Search search = {note.point + note.momentum(), {}, {}, rules.max_uncertainty, is_last};
     if (attempt == LEAP) {
@@ -135,17 +145,22 @@ void seek_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     __syncthreads();  // every warp has read what the first one writes below
     if (warp() > 0) return;
 
-    Anchor& anchor = journal.anchors.mine()[place];
-    if (last_place >= 0 && note.age > 0) copy_anchor(last.anchors.mine()[last_place], anchor);
-    else if (first && sought) capture(frames.previous, note.point, anchor);
+    Anchor& kept = journal.anchors.mine()[place];
+    const bool inherits = last_place >= 0 && note.age > 0;
+    if (inherits || sought) {
+        if (first && !inherits) capture(frames.previous, note.point, anchor);
+        else copy_anchor(first ? last.anchors.mine()[last_place] : kept, anchor);
+        if (first) copy_anchor(anchor, kept);
+    }
     Outcome outcome;
-    if (sought) outcome = verify(frames, rules, search, note, anchor);
+    if (sought) outcome = verify(frames, rules, search, note, anchor, kept);
     else if (inside && !halted) outcome.vote = note.found = note.point, note.score = 1;
     if (lane() > 0) return;
-    journal.notes.mine()[place] = note;
+    journal.notes.put(place, note);
     moved.mine()[row] = note.found;
     if (!is_last) early.points.mine()[row] = outcome.vote;
     if (!first) return;
+    early.places.mine()[row] = place;
     early.uncertainties.mine()[row] = outcome.uncertainty;
     early.seniorities.mine()[row] = note.added ? 0x7fffffff : note.age;
 }

@@ -17,7 +17,7 @@ __device__ inline void advance(Note& note, const Overall& overall, const Rules& 
         note.steady = note.age == 0 || is_steady(step, note.step);
         const float2 own = note.found - overall.motion * before;
         if (overall.known)
-            note.own = note.own + fmaxf(1.f / (note.age + 1), OWN_SHARE) * (own - note.own);
+            note.own = note.own + fmaxf(reciprocal(note.age + 1), OWN_SHARE) * (own - note.own);
     }
     note.slip = note.slip + (exists(note.found) ? note.found : expected) - overall.motion * before;
     if (overall.known && norm(note.slip) < rules.most_slip) ++note.still;
@@ -59,22 +59,24 @@ void keep_tracks(
         if (threadIdx.x == 0) *occupied.wanted.mine() = *occupied.count.mine() = 0;
         return;
     }
-    Note* const notes = journal.notes.mine();
+    const Notes& notes = journal.notes;
     const Overall overall = *journal.overall.mine();
     const int count = *journal.count.mine(), removed = *tracks.removed_count.mine();
 
     // The oldest tracks that show are live. The caller's never give way to one that returns.
     int room = 0;
     by_rank[threadIdx.x] = 0;
-    for (int i = threadIdx.x; i < count; i += BATCH)
-        room += notes[i].added && exists(notes[i].found) && notes[i].row != REMEMBERED;
+    for (int i = threadIdx.x; i < count; i += BATCH) {
+        const Note note = notes.at(i);
+        room += (note.added != 0) & exists(note.found) & (note.row != REMEMBERED);
+    }
     room = capacity - block_sum(room, sums);
     Spacer spacer(crowding, grid, occupied.points.mine(), memory);
     int live = 0, lost = 0;
     for (int base = 0; base < count; base += BATCH) {
         const bool present = base + threadIdx.x < count;
         Note note = {};
-        if (present) note = notes[base + threadIdx.x];
+        if (present) note = notes.at(base + threadIdx.x);
         const bool was_live = present && note.row != REMEMBERED,
                    found = present && exists(note.found);
         const bool outlier = was_live && !exists(moved.mine()[note.row]);
@@ -105,7 +107,7 @@ void keep_tracks(
         if (!stays && ((found && !shows) || !was_inside || !is_within_recall(note, frame, rules)))
             note.missing = FORGOTTEN;
         add_one(by_rank, rank_of(note), present && !stays);
-        if (present) notes[base + threadIdx.x] = note;
+        if (present) notes.put(base + threadIdx.x, note);
     }
 
     // If there are too many to remember, those of the last ranks go.
@@ -117,7 +119,7 @@ void keep_tracks(
     int remembered = 0, taken = spacer.kept(), held = 0;
     for (int base = 0; base < count; base += BATCH) {
         Note note = {};
-        if (base + threadIdx.x < count) note = notes[base + threadIdx.x];
+        if (base + threadIdx.x < count) note = notes.at(base + threadIdx.x);
         const int rank = rank_of(note);
         const Prefix tied = block_count(rank == last_kept, sums);
         const bool kept = rank > 0 && rank <= last_kept - (tied.before >= ties);

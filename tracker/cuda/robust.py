@@ -16,6 +16,7 @@ from tracker.runtime.kernels import constant
 from tracker.runtime.layouts import Column
 
 _OWN_MOTION, _LEAP, _OVERALL_MOTION = range(3)  # `Attempt` in seek.cu
+_MOST_WITNESS_BLOCKS, _APPEALS_AT_ONCE = 20, 64  # these affect only speed
 
 # `Recall` in notes.cuh.
 RECALL_SCALARS = dict.fromkeys(("remembered_count", "added_count"), np.int32)
@@ -32,8 +33,8 @@ def recall_columns(capacity: int) -> dict[str, Column]:
 class RobustStages:
     """What takes the place of classic mode's Lucas-Kanade and drop.
 
-    contrast -> seek -> fit -> leap -> seek -> fit -> seek --------------> keep
-                               (if struggling)    `-> recall -> confirm -^
+    contrast -> seek -> fit -> leap -> seek -> fit -> seek ---------------------------> keep
+                               (if struggling)    `-> recall -> confirm -> witnesses -^
     """
 
     def __init__(
@@ -47,7 +48,10 @@ class RobustStages:
         self._even = Pyramids(allocate, (first.width, first.height), flow, first.border)
         self._journals = [
             {
-                "notes": allocate(2 * capacity * constant("notes.cuh", "NOTE_BYTES")),
+                "notes": {
+                    "planes": allocate(2 * capacity * constant("notes.cuh", "NOTE_BYTES")),
+                    "room": 2 * capacity,
+                },
                 "anchors": allocate(2 * capacity * 4 * constant("anchor.cuh", "ANCHOR_WORDS")),
                 "count": allocate(4),
                 "overall": allocate(constant("notes.cuh", "OVERALL_BYTES")),
@@ -62,9 +66,11 @@ class RobustStages:
         self._early = {
             "points": allocate(8 * capacity),
             "uncertainties": allocate(4 * capacity),
+            "places": allocate(4 * capacity),
             "seniorities": allocate(4 * capacity),
         }
         self._matched = allocate(4 * capacity)
+        self._appeals = allocate(constant("confirm.cu", "APPEAL_BYTES") * capacity)
         self._grid = kept_grids(allocate, 2 * capacity, 1)
         self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
 
@@ -145,19 +151,23 @@ class RobustStages:
         graph.add("upkeep.cu:keep_tracks", (1, 1), constant("keys.cuh", "BATCH"), arguments)
 
     def _recall(self, graph: Graph, current: int, common: dict[str, Any]) -> None:
-        shared = {name: common[name] for name in ("tracks", "recall", "last", "journal")}
-        shared["matched"], blocks = self._matched, (self._capacity, 1)
+        shared = {name: common[name] for name in ("recall", "journal")} | {"matched": self._matched}
+        tracks, last, blocks = common["tracks"], common["last"], (self._capacity, 1)
         arguments = shared | {"frame": self._plain.frame(current), "rules": self._rules}
-        arguments["findings"] = common["findings"]
+        arguments |= {"tracks": tracks, "last": last, "findings": common["findings"]}
         graph.add("recall.cu:recall_tracks", blocks, constant("recall.cu", "THREADS"), arguments)
-        arguments = shared | {
-            "even": {"image": self._even.frame(current), "shrink": 0.5**self._skipped},
-            "crowding_squared": (self._settings.corners.min_distance / 2) ** 2,
-            "early": self._early,
-        }
-        graph.add(
-            "confirm.cu:confirm_returns", blocks, constant("confirm.cu", "THREADS"), arguments
-        )
+
+        shared["even"] = {"image": self._even.frame(current), "shrink": 0.5**self._skipped}
+        shared["appeals"] = self._appeals
+        arguments = shared | {"tracks": tracks, "early": self._early}
+        arguments["crowding_squared"] = (self._settings.corners.min_distance / 2) ** 2
+        threads = constant("confirm.cu", "THREADS")
+        graph.add("confirm.cu:confirm_returns", blocks, threads, arguments)
+
+        threads = constant("confirm.cu", "WITNESS_THREADS")
+        parts = min(-(-self._capacity // threads) + 1, _MOST_WITNESS_BLOCKS)
+        blocks = parts, -(-_APPEALS_AT_ONCE // graph.cameras)
+        graph.add("confirm.cu:find_witnesses", blocks, threads, shared | {"last": last})
 
     def _common(self, current: int, fields: Fields, findings: Buffer | None) -> dict[str, Any]:
         tracks = dict(fields)
