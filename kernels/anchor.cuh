@@ -50,13 +50,15 @@ __device__ inline void capture(const Image& image, float2 point, Anchor& anchor)
     const int column = min(lane(), STORED - 1);
     uchar pixels[STORED];
 #pragma unroll
-    for (int row = 0; row < STORED; ++row) pixels[row] = __ldg(first + (row * image.pitch + column));
+    for (int row = 0; row < STORED; ++row)
+        pixels[row] = __ldg(first + (row * image.pitch + column));
     __syncwarp();
     if (lane() < STORED) {
 #pragma unroll
         for (int row = 0; row < STORED; ++row) anchor.pixels[row * STORED + column] = pixels[row];
     }
-    if (STORED * STORED + lane() < sizeof anchor.pixels) anchor.pixels[STORED * STORED + lane()] = 0;
+    if (STORED * STORED + lane() < sizeof anchor.pixels)
+        anchor.pixels[STORED * STORED + lane()] = 0;
     if (lane() == 0) anchor.x = point.x, anchor.y = point.y, anchor.spare = 0;
     __syncwarp();
 }
@@ -101,7 +103,7 @@ struct PatchPixel {
     }
 };
 
-struct AlignmentMemory {  // shared
+struct AlignmentMemory {                         // shared
     float4 appearance[RUNS_OF_LANE][RUN][WARP];  // the halves of each PatchPixel
     float4 rest[RUNS_OF_LANE][RUN][WARP];
     alignas(16) float parts[SUMS_AT_ONCE][WARP + 4];  // the extra four avoid bank conflicts
@@ -243,7 +245,8 @@ class Aligner {
         add_up(factor_);
 
         weight_ = factor_[0];
-        energy_ = factor_[index(1, 1)] - factor_[1] * factor_[1] * reciprocal(weight_) + TINY * weight_;
+        energy_ =
+            factor_[index(1, 1)] - factor_[1] * factor_[1] * reciprocal(weight_) + TINY * weight_;
 #pragma unroll
         for (int i = 1; i < TERMS; ++i)
             factor_[index(i, i)] += i == 1 ? TINY * weight_ : (TINY + prior(i)) * energy_;
@@ -318,7 +321,8 @@ class Aligner {
     __device__ float uncertainty(float score) const {
         const float x = factor_[index(TERMS - 2, TERMS - 2)], y = factor_[PRODUCTS - 1];
         const float coupling = factor_[PRODUCTS - 2] * x * y;
-        const float variance = 2 * (1 - score + rules_.least_mismatch) * energy_ * reciprocal(weight_);
+        const float variance =
+            2 * (1 - score + rules_.least_mismatch) * energy_ * reciprocal(weight_);
         return quick_sqrt(variance * (x * x + y * y + coupling * coupling));
     }
 

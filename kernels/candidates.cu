@@ -206,6 +206,7 @@ void bucket_candidates(ResponseMap response,
                        double quality, Batched<Tally> tally,
                        Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
+    constexpr int AT_ONCE = 4;       // candidates of a square; only a plateau has more
     __shared__ int starts[BUCKETS];  // by counter
     __shared__ int sums[THREADS / WARP][WARP];
     if (wanted.given() && *wanted.mine() == 0) return;
@@ -244,15 +245,30 @@ void bucket_candidates(ResponseMap response,
         counts.last_start = starts[counter_of(least)];
     }
 
-    for (; __any_sync(ALL_LANES, bits); bits &= bits - 1) {
-        const int bit = __ffs(bits) - 1, x = square_x() + bit % SQUARE,
-                  y = square_y() + bit / SQUARE;
-        const float value = bits ? response_at(response, bit) : 0;
-        const int counter = counter_of(value);
-        const int place = take_ticket(counts.filled, counter, value > least);
-        if (value > least)
-            keys.mine()[starts[counter] + place] =
-                make_key(value, x, y) | (place ? 0 : OPENS_BUCKET);
+    while (__any_sync(ALL_LANES, bits)) {
+        uint64 found[AT_ONCE];
+        Ticket tickets[AT_ONCE];
+#pragma unroll
+        for (uint64& key : found) {
+            const int bit = __ffs(bits) - 1;
+            key = bits ? make_key(response_at(response, bit), square_x() + bit % SQUARE,
+                                  square_y() + bit / SQUARE)
+                       : 0;
+            bits &= bits - 1;
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) {
+            const float value = key_response(found[i]);
+            tickets[i] = Ticket::take(counts.filled, counter_of(value), value > least);
+        }
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i) {
+            const float value = key_response(found[i]);
+            const int place = tickets[i].place();
+            if (value > least)
+                keys.mine()[starts[counter_of(value)] + place] =
+                    found[i] | (place ? 0 : OPENS_BUCKET);
+        }
     }
 }
 

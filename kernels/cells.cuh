@@ -7,7 +7,7 @@ struct Box {  // the columns [left, right) and the rows [top, bottom)
     int left, top, right, bottom;
 
     __device__ bool holds(int x, int y) const {
-        return x >= left && x < right && y >= top && y < bottom;
+        return (x >= left) & (x < right) & (y >= top) & (y < bottom);
     }
 };
 

@@ -93,13 +93,21 @@ __device__ inline void add_many(int* counters, int index, int amount) {
         atomicAdd(counters + index, shares ? shared : amount);
 }
 
-// As add_one, and returns to each active lane a count that no other lane gets from that counter.
-__device__ inline int take_ticket(int* counters, int index, bool active) {
-    const unsigned sharers = lanes_sharing(index, active);
-    const int own = add_one(counters, index, active, sharers);
-    const int firsts = __shfl_sync(ALL_LANES, own, __ffs(sharers) - 1);
-    return sharers >> lane() & 1 ? firsts + __popc(sharers & lanes_below()) : own;
-}
+// As add_one, and gives each active lane a count that no other lane gets from that counter.
+// Only `place` waits for the atomic, so several can be under way.
+struct Ticket {
+    unsigned sharers;
+    int own;
+
+    __device__ static Ticket take(int* counters, int index, bool active) {
+        const unsigned sharers = lanes_sharing(index, active);
+        return {sharers, add_one(counters, index, active, sharers)};
+    }
+    __device__ int place() const {
+        const int firsts = __shfl_sync(ALL_LANES, own, __ffs(sharers) - 1);
+        return sharers >> lane() & 1 ? firsts + __popc(sharers & lanes_below()) : own;
+    }
+};
 
 // The same, where all lanes have one counter.
 __device__ inline int warp_ticket(int* counter, bool active) {

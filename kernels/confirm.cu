@@ -1,4 +1,4 @@
-// Robust mode's check that a lost track's match is that track, and no other point. 
+// Robust mode's check that a lost track's match is that track, and no other point.
 //
 // confirm_returns: a block takes one match, and its threads share out the other tracks.
 // find_witnesses: for the few matches on a repeated pattern, several blocks share them out.
@@ -24,7 +24,8 @@ __device__ inline bool is_taken(const Note& note, const Early& early, int count,
 }
 
 // On a repeated pattern, a match proves nothing unless the pattern has stayed where it was. It is
-// refused, until a live track on the same pattern that has kept its place in the scene bears witness.
+// refused, until a live track on the same pattern that has kept its place in the scene bears
+// witness.
 struct Appeal {
     float2 found;
     int2 period;  // zero if there is no appeal

@@ -2,6 +2,7 @@
 #include "corners.cuh"
 #include "fast.cuh"
 #include "marks.cuh"
+#include "output.cuh"
 
 __device__ inline Plane plane_of(const Image& image) {
     return {image.origin.mine(), image.pitch, image.width, image.height};
@@ -15,22 +16,22 @@ __device__ inline Tile tile_by_index() {
 KERNEL(THREADS)
 void mark_fast(Image image,
                Batched<uchar> mask,  // if given
-               int threshold, FastRules rules, Marks marks) {
+               int threshold, FastRules rules, Marks marks, Output output,
+               Batched<Output> forwarded) {  // (1,), if given: for publish.cu
     __shared__ FastTile memory;
+    forward_output(output, forwarded);
     const Tile tile = tile_by_index();
-    find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules,
-              memory);
+    find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules, memory,
+              [&](int x, int y, int score) { marks.scores.mine()[marks.index(x, y)] = score; });
     if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) {
         const int row = threadIdx.x / TILE_WORDS, left = threadIdx.x % TILE_WORDS * 32;
-        const int first = marks.index(tile.left + left, tile.top + row);
-        unsigned bits = marks.bits.mine()[first / 32] = memory.corners[threadIdx.x];
-        for (; bits; bits &= bits - 1)
-            marks.scores.mine()[first + __ffs(bits) - 1] =
-                memory.score(left + __ffs(bits) - 1, row);
+        marks.bits.mine()[marks.index(tile.left + left, tile.top + row) / 32] =
+            memory.corners[threadIdx.x];
     } else if (warp() == THREADS / WARP - 1) {
         int total = 0;
-        for (int i = lane(); i < TILE_HEIGHT * TILE_WORDS; i += WARP)
-            total += __popc(memory.corners[i]);
+#pragma unroll
+        for (int i = 0; i < TILE_HEIGHT * TILE_WORDS; i += WARP)
+            total += __popc(memory.corners[i + lane()]);
         total = warp_sum(total);
         if (lane() == 0) marks.total(tile.left, tile.top) = total;
     }

@@ -66,24 +66,21 @@ __device__ inline unsigned may_be_corners(const unsigned* word, int threshold) {
 
 __device__ inline void list_likely(int threshold, FastTile& memory) {
     constexpr int ROUNDS = (TESTED + THREADS - 1) / THREADS;
-    const auto first_pixel = [](int round) {
-        const unsigned item = round * THREADS + threadIdx.x;
-        return (RADIUS + item / TESTED_WORDS) * PITCH + SIDE - 4 + item % TESTED_WORDS * 4;
-    };
-    unsigned bits = 0;
+    unsigned bits = 0, firsts[ROUNDS];
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) {
-        if (round * THREADS + threadIdx.x >= TESTED) break;
-        const uchar* at = memory.pixel() + first_pixel(round);
-        bits |= may_be_corners(reinterpret_cast<const unsigned*>(at), threshold) << 4 * round;
+        const unsigned item = round * THREADS + threadIdx.x;
+        firsts[round] = (RADIUS + item / TESTED_WORDS) * PITCH + SIDE - 4 + item % TESTED_WORDS * 4;
+        const unsigned* word = reinterpret_cast<const unsigned*>(memory.pixel() + firsts[round]);
+        if (item < TESTED) bits |= may_be_corners(word, threshold) << 4 * round;
     }
+    if (!__any_sync(ALL_LANES, bits)) return;
     const int end = warp_running_sum(__popc(bits));
     int place = lane() == WARP - 1 ? atomicAdd(&memory.count, end) : 0;
     place = __shfl_sync(ALL_LANES, place, WARP - 1) + end - __popc(bits);
-    for (; bits; bits &= bits - 1) {
-        const int bit = __ffs(bits) - 1;
-        memory.listed[place++] = first_pixel(bit / 4) + bit % 4;
-    }
+#pragma unroll
+    for (int bit = 0; bit < 4 * ROUNDS; ++bit)
+        if (bits >> bit & 1) memory.listed[place++] = firsts[bit / 4] + bit % 4;
 }
 
 // A pixel's brightness and its darkness, so that one search of the circle serves for both.
@@ -134,36 +131,48 @@ __device__ inline int arc_contrast(const uchar* centre) {
 }
 
 // Equal neighbours suppress each other, and a score of zero never survives.
-__device__ inline bool is_maximum(const uchar* strength) {
+__device__ inline int strongest_neighbour(const uchar* strength) {
     int rival = 1;
 #pragma unroll
     for (int i = 0; i < 9; ++i)
         if (i != 4) rival = max(rival, int(strength[(i / 3 - 1) * PITCH + i % 3 - 1]));
-    return *strength > rival;
+    return rival;
 }
 
-// Leaves the corners in memory.corners. `mask` has bytes of 0 and 1 laid out as the image, or is
-// null; as in OpenCV, it applies after suppression. Every thread of the block must call.
+// Leaves the corners in memory.corners, and calls found(x, y, score) for each. `mask` has bytes of
+// 0 and 1 laid out as the image, or is null; as in OpenCV, it applies after suppression. Every
+// thread of the block must call.
+template <class Sink>
 __device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, int threshold,
-                                 FastRules rules, FastTile& memory) {
+                                 FastRules rules, FastTile& memory, Sink found) {
     load_tile(image, tile, memory);
     __syncthreads();
     list_likely(threshold, memory);
     __syncthreads();
-    for (int i = threadIdx.x; i < memory.count; i += THREADS) {
+    const int count = memory.count;
+    for (int i = threadIdx.x; i < count; i += THREADS) {
         const unsigned at = memory.listed[i];
         const int contrast = arc_contrast(memory.pixel() + at);
         const int x = tile.left + at % PITCH - SIDE, y = tile.top + at / PITCH - ABOVE;
-        if (contrast > threshold && image.surrounds(x, y, RADIUS)) memory.strength()[at] = contrast;
+        memory.strength()[at] =
+            (contrast > threshold) & image.surrounds(x, y, RADIUS) ? contrast : 0;
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < memory.count; i += THREADS) {
+    // The tests are joined by &, as a branch for each would take longer than all of them.
+    for (int i = threadIdx.x; i < count; i += THREADS) {
         const unsigned at = memory.listed[i], column = at % PITCH - SIDE, row = at / PITCH - ABOVE;
-        if (!memory.strength()[at] || column >= TILE_WIDTH || row >= TILE_HEIGHT) continue;
-        if (rules.nonmax && !is_maximum(memory.strength() + at)) continue;
-        const int x = tile.left + column, y = tile.top + row;
-        if (image.surrounds(x, y, rules.margin) && (!mask || mask[y * image.pitch + x]))
-            atomicOr(&memory.corners[row * TILE_WORDS + column / 32], 1u << column % 32);
+        const int x = tile.left + column, y = tile.top + row, strength = memory.strength()[at];
+        const int rival = strongest_neighbour(memory.strength() + at);
+        const bool is_corner = (strength > (rules.nonmax ? rival : 0)) & (column < TILE_WIDTH) &
+                               (row < TILE_HEIGHT) & image.surrounds(x, y, rules.margin);
+        if (!is_corner || (mask && !mask[y * image.pitch + x])) continue;
+        atomicOr(&memory.corners[row * TILE_WORDS + column / 32], 1u << column % 32);
+        found(x, y, strength - 1);
     }
     __syncthreads();
+}
+
+__device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, int threshold,
+                                 FastRules rules, FastTile& memory) {
+    find_fast(image, mask, tile, threshold, rules, memory, [](int, int, int) {});
 }

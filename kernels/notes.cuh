@@ -31,7 +31,7 @@ struct Overall {
 struct Early {
     Batched<float2> points;        // (capacity,); NaN if not found
     Batched<float> uncertainties;  // (capacity,); infinite if nothing matched
-    Batched<int> places;  // (capacity,): of its note in this frame's journal
+    Batched<int> places;           // (capacity,): of its note in this frame's journal
     Batched<int> seniorities;      // (capacity,): the age; the highest int if it is the caller's
 };
 
@@ -102,7 +102,7 @@ struct Notes {
 struct Anchor;
 
 struct Journal {
-    Notes notes;       // 2 * capacity, by id
+    Notes notes;               // 2 * capacity, by id
     Batched<Anchor> anchors;   // (2 * capacity,), likewise
     Batched<int> count;        // (1,)
     Batched<Overall> overall;  // (1,)

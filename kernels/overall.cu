@@ -13,7 +13,7 @@ constexpr int CELLS = 16;  // a side
 constexpr int THREADS = 256;
 static_assert(THREADS == CELLS * CELLS);
 constexpr float BINS_PER_PIXEL = 256;  // of uncertainty
-constexpr int LOADS = 4;  // tracks under way at once in each thread
+constexpr int LOADS = 4;               // tracks under way at once in each thread
 constexpr int NOBODY = 0x7fffffff;
 constexpr float TOLERANCE = 2;  // pixels
 constexpr float WIDENING = 3;   // of the tolerance, until the fit has its perspective

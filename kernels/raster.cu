@@ -3,6 +3,7 @@
 #include "marks.cuh"
 
 constexpr int THREADS = 256;
+constexpr int LOADS = 8;  // under way at once
 
 KERNEL(THREADS)
 void list_marks(Marks marks,
@@ -17,11 +18,15 @@ void list_marks(Marks marks,
 
     unsigned bits = word < band_words ? band[word] : 0;
     int earlier = 0;
-#pragma unroll 4
-    for (int i = threadIdx.x; i < blockIdx.y * marks.across; i += THREADS)
-        earlier += marks.totals.mine()[i];
-#pragma unroll 8
-    for (int i = threadIdx.x; i < first_word; i += THREADS) earlier += __popc(band[i]);
+    const int tiles = blockIdx.y * marks.across;
+    for (int base = threadIdx.x; base < max(tiles, first_word); base += LOADS * THREADS) {
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) {
+            const int at = base + i * THREADS;
+            earlier +=
+                (at < tiles ? marks.totals.mine()[at] : 0) + __popc(at < first_word ? band[at] : 0);
+        }
+    }
 
     const Prefix own = block_scan(__popc(bits), warp_sums);
     for (int place = own.before; bits; bits &= bits - 1)

@@ -109,7 +109,7 @@ __device__ inline void split_bucket(Buckets list, int begin, SortingMemory& memo
     counts[even] = counts[odd] = 0;
     __syncthreads();
     for_each_key(list.spare, begin, end, [&](bool present, uint64 key) {
-        const int place = take_ticket(counts, digit(key), present);
+        const int place = Ticket::take(counts, digit(key), present).place();
         if (present) list.keys[starts[digit(key)] + place] = key | (place ? 0 : OPENS_BUCKET);
     });
     __syncthreads();

@@ -74,7 +74,8 @@ void refile_ties(Candidates candidates, Refiling refiling) {
     starts[me] = block_scan(candidates.tally.mine()->tie_sizes[me], warp_sums).before;
     __syncthreads();
     for_my_keys(list.spare, list.total, [&](bool present, uint64 key, int) {
-        const int bucket = bucket_among(bounds, key), place = take_ticket(places, bucket, present);
+        const int bucket = bucket_among(bounds, key);
+        const int place = Ticket::take(places, bucket, present).place();
         if (present) list.keys[starts[bucket] + place] = key | (place ? 0 : OPENS_BUCKET);
     });
 }

@@ -68,9 +68,7 @@ def test_grey_is_identical(gpu, channels, rgb, code):
 def assert_pyramids_identical(gpu, images, settings):
     size = images[0].shape[::-1]
     with gpu.runtime.lane() as lane:
-        plan = FlowPlan(
-            gpu.runtime, size, (GREY, GREY), 1, (np.dtype("f4"), None), False, False, settings
-        )
+        plan = FlowPlan(gpu.runtime, size, (GREY, GREY), 1, (np.dtype("f4"), None), False, settings)
         *staged, points = lane.inputs(*images, np.zeros((0, 2), np.float32))
         for port, pixels in zip(plan.images, staged, strict=True):
             port.set(pixels)
@@ -98,6 +96,13 @@ def test_pyramid_is_identical_at_any_size(gpu, height, width, max_level):
     assert_pyramids_identical(gpu, images, FLOW._replace(window=(3, 3), max_level=max_level))
 
 
+@pytest.mark.parametrize("extra", [*range(-9, 10), 15, 16, 17, 63, 64, 65])
+def test_pyramid_is_identical_wherever_an_edge_cuts_a_tile(gpu, extra):
+    """Three levels here are large enough to be made together, and the fourth is not."""
+    images = [scenes.noise((320 + extra, 384 + extra), seed) for seed in (0, 1)]
+    assert_pyramids_identical(gpu, images, FLOW._replace(window=(3, 3), max_level=4))
+
+
 def test_each_camera_of_a_batch_gets_its_own_corners_and_flow(gpu):
     clips = [scenes.pan(2, name=name) for name in ("gravel", "camera", "coins")]
     first, second = np.stack(clips, axis=1)
@@ -115,7 +120,6 @@ def test_each_camera_of_a_batch_gets_its_own_corners_and_flow(gpu):
             (GREY, GREY),
             50,
             (points.dtype, None),
-            False,
             False,
             FLOW,
             cameras=3,

@@ -1,7 +1,7 @@
 """What the plans of all detectors share: one image and perhaps a mask in, one table out."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -27,23 +27,32 @@ class Inputs(NamedTuple):
     size: Size
     form: Format
     mask_dtype: np.dtype[Any] | None = None
-    foreign: bool = False
+    in_place: bool = False  # the plan needs no copy: grey bytes in adjoining, 16-byte aligned rows
+
+
+class ImagePort(Protocol):
+    def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None: ...
 
 
 class DetectorPlan(Plan):
+    image: ImagePort
+
     def __init__(self, runtime: Runtime, cameras: int) -> None:
         super().__init__(runtime, cameras)
         self.mask: MaskInput | None = None
         self.thresholds: list[Port] = []
 
     def ingest(self, inputs: Inputs, grey: Bordered, mask_bytes: int = 0) -> Buffer | None:
-        """Return the mask's buffer, if there is a mask. It has at least `mask_bytes`."""
-        self.image, buffer = ImageInput(self, inputs.form, grey), None
-        if inputs.mask_dtype is not None:
-            buffer = self.graph.buffer(max(mask_bytes, Bordered.nbytes(inputs.size, 0)))
-            self.mask = MaskInput(self.graph, inputs.mask_dtype, inputs.size, buffer)
-        if inputs.foreign:
-            self.graph.signal_inputs_read()
+        """Return what `ingest_mask` does."""
+        self.image = ImageInput(self, inputs.form, grey)
+        return self.ingest_mask(inputs, mask_bytes)
+
+    def ingest_mask(self, inputs: Inputs, nbytes: int = 0) -> Buffer | None:
+        """Return the mask's buffer, of at least `nbytes`, if there is a mask."""
+        if inputs.mask_dtype is None:
+            return None
+        buffer = self.graph.buffer(max(nbytes, Bordered.nbytes(inputs.size, 0)))
+        self.mask = MaskInput(self.graph, inputs.mask_dtype, inputs.size, buffer)
         return buffer
 
 
@@ -62,14 +71,19 @@ def detect(
     settings: _Settings,
     thresholds: tuple[int, ...],
     place: Place | None,
+    in_place: bool = False,
 ) -> DeviceTable:
+    """`in_place` says that the plan can read a suitable image where it is."""
     name, given, rgb, value_range = image
     with gpus.lane(place, (given, mask)) as lane:
         pixels, allowed = lane.inputs(given, mask)
         mask_dtype = None if mask is None else mask.dtype
-        foreign = DeviceArray in (type(given), type(mask))
+        address, shape, strides, dtype = pixels[:4]
+        if in_place:
+            packed = strides == (shape[1], 1) and not (address | shape[1]) % 16
+            in_place = packed and value_range is None
         plan = lane.plans.get(
-            _build, kind, name, given.shape, given.dtype, value_range, mask_dtype, foreign, settings
+            _build, kind, name, shape, dtype, value_range, mask_dtype, in_place, settings
         )
         plan.image.set(pixels, rgb)
         if plan.mask is not None:
@@ -87,9 +101,9 @@ def _build(
     dtype: np.dtype[Any],
     value_range: ValueRange | None,
     mask_dtype: np.dtype[Any] | None,
-    foreign: bool,
+    in_place: bool,
     settings: _Settings,
 ) -> DetectorPlan:
     """Plain values are the quicker key."""
     form = Format(name, dtype, value_range)
-    return kind(runtime, Inputs((shape[1], shape[0]), form, mask_dtype, foreign), settings)
+    return kind(runtime, Inputs((shape[1], shape[0]), form, mask_dtype, in_place), settings)

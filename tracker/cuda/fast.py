@@ -10,17 +10,28 @@ from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker.cuda.geometry import tiles
 from tracker.cuda.levels import Levels
 from tracker.cuda.plan import zeroed
-from tracker.runtime.arrays import Array
+from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.core import Runtime
 from tracker.runtime.gpus import Place
+from tracker.runtime.graphs import Port
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import DeviceTable
 
 _FAST, _RASTER = "fast.cu", "raster.cu"
 
 
+class _InPlace:
+    """Points the origin of an `Image` at the caller's pixels."""
+
+    def __init__(self, origin: Port) -> None:
+        self._origin = origin
+
+    def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
+        self._origin.set(pixels.address, camera_stride)
+
+
 class FastPlan(DetectorPlan):
-    """ingest -> mark every corner -> raster order -> publish
+    """ingest, if need be -> mark every corner -> raster order -> publish
 
     With a cap or a grid, corners are listed by cell, and only the chosen are marked.
     """
@@ -32,7 +43,7 @@ class FastPlan(DetectorPlan):
         graph, (_, nonmax, max_features, grid) = self.graph, settings
         table = self.table(corner_layout(settings.capacity(inputs.size)))
         levels = Levels(graph, inputs.size, [np.float32(1)], [max_features or 0], grid, nonmax)
-        mask = self.ingest(inputs, levels.grey)
+        mask = self.ingest_mask(inputs) if inputs.in_place else self.ingest(inputs, levels.grey)
 
         rules = {"nonmax": nonmax, "margin": 0}
         across, bands = tiles(_FAST, inputs.size)
@@ -61,11 +72,17 @@ class FastPlan(DetectorPlan):
                 "threshold": None,
                 "rules": rules,
                 "marks": marks,
+                "output": None,
+                "forwarded": self.forward_output(),
             }
             node = graph.add(
                 f"{_FAST}:mark_fast", (across, bands), constant(_FAST, "THREADS"), arguments
             )
             self.thresholds = [graph.port(node, "threshold")]
+            if arguments["forwarded"]:
+                self.output = graph.port(node, "output")
+            if inputs.in_place:
+                self.image = _InPlace(graph.port(node, "image", words=2))
         threads = constant(_RASTER, "THREADS")
         blocks = -(-band_words // threads), bands
         graph.add(f"{_RASTER}:list_marks", blocks, threads, {"marks": marks, **table.fields})
@@ -75,11 +92,15 @@ class FastPlan(DetectorPlan):
 def detect_fast(
     image: Image, mask: Array | None, settings: FastSettings, place: Place | None = None
 ) -> DeviceTable:
-    return detect(FastPlan, image, mask, *_split(settings), place)
+    built_for, thresholds, every_corner = _split(settings)
+    return detect(FastPlan, image, mask, built_for, thresholds, place, every_corner)
 
 
 @functools.lru_cache(maxsize=64)
-def _split(settings: FastSettings) -> tuple[FastSettings, tuple[int, ...]]:
-    """What a plan is built for, and the thresholds, which users adapt from frame to frame."""
+def _split(settings: FastSettings) -> tuple[FastSettings, tuple[int, ...], bool]:
+    """Return what a plan is built for, the thresholds, and whether it marks every corner.
+
+    Users adapt the threshold from frame to frame.
+    """
     thresholds = lowest_threshold(settings.threshold, settings.grid), settings.threshold
-    return settings._replace(threshold=0), thresholds
+    return settings._replace(threshold=0), thresholds, not (settings.max_features or settings.grid)

@@ -7,7 +7,7 @@ import numpy as np
 from tracker._inputs import Image, Points
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import Size, planned_rows
-from tracker.cuda.ingest import Format, ImageInput, PointsInput, dtype_of, is_foreign, may_be_faulty
+from tracker.cuda.ingest import Format, PointsInput, dtype_of, image_pair, may_be_faulty
 from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.window import add_lucas_kanade, geometry
@@ -32,7 +32,6 @@ class FlowPlan(Plan):
         capacity: int,
         point_dtypes: tuple[np.dtype[Any] | None, np.dtype[Any] | None],
         checked: bool,
-        foreign: bool,
         settings: FlowSettings,
         error_kind: int = WHERE_FOUND,
         cameras: int = 1,
@@ -51,13 +50,9 @@ class FlowPlan(Plan):
         table = self.table(layout)
         self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
 
-        self.images = [
-            ImageInput(self, form, self.pyramids.frame(index)) for index, form in enumerate(forms)
-        ]
+        self.images = image_pair(self, forms, self.pyramids)
         points = PointsInput(self, capacity, point_dtypes, checked, table.fields["count"])
         self.points = points
-        if foreign:
-            graph.signal_inputs_read()
         self.pyramids.build(graph, None)
         inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
         outputs = {"error_kind": error_kind, **table.fields}
@@ -85,7 +80,6 @@ def track_points(
             planned_rows(capacity),
             (dtype_of(points), dtype_of(initial)),
             may_be_faulty(points, initial),
-            is_foreign(*given),
             settings,
             error_kind,
         )

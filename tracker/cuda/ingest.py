@@ -1,6 +1,7 @@
 """Launchers of ingest.cu, convert.cu and points.cu: the nodes that read the caller's arrays."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from tracker._inputs import Image
 from tracker._ranges import ValueRange
 from tracker.cuda.geometry import Bordered, Size, tiles
 from tracker.cuda.plan import Plan
+from tracker.cuda.pyramid import Pyramids
 from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.graphs import Buffer, Graph, Node
 from tracker.runtime.kernels import constant
@@ -60,11 +62,11 @@ def dtype_of(array: Array | DeviceTable | None) -> np.dtype[Any] | None:
     return None if array is None else array.dtype
 
 
-class _PixelInput:
+class PixelInput:
     """A node that reads an image or a mask, which is named anew before each launch."""
 
-    def __init__(self, graph: Graph, node: Node) -> None:
-        self._source = graph.port(node, "source")
+    def __init__(self, graph: Graph, node: Node, parameter: str = "source") -> None:
+        self._source = graph.port(node, parameter)
 
     def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
         self._source.set(*source_words(pixels, rgb, camera_stride))
@@ -80,7 +82,7 @@ def source_words(pixels: DeviceArray, rgb: bool, camera_stride: int = 0) -> tupl
     return pixels.address, camera_stride, *strides
 
 
-class ImageInput(_PixelInput):
+class ImageInput(PixelInput):
     def __init__(
         self, plan: Plan, form: Format, image: Bordered, dealt: Buffer | None = None
     ) -> None:
@@ -98,7 +100,19 @@ class ImageInput(_PixelInput):
         super().__init__(graph, node)
 
 
-class MaskInput(_PixelInput):
+def image_pair(plan: Plan, forms: Sequence[Format], pyramids: Pyramids) -> list[PixelInput]:
+    """Read both frames of a pair of pyramids; in one node, if neither needs converting."""
+    if any(form.value_range for form in forms):
+        return [ImageInput(plan, form, pyramids.frame(i)) for i, form in enumerate(forms)]
+    graph, images = plan.graph, pyramids.levels[0]
+    arguments = dict.fromkeys(("first", "second", "output"))
+    arguments |= {"images": images, "forwarded": plan.forward_output()}
+    node = _add_tiled(graph, "ingest.cu:ingest_pair", None, images, arguments, layers=2)
+    plan.output = graph.port(node, "output")
+    return [PixelInput(graph, node, name) for name in ("first", "second")]
+
+
+class MaskInput(PixelInput):
     def __init__(
         self,
         graph: Graph,
@@ -203,7 +217,8 @@ def _add_tiled(
     dtype: np.dtype[Any] | None,
     image: Bordered,
     arguments: dict[str, Any],
+    layers: int = 1,
 ) -> Node:
     blocks, threads = tiles("ingest.cuh", image.outer_size), constant("ingest.cuh", "THREADS")
     defines = {} if dtype is None else {"TYPE": NUMBER_TYPES[dtype]}
-    return graph.add(kernel, blocks, threads, arguments, defines)
+    return graph.add(kernel, blocks, threads, arguments, defines, layers)

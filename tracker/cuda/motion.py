@@ -11,7 +11,6 @@ from tracker.cuda.geometry import planned_rows
 from tracker.cuda.ingest import (
     NUMBER_TYPES,
     dtype_of,
-    is_foreign,
     may_be_faulty,
     point_source,
     two_sets_check,
@@ -126,7 +125,6 @@ class MotionPlan(Plan):
         capacity: int,
         dtypes: tuple[np.dtype[Any], np.dtype[Any]],
         checked: bool,
-        foreign: bool,
         settings: MotionSettings,
         cameras: int = 1,
     ) -> None:
@@ -137,8 +135,6 @@ class MotionPlan(Plan):
         )
         table = self.table(layout)
         self.pairs = PairsInput(self, capacity, dtypes, checked, table.fields["count"])
-        if foreign:
-            self.graph.signal_inputs_read()
         self.seed = add_motion_fit(self.graph, self.pairs.rows, capacity, settings, table.fields)
         self.publish(table)
 
@@ -159,7 +155,6 @@ def estimate_motion(
             (dtype_of(source), dtype_of(target)),
             # Beside another side, a table has a length that only the device can compare.
             may_be_faulty(source) if source is target else DeviceTable in map(type, given),
-            is_foreign(*given),
             settings,
         )
         plan.pairs.set(source, target, pairs)

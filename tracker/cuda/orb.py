@@ -17,7 +17,6 @@ from tracker.cuda.ingest import (
     NUMBER_TYPES,
     Format,
     dtype_of,
-    is_foreign,
     may_be_faulty,
     point_source,
 )
@@ -202,14 +201,12 @@ def describe_orb(
     place: Place | None = None,
 ) -> DeviceTable:
     points = keypoints.points
-    # The caller's points are read last, so their stream must wait for the whole graph.
-    foreign = is_foreign(image.pixels) and not is_foreign(points)
     with gpus.lane(place, (image.pixels, points)) as lane:
         columns = map(keypoints.attributes.get, _ATTRIBUTES)
         pixels, source, *attributes = lane.inputs(image.pixels, points, *columns)
         plan = lane.plans.get(
             DescriptionPlan,
-            Inputs(image.size, Format.of(image), None, foreign),
+            Inputs(image.size, Format.of(image)),
             dtype_of(points),
             may_be_faulty(points),
             keypoints.levels,

@@ -1,7 +1,7 @@
 """Launcher of pyramid.cu."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from tracker._settings import FlowSettings
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
@@ -42,11 +42,22 @@ class Pyramids:
         if frame is not None:
             levels = [self.frame(frame, level) for level in range(len(levels))]
         graph.foresee(f"{_FILE}:pyramid_down")
-        for fine, coarse in pairwise(levels):
-            graph.add(
-                f"{_FILE}:pyramid_down",
-                tiles(_FILE, coarse.outer_size),
-                constant(_FILE, "THREADS"),
-                {"fine": fine, "coarse": coarse},
-                layers=2 if frame is None else 1,
-            )
+        layers, most = 2 if frame is None else 1, constant(_FILE, "MOST_LEVELS")
+        large = len(list(takewhile(_reflects_once, levels[1:])))
+        for first in range(0, large, most):
+            fine, *coarser = levels[first : min(first + most, large) + 1]
+            arguments = {"fine": fine, "coarser": {"at": coarser, "count": len(coarser)}}
+            blocks = tiles(_FILE, (coarser[0].width, coarser[0].height))
+            threads = constant(_FILE, "THREADS")
+            graph.add(f"{_FILE}:pyramid_levels", blocks, threads, arguments, layers=layers)
+        threads, warp = constant(_FILE, "DOWN_THREADS"), constant(_FILE, "WARP")
+        for fine, coarse in pairwise(levels[large:]):
+            width, height = coarse.outer_size
+            blocks = -(-width // (4 * warp)), -(-height // (threads // warp))
+            arguments = {"fine": fine, "coarse": coarse}
+            graph.add(f"{_FILE}:pyramid_down", blocks, threads, arguments, layers=layers)
+
+
+def _reflects_once(image: Bordered) -> bool:
+    """A row's padding belongs to its right border."""
+    return image.height > image.border and 2 * image.width > image.pitch - image.border

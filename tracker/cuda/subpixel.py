@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tracker._inputs import Image
 from tracker._settings import SubpixelSettings
 from tracker.cuda.geometry import Bordered, Size, planned_rows
-from tracker.cuda.ingest import Format, ImageInput, PointsInput, is_foreign
+from tracker.cuda.ingest import Format, ImageInput, PointsInput
 from tracker.cuda.plan import Plan, Table
 from tracker.runtime import gpus
 from tracker.runtime.core import Runtime
@@ -45,7 +45,6 @@ class RefinementPlan(Plan):
         size: Size,
         form: Format,
         capacity: int,
-        foreign: bool,
         settings: SubpixelSettings,
         cameras: int = 1,
     ) -> None:
@@ -54,8 +53,6 @@ class RefinementPlan(Plan):
         graph, table = self.graph, self.table(layout)
         grey = Bordered.over(graph.buffer(Bordered.nbytes(size, 0)), size, 0)
         self.image = ImageInput(self, form, grey)
-        if foreign:
-            graph.signal_inputs_read()
         count, points = table.fields["count"], table.fields["points"]
         self.points = PointsInput(
             self, capacity, (np.dtype(np.float32), None), False, count, points
@@ -68,10 +65,8 @@ def refine_corners(image: Image, points: NDArray[Any], settings: SubpixelSetting
     """`points` are float32 (N, 2), all inside the image."""
     with gpus.lane(None, (image.pixels,)) as lane:
         pixels, corners = lane.inputs(image.pixels, points)
-        capacity, foreign = planned_rows(len(points)), is_foreign(image.pixels)
-        plan = lane.plans.get(
-            RefinementPlan, image.size, Format.of(image), capacity, foreign, settings
-        )
+        capacity = planned_rows(len(points))
+        plan = lane.plans.get(RefinementPlan, image.size, Format.of(image), capacity, settings)
         plan.image.set(pixels)
         plan.points.set(corners, None)
         return lane.launch(plan)
