@@ -1,6 +1,7 @@
 """Read what a BatchTracker is given for its cameras: one stacked array, or an item for each."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -8,12 +9,13 @@ import numpy as np
 from tracker._images import describe_size
 from tracker._inputs import Image, Output, Prediction, TrackState
 from tracker._ranges import ValueRange
-from tracker.runtime.arrays import Array, DeviceArray, item_of, repeated
+from tracker.runtime.arrays import Array, DeviceArray, Stack, item_of, repeated
 from tracker.runtime.interop import as_array
 from tracker.runtime.tables import DeviceTable
 
 _Item = TypeVar("_Item")
 _ARRAY_PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
+_FORM = operator.attrgetter("shape", "strides", "dtype")
 _UINT8 = np.dtype(np.uint8)
 
 Reader = Callable[[str, Any], Image]  # takes a name for messages
@@ -27,7 +29,7 @@ class Views(NamedTuple):
     dtype: np.dtype[Any]
     value_range: ValueRange | None
     images: Sequence[Image | None] = ()
-    stack: Array | None = None  # in place of `images`: (cameras, H, W) or (cameras, H, W, C)
+    stack: Stack | None = None  # in place of `images`: (cameras, H, W) or (cameras, H, W, C)
     rgb: bool = False  # of the stack
 
 
@@ -72,7 +74,12 @@ def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) 
             if type(items) is DeviceArray or np.may_share_memory(first.pixels, items):
                 return _stacked(first, repeated(first.pixels, cameras, items.strides[0]))
         items = [item_of(items, camera) for camera in range(cameras)]
-    return _listed(name, list(_read_items(name, items, read)))
+    elif backend == "cuda" and _are_alike(items):
+        first = read(f"{name}[0]", items[0])
+        if first.pixels is items[0]:
+            return _stacked(first._replace(name=name), items)
+    images = [None if item is None else read(f"{name}[{i}]", item) for i, item in enumerate(items)]
+    return _listed(name, images)
 
 
 def read_masks(given: Any, cameras: int, read: Reader, backend: str) -> Views | None:
@@ -129,22 +136,17 @@ def _stack_or_items(name: str, given: Any, cameras: int) -> Array | list[Any]:
     )
 
 
-def _read_items(name: str, items: list[Any], read: Reader) -> Iterator[Image | None]:
-    """A NumPy array of the same form as one that needed no change is not read again."""
-    plain, form = None, None
-    for camera, item in enumerate(items):
-        if item is None:
-            yield None
-        elif plain and type(item) is np.ndarray and (item.shape, item.dtype) == form:
-            yield Image(f"{name}[{camera}]", item, plain.rgb, None)
-        else:
-            yield (image := read(f"{name}[{camera}]", item))
-            if image.pixels is item and type(item) is np.ndarray:
-                plain, form = image, (item.shape, item.dtype)
+def _are_alike(items: list[Any]) -> bool:
+    """Whether they are contiguous NumPy arrays of one form, so that checking one checks all."""
+    if set(map(type, items)) != {np.ndarray} or not items[0].flags.c_contiguous:
+        return False
+    return len(set(map(_FORM, items))) == 1
 
 
-def _stacked(first: Image, stack: Array) -> Views:
-    return Views(first.name, first.size, stack.dtype, first.value_range, (), stack, first.rgb)
+def _stacked(first: Image, stack: Stack) -> Views:
+    return Views(
+        first.name, first.size, first.pixels.dtype, first.value_range, (), stack, first.rgb
+    )
 
 
 def _listed(name: str, images: Sequence[Image | None]) -> Views:

@@ -53,6 +53,9 @@ class EmulatedDriver:
                 return device.index
         return 0 if is_mapped(address) else None
 
+    def is_pinned(self, address):
+        return any(allocation.holds(address) for allocation in list(self.pinned.values()))
+
     def gpu_of_stream(self, handle):
         return None if handle == LEGACY_STREAM else self.streams[handle].device.index
 
@@ -137,7 +140,7 @@ class EmulatedDevice:
 
     def upload(self, target, source, nbytes, stream):
         stream = self._own(stream)
-        if not any(allocation.holds(source) for allocation in list(self.driver.pinned.values())):
+        if not self.driver.is_pinned(source):
             source = ctypes.string_at(source, nbytes)  # the driver stages pageable memory at once
         stream.enqueue(lambda: ctypes.memmove(target, source, nbytes))
 

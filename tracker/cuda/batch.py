@@ -16,6 +16,7 @@ from tracker.cuda.ingest import Format, source_words
 from tracker.cuda.predict import PredictionForm, no_prediction, prediction_arrays, prediction_words
 from tracker.cuda.records import Words
 from tracker.cuda.relay import Relay
+from tracker.cuda.staging import staged_stack
 from tracker.cuda.states import live_count, read_state
 from tracker.runtime.arena import Block
 from tracker.runtime.arrays import DeviceArray, item_of, rows_of
@@ -44,12 +45,12 @@ class CudaBatchEngine:
         self._states: list[TrackState | DeviceTable] = [TrackState.empty()] * cameras
 
     def update(self, batch: Batch, stream: Any) -> BatchOutput:
-        given: list[Any] = []
-        ends = []
-        for group in self._groups:
-            given += _arrays_of(batch, group)
-            ends.append(len(given))
+        given, ends = self._inputs(batch)
         lane, spaces = self._relay.lane(stream, given), self._spaces
+        if (frames := batch.frames).stack is not None:
+            stack = staged_stack(lane, frames.stack, frames.rgb)
+            if stack is not frames.stack:
+                given, ends = self._inputs(batch._replace(frames=frames._replace(stack=stack)))
         size = batch.frames.size or (spaces[0].size if spaces else (1, 1))  # if all are skipped
         if not spaces or spaces[0].runtime is not lane.runtime or spaces[0].size != size:
             del spaces  # so that their memory can serve the new ones
@@ -63,15 +64,10 @@ class CudaBatchEngine:
                 records.set(self._parts_of(batch, group, arrays))
             return plan
 
-        whole = self._relay.launch(lane, prepare, self._take_back)
-        # The GPU is at work by now, which hides the time that this takes.
-        try:
-            output = plan.split(whole)
-            self._states, self._current = cast(list[Any], output.cameras).copy(), 1 - self._current
-        except BaseException:
-            self._take_back()
-            raise
-        return output
+        outputs: list[BatchOutput] = []
+        self._relay.launch(lane, prepare, self._take_back, lambda t: outputs.append(plan.split(t)))
+        self._states, self._current = cast(list[Any], outputs[0].cameras)[:], 1 - self._current
+        return outputs[0]
 
     def count(self, camera: int) -> int:
         return live_count(self._states[camera])
@@ -92,6 +88,15 @@ class CudaBatchEngine:
 
     def twin(self) -> "CudaBatchEngine":
         return CudaBatchEngine(self._settings, self._relay.twin_place())
+
+    def _inputs(self, batch: Batch) -> tuple[list[Any], list[int]]:
+        """Return every group's arrays, and where each group's end."""
+        given: list[Any] = []
+        ends = []
+        for group in self._groups:
+            given += _arrays_of(batch, group)
+            ends.append(len(given))
+        return given, ends
 
     def _take_back(self) -> None:
         for camera in range(len(self._states)):
@@ -124,7 +129,7 @@ class CudaBatchEngine:
             _format_of(right) if right else None,
             max(map(PredictionForm.of, filter(None, predicted))) if predicted else None,
             DeviceArray in kinds,
-            (np.ndarray in kinds or not given) and len(self._groups) > 1,
+            (np.ndarray in kinds or list in kinds or not given) and len(self._groups) > 1,
         )
         plan = self._plans.get((self._current, form))
         if plan is None:

@@ -13,6 +13,7 @@ from tracker.cuda.ingest import NUMBER_TYPES, Format, ImageInput, undo_rejected
 from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
 from tracker.cuda.relay import Relay
+from tracker.cuda.staging import staged
 from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime.arrays import DeviceArray
 from tracker.runtime.core import Runtime
@@ -191,7 +192,7 @@ class CudaBoxEngine:
             self._space, self._relay.gpu = space, runtime.device.index
 
         def prepare() -> BoxPlan:
-            pixels, boxes, ids = lane.inputs(*inputs)
+            pixels, boxes, ids = lane.inputs(staged(lane, frame.pixels, frame.rgb), *inputs[1:])
             key = current, Format.of(frame)
             plan = space.plans.get(key)
             if plan is None:

@@ -10,6 +10,7 @@ from tracker._ranges import ValueRange
 from tracker.cuda.geometry import Bordered, Size
 from tracker.cuda.ingest import Format, ImageInput, MaskInput
 from tracker.cuda.plan import Plan
+from tracker.cuda.staging import staged
 from tracker.runtime import gpus
 from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.core import Runtime
@@ -76,7 +77,7 @@ def detect(
     """`in_place` says that the plan can read a suitable image where it is."""
     name, given, rgb, value_range = image
     with gpus.lane(place, (given, mask)) as lane:
-        pixels, allowed = lane.inputs(given, mask)
+        pixels, allowed = lane.inputs(staged(lane, given, rgb), mask)
         mask_dtype = None if mask is None else mask.dtype
         address, shape, strides, dtype = pixels[:4]
         if in_place:

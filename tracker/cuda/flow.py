@@ -10,6 +10,7 @@ from tracker.cuda.geometry import Size, planned_rows
 from tracker.cuda.ingest import Format, PointsInput, dtype_of, image_pair, may_be_faulty
 from tracker.cuda.plan import Plan
 from tracker.cuda.pyramid import Pyramids
+from tracker.cuda.staging import staged
 from tracker.cuda.window import add_lucas_kanade, geometry
 from tracker.runtime import gpus
 from tracker.runtime.core import Runtime
@@ -72,7 +73,11 @@ def track_points(
 ) -> DeviceTable:
     given = (previous.pixels, current.pixels, points, initial)
     with gpus.lane(place, given) as lane:
-        first, second, starts, guesses = lane.inputs(*given)
+        images = (
+            staged(lane, previous.pixels, previous.rgb),
+            staged(lane, current.pixels, current.rgb),
+        )
+        first, second, starts, guesses = lane.inputs(*images, points, initial)
         plan = lane.plans.get(
             FlowPlan,
             previous.size,

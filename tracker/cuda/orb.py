@@ -22,6 +22,7 @@ from tracker.cuda.ingest import (
 )
 from tracker.cuda.levels import Levels, blur_image
 from tracker.cuda.plan import zeroed
+from tracker.cuda.staging import staged
 from tracker.runtime import gpus
 from tracker.runtime.arrays import Array
 from tracker.runtime.core import Runtime
@@ -203,7 +204,8 @@ def describe_orb(
     points = keypoints.points
     with gpus.lane(place, (image.pixels, points)) as lane:
         columns = map(keypoints.attributes.get, _ATTRIBUTES)
-        pixels, source, *attributes = lane.inputs(image.pixels, points, *columns)
+        given = staged(lane, image.pixels, image.rgb)
+        pixels, source, *attributes = lane.inputs(given, points, *columns)
         plan = lane.plans.get(
             DescriptionPlan,
             Inputs(image.size, Format.of(image)),

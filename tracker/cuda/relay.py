@@ -27,16 +27,23 @@ class Relay:
         return gpus.lane(place, inputs, self.gpu)
 
     def launch(
-        self, lane: Lane, prepare: Callable[[], Plan], take_back: Callable[[], None] | None = None
+        self,
+        lane: Lane,
+        prepare: Callable[[], Plan],
+        take_back: Callable[[], None] | None = None,
+        meanwhile: Callable[[DeviceTable], None] | None = None,
     ) -> DeviceTable:
         """Queue the plan that `prepare` points at its inputs, after all the work before it.
 
         If Ctrl-C comes with the plan already queued, `take_back` is called to undo it.
+        `meanwhile` gets the result before the wait for the uploads, which hides its time.
         """
         before = lane.last_work
         try:
             with lane:
-                result = lane.launch(prepare(), after=self.last_work)
+                result = lane.launch(prepare(), self.last_work)
+                if meanwhile is not None:
+                    meanwhile(result)
         except BaseException:
             if lane.last_work is not before:
                 self.last_work = lane.last_work

@@ -9,6 +9,7 @@ from tracker.cuda.geometry import Size
 from tracker.cuda.ingest import Format, dtype_of, is_foreign
 from tracker.cuda.predict import PredictionForm, prediction_arrays
 from tracker.cuda.relay import Relay
+from tracker.cuda.staging import staged
 from tracker.cuda.states import live_count, read_state
 from tracker.runtime.arrays import Array
 from tracker.runtime.gpus import Place
@@ -49,7 +50,7 @@ class CudaEngine:
             space = self._set_up(lane, frame.size)
 
         def prepare() -> FramePlan:
-            arrays = lane.inputs(*given)
+            arrays = lane.inputs(staged(lane, frame.pixels, frame.rgb), *given[1:])
             key: tuple[Any, ...]
             key = (self._current, Format.of(frame), dtype_of(mask), is_foreign(*given))
             if extras:

@@ -1,6 +1,5 @@
 """The GPU form of `calcOpticalFlowPyrLK`."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -15,11 +14,8 @@ from tracker.cv import _sizes
 from tracker.cv._arrays import deliver, first_cupy, target
 from tracker.cv._routing import require_gpu
 from tracker.cv._stand_ins import function_name
-from tracker.runtime import gpus
 
 _FLAGS = cv2.OPTFLOW_USE_INITIAL_FLOW | cv2.OPTFLOW_LK_GET_MIN_EIGENVALS
-_STAGED_PIXELS = range(900_000, 1 << 24)  # fewer gain nothing, and more would pin too much
-_STAGING_THREADS = 4  # at least
 
 
 def _lucas_kanade(
@@ -63,10 +59,9 @@ def _lucas_kanade(
         "status": ((count, 1), np.uint8, target("status", status, (count, 1), np.uint8)),
         "errors": ((count, 1), np.float32, target("err", err, (count, 1), np.float32)),
     }
-    first, second = _staged(prevImg, nextImg)
     table = track_points(
-        read_image("prevImg", first, "bgr", None, "cuda"),
-        read_image("nextImg", second, "bgr", None, "cuda"),
+        read_image("prevImg", prevImg, "bgr", None, "cuda"),
+        read_image("nextImg", nextImg, "bgr", None, "cuda"),
         read_points("prevPts", prevPts, "cuda"),
         guesses,
         count,
@@ -83,23 +78,6 @@ def _lucas_kanade(
         for name, (shape, dtype, into) in outputs.items()
     )
     return points, found, errors
-
-
-def _staged(*images: Any) -> Sequence[Any]:
-    """Copy large host images to pinned memory, on the threads that cv2's own call would use.
-
-    The driver makes that copy on one thread, and for two images it is most of this call's time.
-    """
-    height, width = images[0].shape[:2]
-    plain = all(isinstance(image, np.ndarray) and image.flags.c_contiguous for image in images)
-    if not (plain and height * width in _STAGED_PIXELS and cv2.getNumThreads() >= _STAGING_THREADS):
-        return images
-    pinned = gpus.get().runtime().pinned_bytes(len(images) * height * width)
-    # cv2's own copy is serial. This threshold changes no byte, and is parallel.
-    return [
-        cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)[1]
-        for image, copy in zip(images, pinned.reshape(-1, height, width), strict=True)
-    ]
 
 
 def _overlap(first: Any, second: Any) -> bool:

@@ -50,6 +50,9 @@ class Driver(Protocol):
     def gpu_of_address(self, address: int) -> int | None:
         """Return None for memory that no GPU can read."""
 
+    def is_pinned(self, address: int) -> bool:
+        """Whether host memory is page-locked, by any library."""
+
     def gpu_of_stream(self, handle: int) -> int | None:
         """Return None for a default stream, which every GPU has."""
 

@@ -27,6 +27,7 @@ from tracker.runtime.kernels import COMPILE_OPTIONS
 
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _wrap = functools.lru_cache(maxsize=64)(cu.CUstream)  # sooner than the bindings do for each call
+_MEMORY_TYPE = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _CAPTURE_MODE = cu.CUstreamCaptureMode
 
 
@@ -74,6 +75,9 @@ class CudaDriver:
         attribute = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         reply = cu.cuPointerGetAttribute(attribute, address)
         return None if reply[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE else int(_check(reply))
+
+    def is_pinned(self, address: int) -> bool:
+        return not cu.cuPointerGetAttribute(_MEMORY_TYPE, address)[0]
 
     def gpu_of_stream(self, handle: int) -> int | None:
         if handle <= PER_THREAD_STREAM:

@@ -1,14 +1,12 @@
 """Bring host arrays to the device through a small ring of staging blocks."""
 
-import ctypes
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tracker.runtime.arena import ALIGNMENT, Arena, Block
-from tracker.runtime.arrays import DeviceArray, span
+from tracker.runtime.arrays import DeviceArray, address_of, span
 from tracker.runtime.device import Event, Stream
 from tracker.runtime.fences import Fence, Fences
 
@@ -16,13 +14,6 @@ RING_LENGTH = 3
 _MAX_SPARSENESS = 4  # a view is sent with its gaps, unless they make it this many times larger
 _MAX_SLACK = 32 << 20  # bytes; a block that is larger than needed by more than this is replaced
 _STAGED = tuple(DeviceArray._field_defaults.values())
-
-
-def _address(array: Any) -> int:
-    """`array.ctypes` takes a microsecond, which tells with a frame for each of many cameras."""
-    if array.flags.carray and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return int(array.ctypes.data)
 
 
 class Uploads:
@@ -33,44 +24,53 @@ class Uploads:
         self._own_stream = self._stream = stream
         self._ring: list[tuple[Block, Fence]] = []  # each with its last reader, oldest first
         self._block: Block | None = None
-        self._sources: list[NDArray[Any]] = []
-        self._copied: Fence | None = None
+        self._sources: list[Any] = []
+        self._copied = fences.device.create_event()  # after the latest copies, if `_recorded`
+        self._recorded = False
 
     def start(
-        self,
-        arrays: Sequence[NDArray[Any]],
-        reader: Stream,
-        idle: bool,
-        gates: Mapping[int, Event],
+        self, arrays: Sequence[Any], reader: Stream, idle: bool, gates: Mapping[int, Event]
     ) -> list[DeviceArray]:
         """Queue the copies, and order `reader`, which may be known to be `idle`, after them.
 
         Or else record each of `gates` after so many of the copies, for the reader to wait on.
+        A list of arrays, as a `Stack` has them, becomes one array.
         """
-        self._copied = None
+        self._recorded = False
         stream = self._stream = reader if idle and not gates else self._own_stream
         pieces, total = [], 0
         for array in arrays:
-            low, nbytes = 0, array.nbytes
-            if not array.flags.c_contiguous:
+            if type(array) is list:
+                low, nbytes = 0, len(array) * array[0].nbytes
+            elif array.flags.c_contiguous:
+                low, nbytes = 0, array.nbytes
+            else:
                 low, nbytes = span(array)
                 if nbytes > _MAX_SPARSENESS * array.nbytes:
                     array, low, nbytes = np.ascontiguousarray(array), 0, array.nbytes
             pieces.append((array, low, nbytes, total))
             total += -(-nbytes // ALIGNMENT) * ALIGNMENT
         self._block = self._next_block(total)
-        self._sources += [piece[0] for piece in pieces]
+        self._sources += pieces
         device, start, staged = self._fences.device, self._block.address, []
         for array, low, nbytes, offset in pieces:
-            if nbytes:
-                device.upload(start + offset, _address(array) + low, nbytes, stream)
-            fields = start + offset - low, array.shape, array.strides, array.dtype, *_STAGED
-            staged.append(tuple.__new__(DeviceArray, fields))  # in half the time of its constructor
+            target = start + offset
+            if type(array) is list:
+                first, step = array[0], array[0].nbytes
+                for index, item in enumerate(array):
+                    device.upload(target + index * step, address_of(item), step, stream)
+                fields = target, (len(array), *first.shape), (step, *first.strides), first.dtype
+            else:
+                if nbytes:
+                    device.upload(target, address_of(array) + low, nbytes, stream)
+                fields = target - low, array.shape, array.strides, array.dtype
+            staged.append(tuple.__new__(DeviceArray, fields + _STAGED))  # twice as quick a way
             if len(staged) in gates:
                 device.record(gates[len(staged)], stream)
-        self._copied = self._fences.after(stream)
-        if not gates:
-            self._copied.hold_back(reader)
+        device.record(self._copied, stream)
+        self._recorded = True
+        if not (idle or gates):
+            device.stream_wait(reader, self._copied)
         return staged
 
     def read_until(self, fence: Fence) -> None:
@@ -83,9 +83,10 @@ class Uploads:
     def finish(self) -> None:
         """Wait for the copies alone, after which the caller may overwrite the arrays."""
         if self._sources:
-            copied = self._copied or self._fences.after(self._stream)
-            self._copied = None
-            copied.wait()
+            device = self._fences.device
+            if not self._recorded:  # Ctrl-C came among the copies
+                device.record(self._copied, self._stream)
+            device.wait(self._copied)
             self._sources.clear()
         self._block = None
 
