@@ -38,27 +38,40 @@ def lucas_kanade(
     settings: FlowSettings,
 ) -> tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.float32]]:
     """Return cv2's points, status and errors. A point that cannot be used stays at its guess."""
-    ends = np.array(starts if guesses is None else guesses, np.float32)
+    ends = np.array(starts if guesses is None else guesses, np.float32, order="C")
+    usable = (np.abs(starts) < _FAR) & (np.abs(ends) < _FAR)
+    if len(starts) and usable.all():
+        return _follow(previous, current, starts, ends, settings)
     status, errors = np.zeros(len(starts), bool), np.zeros(len(starts), np.float32)
-    usable = ((np.abs(starts) < _FAR) & (np.abs(ends) < _FAR)).all(axis=1)
-    if usable.any():
-        moved, tracked, residuals = _opencv.calcOpticalFlowPyrLK(
-            previous,
-            current,
-            starts[usable],
-            ends[usable],
-            winSize=settings.window,
-            maxLevel=settings.max_level,
-            criteria=(
-                cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS,
-                settings.max_iterations,
-                settings.epsilon,
-            ),
-            flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
-            minEigThreshold=settings.min_eigenvalue,
-        )
-        ends[usable], status[usable], errors[usable] = moved, tracked.ravel(), residuals.ravel()
+    if len(rows := np.flatnonzero(usable.all(axis=1))):
+        followed = _follow(previous, current, starts[rows], ends[rows], settings)
+        ends[rows], status[rows], errors[rows] = followed
     return ends, status, errors
+
+
+def _follow(
+    previous: NDArray[Any],
+    current: NDArray[Any],
+    starts: NDArray[Any],
+    guesses: NDArray[Any],
+    settings: FlowSettings,
+) -> tuple[NDArray[Any], NDArray[np.bool_], NDArray[Any]]:
+    ends, status, errors = _opencv.calcOpticalFlowPyrLK(
+        previous,
+        current,
+        starts,
+        guesses,
+        winSize=settings.window,
+        maxLevel=settings.max_level,
+        criteria=(
+            cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS,
+            settings.max_iterations,
+            settings.epsilon,
+        ),
+        flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        minEigThreshold=settings.min_eigenvalue,
+    )
+    return ends, status.ravel() != 0, errors.ravel()
 
 
 def correlations(
@@ -69,6 +82,8 @@ def correlations(
     window: tuple[int, int],
 ) -> NDArray[np.float32]:
     """How well the window around each start correlates with that around its end."""
+    if not len(starts):
+        return np.empty(0, np.float32)
     first, second = _unit_windows(previous, starts, window), _unit_windows(current, ends, window)
     return np.asarray(np.einsum("ij,ij->i", first, second).clip(-1, 1))
 
@@ -77,11 +92,12 @@ def _unit_windows(
     pixels: NDArray[Any], centres: NDArray[np.float32], window: tuple[int, int]
 ) -> NDArray[np.float32]:
     """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
-    rows = np.empty((len(centres), window[0] * window[1]), np.float32)
+    patches = np.empty((len(centres), window[1], window[0]), np.float32)
     pad = max(window) // 2 + 1
     padded = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REFLECT_101)
-    for row, centre in zip(rows, (centres + pad).tolist(), strict=True):
-        row[:] = cv2.getRectSubPix(padded, window, centre, patchType=cv2.CV_32F).ravel()
+    for patch, centre in zip(patches, (centres + pad).tolist(), strict=True):
+        cv2.getRectSubPix(padded, window, centre, patch, cv2.CV_32F)
+    rows = patches.reshape(len(centres), -1)
     rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-2)[:, None]
     return rows

@@ -1,12 +1,14 @@
 """What following the tracks leaves for the refill, and the rules that space them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
 _STAMP_PIXELS = 1 << 20  # pixels of discs worked out at once
+_SLACK_PX = 0.05  # more than any rounding, so that the float32 test decides
+_STRIP_PX = 1 << 15  # longer than any image is tall
 
 
 class Survivors(NamedTuple):
@@ -24,26 +26,48 @@ class Survivors(NamedTuple):
 def uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]:
     """Keep each point in turn, unless a kept one is nearer than `distance`."""
     keep = np.ones(len(points), bool)
-    tree = cKDTree(points)
-    reach = distance + 1  # generous: the float32 test below decides
-    for row in np.flatnonzero(tree.query(points, 2, distance_upper_bound=reach)[0][:, 1] < reach):
-        if keep[row]:
-            near = np.array(tree.query_ball_point(points[row], reach))
-            squared = np.square(points[near] - points[row]).sum(axis=1)
-            keep[near[(near > row) & (squared < np.float32(distance**2))]] = False
+    reach = distance + _SLACK_PX
+    rows = _maybe_crowded(points, reach)
+    if len(rows):
+        tree = cKDTree(points[rows])
+        for row in rows[tree.query(tree.data, 2, distance_upper_bound=reach)[0][:, 1] < reach]:
+            if keep[row]:
+                near = rows[tree.query_ball_point(points[row], reach)]
+                squared = np.square(points[near] - points[row]).sum(axis=1)
+                keep[near[(near > row) & (squared < np.float32(distance**2))]] = False
     return keep
 
 
-def clear_discs(mask: NDArray[Any], centres: NDArray[np.float32], radius: float) -> None:
-    """Zero every pixel that is nearer than `radius` to a centre."""
+def _maybe_crowded(points: NDArray[np.float32], reach: float) -> NDArray[np.intp]:
+    """The rows of all points that have another within reach, and of a few more.
+
+    Two such points share an upright strip, in one of two sets of strips that overlap by half.
+    """
+    x, y = points.T.astype(float)
+    suspect = np.zeros(len(points), bool)
+    for shift in (0, 0.5):
+        places = np.floor(x / (2 * reach) + shift) * _STRIP_PX + y  # the strips, end to end
+        order = places.argsort()
+        close = np.flatnonzero(np.diff(places[order]) < reach)
+        suspect[order[close]] = suspect[order[close + 1]] = True
+    return np.flatnonzero(suspect)
+
+
+def clear_discs(mask: NDArray[np.uint8], centres: NDArray[np.float32], radius: float) -> None:
+    """Zero every pixel of a contiguous mask that is nearer than `radius` to a centre."""
     height, width = mask.shape
     side = 2 * int(radius) + 2
-    across, down = np.arange(min(side, width)), np.arange(min(side, height))
+    across, down = np.arange(min(side, width))[:, None], np.arange(min(side, height))[:, None]
     step = max(1, _STAMP_PIXELS // (len(across) * len(down)))
     for first in range(0, len(centres), step):
-        x, y = centres[first : first + step].T[..., None]
-        columns = (x.astype(int) - int(radius)).clip(0, width - len(across)) + across
+        x, y = centres[first : first + step].T
+        left = (x.astype(int) - int(radius)).clip(0, width - len(across))
         rows = (y.astype(int) - int(radius)).clip(0, height - len(down)) + down
-        dx, dy = columns.astype(np.float32) - x, rows.astype(np.float32) - y
-        near = (dx * dx)[:, None] + (dy * dy)[:, :, None] < np.float32(radius**2)
-        mask.reshape(-1)[((rows * width)[:, :, None] + columns[:, None])[near]] = 0
+        dx, dy = (left + across).astype(np.float32) - x, rows.astype(np.float32) - y
+        near = (dx * dx)[:, None] + dy * dy < np.float32(radius**2)  # (across, down, centres)
+        # Each row of a disc is one run of pixels, and runs of one length are cleared together.
+        starts = rows * width + left + (~near & (dx < 0)[:, None]).sum(axis=0, dtype=np.int16)
+        lengths = near.sum(axis=0, dtype=np.int16)
+        for length in np.flatnonzero(np.bincount(lengths[lengths > 0])).tolist():
+            runs = np.ndarray(mask.size - length + 1, f"V{length}", mask.data, strides=1)
+            runs[starts[lengths == length]] = bytes(length)
