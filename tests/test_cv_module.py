@@ -16,8 +16,15 @@ import pytest
 import tracker.cv
 from tests.dropin import agree, assert_same, places
 from tests.test_cv_calls import FIRST, POINTS, QUERY, SECOND, TRAIN
-from tracker import corner_response, detect_corners, detect_fast, detect_orb, track_points
-from tracker.cv import _objects, _stand_ins
+from tracker import (
+    _cv_objects,
+    corner_response,
+    detect_corners,
+    detect_fast,
+    detect_orb,
+    track_points,
+)
+from tracker.cv import _stand_ins
 
 ROOT = Path(__file__).parents[1]
 REPLACED = {
@@ -124,7 +131,7 @@ def test_an_object_of_a_static_type_can_be_adopted():
     assert sys.getrefcount(kind) == references
 
 
-@pytest.mark.parametrize("maker", [_objects.KEYPOINTS, _objects.MATCHES])
+@pytest.mark.parametrize("maker", [_cv_objects.KEYPOINTS, _cv_objects.MATCHES])
 def test_objects_are_the_same_in_bulk_and_one_by_one(gpu, maker, monkeypatch):
     def chain(cv):
         keypoints, bits = cv.ORB_create().compute(
@@ -146,7 +153,7 @@ def test_objects_are_the_same_in_bulk_and_one_by_one(gpu, maker, monkeypatch):
     ],
 )
 def test_an_unknown_layout_is_never_written_to(fields, holder):
-    assert not _objects._Objects(cv2.DMatch, fields, holder, "matches").in_bulk
+    assert not _cv_objects._Objects(cv2.DMatch, fields, holder, "matches").in_bulk
 
 
 def test_install_patches_cv2_until_its_last_use_ends(gpu):
@@ -228,6 +235,6 @@ def test_the_command_names_a_missing_script(tmp_path):
 
 def test_arrays_of_keypoints_are_read_whole():
     keypoints = [cv2.KeyPoint(row, -row, 1, 2, 3, 4, row) for row in range(5000)][::-3]
-    records = _objects.KEYPOINTS.read(keypoints)
+    records = _cv_objects.KEYPOINTS.read(keypoints)
     np.testing.assert_array_equal(records["y"], [keypoint.pt[1] for keypoint in keypoints])
-    assert_same(_objects.KEYPOINTS.build(records), tuple(keypoints))
+    assert_same(_cv_objects.KEYPOINTS.build(records), tuple(keypoints))

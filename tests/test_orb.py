@@ -195,6 +195,16 @@ def test_a_default_angle_gives_opencvs_descriptors_at_that_angle(rig, angle):
         describe_orb(image, found, default_angle=float("nan"))
 
 
+def test_at_a_scale_factor_of_one_every_octave_is_the_image(rig):
+    image = scenes.pan(1)[0]
+    level, mixed = (
+        [cv2.KeyPoint(80, 70, 7, 30 * row, 0, octave) for row, octave in enumerate(octaves)]
+        for octaves in ((0, 0, 0), (3, 0, 1))
+    )
+    expected = oracle.orb_detector().compute(image, level)[1]
+    np.testing.assert_array_equal(describe_orb(image, mixed, scale_factor=1).descriptors, expected)
+
+
 def test_bad_points_are_invalid_and_stay_so_down_the_chain(rig):
     image = scenes.pan(1)[0]
     points = [[np.nan, 70], [80, 70], [np.inf, 70], [1e9, -1e9], [-5, 70], [10, 70], [90, 75]]

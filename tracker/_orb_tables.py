@@ -18,6 +18,7 @@ def level_scales(scale_factor: float, levels: int) -> tuple[np.float32, ...]:
     return tuple(np.float32(scale_factor**level) for level in range(levels))
 
 
+@functools.lru_cache(maxsize=256)
 def level_size(size: tuple[int, int], scale: np.float32) -> tuple[int, int]:
     """(width, height), which may be zero."""
     width, height = (round(np.float32(side) * (np.float32(1) / scale)) for side in size)

@@ -1,6 +1,5 @@
 """FAST corners by cv2."""
 
-from operator import attrgetter
 from typing import Any
 
 import cv2
@@ -8,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import _opencv
+from tracker._cv_objects import KEYPOINTS
 from tracker._inputs import Image
 from tracker._settings import FastSettings, lowest_threshold
 from tracker.cpu.images import grey
@@ -42,18 +42,13 @@ def find_fast(
     found = _opencv.FastFeatureDetector.create(threshold, nonmax).detect(pixels, allowed)
     points = points_of(found)
     if nonmax:
-        return points, field_of(found, "response")
+        return points, KEYPOINTS.read_own(found)["response"].copy()
     return points, _scores(pixels, points)
 
 
 def points_of(keypoints: Any) -> NDArray[np.float32]:
     """(N, 2), from ``cv2.KeyPoint`` objects."""
     return np.asarray(cv2.KeyPoint.convert(keypoints), np.float32).reshape(-1, 2)
-
-
-def field_of(keypoints: Any, name: str, dtype: type = np.float32) -> NDArray[Any]:
-    """(N,), from ``cv2.KeyPoint`` objects."""
-    return np.fromiter(map(attrgetter(name), keypoints), dtype, len(keypoints))
 
 
 def _scores(pixels: NDArray[Any], points: NDArray[np.float32]) -> NDArray[np.float32]:

@@ -1,5 +1,6 @@
 """ORB by cv2: in one call where that can serve, and otherwise step by step."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,10 @@ from numpy.typing import NDArray
 
 from tracker import _opencv
 from tracker import _orb_tables as tables
+from tracker._cv_objects import KEYPOINTS
 from tracker._inputs import NO_ANGLE, GivenKeypoints, Image
 from tracker._settings import OrbSettings, PatchSettings, lowest_threshold
-from tracker.cpu.fast import field_of, find_fast, points_of
+from tracker.cpu.fast import find_fast, points_of
 from tracker.cpu.images import grey
 from tracker.cpu.spread import cells_of, rows_by_cell, share_quota
 from tracker.runtime.arrays import Array
@@ -36,7 +38,7 @@ def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Colum
     order = np.lexsort((*found["points"].T, -found["responses"], octaves))
     places = np.arange(len(order)) - np.searchsorted(octaves[order], octaves[order])
     order = order[places < np.take(quotas, octaves[order])][: settings.max_features]
-    columns = {name: column[order] for name, column in found.items()}
+    columns = {name: column.take(order, axis=0) for name, column in found.items()}
     return columns | {"valid": np.ones(len(order), bool)}
 
 
@@ -76,12 +78,13 @@ def _detect_in_one_call(pixels: NDArray[Any], mask: Any, settings: OrbSettings) 
         patchSize=patch.patch_size,
         fastThreshold=settings.fast_threshold,
     ).detectAndCompute(pixels, mask)
+    records = KEYPOINTS.read_own(found)
     return {
         "points": points_of(found),
-        "responses": field_of(found, "response"),
-        "angles": field_of(found, "angle"),
-        "sizes": field_of(found, "size"),
-        "octaves": field_of(found, "octave", np.int32),
+        "responses": records["response"],
+        "angles": records["angle"],
+        "sizes": records["size"],
+        "octaves": records["octave"],
         "descriptors": descriptors if found else np.empty((0, 32), np.uint8),
     }
 
@@ -145,13 +148,14 @@ def _windows(level: NDArray[Any], centres: NDArray[Any], reach: int) -> Iterator
     padded = cv2.copyMakeBorder(level, reach, reach + 1, reach, reach + 1, cv2.BORDER_REFLECT_101)
     squares, step = sliding_window_view(padded, (side, side)), _WINDOW_PIXELS // side**2
     for start in range(0, len(x), step):
-        yield squares[y[start : start + step], x[start : start + step]].astype(np.int32)
+        yield squares[y[start : start + step], x[start : start + step]]
 
 
 def _harris(level: NDArray[Any], points: NDArray[np.float32]) -> NDArray[np.float32]:
     """ORB's own measure, from Sobel gradients in a 7x7 block."""
     scale, responses = np.float32(1) / np.float32(4 * 7 * 255), []
-    for squares in _windows(level, points, 4):
+    for windows in _windows(level, points, 4):
+        squares = windows.astype(np.int32)
         across, down = squares[:, :, 2:] - squares[:, :, :-2], squares[:, 2:] - squares[:, :-2]
         dx = across[:, :-2] + 2 * across[:, 1:-1] + across[:, 2:]
         dy = down[:, :, :-2] + 2 * down[:, :, 1:-1] + down[:, :, 2:]
@@ -161,14 +165,21 @@ def _harris(level: NDArray[Any], points: NDArray[np.float32]) -> NDArray[np.floa
     return unscaled * (scale * scale * scale * scale)
 
 
-def _angles(level: NDArray[Any], centres: NDArray[Any], patch_size: int) -> Iterator[float]:
+@functools.lru_cache(maxsize=8)
+def _moment_weights(patch_size: int) -> NDArray[Any]:
+    """(pixels, 2): y and x within the disc, as the smallest floats that keep the sums exact."""
     half = patch_size // 2
-    weights = (np.mgrid[-half : half + 1, -half : half + 1] * tables.disc(patch_size)).reshape(
-        2, -1
-    )
-    for squares in _windows(level, centres, half):
-        for down, across in (squares.reshape(len(squares), -1) @ weights.T.astype(float)).tolist():
-            yield cv2.fastAtan2(down, across)
+    offsets = np.mgrid[-half : half + 1, -half : half + 1]
+    weights = (offsets * tables.disc(patch_size)).reshape(2, -1)
+    is_small = 255 * np.abs(weights).sum(axis=1).max() < 1 << 24
+    return np.ascontiguousarray(weights.T, np.float32 if is_small else np.float64)
+
+
+def _angles(level: NDArray[Any], centres: NDArray[Any], patch_size: int) -> Iterator[float]:
+    weights = _moment_weights(patch_size)
+    for squares in _windows(level, centres, patch_size // 2):
+        moments = squares.reshape(len(squares), -1).astype(weights.dtype) @ weights
+        yield from map(cv2.fastAtan2, *moments.T.tolist())
 
 
 def _describe(
@@ -179,31 +190,34 @@ def _describe(
 ) -> Columns:
     points, octaves, angles = keypoints["points"], keypoints["octaves"], keypoints["angles"].copy()
     scales = tables.level_scales(patch.scale_factor, int(octaves.max(initial=0)) + 1)
-    levels, edge, rounded = list(_pyramid(pixels, scales)), patch.edge_threshold, np.rint(points)
-    inside = (rounded >= edge) & (rounded < np.subtract(pixels.shape[::-1], edge))
-    valid = inside.all(axis=1) & (octaves < len(levels))
+    (height, width), edge, (x, y) = pixels.shape, patch.edge_threshold, np.rint(points).T
+    valid = (x >= edge) & (x < width - edge) & (y >= edge) & (y < height - edge)
+    if 0 in tables.level_size((width, height), scales[-1]):
+        valid &= octaves < sum(0 not in tables.level_size((width, height), s) for s in scales)
+    bare = valid & (angles == NO_ANGLE)
+    if default_angle is not None:
+        angles[bare] = default_angle
+    elif bare.any():
+        for octave, level in enumerate(_pyramid(pixels, scales[: octaves[bare].max() + 1])):
+            if len(rows := np.flatnonzero(bare & (octaves == octave))):
+                centres = np.rint(points[rows] * (np.float32(1) / scales[octave]))
+                angles[rows] = list(_angles(level, centres, patch.patch_size))
     descriptors = np.zeros((len(points), 32), np.uint8)
-    for octave, level in enumerate(levels):
-        rows = np.flatnonzero(valid & (octaves == octave))
-        if len(rows):
-            centres = np.rint(points[rows] * (np.float32(1) / scales[octave]))
-            bare = angles[rows] == NO_ANGLE
-            if default_angle is None:
-                angles[rows[bare]] = list(_angles(level, centres[bare], patch.patch_size))
-            else:
-                angles[rows[bare]] = default_angle
-            descriptors[rows] = _tests(level, centres, angles[rows], patch.patch_size)
-    sizes = np.float32(patch.patch_size) * np.take(scales, octaves)
+    if len(rows := valid.nonzero()[0]):
+        rows = rows[octaves[rows].argsort(kind="stable")]  # or cv2 would regroup them
+        records = np.zeros(len(points), KEYPOINTS.dtype)
+        records["x"], records["y"] = points.T
+        records["angle"], records["octave"] = angles, octaves
+        descriptors[rows] = _tests(pixels, records.take(rows), patch)
+    sizes = np.float32(patch.patch_size) * np.array(scales).take(octaves)
     columns = {"angles": angles, "sizes": sizes, "descriptors": descriptors, "valid": valid}
     return keypoints | columns
 
 
-def _tests(
-    level: NDArray[Any], centres: NDArray[Any], angles: NDArray[Any], patch_size: int
-) -> NDArray[Any]:
-    """cv2's descriptors on one level. With no edge threshold, it drops no point."""
-    keypoints = [
-        cv2.KeyPoint(x, y, patch_size, angle)
-        for (x, y), angle in zip(centres.tolist(), angles.tolist(), strict=True)
-    ]
-    return _opencv.ORB.create(edgeThreshold=0, patchSize=patch_size).compute(level, keypoints)[1]
+def _tests(pixels: NDArray[Any], records: NDArray[Any], patch: PatchSettings) -> NDArray[Any]:
+    """cv2's descriptors. With no edge threshold, it drops no point."""
+    scale_factor = patch.scale_factor
+    if scale_factor == 1:  # which cv2 refuses; every level is then the image
+        scale_factor, records["octave"] = 2, 0
+    orb = _opencv.ORB.create(scaleFactor=scale_factor, edgeThreshold=0, patchSize=patch.patch_size)
+    return orb.compute(pixels, KEYPOINTS.build(records))[1]

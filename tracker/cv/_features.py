@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker import Keypoints, _opencv, _orb_tables, _settings, cuda, describe_orb, detect_fast
+from tracker._cv_objects import KEYPOINTS
 from tracker._images import read_image, read_mask
 from tracker.cv import _arguments as read
 from tracker.cv import _sizes
 from tracker.cv._arrays import deliver, first_cupy, target
-from tracker.cv._objects import KEYPOINTS
 from tracker.cv._routing import require_gpu
 from tracker.cv._stand_ins import adopt, class_names, subtype
 

@@ -18,6 +18,12 @@ _HEADER = object.__basicsize__
 _ALIGNMENT = 8  # of objects, at least
 
 
+def _addresses(objects: tuple[Any, ...]) -> NDArray[np.intp]:
+    """The pointers that follow a tuple's header; much sooner than `id` of each."""
+    size = len(objects) * tuple.__itemsize__
+    return np.frombuffer(ctypes.string_at(id(objects) + tuple.__basicsize__, size), np.intp)
+
+
 class _Objects:
     """`fields` are in the order of the struct and of the constructor's arguments."""
 
@@ -43,26 +49,30 @@ class _Objects:
         held = tuple(objects)
         if set(map(type, held)) != {self._kind}:
             raise ValueError(f"there are no objects, or not all are cv2.{self._kind.__name__}")
-        if not self.in_bulk:
-            return np.array([self._values(each) for each in held], self.dtype)
-        memory, places = self._contents(held)
-        records: NDArray[Any] = memory[places].view(self.dtype)
-        return records
+        return self.read_own(held)
 
-    def _values(self, one: Any) -> tuple[Any, ...]:
-        point = dict(zip("xy", getattr(one, "pt", ()), strict=False))
-        names = self.dtype.names or ()
-        return tuple(point[name] if name in point else getattr(one, name) for name in names)
+    def read_own(self, objects: Sequence[Any]) -> NDArray[Any]:
+        """As `read`, for what cv2 has just returned. Nothing checks the objects' type."""
+        if self.in_bulk and objects:
+            memory, places = self._contents(tuple(objects))
+            records: NDArray[Any] = memory[places].view(self.dtype)
+            return records
+        records = np.empty(len(objects), self.dtype)
+        for name in self.dtype.names or ():
+            if name in ("x", "y"):
+                records[name] = [each.pt[name == "y"] for each in objects]
+            else:
+                records[name] = [getattr(each, name) for each in objects]
+        return records
 
     def _allocate(self, count: int) -> tuple[Any, ...]:
         holder = self._holder()
         setattr(holder, self._member, (self._sample,) * count)
         return tuple(getattr(holder, self._member))
 
-    def _contents(self, objects: Sequence[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    def _contents(self, objects: tuple[Any, ...]) -> tuple[NDArray[Any], NDArray[np.intp]]:
         """Return a struct at every address among the objects', and which are theirs."""
-        pointers = np.fromiter(objects, object, len(objects)).tobytes()  # much sooner than `id`
-        addresses = np.frombuffer(pointers, np.intp)
+        addresses = _addresses(objects)
         first = int(addresses.min())
         places = (addresses - first) // _ALIGNMENT
         interface = {
@@ -81,6 +91,7 @@ class _Objects:
             return False
         return (
             len(set(map(id, objects))) == 3
+            and _addresses(objects).tolist() == list(map(id, objects))
             and 0 <= self._kind.__basicsize__ - _HEADER - len(expected) < _ALIGNMENT
             and all(ctypes.string_at(id(x) + _HEADER, len(expected)) == expected for x in objects)
         )
