@@ -2,40 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._batch_results import BatchTracks
 from tracker._boxes import Boxes, box_rows
-from tracker._canvas import Canvas, Paint, drawable
+from tracker._canvas import Canvas, drawable
+from tracker._colours import by_age, by_inlier, by_number, one_colour
 from tracker._matches import Matches
 from tracker._motion import Motion
 from tracker._points import host_points, host_rows
 from tracker._results import Keypoints
-from tracker._trackfile import TrackHistory
+from tracker._trails import Drawable, latest_first, trails
 from tracker.runtime.gpus import to_numpy
 from tracker.runtime.interop import as_array
-
-_HUES = 24
-_HUE_STRIDE = 7  # shares no factor with the count, so consecutive ids get distant hues
-_OLD_FRAMES = 100  # the age at which the colour stops changing
-_OLD_HUE, _OUTLIER_HUE, _INLIER_HUE = 0.55, 0.97, 0.4
-
-
-class Drawable(Protocol):
-    """One frame's tracks, from a tracker or from a file."""
-
-    @property
-    def ids(self) -> NDArray[np.int64]: ...
-    @property
-    def points(self) -> NDArray[np.float32]: ...
-    @property
-    def previous(self) -> NDArray[np.float32]: ...
-    @property
-    def ages(self) -> NDArray[np.int32]: ...
 
 
 def draw_tracks(
@@ -76,14 +58,14 @@ def draw_tracks(
     ...     picture = draw_tracks(frame, recent, color="age")
     """
     canvas = Canvas.from_image("frame", frame, channels, value_range)
-    backwards = _latest_first(tracks)
+    backwards = latest_first(tracks)
     if (latest := next(backwards, None)) is None:
         return canvas.pixels
     if isinstance(color, str) and color in ("id", "age"):
-        paint = _by_number(canvas, latest.ids) if color == "id" else _by_age(canvas, latest.ages)
+        paint = by_number(canvas, latest.ids) if color == "id" else by_age(canvas, latest.ages)
     else:
-        paint = _one_colour(color, len(latest.ids), "'id', 'age'")
-    canvas.lines(_trails(latest, backwards), paint)
+        paint = one_colour(color, len(latest.ids), "'id', 'age'")
+    canvas.lines(trails(latest, backwards), paint)
     canvas.dots(latest.points, paint)
     return canvas.pixels
 
@@ -122,9 +104,9 @@ def draw_keypoints(
     canvas = Canvas.from_image("image", image, channels, value_range)
     points = host_points("keypoints", keypoints)
     if color is None:
-        paint = _by_number(canvas, np.arange(len(points)))
+        paint = by_number(canvas, np.arange(len(points)))
     else:
-        paint = _one_colour(color, len(points), "None")
+        paint = one_colour(color, len(points), "None")
     if (patches := _sizes_and_angles(keypoints)) is not None:
         radii, degrees = patches[:, 0] / 2, patches[:, 1]
         angles = np.radians(np.where(degrees >= 0, degrees, np.nan))  # cv2's -1 means none
@@ -176,9 +158,9 @@ def draw_matches(
     paths[:, 1, 0] += left.pixels.shape[1]
     paths[~drawable(paths).all(axis=1)] = np.nan
     if inliers is None:
-        paint = _by_number(canvas, np.arange(len(paths)))
+        paint = by_number(canvas, np.arange(len(paths)))
     else:
-        paint = Paint(canvas.palette([_OUTLIER_HUE, _INLIER_HUE]), _flags(inliers, len(paths)))
+        paint = by_inlier(canvas, _flags(inliers, len(paths)))
     canvas.lines(paths, paint)
     canvas.dots(paths.reshape(-1, 2), paint._replace(choices=paint.choices.repeat(2)))
     return canvas.pixels
@@ -217,53 +199,11 @@ def draw_boxes(
     canvas = Canvas.from_image("frame", frame, channels, value_range)
     rows = host_rows(box_rows(boxes))
     numbers = boxes.ids if isinstance(boxes, Boxes) else np.arange(len(rows))
-    paint = _by_number(canvas, numbers) if color is None else _one_colour(color, len(rows), "None")
+    paint = by_number(canvas, numbers) if color is None else one_colour(color, len(rows), "None")
     canvas.lines(rows[:, [[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], paint)
     if isinstance(boxes, Boxes):
         canvas.labels(rows[:, :2], map(str, numbers), paint)
     return canvas.pixels
-
-
-def _latest_first(tracks: Any) -> Iterator[Drawable]:
-    def is_one_frame(item: Any) -> bool:
-        return all(hasattr(item, name) for name in ("ids", "points", "previous"))
-
-    if isinstance(tracks, BatchTracks):  # a sequence, but not in time
-        raise TypeError("tracks has every camera's; pass one of them, such as tracks[0]")
-    if not isinstance(tracks, TrackHistory):  # whose frames are made only as they are needed
-        several = isinstance(tracks, Iterable) and not hasattr(tracks, "shape")
-        tracks = list(tracks) if several and not is_one_frame(tracks) else [tracks]
-    for item in reversed(tracks):
-        if not is_one_frame(item):
-            raise TypeError(
-                "tracks must be one frame's tracks, from FeatureTracker.update(frame) or "
-                f"load_tracks(path)[n], or a sequence of those, not {type(item).__name__}; "
-                "draw_keypoints draws plain points"
-            )
-        yield item
-
-
-def _trails(latest: Drawable, earlier: Iterator[Drawable]) -> NDArray[np.float32]:
-    """Return (N, steps, 2) paths back in time. One stands still once a frame lacks its id."""
-    steps = [latest.points]
-
-    def step_to(rows: NDArray[Any], points: NDArray[np.float32]) -> None:
-        known = drawable(points)
-        steps.append(steps[-1].copy())
-        steps[-1][rows[known]] = points[known]
-
-    rows = theirs = np.arange(len(latest.ids))
-    frame = latest
-    for frame in earlier:
-        _, shared, theirs = np.intersect1d(latest.ids[rows], frame.ids, return_indices=True)
-        rows = rows[shared]
-        if not len(rows):
-            break
-        step_to(rows, frame.points[theirs])
-    # No frame shows a gap before the oldest. A returned row's `previous` is an estimate within one.
-    seen = ~getattr(frame, "returned", np.zeros(len(frame.ids), bool))[theirs]
-    step_to(rows[seen], frame.previous[theirs[seen]])
-    return np.stack(steps, axis=1)
 
 
 def _sizes_and_angles(keypoints: Any) -> NDArray[Any] | None:
@@ -303,25 +243,3 @@ def _flags(inliers: Any, rows: int) -> NDArray[np.int_]:
             f"inliers has shape {mask.shape}, but must have one value for each of {rows} matches"
         )
     return np.where(mask.reshape(rows), 1, 0)
-
-
-def _by_number(canvas: Canvas, numbers: NDArray[Any]) -> Paint:
-    return Paint(canvas.palette(np.arange(_HUES) * _HUE_STRIDE % _HUES / _HUES), numbers % _HUES)
-
-
-def _by_age(canvas: Canvas, ages: NDArray[np.int32]) -> Paint:
-    shares = np.log1p(ages.clip(0, _OLD_FRAMES)) / np.log1p(_OLD_FRAMES)
-    palette = canvas.palette(np.linspace(0, _OLD_HUE, _HUES))
-    return Paint(palette, np.rint(shares * (_HUES - 1)).astype(int))
-
-
-def _one_colour(color: Any, rows: int, alternatives: str) -> Paint:
-    try:
-        levels = np.asarray(color, float)
-    except (TypeError, ValueError):
-        levels = np.empty(0)
-    if levels.shape != (3,) or not np.all((levels >= 0) & (levels <= 255)):
-        raise ValueError(
-            f"color must be {alternatives} or three values from 0 to 255, not {color!r}"
-        )
-    return Paint([tuple(levels.tolist())], np.zeros(rows, int))
