@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from skimage import data
 
-from tracker import _video, read_video
+from tracker import _capture, read_video
 
 ROOT = Path(__file__).parents[1]
 PHOTO = np.ascontiguousarray(data.astronaut()[..., ::-1])
@@ -85,7 +85,7 @@ def test_awkward_names_work(tmp_path, monkeypatch, name):
 
 def test_a_name_that_is_not_utf8_is_read_or_refused_but_never_crashes(tmp_path):
     path = write_video(tmp_path / "clip.mp4", 3).rename(tmp_path / "vid\udce9o.mp4")
-    if _video._opencv_takes_bytes():
+    if _capture._opencv_takes_bytes():
         assert len(list(read_video(path))) == 3
     else:
         assert read_until_error(path, "only UTF-8") == []

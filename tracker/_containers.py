@@ -16,6 +16,18 @@ _EBML_HEADER = b"\x1a\x45\xdf\xa3"
 _BLANK_TAIL_BYTES = 4096
 
 
+def check_whole(path: Path, announced: int | None, decoded: int, held: int = 0) -> None:
+    """Raise if a file that gave `decoded` frames is truncated. Its decoder has `held` more."""
+    # A shortfall alone proves nothing: edit lists, long audio and variable rates all give one.
+    if (announced is None or decoded + held < announced) and is_cut_short(path):
+        raise ValueError(f"{path} is truncated: it breaks off after {decoded} frames")
+
+
+def damage_error(path: Path, decoded: int) -> ValueError:
+    """For a file that goes on past a packet that cannot be decoded."""
+    return ValueError(f"{path} is damaged: decoding fails after {decoded} frames")
+
+
 def is_cut_short(path: Path) -> bool:
     """Return whether the file ends before its container says it does; False where unknown."""
     if not path.is_file():

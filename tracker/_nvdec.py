@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker._containers import is_cut_short
+from tracker._containers import check_whole, damage_error
 from tracker._errors import CudaError
 from tracker.cuda.luma import copy_luma
 from tracker.runtime import gpus
@@ -53,10 +53,9 @@ def _checked(session: "_Session", path: Path, announced: int | None) -> Iterator
             frames, ended = session.decode(packet), False
             decoded += len(frames)
             yield from frames
-    if (announced is None or decoded + len(held) < announced) and is_cut_short(path):
-        raise ValueError(f"{path} is truncated: it breaks off after {decoded} frames")
+    check_whole(path, announced, decoded, len(held))
     if damaged:
-        raise ValueError(f"{path} is damaged: decoding fails after {decoded} frames")
+        raise damage_error(path, decoded)
     if not decoded + len(held):
         raise ValueError(f"nvdec finds no frame in {path}; {_ADVICE}")
     yield from held

@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import os
 from collections.abc import Callable, Generator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import cv2
 import numpy as np
 
-from tracker._containers import is_cut_short
-from tracker._image_folder import IMAGE_SUFFIXES, Frame, list_images, read_images
+from tracker._capture import decode, film, open_file, opencv_path, stated_count, stated_fps
+from tracker._image_folder import list_images, read_images
 from tracker._placement import read_device
 from tracker._prefetch import Prefetcher
 from tracker._settings import choice
 
 DECODERS = ("opencv", "nvdec")
-
-# FFmpeg renders text files as a terminal would show them, and calls that a video.
-_TEXT_CODECS = (b"ansi", b"bint", b"xbin", b"idf\0")
-
-# cv2 reports a bad packet and the end of the file alike; only reading on tells them apart.
-_READS_PAST_A_FAILURE = 100
-
-# A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
-_MAX_PLAUSIBLE_FRAMES = 2**30 - 1
 
 
 class VideoFrames(Prefetcher[Any]):
@@ -130,12 +119,11 @@ def read_video(
     if path.is_char_device():
         return _open_camera(cv2.VideoCapture(opencv_path(path)), str(path))
     gpu = read_device(device)
-    capture = _open_file(path)
-    stated = capture.get(cv2.CAP_PROP_FRAME_COUNT)
-    count = int(stated) if 1 <= stated <= _MAX_PLAUSIBLE_FRAMES else None
-    details = (lambda n: f"frame {n} of {path}"), _fps(capture), count
+    capture = open_file(path)
+    count = stated_count(capture)
+    details = (lambda n: f"frame {n} of {path}"), stated_fps(capture), count
     if not on_gpu:
-        return VideoFrames(_decode(capture, path, count), *details)
+        return VideoFrames(decode(capture, path, count), *details)
     rotation = round(capture.get(cv2.CAP_PROP_ORIENTATION_META))  # PyNvVideoCodec does not read it
     capture.release()
     from tracker import _nvdec  # which loads the CUDA back end
@@ -148,110 +136,14 @@ def describe_frame(frames: VideoFrames, index: int) -> str:
     return frames._describe(index)
 
 
-def opencv_path(path: Path) -> str:
-    """Spell a path so that cv2's video classes take it literally."""
-    # FFmpeg reads a relative "12:30.mp4" as a URL whose scheme is "12".
-    name = str(path.absolute())
-    try:
-        name.encode()
-    except UnicodeEncodeError:
-        # A name that is not UTF-8 crashes cv2 as a str. Newer releases take it as bytes.
-        if not _opencv_takes_bytes():
-            raise ValueError(f"{path}: this cv2 opens only UTF-8 paths; rename it") from None
-        return cast(str, os.fsencode(name))
-    return name
-
-
-def _opencv_takes_bytes() -> bool:
-    try:
-        cv2.haveImageWriter(cast(str, b".png"))
-    except (cv2.error, TypeError):
-        return False
-    return True
-
-
 def _files_only(name: str) -> ValueError:
     return ValueError(
         f"nvdec reads only video files, and {name} is not one; use the opencv decoder"
     )
 
 
-def _open_file(path: Path) -> cv2.VideoCapture:
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        raise ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
-    if not os.access(path, os.R_OK):
-        raise PermissionError(f"{path}: no permission to read it")
-    if path.is_file() and path.stat().st_size == 0:
-        raise ValueError(f"{path} is empty")
-
-    # Left to choose, cv2 falls back on reading a name with "%d" as a pattern of image files.
-    has_ffmpeg = cv2.videoio_registry.hasBackend(cast(Any, cv2.CAP_FFMPEG))
-    capture = cv2.VideoCapture(opencv_path(path), cv2.CAP_FFMPEG if has_ffmpeg else cv2.CAP_ANY)
-    codec = (int(capture.get(cv2.CAP_PROP_FOURCC)) & 0xFFFFFFFF).to_bytes(4, "little")
-    if not capture.isOpened() or codec in _TEXT_CODECS:
-        capture.release()
-        raise _no_frames(path)
-    # Some releases of cv2 leave this off by default.
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)
-    return capture
-
-
-def _decode(
-    capture: cv2.VideoCapture, path: Path, announced: int | None
-) -> Generator[Frame, None, None]:
-    try:
-        # A recording that begins between two key frames opens with packets that do not decode.
-        frame = _read(capture, attempts=_READS_PAST_A_FAILURE)
-        if frame is None:
-            raise _no_frames(path)
-        decoded = 0
-        while frame is not None:
-            yield frame
-            decoded += 1
-            frame = _read(capture)
-
-        # A shortfall alone proves nothing: edit lists, long audio and variable rates all give one.
-        if (announced is None or decoded < announced) and is_cut_short(path):
-            raise ValueError(f"{path} is truncated: it breaks off after {decoded} frames")
-        if _read(capture, attempts=_READS_PAST_A_FAILURE) is not None:
-            raise ValueError(f"{path} is damaged: decoding fails after {decoded} frames")
-    finally:
-        capture.release()
-
-
-def _no_frames(path: Path) -> ValueError:
-    if is_cut_short(path):
-        return ValueError(f"{path} is truncated, and none of its frames can be read")
-    return ValueError(f"{path} is not a video that OpenCV can decode")
-
-
 def _open_camera(capture: cv2.VideoCapture, name: str) -> VideoFrames:
     if not capture.isOpened():
         raise OSError(f"cannot open {name}: it is absent, in use, or not permitted to this user")
-    fps = _fps(capture)
-    return VideoFrames(_film(capture, name), lambda n: f"frame {n} of {name}", fps, None)
-
-
-def _film(capture: cv2.VideoCapture, name: str) -> Generator[Frame, None, None]:
-    try:
-        for filmed in itertools.count():
-            # USB cameras drop the odd frame, above all as they start.
-            frame = _read(capture, attempts=3)
-            if frame is None:
-                raise OSError(f"{name} stopped sending pictures after {filmed} frames")
-            yield frame
-    finally:
-        capture.release()
-
-
-def _read(capture: cv2.VideoCapture, attempts: int = 1) -> Frame | None:
-    for _ in range(attempts):
-        ok, frame = capture.read()
-        if ok:
-            return cast(Frame, frame)
-    return None
-
-
-def _fps(capture: cv2.VideoCapture) -> float | None:
-    fps = capture.get(cv2.CAP_PROP_FPS)
-    return fps if 0 < fps < math.inf else None
+    fps = stated_fps(capture)
+    return VideoFrames(film(capture, name), lambda n: f"frame {n} of {name}", fps, None)

@@ -11,9 +11,10 @@ from typing import Any
 import cv2
 
 from tracker._atomic import replacing
+from tracker._capture import opencv_path
 from tracker._containers import is_cut_short
-from tracker._drawing import Drawable, draw_tracks
-from tracker._video import opencv_path
+from tracker._drawing import draw_tracks
+from tracker._trails import Drawable
 
 # Encoders that every cv2 wheel has; H.264 is not among them.
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG"}
