@@ -9,18 +9,23 @@ x1, y1, x2, y2 can take its place.
 
 import argparse
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
-from tracker import BoxTracker, draw_boxes, read_video, sample_video
+from tracker import Boxes, BoxTracker, draw_boxes, read_video, sample_video
+
+Array = NDArray[Any]
 
 MAX_BOXES = 100
 LEAST_AREA = 1 / 1500  # of the frame
 
 
-def blobs(foreground):
+def blobs(foreground: Array) -> Array:
     """Return the boxes (N, 4) of a mask's largest patches."""
     mask = cv2.morphologyEx(foreground, cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
     mask = cv2.morphologyEx(mask, cv2.MORPH_CLOSE, np.ones((11, 11), np.uint8))
@@ -30,7 +35,7 @@ def blobs(foreground):
     return np.column_stack([x, y, x + width, y + height])
 
 
-def follow(frames, every=10):
+def follow(frames: Iterable[Array], every: int = 10) -> Iterator[tuple[Array, Boxes]]:
     """Yield each frame with its `Boxes`."""
     background = cv2.createBackgroundSubtractorMOG2(varThreshold=40, detectShadows=False)
     background.setBackgroundRatio(0.6)  # or a slow object soon counts as background
@@ -41,7 +46,7 @@ def follow(frames, every=10):
         yield frame, follower.update(frame, blobs(foreground) if is_due else None)
 
 
-def staged_scene(count=80):
+def staged_scene(count: int = 80) -> Iterator[tuple[Array, list[list[int]]]]:
     """Yield frames in which two cut-outs cross a still from the sample clip, and their boxes."""
     with read_video(sample_video()) as frames:
         still = next(frames)
@@ -54,7 +59,7 @@ def staged_scene(count=80):
         yield frame, boxes
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", nargs="?", help="a video or a folder; by default a staged scene")
     parser.add_argument("--every", type=int, default=10, help="frames between detections")
@@ -67,7 +72,7 @@ def main(arguments=None):
 
     frames = read_video(options.source) if options.source else (f for f, _ in staged_scene())
     codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), getattr(frames, "fps", None) or 25
-    writer, ids = cv2.VideoWriter(), set()
+    writer, ids = cv2.VideoWriter(), set[int]()
     for frame, found in follow(frames, options.every):
         size = frame.shape[1::-1]
         if not (writer.isOpened() or writer.open(str(options.output), codec, fps, size)):

@@ -10,25 +10,32 @@ show depth. The points that two steps share carry the scale on; the first step i
 import argparse
 import itertools
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from tracker import Camera, FeatureTracker, read_video, sample_video
+
+Array = NDArray[Any]
 
 FEWEST_TRACKS = 15
 LEAST_PARALLAX = 2.0  # pixels, at the median; less says little about the direction of travel
 THRESHOLD = 1.0  # pixels from the epipolar line
 
 
-def odometry(frames, camera, max_features=1000):
+def odometry(frames: Iterable[Array], camera: Camera, max_features: int = 1000) -> Iterator[Array]:
     """Yield each frame's pose (4, 4), from its camera's coordinates to the first one's."""
     klt = FeatureTracker(max_features, camera=camera, reject="fundamental", grid=(8, 4))
     pixel = 1 / camera.matrix[0, 0]
     pose = key_pose = np.eye(4)
-    key_points, depths, step = {}, {}, 1.0  # the dicts are by track id
+    key_points: dict[int, Array] = {}  # by track id, as the depths are
+    depths: dict[int, float] = {}
+    step = 1.0
     for frame in frames:
         tracks = klt.update(frame)
         usable = np.isfinite(tracks.undistorted[:, 0])
@@ -38,7 +45,7 @@ def odometry(frames, camera, max_features=1000):
             key_pose, key_points, depths = pose, points, {}
             yield pose
             continue
-        before, now = (np.float64([side[i] for i in ids]) for side in (key_points, points))
+        before, now = (np.array([side[i] for i in ids], float) for side in (key_points, points))
         motion, parallax = pure_turn(before, now)
         moved = parallax > LEAST_PARALLAX * pixel and two_views(before, now, THRESHOLD * pixel)
         if moved:
@@ -53,7 +60,7 @@ def odometry(frames, camera, max_features=1000):
         yield pose
 
 
-def pure_turn(before, now):
+def pure_turn(before: Array, now: Array) -> tuple[Array, float]:
     """Return the rotation (4, 4) that best explains the points, and the median angle left over."""
     rays = [np.column_stack([side, np.ones(len(side))]) for side in (now, before)]
     now, before = (side / np.linalg.norm(side, axis=1, keepdims=True) for side in rays)
@@ -62,7 +69,7 @@ def pure_turn(before, now):
     return motion, np.median(np.linalg.norm(now - before @ motion[:3, :3].T, axis=1))
 
 
-def two_views(before, now, threshold):
+def two_views(before: Array, now: Array, threshold: float) -> tuple[Array, dict[int, Array]] | None:
     """Return a motion (4, 4) of unit length, and each inlier's distances from the two cameras."""
     essential, inliers = cv2.findEssentialMat(
         before, now, np.eye(3), cv2.USAC_ACCURATE, 0.999, threshold
@@ -81,7 +88,7 @@ def two_views(before, now, threshold):
     return motion, dict(zip(rows.tolist(), distances, strict=True))
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", nargs="?", help="a video or a folder; by default the sample clip")
     parser.add_argument("--intrinsics", nargs=4, type=float, metavar=("FX", "FY", "CX", "CY"))

@@ -10,22 +10,27 @@ neighbours are on average.
 import argparse
 import functools
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker import FeatureTracker, estimate_motion, read_video, sample_video
 
+Array = NDArray[Any]
 
-def measure(frames):
+
+def measure(frames: Iterable[Array]) -> Array:
     """Return (N, 3, 3): the motion into each frame from the one before. A cut counts as none."""
     klt = FeatureTracker(400, grid=(8, 5))
     motions = (estimate_motion(klt.update(frame), "similarity", threshold=1) for frame in frames)
     return np.array([motion.matrix if motion.ok else np.eye(3) for motion in motions])
 
 
-def corrections(steps, smoothing):
+def corrections(steps: Array, smoothing: float) -> Iterator[Array]:
     """Yield each frame's warp (3, 3): where a line through its neighbours' views puts it."""
     views = [np.eye(3)]  # from the first frame to each
     for step in steps[1:]:
@@ -40,7 +45,9 @@ def corrections(steps, smoothing):
         yield line[-1].reshape(3, 3)
 
 
-def stabilise(read, smoothing=10.0, zoom=1.08):
+def stabilise(
+    read: Callable[[], Iterable[Array]], smoothing: float = 10.0, zoom: float = 1.08
+) -> Iterator[Array]:
     """Yield steady frames. `read()` gives the clip's frames, and is called twice."""
     for warp, frame in zip(corrections(measure(read()), smoothing), read(), strict=True):
         height, width = frame.shape[:2]
@@ -48,17 +55,24 @@ def stabilise(read, smoothing=10.0, zoom=1.08):
         yield cv2.warpAffine(frame, matrix, (width, height), borderMode=cv2.BORDER_REPLICATE)
 
 
-def shaken_sample():
+def read_clip(source: str | Path) -> Iterator[Array]:
+    """Yield a clip's frames, and close it even if they are not all taken."""
+    with read_video(source) as frames:
+        yield from frames
+
+
+def shaken_sample() -> Iterator[Array]:
     """Yield the sample clip as an unsteady hand would have filmed it."""
     random = np.random.default_rng(0)
-    for frame in read_video(sample_video()):
+    for frame in read_clip(sample_video()):
         height, width = frame.shape[:2]
-        matrix = cv2.getRotationMatrix2D((width / 2, height / 2), random.normal(0, 0.4), 1.05)
+        turn = random.normal(0, 0.4)
+        matrix: Array = cv2.getRotationMatrix2D((width / 2, height / 2), turn, 1.05)
         matrix[:, 2] += random.normal(0, 3, 2)
         yield cv2.warpAffine(frame, matrix, (width, height), borderMode=cv2.BORDER_REFLECT)
 
 
-def main(arguments=None):
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", nargs="?", help="a video or a folder; by default a shaken sample")
     parser.add_argument("--smoothing", type=float, default=10, help="frames; more is steadier")
@@ -70,8 +84,9 @@ def main(arguments=None):
     if options.source and options.output.resolve() == Path(options.source).resolve():
         parser.error("the output would overwrite the source")
 
-    read = functools.partial(read_video, options.source) if options.source else shaken_sample
-    codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), getattr(read(), "fps", None) or 25
+    read = functools.partial(read_clip, options.source) if options.source else shaken_sample
+    with read_video(options.source or sample_video()) as clip:
+        codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), clip.fps or 25
     writer, count = cv2.VideoWriter(), 0
     for frame in stabilise(read, options.smoothing, options.zoom):
         size, coloured = frame.shape[1::-1], frame.ndim == 3
