@@ -51,6 +51,25 @@ def test_a_folder_of_videos_stands_for_them_and_one_of_images_for_itself(capfd):
     assert "track them all into a folder" in capfd.readouterr().err
 
 
+def test_a_mixed_folder_stands_for_the_same_with_a_file_for_its_output(capfd):
+    shutil.copy("gated/0.png", "a/clip.png")
+    assert run("a -o thumbnails.npz") == 1 and not Path("thumbnails.npz").exists()
+    assert "track them all into a folder" in capfd.readouterr().err
+    write_clip("gated/preview.avi")
+    assert run("gated -o images.npz") == 0
+    assert capfd.readouterr().err.count("without preview.avi") == 1
+
+
+def test_a_video_with_a_rare_extension_is_named_if_it_is_left_out(capfd):
+    Path("a/notes.txt").write_text("No warning is due for text, or for track files.")
+    assert run("a -o a") == run("a -o a") == 0
+    assert capfd.readouterr().err == ""
+    shutil.copy("a/clip.avi", "a/old.divx")
+    assert run("a -o out") == 0 and outputs() == ["clip.npz"]
+    assert capfd.readouterr().err.count("a is read without old.divx") == 1
+    assert run("a/old.divx -o out") == 0 and outputs() == ["clip.npz", "old.npz"]
+
+
 def test_an_input_that_begins_with_a_dash_may_follow_others():
     write_clip("-dash.avi")
     assert run("gated -o out -- -dash.avi") == 0

@@ -19,13 +19,13 @@ IMAGE_SUFFIXES = frozenset(
     | {".pbm", ".pgm", ".pnm", ".ppm"}
 )
 
-_SENSOR_BITS = (8, 10, 12, 14, 16)
 VIDEO_SUFFIXES = frozenset(
     {".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".hevc", ".m2ts", ".m4v", ".mjpeg", ".mkv"}
     | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
     | {".264", ".265", ".dv", ".f4v", ".ivf", ".m1v", ".m2t", ".m2v", ".mjpg", ".qt", ".vob"}
 )
 
+_SENSOR_BITS = (8, 10, 12, 14, 16)
 _DEPTH_SAMPLES = 64  # images searched for the brightest value; all of them would double the work
 
 

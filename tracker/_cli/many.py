@@ -13,16 +13,17 @@ from tqdm import tqdm
 
 from tracker._cli.process import PROGRAM, say
 from tracker._jobs import VideoResult, track_videos
-from tracker._jobs.inputs import list_inputs
+from tracker._jobs.inputs import list_videos, read_inputs
 
 
 def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
     """Track the inputs, with a line for each and a summary, and return the exit status."""
-    paths, started = list_inputs(args.inputs), time.perf_counter()
+    paths, started = read_inputs(args.inputs), time.perf_counter()
+    total = len(list_videos(paths))
     counts: Counter[str] = Counter()
     out = sys.stdout
     hidden = True if args.quiet else None  # None: shown on a terminal only
-    bar = tqdm(total=len(paths), unit="video", leave=False, disable=hidden)
+    bar = tqdm(total=total, unit="video", leave=False, disable=hidden)
 
     def report(result: VideoResult) -> None:
         counts[result.status] += 1
@@ -55,7 +56,7 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
         sys.stdout = out
         bar.close()
         if counts and not args.quiet:
-            say(_summary(counts, len(paths), time.perf_counter() - started))
+            say(_summary(counts, total, time.perf_counter() - started))
     return 1 if counts["failed"] else 0
 
 
@@ -75,7 +76,7 @@ def _failure(result: VideoResult) -> str:
 
 def _summary(counts: Counter[str], total: int, seconds: float) -> str:
     parts = [f"{counts[status]:,} {status}" for status in ("tracked", "skipped", "failed")]
-    if left := total - sum(counts.values()):
+    if (left := total - sum(counts.values())) > 0:
         parts.append(f"{left:,} not done")
     return f"{total:,} video{'' if total == 1 else 's'} in {seconds:,.1f} s: {', '.join(parts)}"
 

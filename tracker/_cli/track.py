@@ -19,6 +19,7 @@ from tracker._cli.options import add_backend, add_mode, check_output
 from tracker._cli.overlay import CODECS, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
 from tracker._image_folder import VIDEO_SUFFIXES
+from tracker._jobs.inputs import videos_in, warn_of_videos_left_out
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher
@@ -154,6 +155,10 @@ def _writes_a_folder(args: argparse.Namespace) -> bool:
 def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     source, args.output = _source(args.inputs[0]), Path(args.output)
     _check_outputs(args, source)
+    if isinstance(source, str) and source:
+        if videos_in(Path(source)):
+            raise ValueError(f"{source} holds videos; name one, or track them all into a folder")
+        warn_of_videos_left_out([Path(source)])
     recipe = read_recipe(options, args.decoder, args.max_frames)
     klt = FeatureTracker(**recipe.settings, backend=recipe.backend)
 

@@ -10,26 +10,52 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from tracker._image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_images
+from tracker._trackfile import SUFFIXES
 
 Name = str | os.PathLike[str]
 
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | set(SUFFIXES)
+_HEADER_BYTES = 1024  # a video has a zero among them, and text has none
 
-def list_inputs(inputs: Name | Iterable[Name]) -> list[Path]:
-    """Return one path for each video, with folders of videos spelt out."""
+
+def read_inputs(inputs: Name | Iterable[Name]) -> list[Path]:
+    """Check the paths that the caller gave."""
     lone = isinstance(inputs, str | bytes | os.PathLike) or not isinstance(inputs, Iterable)
     paths = []
     for given in [inputs] if lone else inputs:  # type: ignore[union-attr]
         if _is_camera(given):
             raise ValueError(f"{given} is a camera, which is tracked alone, into a file")
-        path = read_path("each input", given)
-        paths += _videos_in(path) or [path]
+        paths.append(read_path("each input", given))
     return paths
 
 
-def warn_of_videos_left_out(paths: Iterable[Path]) -> None:
-    """A folder that `list_inputs` did not spell out is a sequence of images."""
-    for path in paths:
-        if videos := _files_in(path, VIDEO_SUFFIXES):
+def list_videos(inputs: Iterable[Path]) -> list[Path]:
+    """Return one path for each video, with folders of videos spelt out."""
+    return [video for path in inputs for video in videos_in(path) or [path]]
+
+
+def videos_in(folder: Path) -> list[Path]:
+    """Return the videos that a folder stands for; none if it is a sequence of images."""
+    files = _files_in(folder)
+    videos = _with_suffix(files, VIDEO_SUFFIXES)
+    # Videos may each have a thumbnail, and a sequence of images may have a preview.
+    thumbnails = {path.stem for path in videos} | {path.name for path in videos}
+    images = sum(path.stem not in thumbnails for path in _with_suffix(files, IMAGE_SUFFIXES))
+    return videos if len(videos) >= images else []
+
+
+def warn_of_videos_left_out(inputs: Iterable[Path]) -> None:
+    """Name the first file in each folder that is not tracked, though it may be a video."""
+    for path in inputs:
+        files = _files_in(path)
+        if videos_in(path):
+            if other := next(filter(_may_be_a_rare_video, files), None):
+                warnings.warn(
+                    f"{path} is read without {other.name} and any other file that lacks a common "
+                    "video extension; if those are videos, name them to track them",
+                    stacklevel=3,
+                )
+        elif videos := _with_suffix(files, VIDEO_SUFFIXES):
             warnings.warn(
                 f"{path} is read as one sequence of images, without {videos[0].name} and any other "
                 "video in it; name those to track them",
@@ -70,17 +96,23 @@ def _is_camera(given: object) -> bool:
         return False
 
 
-def _videos_in(folder: Path) -> list[Path]:
-    videos = _files_in(folder, VIDEO_SUFFIXES)
-    # Videos may each have a thumbnail, and a sequence of images may have a preview.
-    thumbnails = {path.stem for path in videos} | {path.name for path in videos}
-    images = sum(path.stem not in thumbnails for path in _files_in(folder, IMAGE_SUFFIXES))
-    return videos if len(videos) >= images else []
-
-
-def _files_in(folder: Path, suffixes: Collection[str]) -> list[Path]:
+def _may_be_a_rare_video(path: Path) -> bool:
+    """Whether a file is of no known kind, and is not text."""
+    if path.suffix.lower() in _KNOWN_SUFFIXES or not path.is_file():
+        return False
     try:
-        named = (path for path in folder.iterdir() if path.suffix.lower() in suffixes)
-        return sorted(path for path in named if path.name[0] != "." and not path.is_dir())
+        with path.open("rb") as file:
+            return b"\0" in file.read(_HEADER_BYTES)
+    except OSError:
+        return True
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(p for p in folder.iterdir() if p.name[0] != "." and not p.is_dir())
     except (OSError, ValueError):
         return []
+
+
+def _with_suffix(files: Iterable[Path], suffixes: Collection[str]) -> list[Path]:
+    return [path for path in files if path.suffix.lower() in suffixes]

@@ -13,7 +13,14 @@ from typing import Any
 from tracker import _settings
 from tracker._atomic import check_writable
 from tracker._jobs import records
-from tracker._jobs.inputs import Name, list_inputs, read_path, stamp, warn_of_videos_left_out
+from tracker._jobs.inputs import (
+    Name,
+    list_videos,
+    read_inputs,
+    read_path,
+    stamp,
+    warn_of_videos_left_out,
+)
 from tracker._jobs.job import Job, VideoResult, run_job
 from tracker._jobs.messages import one_line
 from tracker._jobs.names import claim_names, identity
@@ -101,8 +108,9 @@ def track_videos(
     if not (progress is None or callable(progress)):
         raise TypeError(f"progress must be a function that takes a result, not {progress!r}")
     run = _runner(jobs, ray, gpu_fraction)
-    paths, folder = list_inputs(inputs), read_path("folder", folder)
-    warn_of_videos_left_out(paths)
+    given, folder = read_inputs(inputs), read_path("folder", folder)
+    warn_of_videos_left_out(given)
+    paths = list_videos(given)
     _make_folder(folder)
 
     results: dict[int, VideoResult] = {}
