@@ -8,6 +8,7 @@ x1, y1, x2, y2 can take its place.
 """
 
 import argparse
+import contextlib
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -73,12 +74,13 @@ def main(arguments: list[str] | None = None) -> None:
     frames = read_video(options.source) if options.source else (f for f, _ in staged_scene())
     codec, fps = cv2.VideoWriter.fourcc(*"mp4v"), getattr(frames, "fps", None) or 25
     writer, ids = cv2.VideoWriter(), set[int]()
-    for frame, found in follow(frames, options.every):
-        size = frame.shape[1::-1]
-        if not (writer.isOpened() or writer.open(str(options.output), codec, fps, size)):
-            raise OSError(f"cannot write {options.output}")
-        writer.write(draw_boxes(frame, found))
-        ids.update(found.ids[~found.lost].tolist())
+    with contextlib.closing(frames):
+        for frame, found in follow(frames, options.every):
+            size = frame.shape[1::-1]
+            if not (writer.isOpened() or writer.open(str(options.output), codec, fps, size)):
+                raise OSError(f"cannot write {options.output}")
+            writer.write(draw_boxes(frame, found))
+            ids.update(found.ids[~found.lost].tolist())
     writer.release()
     print(f"Followed {len(ids)} objects; wrote {options.output}")
 

@@ -6,8 +6,8 @@ from tracker import _settings
 from tracker._inputs import Points
 
 MODELS = ("similarity", "affine", "homography", "fundamental")  # as in kernels/motion_fit.cuh
-MAX_THRESHOLD = 1e6
-MAX_SAMPLES = 1 << 20
+_MAX_THRESHOLD = 1e6
+_MAX_SAMPLES = 1 << 20
 MAX_SEED = (1 << 63) - 1
 # Most tracks are inliers. With only half, 16 of so many samples of seven are still clean.
 _REJECTION_SAMPLES = 2048
@@ -30,7 +30,7 @@ class PointPairs(NamedTuple):
 
 def rejection_settings(model: str | None, threshold: float) -> MotionSettings | None:
     """Check a tracker's `reject` and `reject_threshold`."""
-    threshold = _settings.number("reject_threshold", threshold, 0, MAX_THRESHOLD, open_low=True)
+    threshold = _settings.number("reject_threshold", threshold, 0, _MAX_THRESHOLD, open_low=True)
     if model is None:
         return None
     model = _settings.choice("reject", model, ("fundamental", "homography"))
@@ -41,6 +41,6 @@ def rejection_settings(model: str | None, threshold: float) -> MotionSettings | 
 def motion_settings(model: str, threshold: float, iterations: int) -> MotionSettings:
     return MotionSettings(
         _settings.choice("model", model, MODELS),
-        _settings.number("threshold", threshold, 0, MAX_THRESHOLD, open_low=True),
-        _settings.integer("max_iterations", iterations, 1, MAX_SAMPLES),
+        _settings.number("threshold", threshold, 0, _MAX_THRESHOLD, open_low=True),
+        _settings.integer("max_iterations", iterations, 1, _MAX_SAMPLES),
     )

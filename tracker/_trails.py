@@ -8,20 +8,14 @@ from numpy.typing import NDArray
 
 from tracker._batch_results import BatchTracks
 from tracker._canvas import drawable
-from tracker._trackfile import TrackHistory
+from tracker._trackfile.history import Observations, TrackHistory
 
 
-class Drawable(Protocol):
+class Drawable(Observations, Protocol):
     """One frame's tracks, from a tracker or from a file."""
 
     @property
-    def ids(self) -> NDArray[np.int64]: ...
-    @property
-    def points(self) -> NDArray[np.float32]: ...
-    @property
     def previous(self) -> NDArray[np.float32]: ...
-    @property
-    def ages(self) -> NDArray[np.int32]: ...
 
 
 def latest_first(tracks: Any) -> Iterator[Drawable]:

@@ -1,15 +1,14 @@
-"""List the videos that a caller means, and tell when one has changed."""
+"""List the videos that a caller means."""
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from tracker._image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES, list_images
+from tracker._image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from tracker._trackfile import SUFFIXES
 
 Name = str | os.PathLike[str]
@@ -69,20 +68,6 @@ def read_path(name: str, given: object) -> Path:
     if not os.fspath(given):
         raise ValueError(f"{name} must be a path, not an empty string")
     return Path(os.fsdecode(given))
-
-
-def stamp(path: Path) -> str:
-    """Digest the size and modification time of a video, or of each image in a folder."""
-    if not path.exists():
-        raise FileNotFoundError(f"{path}: no such file or folder")
-    if path.is_dir():
-        files = [(image.name, image.stat()) for image in list_images(path)]
-    elif path.is_file():
-        files = [("", path.stat())]
-    else:
-        raise ValueError(f"{path} is not an ordinary file; track it alone, into a file")
-    lines = "".join(f"{name}/{stat.st_size}/{stat.st_mtime_ns}\n" for name, stat in files)
-    return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
 def _is_camera(given: object) -> bool:

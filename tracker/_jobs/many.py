@@ -18,7 +18,6 @@ from tracker._jobs.inputs import (
     list_videos,
     read_inputs,
     read_path,
-    stamp,
     warn_of_videos_left_out,
 )
 from tracker._jobs.job import Job, VideoResult, run_job
@@ -26,8 +25,9 @@ from tracker._jobs.messages import one_line
 from tracker._jobs.names import claim_names, identity
 from tracker._jobs.recipe import Recipe, read_recipe, start_backend
 from tracker._jobs.scratch import scratch_in
+from tracker._trackfile import SUFFIXES
 
-FORMATS = ("npz", "csv")
+FORMATS = tuple(suffix.removeprefix(".") for suffix in SUFFIXES)
 
 _MAX_JOBS = 100_000
 
@@ -124,7 +124,7 @@ def track_videos(
     stamps = {}
     for index, path in enumerate(paths):
         try:
-            stamps[index] = stamp(path)
+            stamps[index] = records.stamp(path)
         except (OSError, ValueError) as error:
             report(index, VideoResult(path, None, "failed", one_line(error)))
 

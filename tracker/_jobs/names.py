@@ -1,6 +1,6 @@
 """Give each input a name in the output folder, which stays its own in every later run.
 
-The empty file `STORE/NAME/ID.owner` says that NAME belongs to the input with that ID, so damage to
+The empty file `_STORE/NAME/ID.owner` says that NAME belongs to the input with that ID, so damage to
 the records beside it never hands the name to another video.
 """
 
@@ -17,8 +17,7 @@ from pathlib import Path
 
 from tracker._trackfile import SUFFIXES
 
-STORE = ".feature-tracker"
-
+_STORE = ".feature-tracker"
 _STEM_BYTES = 120  # leaves room for the endings within eCryptfs's 143, the least of common limits
 _TAG_DIGITS = 8
 _RESERVED = '<>:"/\\|?*'  # on Windows, and so on many shared and removable disks
@@ -31,7 +30,7 @@ def identity(path: Path) -> str:
 
 def claim_names(folder: Path, scratch: Path, paths: Iterable[Path]) -> dict[str, Path]:
     """Map each input's identity to its claim, whose folder bears the output's name."""
-    store = folder / STORE
+    store = folder / _STORE
     store.mkdir(exist_ok=True)
     stems = dict(sorted(((identity(path), _stem(path)) for path in paths), reverse=True))
     sharing = Counter(map(_folded, stems.values()))

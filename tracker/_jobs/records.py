@@ -11,6 +11,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from tracker._image_folder import list_images
 from tracker._jobs.recipe import Recipe
 from tracker._trackfile.npz_format import checksums
 
@@ -21,6 +22,20 @@ _CHUNK_BYTES = 2**20
 
 class OutputChanged(Exception):
     """A finished output was edited, replaced or damaged."""
+
+
+def stamp(path: Path) -> str:
+    """Digest the size and modification time of a video, or of each image in a folder."""
+    if not path.exists():
+        raise FileNotFoundError(f"{path}: no such file or folder")
+    if path.is_dir():
+        files = [(image.name, image.stat()) for image in list_images(path)]
+    elif path.is_file():
+        files = [("", path.stat())]
+    else:
+        raise ValueError(f"{path} is not an ordinary file; track it alone, into a file")
+    lines = "".join(f"{name}/{stat.st_size}/{stat.st_mtime_ns}\n" for name, stat in files)
+    return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
 def request(source: Path, stamp: str, recipe: Recipe, output: Path) -> dict[str, Any]:
