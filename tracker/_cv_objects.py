@@ -6,6 +6,7 @@ contents. That is done only where a trial shows this layout; otherwise the const
 """
 
 import ctypes
+import sys
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 
 _HEADER = object.__basicsize__
 _ALIGNMENT = 8  # of objects, at least
+_ADDRESSES = 1 << 57  # the most that a 64-bit process has
 
 
 def _addresses(objects: tuple[Any, ...]) -> NDArray[np.intp]:
@@ -41,8 +43,7 @@ class _Objects:
         if not (self.in_bulk and len(records)):
             return tuple(self._kind(*values) for values in records.tolist())
         objects = self._allocate(len(records))
-        memory, places = self._contents(objects)
-        memory[places] = records.view(self._bytes)
+        self._contents()[_addresses(objects)] = records.view(self._bytes)
         return objects
 
     def read(self, objects: Sequence[Any]) -> NDArray[Any]:
@@ -54,8 +55,7 @@ class _Objects:
     def read_own(self, objects: Sequence[Any]) -> NDArray[Any]:
         """As `read`, for what cv2 has just returned. Nothing checks the objects' type."""
         if self.in_bulk and objects:
-            memory, places = self._contents(tuple(objects))
-            records: NDArray[Any] = memory[places].view(self.dtype)
+            records: NDArray[Any] = self._contents()[_addresses(tuple(objects))].view(self.dtype)
             return records
         records = np.empty(len(objects), self.dtype)
         for name in self.dtype.names or ():
@@ -70,19 +70,16 @@ class _Objects:
         setattr(holder, self._member, (self._sample,) * count)
         return tuple(getattr(holder, self._member))
 
-    def _contents(self, objects: tuple[Any, ...]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-        """Return a struct at every address among the objects', and which are theirs."""
-        addresses = _addresses(objects)
-        first = int(addresses.min())
-        places = (addresses - first) // _ALIGNMENT
+    def _contents(self) -> NDArray[Any]:
+        """The struct behind a header at every address. Index it only by those of live objects."""
         interface = {
             "version": 3,
-            "data": (first + _HEADER, False),
-            "shape": (int(places.max()) + 1,),
-            "strides": (_ALIGNMENT,),
+            "data": (_HEADER, False),
+            "shape": (_ADDRESSES,),
+            "strides": (1,),
             "typestr": self._bytes.str,
         }
-        return np.asarray(SimpleNamespace(__array_interface__=interface)), places
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
     def _has_layout(self, expected: bytes) -> bool:
         try:
@@ -91,6 +88,7 @@ class _Objects:
             return False
         return (
             len(set(map(id, objects))) == 3
+            and max(map(id, objects)) < _ADDRESSES < sys.maxsize
             and _addresses(objects).tolist() == list(map(id, objects))
             and 0 <= self._kind.__basicsize__ - _HEADER - len(expected) < _ALIGNMENT
             and all(ctypes.string_at(id(x) + _HEADER, len(expected)) == expected for x in objects)
