@@ -1,6 +1,7 @@
 # make demo [VIDEO=path]   track the built-in clip, or your own video, camera index or folder
 # make test                the suite: on the CPU, on the kernel emulator, and on the GPU if there is one
-# make bench [IMAGES=dir] [VIDEO=file]   time the library beside CPU OpenCV
+# make bench [IMAGES=dir] [VIDEO=file] [PUBLISH=1]
+#                          time the library beside OpenCV, into build/bench/; PUBLISH updates docs/
 # make lint                ruff and mypy
 # make sanitize            the kernels under compute-sanitizer; needs a GPU and the CUDA toolkit
 # make soak                8 threads and 200,000 frames against the serial results; needs a GPU
@@ -16,6 +17,7 @@ CUDA ?= $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Za-z ]*Version *: *\
 EXTRA := $(if $(CUDA),cuda$(CUDA))
 RUNNABLE := .venv/.runnable-$(EXTRA)
 TESTABLE := .venv/.testable-$(EXTRA)
+BENCH_RUN := build/bench/run.json
 
 # Paths reach the commands through the environment, unexpanded, so that any character is safe.
 unexport VIDEO IMAGES
@@ -37,10 +39,14 @@ endif
 test: $(TESTABLE)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
 
+# A benchmark that fails still leaves the others their report.
 bench: $(TESTABLE)
+	@rm -f $(BENCH_RUN)
 	@path="$$GIVEN_VIDEO"; $(HOME_PATH); video="$$path"; path="$$GIVEN_IMAGES"; $(HOME_PATH); \
-	$(BIN)/python -m pytest -q tests/benchmarks $${path:+"--images=$$path"} $${video:+"--video=$$video"} \
-		--benchmark-columns=median,iqr,rounds --benchmark-time-unit=us
+	$(BIN)/python -m pytest -q -rfEs tests/benchmarks $${path:+"--images=$$path"} $${video:+"--video=$$video"} \
+		--benchmark-json=$(BENCH_RUN) --benchmark-columns=median,iqr,rounds --benchmark-time-unit=us; \
+	status=$$?; \
+	$(BIN)/python -m tests.benchmarks.report $(BENCH_RUN) $(if $(filter 1,$(PUBLISH)),--publish) && exit $$status
 
 # The examples have no annotations, so mypy checks only the names and calls that they use.
 lint: $(TESTABLE)

@@ -5,47 +5,62 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.benchmarks.conftest import SIZES, note_rate, two_frames
-from tests.benchmarks.test_speed import DROP_EVERY, placed
-from tests.calls import pinned
+from tests.benchmarks.recording import HEADLINE_SECONDS, case, megabytes_in_use, megabytes_since
 from tracker import BatchTracker
+from tracker._bench.agreement import same_steps
+from tracker._bench.scene import placed
+from tracker._bench.timing import Trial
+from tracker._bench.tracking import DROP_EVERY
 
-SHAPE, FEATURES = SIZES["480p"]
-CASES = [(cameras, "pinned", "classic") for cameras in (4, 16, 64, 256)] + [
-    (64, "pinned-list", "classic"),
-    (64, "numpy", "classic"),
-    (64, "device", "classic"),
-    (64, "pinned", "robust"),
+pytestmark = pytest.mark.gpu  # on the CPU, a batch is a loop over lone trackers
+
+FRAMES = {
+    "pinned": "one pinned stack",
+    "device": "one stack on the GPU",
+    "list": "a list of pinned frames",
+    "numpy": "one ordinary NumPy stack",
+}
+CASES = [
+    *(case(count, "pinned", "classic", headline=count == 64) for count in (4, 16, 64, 256)),
+    *(case(64, place, "classic") for place in ("device", "list", "numpy")),
+    case(64, "pinned", "robust"),
 ]
 
 
-@pytest.mark.parametrize(("cameras", "where", "mode"), CASES)
-def test_batch(benchmark, request, backend, cameras, where, mode):
-    if backend != "cuda":
-        pytest.skip("on the CPU, a batch is a loop over lone trackers")
-    frames = two_frames(SHAPE, request.config.option.images)
+@pytest.mark.parametrize(("cameras", "place", "mode"), CASES)
+def test_batch(record, scene_at, cameras, place, mode):
+    scene = scene_at("480p")
     # Each camera has its own flip and shift of the scene.
     views = [
-        [np.roll(frame[:: 1 - i % 2 * 2], 2 * i, axis=1) for i in range(cameras)]
-        for frame in frames
+        np.array([np.roll(frame[:: 1 - i % 2 * 2], 2 * i, axis=1) for i in range(cameras)])
+        for frame in scene.frames
     ]
-    if where == "pinned-list":
-        video = itertools.cycle([list(map(pinned, each)) for each in views])
-    else:
-        video = itertools.cycle([placed(np.array(each), where, backend) for each in views])
-    batch = BatchTracker(cameras, FEATURES, mode=mode)
-    result = batch.update(next(video))
+    idle = megabytes_in_use()
+    stacks = [
+        [placed(view, "pinned") for view in stack] if place == "list" else placed(stack, place)
+        for stack in views
+    ]
+    batch = BatchTracker(cameras, scene.features, mode=mode)
+    before = after = batch.update(stacks[0])
+    turns, turn = itertools.cycle([1, 0]), 0
 
-    def update():
-        nonlocal result
-        result = batch.update(next(video))
-        return [tracks.points for tracks in result]
-
-    def thin():
-        for camera, tracks in enumerate(result):
+    def prepare():
+        nonlocal before, turn
+        before, turn = after, next(turns)
+        for camera, tracks in enumerate(before):
             batch.drop(camera, tracks.ids[::DROP_EVERY])
 
-    benchmark.group = "batch, 480p"
-    benchmark.pedantic(update, setup=thin, rounds=100, warmup_rounds=10)
-    note_rate(benchmark, cameras)
-    assert all((tracks.ages > 0).mean() > 0.5 and len(tracks.lost_ids) for tracks in result)
+    def update():
+        nonlocal after
+        after = batch.update(stacks[turn])
+        return [tracks.points for tracks in after]
+
+    def check(_):
+        last = cameras - 1
+        return same_steps(views[1 - turn][last], views[turn][last], before[last], after[last], mode)
+
+    row = f"{cameras} cameras, {FRAMES[place]}{', robust mode' * (mode == 'robust')}"
+    record.note(frames=cameras)
+    record.check(("batch", row, "Call"), Trial(update, check, prepare), 1.5 * HEADLINE_SECONDS)
+    record.note(megabytes=megabytes_since(idle))
+    assert all((tracks.ages > 0).mean() > 0.5 and len(tracks.lost_ids) for tracks in after)

@@ -1,39 +1,29 @@
-"""Wall-clock time of a box tracker's frame, on each back end. Run by `make bench`."""
+"""A box tracker's frame, which cv2 has no twin of."""
 
 import numpy as np
 import pytest
 
-from tests.benchmarks.test_speed import measure, placed
+from tests.benchmarks.recording import unchecked
 from tracker import BoxTracker
+from tracker._bench.scene import placed
+from tracker._bench.timing import Trial
 
-pytestmark = pytest.mark.parametrize("count", [1, 10, 100])
+STEPS = {"carry": "Carrying them", "detect": "With new detections"}
 
 
-def run(benchmark, scene, count, where, backend, detect):
-    name, frames, _ = scene
-    corners = np.random.default_rng(0).uniform(0.1, 0.7, (count, 2)) * frames[0].shape[::-1]
-    boxes = placed(np.hstack([corners, corners + np.array([50, 100])]), where, backend)
-    first, second = (placed(frame, where, backend) for frame in frames)
-    follower = BoxTracker(backend=backend)
+@pytest.mark.gpu
+@pytest.mark.parametrize("count", [1, 10, 100])
+@pytest.mark.parametrize("step", STEPS)
+def test_boxes(record, scene_at, step, count):
+    scene = scene_at("1080p")
+    corners = np.random.default_rng(0).uniform(0.1, 0.7, (count, 2)) * scene.size
+    boxes = placed(np.hstack([corners, corners + np.array([50, 100])]), "device")
+    first, second = (placed(frame, "device") for frame in scene.frames)
+    follower, detections = BoxTracker(), boxes if step == "detect" else None
 
     def restart():  # so that every round has all its boxes to carry
         follower.update(first, boxes).wait()
 
-    found = measure(
-        benchmark,
-        f"{count} boxes, {name}",
-        backend == "cuda",
-        lambda: follower.update(second, boxes if detect else None).wait(),
-        restart,
-    )
+    trial = Trial(lambda: follower.update(second, detections).wait(), unchecked, restart)
+    found = record.time(("boxes", STEPS[step], "1 box" if count == 1 else f"{count} boxes"), trial)
     assert len(found) == count and (count == 1 or found.lost.mean() < 0.5)
-
-
-@pytest.mark.parametrize("detect", [False, True], ids=["carry", "detect"])
-@pytest.mark.parametrize("where", ["numpy", "device"])
-def test_boxes(benchmark, scene, backend, count, where, detect):
-    run(benchmark, scene, count, where, backend, detect)
-
-
-def test_boxes_on_the_cpu(benchmark, scene, count):
-    run(benchmark, scene, count, "numpy", "cpu", False)

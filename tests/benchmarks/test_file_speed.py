@@ -7,34 +7,39 @@ import tempfile
 import cv2
 import pytest
 
-from tests.benchmarks.conftest import note_rate
-from tests.benchmarks.opencv_tracker import OpenCVTracker
-from tracker import read_video, sample_video, track_videos
+from tracker import read_video, track_videos
+from tracker._bench.opencv_loop import OpenCVTracker
 from tracker.runtime import gpus
+
+pytestmark = pytest.mark.files
 
 BASELINE_FRAMES = 120  # the OpenCV loop is too slow for a long video
 
 
 @pytest.fixture
-def video(request):
-    return request.config.option.video or sample_video()
+def video(request, record):
+    if not (path := request.config.option.video):
+        pytest.skip("needs --video: the sample clip is over before the rates settle")
+    with read_video(path) as frames:
+        height, width = next(frames).shape[:2]
+        record.note(origin=f"{frames.frame_count or 0:,} of {width}×{height} from `VIDEO`")
+    return path
 
 
-@pytest.fixture(params=["opencv", "nvdec"])
-def decoder(request, backend):
+@pytest.fixture(params=["opencv", pytest.param("nvdec", marks=pytest.mark.gpu)])
+def decoder(request):
     if request.param == "nvdec":
-        if backend != "cuda":
-            pytest.skip("needs a GPU")
         pytest.importorskip("PyNvVideoCodec")
     return request.param
 
 
-def measure(benchmark, call, rounds=3):
+def measure(record, row, decoder, call, rounds=3):
     """`call` returns how many frames it took."""
-    benchmark.group = "file to tracks"
-    frames = benchmark.pedantic(call, rounds=rounds, warmup_rounds=rounds // 3)
+    if rounds > 1:
+        call()
+    frames = record.rounds(("files", row, f"`{decoder}` decoder"), call, rounds)
+    record.note(frames=frames)
     assert frames > 0
-    note_rate(benchmark, frames)
 
 
 def decode_by_opencv(path):
@@ -62,32 +67,40 @@ def frames_tracked(inputs, folder, **options):
     return sum(result.frames for result in results)
 
 
-def test_decoder_alone(benchmark, video, decoder):
+def test_decoder_alone(record, video, decoder):
     decode = decode_by_nvdec if decoder == "nvdec" else decode_by_opencv
-    measure(benchmark, lambda: decode(video))
+    measure(record, "The decoder alone, in a bare loop", decoder, lambda: decode(video))
 
 
-def test_read_video_alone(benchmark, video, decoder):
-    measure(benchmark, lambda: sum(1 for _ in read_video(video, decoder=decoder)))
+def test_read_video_alone(record, video, decoder):
+    def read():
+        return sum(1 for _ in read_video(video, decoder=decoder))
+
+    measure(record, "`read_video` alone", decoder, read)
 
 
-def test_one_video(benchmark, video, decoder, tmp_path):
-    measure(benchmark, lambda: frames_tracked(video, tmp_path, decoder=decoder))
+def test_one_video(record, video, decoder, tmp_path):
+    def track():
+        return frames_tracked(video, tmp_path, decoder=decoder)
+
+    measure(record, "One video, tracked and saved", decoder, track)
 
 
-def test_eight_videos(benchmark, video, decoder, tmp_path):
+def test_eight_videos(record, video, decoder, tmp_path):
     """The time includes starting the workers and their CUDA."""
     copies = [shutil.copy(video, tmp_path / f"{i}{video.suffix}") for i in range(8)]
-    measure(benchmark, lambda: frames_tracked(copies, tmp_path, decoder=decoder, jobs=8), 1)
+
+    def track():
+        return frames_tracked(copies, tmp_path, decoder=decoder, jobs=8)
+
+    measure(record, "Eight videos, with `--jobs 8`", decoder, track, rounds=1)
 
 
-def test_one_video_opencv(benchmark, video):
-    """It writes no file."""
-
+def test_one_video_opencv(record, video):
     def track():
         klt = OpenCVTracker(1000)
         with read_video(video) as frames:
             first = itertools.islice(frames, BASELINE_FRAMES)
             return len([klt.update(cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)) for frame in first])
 
-    measure(benchmark, track, rounds=1)
+    measure(record, "The loop on CPU OpenCV, saving nothing", "opencv", track, rounds=1)

@@ -1,80 +1,77 @@
 """How time grows with threads, pixels and features, and what pinned frames gain at each size."""
 
-import gc
-import itertools
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from tests import scenes
-from tests.benchmarks.test_speed import measure, placed
-from tracker import (
-    FeatureTracker,
-    detect_corners,
-    detect_fast,
-    detect_orb,
-    memory_stats,
-    release_memory,
-    track_points,
-)
+from tests.benchmarks.footage import tiled
+from tests.benchmarks.recording import megabytes_in_use, megabytes_since, unchecked
+from tracker import detect_corners, detect_fast, detect_orb, track_points
+from tracker._bench.calls import in_turns
+from tracker._bench.scene import PLACES, Scene, placed
+from tracker._bench.timing import Trial, one_round
+from tracker._bench.tracking import Tracking
 
-FRAMES = 500  # for each thread in a round
+pytestmark = pytest.mark.gpu
 
-
-@pytest.fixture(autouse=True)
-def needs_a_gpu(backend):
-    if backend != "cuda":
-        pytest.skip("needs a GPU")
+FRAMES = 200  # for each thread in a round
+TILES = {"1080p": 1, "8K": 4}
+DETECTORS = {each.__name__: each for each in (detect_corners, detect_fast, detect_orb)}
 
 
-def tracking(frames, features):
-    klt, video = FeatureTracker(features), itertools.cycle(frames)
-    return lambda: klt.update(next(video)).points
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("place", ["numpy", "pinned", "device"])
+def test_threads(record, scene_at, place, threads):
+    trials = [Tracking(scene_at("1080p"), False).trial(place) for _ in range(threads)]
 
+    def work(trial):
+        for _ in range(FRAMES):
+            one_round(trial)
 
-@pytest.mark.parametrize("threads", [1, 2, 4])
-@pytest.mark.parametrize("where", ["numpy", "pinned", "device"])
-@pytest.mark.parametrize("scene", ["1080p"], indirect=True)
-def test_threads(benchmark, scene, where, threads):
-    _, frames, features = scene
-    steps = [tracking([placed(f, where, "cuda") for f in frames], features) for _ in range(threads)]
-    benchmark.group = f"{FRAMES} frames in each thread, {where}"
+    record.note(frames=FRAMES * threads)
     with ThreadPoolExecutor(threads) as pool:
-        counts = benchmark.pedantic(
-            lambda: list(pool.map(lambda step: min(len(step()) for _ in range(FRAMES)), steps)),
-            rounds=9,
-            warmup_rounds=1,
-        )
-    assert min(counts) > features / 2
+        every = Trial(lambda: list(pool.map(work, trials)), trials[-1].check, cold_rounds=0)
+        record.check(("threads", PLACES[place], "One thread" if threads == 1 else "Two"), every)
 
 
-@pytest.mark.parametrize(("tiles", "more"), [(1, 1), (4, 1), (4, 10), (1, 10)])
-@pytest.mark.parametrize("call", ["tracker", "corners", "fast", "orb", "flow"])
-@pytest.mark.parametrize("scene", ["1080p"], indirect=True)
-def test_growth(benchmark, scene, call, tiles, more):
-    """4 by 4 tiles are 8K. `device_bytes` in the saved benchmark is the memory in use."""
-    features = scene[2] * more
-    first, second = (placed(np.tile(f, (tiles, tiles)), "device", "cuda") for f in scene[1])
-    points = detect_corners(first, features, quality=1e-4).gpu.points.copy()
-    gc.collect(), release_memory()
-    before = memory_stats().device_in_use
-    step = {
-        "tracker": tracking([first, second], features),
-        "corners": lambda: detect_corners(first, features).wait(),
-        "fast": lambda: detect_fast(first, max_features=features).wait(),
-        "orb": lambda: detect_orb(first, features).wait(),
-        "flow": lambda: track_points(first, second, points).wait(),
-    }[call]
-    benchmark.group = f"growth of {call}: tiles a side, thousands of features"
-    benchmark.extra_info["features"] = len(benchmark.pedantic(step, rounds=100, warmup_rounds=10))
-    benchmark.extra_info["device_bytes"] = memory_stats().device_in_use - before
-    assert benchmark.extra_info["features"] > features / 3
+tiles_of = functools.cache(tiled)
 
 
-@pytest.mark.parametrize("where", ["numpy", "pinned"])
+@pytest.mark.parametrize("more", [1, 10])
+@pytest.mark.parametrize("size", TILES)
+@pytest.mark.parametrize("work", ["frame", *DETECTORS, "track_points"])
+def test_growth(record, scene_at, work, size, more):
+    base = scene_at("1080p")
+    scene = Scene(tiles_of(base, TILES[size]).frames, more * base.features)
+    if work == "frame":
+        idle, trial = megabytes_in_use(), Tracking(scene, False).trial("device")
+    else:
+        function, inputs = call_of(work, scene)
+        idle, trial = megabytes_in_use(), in_turns(function, inputs, lambda r, _: unchecked(r))
+    row = "Tracker frame" if work == "frame" else f"`{work}`"
+    found = record.time(("growth", row, f"{size}, {scene.features:,}"), trial)
+    record.note(megabytes=megabytes_since(idle), found=len(found))
+    assert len(found) > scene.features / 3
+
+
+def call_of(work, scene):
+    """Return a function, and the inputs that it takes in turn."""
+    frames, count = [placed(frame, "device") for frame in scene.frames], scene.features
+    if work in DETECTORS:
+        detect = DETECTORS[work]
+        return lambda image: detect(image, max_features=count).wait(), [(f,) for f in frames]
+    starts = [placed(detect_corners(f, count, quality=1e-4).points, "device") for f in frames]
+    inputs = [(frames[turn], frames[1 - turn], starts[turn]) for turn in (0, 1)]
+    return lambda *arguments: track_points(*arguments).wait(), inputs
+
+
 @pytest.mark.parametrize("shape", ["48x64", "120x160", "240x320x3", "480x640", "2160x3840x3"])
-def test_upload(benchmark, shape, where):
-    frame = placed(scenes.noise(tuple(map(int, shape.split("x")))), where, "cuda")
-    group = f"upload and FAST, {shape}"
-    assert len(measure(benchmark, group, True, lambda: detect_fast(frame, max_features=9).wait()))
+@pytest.mark.parametrize("place", ["numpy", "pinned"])
+def test_upload(record, place, shape):
+    height, width, *colour = map(int, shape.split("x"))
+    frame = placed(scenes.noise((height, width, *colour)), place)
+    trial = Trial(lambda: detect_fast(frame, max_features=9).wait(), unchecked)
+    cell = "uploads", PLACES[place], f"{width}×{height}{' BGR' * len(colour)}"
+    assert len(record.time(cell, trial))

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from tracker import __version__
-from tracker._cli import demo, info, track
+from tracker._cli import bench, demo, info, track
 from tracker._cli.process import (
     INTERRUPTED,
     PROGRAM,
@@ -73,9 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=PROGRAM, description="Track feature points through video, on the GPU.")
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(
-        title="commands", metavar="{track,demo,info}", required=True, parser_class=_Parser
+        title="commands", metavar="{track,demo,bench,info}", required=True, parser_class=_Parser
     )
-    for name, module in (("track", track), ("demo", demo), ("info", info)):
+    for name, module in (("track", track), ("demo", demo), ("bench", bench), ("info", info)):
         # Abbreviations would break users' scripts whenever an option is added.
         command = commands.add_parser(
             name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False

@@ -1,0 +1,27 @@
+"""Print the seconds that a new process's first call takes, once CUDA has started.
+
+python -m tests.benchmarks.first_call classic|robust|orb FRAME.npy FEATURES
+"""
+
+import sys
+import time
+
+import numpy as np
+
+import tracker
+
+
+def main(work, path, features):
+    frame, features = np.load(path), int(features)
+    tracker.reserve_memory(0)  # starts CUDA
+    started = time.perf_counter()
+    if work == "orb":
+        found = tracker.detect_orb(frame, 2 * features)
+    else:
+        found = tracker.FeatureTracker(features, mode=work).update(frame)
+    assert len(found.points)
+    print(time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,1 @@
+"""From the JSON that pytest-benchmark saved to the tables and chart of docs/performance.md."""

@@ -1,0 +1,1 @@
+"""What ``feature-tracker bench`` and tests/benchmarks/ share: workloads, checks and timing."""
