@@ -37,6 +37,12 @@ def pytest_configure(config):
         raise pytest.UsageError(f"--video: {video} is not a file")
 
 
+def pytest_collection_modifyitems(items):
+    """So that a run that is cut short has the rows that matter most."""
+    first = ("test_main_speed", "test_tracker_speed", "test_batch_speed", "test_costs")
+    items.sort(key=lambda item: (item.path.stem not in first, item.path.stem == "test_file_speed"))
+
+
 @functools.cache
 def this_machine():
     """Read before the first benchmark, since one that fails may leave CUDA unusable."""

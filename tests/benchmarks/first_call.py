@@ -1,5 +1,7 @@
 """Print the seconds that a new process's first call takes, once CUDA has started.
 
+It says when it is ready, and waits for a line before it calls.
+
 python -m tests.benchmarks.first_call classic|robust|orb FRAME.npy FEATURES
 """
 
@@ -14,6 +16,8 @@ import tracker
 def main(work, path, features):
     frame, features = np.load(path), int(features)
     tracker.reserve_memory(0)  # starts CUDA
+    print("ready", flush=True)
+    sys.stdin.readline()
     started = time.perf_counter()
     if work == "orb":
         found = tracker.detect_orb(frame, 2 * features)

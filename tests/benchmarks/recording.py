@@ -9,7 +9,7 @@ from tracker._bench.agreement import Agreement
 from tracker._bench.scene import GPU_PLACES
 from tracker._bench.timing import summary, warm
 
-SECONDS, HEADLINE_SECONDS = 0.1, 0.3  # of timed rounds
+SECONDS, HEADLINE_SECONDS = 0.07, 0.3  # of timed rounds
 MOST_ROUNDS = 10_000
 
 

@@ -61,6 +61,6 @@ def test_batch(record, scene_at, cameras, place, mode):
 
     row = f"{cameras} cameras, {FRAMES[place]}{', robust mode' * (mode == 'robust')}"
     record.note(frames=cameras)
-    record.check(("batch", row, "Call"), Trial(update, check, prepare), 1.5 * HEADLINE_SECONDS)
+    record.check(("batch", row, "Call"), Trial(update, check, prepare), HEADLINE_SECONDS)
     record.note(megabytes=megabytes_since(idle))
     assert all((tracks.ages > 0).mean() > 0.5 and len(tracks.lost_ids) for tracks in after)

@@ -41,7 +41,7 @@ def subpixel(scene):
 def response(scene):
     def ours(_, image):
         found = corner_response(image)
-        if hasattr(found, "device") and not isinstance(found, np.ndarray):
+        if type(found).__module__.startswith("cupy"):
             found.device.synchronize()
         return found
 

@@ -1,6 +1,9 @@
 """The first call, a tracker's GPU memory, and what the CPU back end adds to cv2."""
 
+import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -8,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.benchmarks.footage import needs_dropping
+from tests.benchmarks import footage
 from tests.benchmarks.recording import HEADLINE_SECONDS, megabytes_in_use, megabytes_since
 from tests.pages import ROOT
 from tracker._bench import calls
@@ -17,30 +20,51 @@ from tracker._bench.timing import one_round, summary
 from tracker._bench.tracking import Tracking
 
 WORKS = {"classic": "Tracker frame", "robust": "Tracker frame, robust", "orb": "`detect_orb`"}
+CACHES = ("cold", "warm")
 FIRST_CALL = [sys.executable, "-m", "tests.benchmarks.first_call"]
 PATIENCE = 120  # seconds
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("cache", ["cold", "warm"])
-@pytest.mark.parametrize("work", WORKS)
-def test_first_call(record, scene_at, tmp_path_factory, work, cache):
-    scene, folder = scene_at("1080p"), tmp_path_factory.getbasetemp() / f"first-call-{work}"
-    # The compiler has a cache of its own behind CuPy's.
-    caches = {"CUPY_CACHE_DIR": str(folder / "cupy"), "CUDA_CACHE_PATH": str(folder / "cuda")}
+@pytest.fixture(scope="module")
+def first_call(request, tmp_path_factory):
+    """Return a function for the seconds that a new process's first call takes.
 
-    def run():
+    The processes start together, since that is most of their time, and then call one by one.
+    """
+    scene, _ = footage.load("1080p", request.config.option.images)
+    folder = tmp_path_factory.mktemp("first-call")
+    np.save(folder / "frame.npy", scene.frames[0])
+
+    def start(work):
+        # The compiler has a cache of its own behind CuPy's.
+        caches = {name: str(folder / work / name) for name in ("CUPY_CACHE_DIR", "CUDA_CACHE_PATH")}
         command = [*FIRST_CALL, work, folder / "frame.npy", str(scene.features)]
-        options = {"cwd": ROOT, "env": os.environ | caches, "timeout": PATIENCE}
-        return float(subprocess.check_output(command, **options).split()[-1])
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=ROOT, env=os.environ | caches, **pipes)
 
-    if not folder.exists():
-        folder.mkdir()
-        np.save(folder / "frame.npy", scene.frames[0])
+    @functools.cache
+    def seconds(work, cache):
         if cache == "warm":
-            run()
-    seconds = record.rounds(("first-call", WORKS[work], f"{cache.title()} cache"), run, 1)
-    record.note(**summary([seconds])._asdict())  # in place of the whole process's time
+            seconds(work, "cold")
+        return float(processes[work, cache].communicate(b"go\n", PATIENCE)[0])
+
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for work, cache in itertools.product(WORKS, CACHES):
+            process = processes[work, cache] = stack.enter_context(start(work))
+            stack.callback(process.kill)
+        for process in processes.values():
+            assert process.stdout.readline().strip() == b"ready"
+        yield seconds
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cache", CACHES)
+@pytest.mark.parametrize("work", WORKS)
+def test_first_call(record, first_call, work, cache):
+    cell = "first-call", WORKS[work], f"{cache.title()} cache"
+    seconds = record.rounds(cell, lambda: first_call(work, cache), 1)
+    record.note(**summary([seconds])._asdict())  # by the process's own clock
 
 
 @pytest.mark.gpu
@@ -60,7 +84,7 @@ def test_cpu_back_end(record, scene_at, work):
     if work in calls.CALLS:
         load = calls.CALLS[work](scene)
     else:
-        load = Tracking(scene, needs_dropping("1080p", scene), work)
+        load = Tracking(scene, footage.needs_dropping("1080p", scene), work)
     ours, theirs = load.trial("numpy", "cpu"), load.opencv_trial("cpu")
 
     def prepare():
@@ -68,7 +92,7 @@ def test_cpu_back_end(record, scene_at, work):
         ours.prepare()
 
     cell = "cpu", WORKS.get(work, f"`{work}`"), "CPU back end"
-    trial = dataclasses.replace(ours, prepare=prepare, cold_rounds=0)
+    trial = dataclasses.replace(ours, prepare=prepare, warm_rounds=1)
     try:
         record.check(cell, trial, (2 if work in calls.CALLS else 5) * HEADLINE_SECONDS)
     finally:

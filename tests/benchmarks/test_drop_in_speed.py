@@ -82,7 +82,7 @@ def test_drop_in(record, scene_at, name, size, side):
     scene = scene_at(size)
     ours, theirs = (lines(cv, scene, KEYPOINTS[size])[name] for cv in (tracker.cv, cv2))
     if side == "cv2":
-        trial = Trial(theirs, lambda result: CHECKS[name](ours(), result), cold_rounds=0)
+        trial = Trial(theirs, lambda result: CHECKS[name](ours(), result), warm_rounds=1)
     else:
         trial = Trial(ours, lambda result: CHECKS[name](result, theirs()))
     places()

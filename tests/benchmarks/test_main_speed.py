@@ -55,16 +55,16 @@ def test_main(record, scene_at, work, size, side):
     if work == "frame" and load.drop:
         record.note(dropped=SIZES[size].label)
 
+    seconds = HEADLINE_SECONDS / (1 if is_headline(work, size, side) else 3)
     if side in OPENCV:
         with opencv_threads(1 if side == "cv2_one" else cv2.getNumThreads()):
-            record.check(("main", row, OPENCV[side]), load.opencv_trial(), HEADLINE_SECONDS)
+            record.check(("main", row, OPENCV[side]), load.opencv_trial(), seconds)
     elif side == "cv2_cuda":  # whose answers are not the CPU's
-        frame = work == "frame"
-        trial = (
-            opencv_cuda.frame_trial(load) if frame else opencv_cuda.call_trial(work, scene, load)
-        )
-        result = record.time(("main", row, "cv2.cuda"), trial, HEADLINE_SECONDS)
+        if work == "frame":
+            trial = opencv_cuda.frame_trial(load)
+        else:
+            trial = opencv_cuda.call_trial(work, scene, load)
+        result = record.time(("main", row, "cv2.cuda"), trial, seconds)
         record.note(agreement=trial.check(result).share)
     else:
-        seconds = {"seconds": HEADLINE_SECONDS} if is_headline(work, size, side) else {}
-        record.check(("main", row, PLACES[side]), load.trial(side), **seconds)
+        record.check(("main", row, PLACES[side]), load.trial(side), seconds)

@@ -32,7 +32,7 @@ def test_threads(record, scene_at, place, threads):
 
     record.note(frames=FRAMES * threads)
     with ThreadPoolExecutor(threads) as pool:
-        every = Trial(lambda: list(pool.map(work, trials)), trials[-1].check, cold_rounds=0)
+        every = Trial(lambda: list(pool.map(work, trials)), trials[-1].check, warm_rounds=1)
         record.check(("threads", PLACES[place], "One thread" if threads == 1 else "Two"), every)
 
 

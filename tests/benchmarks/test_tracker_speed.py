@@ -16,7 +16,7 @@ from tracker._bench.tracking import Tracking
 
 MODES = ("classic", "robust")
 CLIP_FRAMES = 120
-CLIP_SECONDS = {"cpu": 2, "cuda": 10}  # a GPU gets through its 10,000 frames well within this
+CLIP_SECONDS = {"cpu": 2, "cuda": 10}  # a GPU gets through its 10,000 frames within this
 
 ODOMETRY = {
     "plain": "None",

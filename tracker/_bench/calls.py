@@ -52,7 +52,7 @@ class Call:
         def check(result: Any, turn: int) -> Agreement:
             return self.compare(self.ours(backend, *self.inputs[turn]), result, self.inputs[turn])
 
-        return dataclasses.replace(in_turns(self.opencv, self.inputs, check), cold_rounds=0)
+        return dataclasses.replace(in_turns(self.opencv, self.inputs, check), warm_rounds=1)
 
 
 def in_turns(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from tracker._bench.agreement import Agreement
 
 FEWEST_ROUNDS = 5
 _WARM_SHARE = 0.2  # of the time that the timed rounds take
+_MOST_WARM_ROUNDS = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Trial:
     call: Callable[[], Any]
     check: Callable[[Any], Agreement]
     prepare: Callable[[], None] = lambda: None
-    cold_rounds: int = 4  # that may compile a kernel or build a graph
+    warm_rounds: int = 7  # at the least; the first three may compile kernels or build graphs
 
 
 class Timing(NamedTuple):
@@ -48,13 +50,15 @@ def one_round(trial: Trial) -> tuple[float, Any]:
 
 def warm(trial: Trial, seconds: float) -> int:
     """Run some rounds untimed, and return how many more fit in `seconds`."""
-    for _ in range(trial.cold_rounds):
+    spent: list[float] = []
+    while len(spent) < _MOST_WARM_ROUNDS:
+        started = time.perf_counter()
         _held = one_round(trial)  # as a loop holds one result while it makes the next
-    marks = [time.perf_counter()]
-    while len(marks) < 2 or marks[-1] - marks[0] < _WARM_SHARE * seconds:
-        _held = one_round(trial)
-        marks.append(time.perf_counter())
-    return max(FEWEST_ROUNDS, int(seconds / np.median(np.diff(marks))))
+        spent.append(time.perf_counter() - started)
+        rounds = seconds / statistics.median(spent)
+        if len(spent) >= max(trial.warm_rounds, _WARM_SHARE * rounds):
+            break
+    return max(FEWEST_ROUNDS, int(rounds))
 
 
 def run_trial(trial: Trial, seconds: float) -> tuple[Timing, Agreement]:

@@ -35,7 +35,7 @@ class Tracking:
             return same_places(ours.points, after.points[later])
 
         trial = self.trial_of(OpenCVTracker(self.scene.features), self.scene.frames, compare)
-        return dataclasses.replace(trial, cold_rounds=0)
+        return dataclasses.replace(trial, warm_rounds=1)
 
     def trial_of(self, klt: Any, frames: Sequence[Any], compare: Callable[..., Agreement]) -> Trial:
         """`compare` takes the last two grey frames, and the tracker's results for them."""
