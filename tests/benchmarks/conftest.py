@@ -16,6 +16,7 @@ MARKERS = {
     "files": "decodes the whole of --video, so its time grows with that",
     "gpu": "is skipped on the CPU back end",
 }
+ORDER = {"test_main_speed": -2, "test_tracker_speed": -1, "test_file_speed": 1}
 
 
 def pytest_addoption(parser):
@@ -39,8 +40,7 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """So that a run that is cut short has the rows that matter most."""
-    first = ("test_main_speed", "test_tracker_speed", "test_batch_speed", "test_costs")
-    items.sort(key=lambda item: (item.path.stem not in first, item.path.stem == "test_file_speed"))
+    items.sort(key=lambda item: ORDER.get(item.path.stem, 0))
 
 
 @functools.cache
