@@ -108,6 +108,14 @@ struct AlignmentMemory {                         // shared
     float4 rest[RUNS_OF_LANE][RUN][WARP];
     alignas(16) float parts[SUMS_AT_ONCE][WARP + 4];  // the extra four avoid bank conflicts
     alignas(16) float totals[2 * SUMS_AT_ONCE + WARP];
+
+    // Of this lane's runs.
+    __device__ PatchPixel at(int turn, int y) const {
+        return {appearance[turn][y][lane()], rest[turn][y][lane()]};
+    }
+    __device__ void put(int turn, int y, const PatchPixel& pixel) {
+        appearance[turn][y][lane()] = pixel.appearance, rest[turn][y][lane()] = pixel.rest;
+    }
 };
 
 // The anchor around one run, which a lane reads once.
@@ -229,17 +237,15 @@ class Aligner {
             for (int y = 0; y < RUN; ++y) {
                 const float2 p = run.place(y);
                 const float weight = fmaf(-TAPER, fmaf(p.y, p.y, p.x * p.x), 1);
-                const PatchPixel pixel = around.pixel(y, middle, counts >> y & 1 ? weight : 0);
-                memory_.appearance[turn][y][lane()] = pixel.appearance;
-                memory_.rest[turn][y][lane()] = pixel.rest;
-                float terms[TERMS];
-                pixel.terms(p, terms);
-#pragma unroll
-                for (int i = 0; i < TERMS; ++i)
-#pragma unroll
-                    for (int j = 0; j <= i; ++j)
-                        factor_[index(i, j)] =
-                            fmaf(terms[i], pixel.weight() * terms[j], factor_[index(i, j)]);
+                memory_.put(turn, y, around.pixel(y, middle, counts >> y & 1 ? weight : 0));
+            }
+            // Unrolled, the alignment outgrows the instruction cache and takes a third longer.
+            PatchPixel next = memory_.at(turn, 0);
+#pragma unroll 1
+            for (int y = 0; y < RUN; ++y) {
+                const PatchPixel pixel = next;
+                next = memory_.at(turn, min(y + 1, RUN - 1));
+                add_products(pixel, run.place(y));
             }
         }
         add_up(factor_);
@@ -263,6 +269,17 @@ class Aligner {
         }
     }
 
+    __device__ void add_products(const PatchPixel& pixel, float2 place) {
+        float terms[TERMS];
+        pixel.terms(place, terms);
+#pragma unroll
+        for (int i = 0; i < TERMS; ++i)
+#pragma unroll
+            for (int j = 0; j <= i; ++j)
+                factor_[index(i, j)] =
+                    fmaf(terms[i], pixel.weight() * terms[j], factor_[index(i, j)]);
+    }
+
     __device__ float prior(int term) const {
         return term < APPEARANCE ? rules_.blur_prior : term < TERMS - 2 ? rules_.shape_prior : 0;
     }
@@ -272,14 +289,13 @@ class Aligner {
                                float (&step)[6], float& score) {
         float sums[TERMS + 1] = {};  // the frame's product with each term, and with itself
         const float middle = sample(centre);
-#pragma unroll
+#pragma unroll 1
         for (int turn = 0; turn < RUNS_OF_LANE; ++turn) {
             const Run run(turn);
             const float2 first = shape * run.place(0);
 #pragma unroll
             for (int y = 0; y < RUN; ++y) {
-                const PatchPixel pixel = {memory_.appearance[turn][y][lane()],
-                                          memory_.rest[turn][y][lane()]};
+                const PatchPixel pixel = memory_.at(turn, y);
                 const float2 offset = {fmaf(y, shape.xy, first.x), fmaf(y, shape.yy, first.y)};
                 const float value = sample(centre + offset) - middle;
                 const float weighted = pixel.weight() * value;

@@ -95,7 +95,7 @@ class Follower {
         }
 
         CellValues pixels, dx, dy;
-        CellPixels(memory_.source, source_view, source, cell_).interpolate(source, pixels);
+        sample(memory_.source, source_view, source, cell_, pixels);
         sample_derivatives(memory_.source, source_view, source, cell_, image, dx, dy);
         // A step needs sum((target - pixels) * d). The part from `pixels` is the same every time.
         int products[3] = {}, base_x = 0, base_y = 0;
@@ -113,18 +113,16 @@ class Follower {
         if (eigenvalue < criteria_.min_eigenvalue || determinant < FLOAT_EPSILON) return false;
         const float inverse = 1 / determinant * SUM_SCALE;
 
-        // The inner loop has a single branch, since each costs a tenth of a step. The next step's
-        // pixels are on their way before it.
+        // The inner loop has a single branch, since each costs a tenth of a step.
         Corner corner = guess;
         float2 step = make_float2(infinity(), infinity());
         int remaining = criteria_.max_iterations;
         bool settled, oscillates, done;
         do {
             if (!bring_near(corner, image, to, view)) return false;
-            CellPixels under(memory_.target, view, corner, cell_);
             do {
                 CellValues target;
-                under.interpolate(corner, target);
+                sample(memory_.target, view, corner, cell_, target);
                 int mismatch[2] = {base_x, base_y};
                 for_each_pixel([&](int row, int column) {
                     mismatch[0] += target[row][column] * dx[row][column];
@@ -137,7 +135,6 @@ class Follower {
                                    (xy * b[0] - xx * b[1]) * inverse);
                 at = make_float2(at.x + step.x, at.y + step.y);
                 corner = Corner(at);
-                under = CellPixels(memory_.target, view, corner, cell_);
                 settled = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
                 oscillates = fmaxf(fabsf(step.x + last.x), fabsf(step.y + last.y)) <= OSCILLATION;
                 done = settled | oscillates | (--remaining == 0);
@@ -151,7 +148,7 @@ class Follower {
         const Corner end(top_left(point));
         if (!bring_near(end, image, to, view)) return false;
         CellValues target;
-        CellPixels(memory_.target, view, end, cell_).interpolate(end, target);
+        sample(memory_.target, view, end, cell_, target);
         likeness = compare(pixels, target);
         return true;
     }

@@ -140,45 +140,34 @@ struct TileLoad {
     }
 };
 
-// The pixels under this thread's cell of the window at a corner, read from a tile. If the tile does
-// not serve that corner they are others, which is harmless.
-struct CellPixels {
-    unsigned words[CELL_HEIGHT + 1][2];
-    unsigned selector;  // of the neighbouring pairs of three pixels
-
-    __device__ CellPixels(const Tile& tile, const TileView& view, const Corner& corner,
-                          const Cell& cell) {
-        const unsigned x = min(unsigned(corner.x) - view.left, unsigned(MAX_TILE_X)) + cell.x;
-        const unsigned y = min(unsigned(corner.y) - view.top, unsigned(MAX_TILE_Y)) + cell.y;
-        // Volatile, or the compiler puts these loads off until the next step.
-        const volatile unsigned* first = tile.words + y * TILE_WORDS + x / 4;
-        selector = 0x2110 + x % 4 * 0x1111;
+// Interpolates this thread's cell of the window at `corner`.
+__device__ inline void sample(const Tile& tile, const TileView& view, const Corner& corner,
+                              const Cell& cell, CellValues& values) {
+    constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS;
+    const unsigned x = corner.x - view.left + cell.x;
+    const unsigned* words = tile.words + (corner.y - view.top + cell.y) * TILE_WORDS + x / 4;
+    const unsigned selector = 0x2110 + x % 4 * 0x1111;  // the neighbouring pairs of three pixels
+    unsigned pairs[CELL_HEIGHT + 1][2];
 #pragma unroll
-        for (int row = 0; row <= CELL_HEIGHT; ++row)
-            words[row][0] = first[row * TILE_WORDS], words[row][1] = first[row * TILE_WORDS + 1];
+    for (int row = 0; row <= CELL_HEIGHT; ++row) {
+        const unsigned first = words[row * TILE_WORDS], second = words[row * TILE_WORDS + 1];
+        pairs[row][0] = __byte_perm(first, second, selector);
+        pairs[row][1] = __byte_perm(first, second, selector + 0x2222);
     }
-
-    __device__ void interpolate(const Corner& corner, CellValues& values) const {
-        constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS, HALF = 1 << (SHIFT - 1);
 #pragma unroll
-        for (int row = 0; row < CELL_HEIGHT; ++row) {
+    for (int row = 0; row < CELL_HEIGHT; ++row) {
 #pragma unroll
-            for (int column = 0; column < CELL_WIDTH; ++column) {
-                const unsigned above = pairs(row, column), below = pairs(row + 1, column);
-                const int sum =
-                    column % 2
-                        ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, HALF))
-                        : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, HALF));
-                values[row][column] = sum >> SHIFT;
-            }
+        for (int column = 0; column < CELL_WIDTH; ++column) {
+            const unsigned above = pairs[row][column / 2], below = pairs[row + 1][column / 2];
+            const int half = 1 << (SHIFT - 1);
+            values[row][column] =
+                (column % 2
+                     ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, half))
+                     : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, half))) >>
+                SHIFT;
         }
     }
-
-  private:
-    __device__ unsigned pairs(int row, int column) const {
-        return __byte_perm(words[row][0], words[row][1], selector + column / 2 * 0x2222);
-    }
-};
+}
 
 // Interpolates the Scharr derivatives of this thread's cell. They are zero outside the image.
 __device__ inline void sample_derivatives(const Tile& tile, const TileView& view,
