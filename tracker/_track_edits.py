@@ -75,16 +75,21 @@ class TrackEditor:
         elif isinstance(ids, (set, frozenset)):
             ids = list(ids)
         doomed = to_numpy(as_array("ids", ids))
-        if doomed.size and (doomed.dtype.kind == "b" or not np.array_equal(doomed, doomed // 1)):
+        kind = doomed.dtype.kind
+        if doomed.size and (
+            kind == "b" or (kind == "f" and not np.array_equal(doomed, doomed // 1))
+        ):
             raise ValueError(
                 f"ids must be integers, not {doomed.dtype}; "
                 "to drop by a condition, pass tracks.ids[condition]"
             )
         state = self._state_to_edit()
-        leaving, forgotten = np.isin(state.ids, doomed), np.isin(state.remembered_ids, doomed)
-        if leaving.any() or forgotten.any():
+        leaving, forgotten = _among(state.ids, doomed), _among(state.remembered_ids, doomed)
+        if np.count_nonzero(forgotten):
             state = state._replace(remembered_ids=state.remembered_ids[~forgotten])
-            self._engine.set_state(self._without(state, leaving))
+        elif not np.count_nonzero(leaving):
+            return
+        self._engine.set_state(self._without(state, leaving))
 
     def clear(self) -> None:
         self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
@@ -112,13 +117,22 @@ class TrackEditor:
     def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
         """Which tracks were in the latest result, and not added since."""
         assert self._reported_ids is not None
-        return state.ids <= int(self._reported_ids.max(initial=-1))
+        return state.ids <= (self._reported_ids[-1] if len(self._reported_ids) else -1)
 
     def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
         staying, removed = ~leaving, state.ids[leaving & self._is_reported(state)]
         return state._replace(
             ids=state.ids[staying],
-            points=state.points[staying],
+            points=state.points.compress(staying, axis=0),
             ages=state.ages[staying],
             removed_ids=np.concatenate([state.removed_ids, removed]),
         )
+
+
+def _among(ids: NDArray[np.int64], wanted: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `numpy.isin`, in a fraction of its time, for ids that rise."""
+    found = np.zeros(len(ids), bool)
+    if len(ids):
+        rows = ids[:-1].searchsorted(wanted := wanted.ravel())
+        found[rows[ids[rows] == wanted]] = True
+    return found
