@@ -120,6 +120,7 @@ def test_faults_are_one_line_and_change_nothing(run, docs, tmp_path, capsys):
 def test_the_suite_saves_what_the_report_reads(tmp_path, monkeypatch, capsys):
     pytest.importorskip("pytest_benchmark")
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which would turn the timing off
     saved = tmp_path / "new" / "run.json"
     options = ["-k", "test_main and fast and 480p", "--effort=0.01", f"--benchmark-json={saved}"]
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/benchmarks"]
