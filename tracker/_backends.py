@@ -3,8 +3,9 @@
 import functools
 import importlib
 import os
+import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from tracker import _settings
@@ -29,6 +30,7 @@ from tracker.runtime.gpus import Place
 _NAMES = ("auto", "cuda", "cpu")
 _VARIABLE = "TRACKER_BACKEND"
 _ENCODED_VARIABLE = os.fsencode(_VARIABLE) if os.supports_bytes_environ else _VARIABLE
+_decoded: Callable[[Any], str] = functools.lru_cache(maxsize=8)(os.fsdecode)
 
 
 class Engine(Protocol):
@@ -37,6 +39,13 @@ class Engine(Protocol):
     def update(
         self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
     ) -> Output: ...
+
+    def remember(self, given: Any, frame: Image) -> None:
+        """Note that the latest frame, which came alone, is what the checks made of `given`."""
+
+    def update_again(self, given: Any) -> Output | None:
+        """Track into a frame of a remembered form, unchecked; or else return None."""
+
     def count(self) -> int: ...
     def get_state(self) -> TrackState: ...
     def set_state(self, state: TrackState) -> None: ...
@@ -105,10 +114,12 @@ class _Placed:
 
 def default() -> str:
     """Return the name, still unchecked, of the back end for a call that gives none."""
-    # `os.environ` takes microseconds to raise for an unset name; the dict behind it does not.
-    if _ENCODED_VARIABLE in getattr(os.environ, "_data", (_ENCODED_VARIABLE,)):
-        return os.environ.get(_VARIABLE) or "auto"
-    return "auto"
+    # `os.environ` takes microseconds, most of all for an unset name; the dict behind it does not.
+    try:
+        value = os.environ._data.get(_ENCODED_VARIABLE)  # type: ignore[attr-defined]
+    except AttributeError:
+        value = os.environ.get(_VARIABLE)
+    return _decoded(value) if value else "auto"
 
 
 def choose(name: str | None, device: Any = None, stream: Any = None) -> tuple[str, Backend]:
@@ -152,8 +163,8 @@ def gpu_description() -> str:
 
 @functools.cache
 def warn_once(reason: str) -> None:
-    warnings.warn(
-        f"tracking on the CPU although there is an NVIDIA GPU: {reason}",
-        RuntimeWarning,
-        stacklevel=4,
-    )
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("tracker._"):
+        level, frame = level + 1, frame.f_back
+    message = f"tracking on the CPU although there is an NVIDIA GPU: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

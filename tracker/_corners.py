@@ -6,8 +6,10 @@ from tracker import _backends, _settings
 from tracker._images import read_image, read_mask
 from tracker._ranges import explicit_range
 from tracker._results import Keypoints
+from tracker._shortcuts import with_shortcuts
 
 
+@with_shortcuts(arrays=1)
 def detect_corners(
     image: Any,
     max_features: int = 1000,

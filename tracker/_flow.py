@@ -8,9 +8,11 @@ from tracker._inputs import Points
 from tracker._points import capacity_of, read_points, row_count
 from tracker._ranges import explicit_range
 from tracker._results import Flow, Result
+from tracker._shortcuts import with_shortcuts
 from tracker.runtime.tables import DeviceTable
 
 
+@with_shortcuts(arrays=3)
 def track_points(
     previous: Any,
     current: Any,

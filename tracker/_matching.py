@@ -5,8 +5,10 @@ from typing import Any
 from tracker import _backends, _settings
 from tracker._descriptors import MAX_NEIGHBOURS, match_settings, read_pairing
 from tracker._matches import KnnMatches, Matches
+from tracker._shortcuts import with_shortcuts
 
 
+@with_shortcuts(arrays=2)
 def match_descriptors(
     query: Any,
     train: Any,
@@ -72,6 +74,7 @@ def match_descriptors(
     return Matches(output, pairing.query.capacity)
 
 
+@with_shortcuts(arrays=2)
 def knn_match(
     query: Any,
     train: Any,

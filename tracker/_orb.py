@@ -7,8 +7,10 @@ from tracker._images import read_image, read_mask
 from tracker._points import capacity_of, read_keypoints
 from tracker._ranges import explicit_range
 from tracker._results import Keypoints
+from tracker._shortcuts import with_shortcuts
 
 
+@with_shortcuts(arrays=1)
 def detect_orb(
     image: Any,
     max_features: int = 500,

@@ -117,6 +117,10 @@ class Result:
         except _FAILURES as error:
             return _html.describe(f"{name}: failed", {}, str(error))
 
+    def _arguments(self) -> tuple[int, ...]:
+        """Those of the constructor, after the output."""
+        return (self._capacity,)
+
     def _summary(self) -> str:
         raise NotImplementedError
 
@@ -232,6 +236,9 @@ class Keypoints(PointResult):
     def valid(self) -> NDArray[np.bool_]:
         """bool (N,): which points have a descriptor. Later calls pass over the others."""
         return self._from_orb("valid")
+
+    def _arguments(self) -> tuple[int, ...]:
+        return self._capacity, self._levels
 
     def _from_orb(self, name: str) -> NDArray[Any]:
         if not self._has(name):

@@ -186,12 +186,18 @@ def _grid(grid: Any) -> Grid | None:
 
 def remembered(check: Callable[_Arguments, _Checked]) -> Callable[_Arguments, _Checked]:
     """Checking costs a tenth of a whole detection, and loops repeat their arguments."""
-    cached: Callable[..., _Checked] = functools.lru_cache(maxsize=64, typed=True)(check)
+    cached: Callable[..., _Checked] = functools.lru_cache(maxsize=64, typed=True)(
+        lambda _, *arguments, **named: check(*arguments, **named)
+    )
 
     @functools.wraps(check)
     def checked(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Checked:
+        # `typed` does not look into a tuple, where True would pass for a 1 that was accepted.
+        inner = tuple in map(type, arguments) and tuple(
+            type(item) for each in arguments if type(each) is tuple for item in each
+        )
         try:
-            return cached(*arguments, **named)
+            return cached(inner, *arguments, **named)
         except TypeError:  # an argument that cannot be hashed, such as a list
             return check(*arguments, **named)
 

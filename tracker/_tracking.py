@@ -188,7 +188,13 @@ class FeatureTracker:
         stream : optional
             As for `detect_corners`, in place of the tracker's own. Each frame may have its own.
         """
-        if stream is not None:
+        alone = mask is None and predicted is None and right is None and stream is None
+        if alone:
+            with self._lock:
+                if (output := self._engine.update_again(frame)) is not None:
+                    self._editor.reported()
+                    return Tracks(output, self._capacity)
+        elif stream is not None:
             _backends.choose(self._backend, None, stream)  # which checks it
         image = read_image("frame", frame, self._channels, self._value_range, self._backend)
         allowed = read_mask(mask, image, self._backend)
@@ -204,6 +210,8 @@ class FeatureTracker:
             output = self._engine.update(image, allowed, stream, extras)
             self._size = size
             self._editor.reported()
+            if alone:
+                self._engine.remember(frame, image)
         return Tracks(output, self._capacity)
 
     def warm_up(

@@ -13,6 +13,18 @@ from tests.emulator.compiler import load_module
 from tests.emulator.memory import Allocation, EmulatedArray, host_view, is_mapped
 from tests.emulator.streams import Event, Stream
 from tracker.runtime.device import LEGACY_STREAM, EventNode, argument_pointers
+from tracker.runtime.glances import READERS
+
+
+def glance_at(array):
+    """As for a CuPy array, so that repeated calls take their shortcuts here too."""
+    interface, gpu = array.__cuda_array_interface__, array.__dlpack_device__()[1]
+    address = interface["data"][0]
+    form = array.shape, array.strides, array.dtype, gpu, address % 16
+    return form, gpu, address, interface["stream"], array
+
+
+READERS[EmulatedArray] = glance_at
 
 
 class Graph:

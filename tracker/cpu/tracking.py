@@ -43,6 +43,12 @@ class CpuEngine:
     def twin(self) -> "CpuEngine":
         return CpuEngine(self._settings)
 
+    def remember(self, given: Any, frame: Image) -> None:
+        """The checks take no time to speak of beside cv2's."""
+
+    def update_again(self, given: Any) -> None:
+        return None
+
     def update(
         self, frame: Image, mask: Array | None, stream: None, extras: Extras | None = None
     ) -> dict[str, NDArray[Any]]:

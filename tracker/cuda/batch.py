@@ -19,7 +19,7 @@ from tracker.cuda.relay import Relay
 from tracker.cuda.staging import staged_stack
 from tracker.cuda.states import live_count, read_state
 from tracker.runtime.arena import Block
-from tracker.runtime.arrays import DeviceArray, item_of, rows_of
+from tracker.runtime.arrays import DeviceArray, rows_of
 from tracker.runtime.device import Event
 from tracker.runtime.gpus import Place
 from tracker.runtime.lanes import Lane
@@ -181,11 +181,13 @@ def _arrays_of(batch: Batch, group: range) -> list[Any]:
 def _sources(views: Views, group: range, arrays: Iterator[Any], nothing: Words) -> list[Words]:
     if views.stack is None:
         images = rows_of(views.images, group)
-        return [source_words(next(arrays), image.rgb) if image else nothing for image in images]
-    stack = next(arrays)
-    return [source_words(cast(DeviceArray, item_of(stack, 0)), views.rgb, stack.strides[0])] * len(
-        group
-    )
+        return [_source(next(arrays), image.rgb) if image else nothing for image in images]
+    address, _, strides, *_ = next(arrays)
+    return [source_words(address, strides[1:], views.rgb, strides[0])] * len(group)
+
+
+def _source(pixels: DeviceArray, rgb: bool) -> Words:
+    return source_words(pixels.address, pixels.strides, rgb)
 
 
 def create_batch_engine(

@@ -69,17 +69,21 @@ class PixelInput:
         self._source = graph.port(node, parameter)
 
     def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
-        self._source.set(*source_words(pixels, rgb, camera_stride))
+        self._source.set(*source_words(pixels.address, pixels.strides, rgb, camera_stride))
+
+    def point_at(self, address: int, strides: tuple[int, ...], rgb: bool) -> None:
+        self._source.set(*source_words(address, strides, rgb))
 
 
-def source_words(pixels: DeviceArray, rgb: bool, camera_stride: int = 0) -> tuple[int, ...]:
+def source_words(
+    address: int, strides: tuple[int, ...], rgb: bool, camera_stride: int = 0
+) -> tuple[int, ...]:
     """`Source` in ingest.cuh."""
-    strides = pixels.strides
     if len(strides) == 2:
-        return pixels.address, camera_stride, *strides, 0
+        return address, camera_stride, strides[0], strides[1], 0
     if rgb:
-        return pixels.address + 2 * strides[2], camera_stride, strides[0], strides[1], -strides[2]
-    return pixels.address, camera_stride, *strides
+        return address + 2 * strides[2], camera_stride, strides[0], strides[1], -strides[2]
+    return address, camera_stride, *strides
 
 
 class ImageInput(PixelInput):

@@ -1,6 +1,10 @@
 """A tracker on the GPU: its state, and the launch of each frame."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tracker._inputs import Extras, Image, TrackState
 from tracker._settings import TrackerSettings
@@ -11,10 +15,13 @@ from tracker.cuda.predict import PredictionForm, prediction_arrays
 from tracker.cuda.relay import Relay
 from tracker.cuda.staging import staged
 from tracker.cuda.states import live_count, read_state
-from tracker.runtime.arrays import Array
+from tracker.runtime.arrays import Array, DeviceArray
+from tracker.runtime.glances import READERS, UNREADABLE, Glance
 from tracker.runtime.gpus import Place
 from tracker.runtime.lanes import Lane
 from tracker.runtime.tables import DeviceTable
+
+_MOST_SHORTCUTS = 16
 
 
 def _arrays_of(extras: Extras) -> tuple[Any, ...]:
@@ -27,6 +34,38 @@ def _forms_of(extras: Extras) -> tuple[PredictionForm | None, Format | None]:
     return PredictionForm.of(predicted) if predicted else None, Format.of(right) if right else None
 
 
+def _glance_at(given: Any) -> tuple[Hashable, Glance | None]:
+    """Return a frame's form, if it has one that is quickly read, and a device frame's glance."""
+    if type(given) is np.ndarray:
+        return (given.shape, given.strides, given.dtype), None
+    if read := READERS[type(given)]:
+        try:
+            glance = read(given)
+            return glance[0], glance
+        except UNREADABLE:
+            pass
+    return None, None
+
+
+class _Shortcut(NamedTuple):
+    """What the checks and the choice of a plan came to, for frames of one form."""
+
+    plan: FramePlan
+    strides: tuple[int, ...]
+    rgb: bool
+
+    def prepare(self, lane: Lane, given: Any, glance: Glance | None) -> FramePlan:
+        plan, strides, rgb = self
+        if glance is None:
+            pixels: Any = staged(lane, given, rgb)
+            address, strides = lane.known_host_input(pixels), pixels.strides
+        else:
+            lane.known_inputs((glance,))
+            address = glance[2]
+        plan.image.point_at(address, strides, rgb)
+        return plan
+
+
 class CudaEngine:
     """Runs on the lane of whichever thread calls, ordered after its own last work.
 
@@ -37,6 +76,7 @@ class CudaEngine:
         self._settings, self._relay = settings, Relay(place)
         self._space: Workspace | None = None
         self._plans: dict[tuple[Any, ...], FramePlan] = {}
+        self._shortcuts: dict[Hashable, _Shortcut] = {}  # by `_current` and a frame's form
         self._current = 0
         self._state: TrackState | DeviceTable = TrackState.empty()
 
@@ -65,9 +105,28 @@ class CudaEngine:
                 plan.set_extras(extras, *arrays[2:])
             return plan
 
-        result = self._relay.launch(lane, prepare, self._take_back)
-        self._state, self._current = result, 1 - self._current
-        return result
+        return self._launch(lane, prepare)
+
+    def remember(self, given: Any, frame: Image) -> None:
+        pixels, (form, glance) = frame.pixels, _glance_at(given)
+        if isinstance(pixels, DeviceArray):
+            unchanged = glance is not None and glance[2] == pixels.address
+        else:
+            unchanged = pixels is given and pixels.flags.c_contiguous
+        if unchanged:
+            if len(self._shortcuts) >= _MOST_SHORTCUTS:
+                self._shortcuts = {}
+            turn = 1 - self._current
+            plan = self._plans[turn, Format.of(frame), None, glance is not None]
+            self._shortcuts[turn, form] = _Shortcut(plan, pixels.strides, frame.rgb)
+
+    def update_again(self, given: Any) -> DeviceTable | None:
+        form, glance = _glance_at(given)
+        shortcut = self._shortcuts.get((self._current, form))
+        if shortcut is None:
+            return None
+        lane = self._relay.lane(None, ())
+        return self._launch(lane, functools.partial(shortcut.prepare, lane, given, glance))
 
     def count(self) -> int:
         """The live tracks. Waits for the latest frame."""
@@ -88,11 +147,16 @@ class CudaEngine:
         self._state = state
 
     def forget_frame(self) -> None:
-        self._space, self._plans = None, {}
+        self._shortcuts, self._space, self._plans = {}, None, {}
         self._relay.gpu = self._relay.last_work = None
 
     def twin(self) -> "CudaEngine":
         return CudaEngine(self._settings, self._relay.twin_place())
+
+    def _launch(self, lane: Lane, prepare: Callable[[], FramePlan]) -> DeviceTable:
+        result = self._relay.launch(lane, prepare, self._take_back)
+        self._state, self._current = result, 1 - self._current
+        return result
 
     def _take_back(self) -> None:
         self.set_state(self.get_state())

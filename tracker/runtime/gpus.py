@@ -154,6 +154,12 @@ def lane(place: Place | None, inputs: Iterable[Any], usual: int | None = None) -
     return get().lane(place, inputs, usual)
 
 
+def lane_of(gpu: int) -> Lane | None:
+    """Return the calling thread's own lane on a GPU, if that has been started."""
+    runtime = _state.runtimes.get(gpu) if type(_state) is Gpus else None
+    return runtime.lane() if runtime else None
+
+
 def to_numpy(array: Array) -> NDArray[Any]:
     """Return a host array as it is, or wait for a device array and copy it."""
     if not isinstance(array, DeviceArray):

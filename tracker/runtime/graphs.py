@@ -38,7 +38,7 @@ class Buffer(NamedTuple):
 class Port:
     """A kernel argument that takes new values before each launch: a scalar, or 64-bit words."""
 
-    __slots__ = ("_index", "_arguments", "_offset", "_pack", "_words", "_stale")
+    __slots__ = ("_index", "_arguments", "_offset", "_pack", "words", "_stale")
 
     def __init__(
         self, index: Node, node: KernelNode, parameter: str, stale: set[Node], words: int | None
@@ -49,15 +49,15 @@ class Port:
         if field.size == 4:
             code = "f" if isinstance(getattr(node.arguments, parameter), float) else "i"
         self._pack = struct.Struct(code).pack_into
-        self._words: tuple[float, ...] = ()
+        self.words: tuple[float, ...] = ()
         self._stale = stale
 
     def set(self, *words: float) -> None:
-        if words != self._words:
-            self._words = ()  # in case Ctrl-C comes before the last line
+        if words != self.words:
+            self.words = ()  # in case Ctrl-C comes before the last line
             self._stale.add(self._index)
             self._pack(self._arguments, self._offset, *words)
-            self._words = words
+            self.words = words
 
 
 class Graph:
@@ -71,6 +71,7 @@ class Graph:
         self.nbytes = 0  # of the buffers that it allocated itself
         self.tail: tuple[Node, ...] = ()  # what the next node waits for
         self.inputs_read: Event | None = None
+        self.ports: list[Port] = []
         self._nodes: list[KernelNode | EventNode] = []
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
@@ -138,7 +139,8 @@ class Graph:
         """`words` leaves the rest of a long argument alone."""
         node = self._nodes[index]
         assert isinstance(node, KernelNode)
-        return Port(index, node, parameter, self._stale, words)
+        self.ports.append(Port(index, node, parameter, self._stale, words))
+        return self.ports[-1]
 
     def signal_inputs_read(self) -> None:
         """Record `inputs_read` at this point, so that producers need not wait for the rest."""

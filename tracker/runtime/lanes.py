@@ -3,7 +3,7 @@
 import bisect
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tracker.runtime.arena import Block
 from tracker.runtime.arrays import ON_STREAM, UNKNOWN, DeviceArray
 from tracker.runtime.device import Event, Stream
 from tracker.runtime.fences import Fence
+from tracker.runtime.glances import Glance
 from tracker.runtime.plans import Plan, Plans
 from tracker.runtime.tables import DeviceTable, Slot
 from tracker.runtime.uploads import Uploads
@@ -40,8 +41,9 @@ class Lane:
         self.last_work: Fence | None = None
         self.callers_stream: Any = None  # the object that `stream` is the handle of
         self.handle = self._device.handle(self.stream)
-        self._uploads = Uploads(runtime.arena, runtime.fences, self.copy_stream)
+        self._uploads = Uploads(runtime.arena, self._device, self.copy_stream)
         self._slots = _new_slots()  # the last used comes first
+        self.host_calls = 0  # that `inputs` has found a host array in
         self.in_flight: deque[Fence] = deque()
         self._retiring = threading.Lock()
         # Of the call in progress:
@@ -79,28 +81,19 @@ class Lane:
         and an event for the host arrays between the index before and that one.
         """
         ready, on_host = list(values), []
-        held, producers = self._held, self._producers = [], []
+        self._held, self._producers = [], []
         self._unguarded, waiting = False, self.callers_stream is not None
         for index, value in enumerate(values):
             if type(value) is DeviceArray:
-                _, _, _, _, stream, owner, _, writer = value
-                held.append(owner)
-                if writer == UNKNOWN and self.callers_stream is None:
+                if value.writer == UNKNOWN and self.callers_stream is None:
                     self._unguarded = True
-                if stream != self.handle and stream not in producers:
-                    if writer == ON_STREAM:
-                        producers.append(stream)
-                    if not self._device.is_idle(stream):  # asking is cheaper than an event
-                        self.runtime.fences.after(stream).hold_back(self.stream)
-                        waiting = True
+                waiting |= self._follow(value.stream, value.owner, value.writer == ON_STREAM)
             elif type(value) is DeviceTable:
-                value.fence.hold_back(self.stream)
-                held.append(value.block)
-                waiting = waiting or not value.fence.passed
+                waiting |= self._follow(value, value.block)
             elif value is not None:
                 on_host.append(index)
         if on_host:
-            self._uploading = True
+            self._uploading, self.host_calls = True, self.host_calls + 1
             idle = not waiting and (self.last_work is None or self.last_work.is_done())
             # Of gates with no host array between them, only the first has anything to wait for.
             due = (
@@ -114,6 +107,19 @@ class Lane:
             for index, array in zip(on_host, staged, strict=True):
                 ready[index] = array
         return ready
+
+    def known_inputs(self, glances: Iterable[Glance]) -> None:
+        """As `inputs`, for those on the device."""
+        self._held, self._producers, self._unguarded = [], [], False
+        for _, _, _, producer, owner in glances:
+            self._follow(producer, owner)
+
+    def known_host_input(self, array: NDArray[Any]) -> int:
+        """As `inputs`, for one contiguous host array. Return its address on the device."""
+        self._held, self._producers, self._unguarded, self._uploading = [], [], False, True
+        last = self.last_work
+        idle = self.callers_stream is None and (last is None or last.is_done())
+        return self._uploads.start_one(array, self.stream, idle)
 
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
@@ -173,6 +179,21 @@ class Lane:
         """As `shed`, for pinned memory. A result keeps the slot that it has."""
         self._slots = _new_slots()
 
+    def _follow(self, producer: int | DeviceTable, owner: Any, overwrites: bool = True) -> bool:
+        """Order this lane after an input, and hold it. Return whether that may hold the lane up."""
+        self._held.append(owner)
+        if isinstance(producer, DeviceTable):
+            producer.fence.hold_back(self.stream)
+            return not producer.fence.passed
+        if producer == self.handle or producer in self._producers:
+            return False
+        if overwrites:
+            self._producers.append(producer)
+        if self._device.is_idle(producer):  # asking is cheaper than an event
+            return False
+        self.runtime.fences.after(producer).hold_back(self.stream)
+        return True
+
     def _fence(self, inputs_read: Event | None) -> Fence:
         """End a call whose work is queued. It is safe to begin this again."""
         fence = self.runtime.fences.after(self.stream)
@@ -190,11 +211,13 @@ class Lane:
 
     def _slot_for(self, nbytes: int) -> Slot:
         """Take the latest slot whose result is gone, or else the oldest: a loop pins few."""
-        slots, index = self._slots, 0
-        while index < SLOT_COUNT - 1 and slots[index].table() is not None:
-            index += 1
-        slot = slots[index]
-        if index:
+        slots = self._slots
+        for slot in slots:
+            if slot.table() is None:
+                break
+        if slot is slots[1]:  # a loop holds one result while it makes the next
+            slots[0], slots[1] = slot, slots[0]
+        elif index := slots.index(slot):
             slots[: index + 1] = slot, *slots[:index]
         slot.generation += 1
         if len(slot.memory) < nbytes:

@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tracker.runtime.arena import ALIGNMENT, Arena, Block
 from tracker.runtime.arrays import DeviceArray, address_of, span
-from tracker.runtime.device import Event, Stream
-from tracker.runtime.fences import Fence, Fences
+from tracker.runtime.device import Device, Event, Stream
+from tracker.runtime.fences import Fence
 
 RING_LENGTH = 3
 _MAX_SPARSENESS = 4  # a view is sent with its gaps, unless they make it this many times larger
@@ -19,13 +20,13 @@ _STAGED = tuple(DeviceArray._field_defaults.values())
 class Uploads:
     """Copies never queue behind kernels: while the reader is busy they take their own stream."""
 
-    def __init__(self, arena: Arena, fences: Fences, stream: Stream) -> None:
-        self._arena, self._fences = arena, fences
+    def __init__(self, arena: Arena, device: Device, stream: Stream) -> None:
+        self._arena, self._device = arena, device
         self._own_stream = self._stream = stream
         self._ring: list[tuple[Block, Fence]] = []  # each with its last reader, oldest first
         self._block: Block | None = None
         self._sources: list[Any] = []
-        self._copied = fences.device.create_event()  # after the latest copies, if `_recorded`
+        self._copied = device.create_event()  # after the latest copies, if `_recorded`
         self._recorded = False
 
     def start(
@@ -36,8 +37,6 @@ class Uploads:
         Or else record each of `gates` after so many of the copies, for the reader to wait on.
         A list of arrays, as a `Stack` has them, becomes one array.
         """
-        self._recorded = False
-        stream = self._stream = reader if idle and not gates else self._own_stream
         pieces, total = [], 0
         for array in arrays:
             if type(array) is list:
@@ -50,9 +49,8 @@ class Uploads:
                     array, low, nbytes = np.ascontiguousarray(array), 0, array.nbytes
             pieces.append((array, low, nbytes, total))
             total += -(-nbytes // ALIGNMENT) * ALIGNMENT
-        self._block = self._next_block(total)
-        self._sources += pieces
-        device, start, staged = self._fences.device, self._block.address, []
+        start = self._begin(pieces, total, reader if idle and not gates else self._own_stream)
+        device, stream, staged = self._device, self._stream, []
         for array, low, nbytes, offset in pieces:
             target = start + offset
             if type(array) is list:
@@ -67,11 +65,16 @@ class Uploads:
             staged.append(tuple.__new__(DeviceArray, fields + _STAGED))  # twice as quick a way
             if len(staged) in gates:
                 device.record(gates[len(staged)], stream)
-        device.record(self._copied, stream)
-        self._recorded = True
-        if not (idle or gates):
-            device.stream_wait(reader, self._copied)
+        self._end(None if idle or gates else reader)
         return staged
+
+    def start_one(self, array: NDArray[Any], reader: Stream, idle: bool) -> int:
+        """As `start`, for one contiguous array that is not empty. Return its address."""
+        nbytes = array.nbytes
+        start = self._begin(array, nbytes, reader if idle else self._own_stream)
+        self._device.upload(start, address_of(array), nbytes, self._stream)
+        self._end(None if idle else reader)
+        return start
 
     def read_until(self, fence: Fence) -> None:
         """Note when the work that reads the staged arrays ends."""
@@ -83,7 +86,7 @@ class Uploads:
     def finish(self) -> None:
         """Wait for the copies alone, after which the caller may overwrite the arrays."""
         if self._sources:
-            device = self._fences.device
+            device = self._device
             if not self._recorded:  # Ctrl-C came among the copies
                 device.record(self._copied, self._stream)
             device.wait(self._copied)
@@ -92,6 +95,18 @@ class Uploads:
 
     def release(self) -> None:
         self._ring = []
+
+    def _begin(self, sources: object, nbytes: int, stream: Stream) -> int:
+        self._recorded, self._stream = False, stream
+        block = self._block = self._next_block(nbytes)
+        self._sources.append(sources)
+        return block.address
+
+    def _end(self, reader: Stream | None) -> None:
+        self._device.record(self._copied, self._stream)
+        self._recorded = True
+        if reader is not None:
+            self._device.stream_wait(reader, self._copied)
 
     def _next_block(self, nbytes: int) -> Block:
         ring = self._ring
