@@ -239,7 +239,7 @@ class Aligner {
                 const float weight = fmaf(-TAPER, fmaf(p.y, p.y, p.x * p.x), 1);
                 memory_.put(turn, y, around.pixel(y, middle, counts >> y & 1 ? weight : 0));
             }
-            // Unrolled, the alignment outgrows the instruction cache and takes a third longer.
+            // Unrolled, the alignment outgrows the instruction cache and takes an eighth longer.
             PatchPixel next = memory_.at(turn, 0);
 #pragma unroll 1
             for (int y = 0; y < RUN; ++y) {

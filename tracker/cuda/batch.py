@@ -79,11 +79,8 @@ class CudaBatchEngine:
 
     def set_state(self, camera: int, state: TrackState) -> None:
         if self._spaces:
-            try:
-                self._write(camera, state)
-            except BaseException:  # Ctrl-C can come with the copy queued
-                self._write(camera, self.get_state(camera))
-                raise
+            group, place = divmod(camera, len(self._groups[0]))
+            self._relay.write(self._spaces[group], state, lambda: self.get_state(camera), place)
         self._states[camera] = state
 
     def twin(self) -> "CudaBatchEngine":
@@ -101,10 +98,6 @@ class CudaBatchEngine:
     def _take_back(self) -> None:
         for camera in range(len(self._states)):
             self.set_state(camera, self.get_state(camera))
-
-    def _write(self, camera: int, state: TrackState) -> None:
-        group, place = divmod(camera, len(self._groups[0]))
-        self._relay.last_work = self._spaces[group].write(state, self._relay.last_work, place)
 
     def _set_up(self, lane: Lane, size: Size) -> None:
         states = list(map(self.get_state, range(len(self._states))))

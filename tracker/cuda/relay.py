@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from tracker._inputs import TrackState
+from tracker.cuda.frame import Workspace
 from tracker.runtime import gpus
 from tracker.runtime.fences import Fence
 from tracker.runtime.gpus import Place
@@ -52,6 +54,16 @@ class Relay:
             raise
         self.last_work = result.fence
         return result
+
+    def write(
+        self, space: Workspace, state: TrackState, before: Callable[[], TrackState], camera: int = 0
+    ) -> None:
+        """Queue a new state for one camera; if that is cut short, the state `before` again."""
+        try:
+            self.last_work = space.write(state, self.last_work, camera)
+        except BaseException:  # Ctrl-C can come with the copy queued
+            self.last_work = space.write(before(), self.last_work, camera)
+            raise
 
     def wrong_gpu(self, lane: Lane) -> ValueError:
         """The error for a frame that would move a started tracker."""

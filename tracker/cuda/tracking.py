@@ -139,11 +139,7 @@ class CudaEngine:
 
     def set_state(self, state: TrackState) -> None:
         if self._space is not None:
-            try:
-                self._write(self._space, state)
-            except BaseException:  # Ctrl-C can come with the copy queued
-                self._write(self._space, self.get_state())
-                raise
+            self._relay.write(self._space, state, self.get_state)
         self._state = state
 
     def forget_frame(self) -> None:
@@ -170,9 +166,6 @@ class CudaEngine:
             space = Workspace(runtime, size, [self._settings], [state])
         self._space, self._relay.gpu = space, space.gpu
         return space
-
-    def _write(self, space: Workspace, state: TrackState) -> None:
-        self._relay.last_work = space.write(state, self._relay.last_work)
 
 
 def create_engine(settings: TrackerSettings, place: Place | None = None) -> CudaEngine:
