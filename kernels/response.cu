@@ -3,15 +3,17 @@
 //
 // A block of threads puts the gradients of one tile in shared memory; a thread then sums for a
 // short column of pixels. The roundings are those of OpenCV's AVX2 build, because they decide
-// which of two equal corners wins, and so the order of a regular pattern's corners.
+// which of two equal corners wins, and so the order of a regular pattern's corners. It reads no
+// border, so the image may be the caller's own.
 #include "corners.cuh"
+#include "output.cuh"
 
 constexpr int THREADS = 256;
 constexpr int TILE_WIDTH = 64;
 constexpr int TILE_HEIGHT = 32;
 constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / TILE_WIDTH);
 constexpr int HALO_WIDTH = TILE_WIDTH + BLOCK - 1, HALO_HEIGHT = TILE_HEIGHT + BLOCK - 1;
-// Gradients are made in vertical runs, which may end below the halo, in the image's border.
+// Gradients are made in vertical runs, which may end below the halo.
 constexpr int RUNS = THREADS / HALO_WIDTH, RUN = (HALO_HEIGHT + RUNS - 1) / RUNS;
 constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
 constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
@@ -42,8 +44,7 @@ struct RowSum {
 struct Across {
     float difference, smoothed;
 
-    __device__ Across(const uchar* at, bool fused) {
-        const float left = at[-1], middle = at[0], right = at[1];
+    __device__ Across(float left, float middle, float right, bool fused) {
         difference = right - left;
         smoothed = fused
                        ? fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE))
@@ -51,18 +52,60 @@ struct Across {
     }
 };
 
-// Writes the gradients of ROWS pixels from (x, y) down, to a column of the tile.
-template <int ROWS>
-__device__ inline void sobel(const Image& image, int x, int y, bool fused, float2* column) {
-    const uchar* at = image.origin.mine() + y * image.pitch + x;
-    Across above(at - image.pitch, fused), level(at, fused);
+// Walks down a column that is well inside the image. `step` is from the last row to the one read.
+struct InnerWalk {
+    const uchar* at;
+    int pitch;
+    static constexpr int step = 1;
+
+    __device__ InnerWalk(const Image& image, int x, int y)
+        : at(image.origin.mine() + y * image.pitch + x), pitch(image.pitch) {}
+    __device__ Across read() const { return {float(at[-1]), float(at[0]), float(at[1]), true}; }
+    __device__ void advance() { at += pitch; }
+};
+
+// The same for any column, turning back at the top and the bottom.
+struct EdgeWalk {
+    const uchar* origin;
+    int pitch, height, middle, left, right, row, step;
+    bool fused;
+
+    __device__ EdgeWalk(const Image& image, int x, int y)
+        : origin(image.origin.mine()),
+          pitch(image.pitch),
+          height(image.height),
+          middle(reflect(x, image.width)),
+          left(reflect(middle - 1, image.width)),
+          right(reflect(middle + 1, image.width)),
+          row(reflect(y, height)),
+          step(reflect(y + 1, height) - row),
+          fused(middle < image.width / OPENCV_VECTOR * OPENCV_VECTOR) {}
+    __device__ Across read() const {
+        const uchar* line = origin + row * pitch;
+        return {float(line[left]), float(line[middle]), float(line[right]), fused};
+    }
+    __device__ void advance() {
+        if (unsigned(row + step) >= unsigned(height)) step = -step;
+        row += step;
+    }
+};
+
+// Writes the gradients of a run to a column of the tile. The walk starts one row above it.
+// OpenCV reflects the gradients themselves, so a walk that goes up must not change their sign.
+template <class Walk>
+__device__ inline void sobel(Walk walk, float2* column) {
+    Across above = walk.read();
+    walk.advance();
+    Across level = walk.read();
 #pragma unroll
-    for (int row = 0; row < ROWS; ++row) {
-        const Across below(at += image.pitch, fused);
+    for (int row = 0; row < RUN; ++row) {
+        walk.advance();
+        const Across below = walk.read();
+        const float down = below.smoothed - above.smoothed;
         column[row * HALO_WIDTH] =
             make_float2(fmaf(above.difference + below.difference, SOBEL_SCALE,
                              level.difference * (2 * SOBEL_SCALE)),
-                        below.smoothed - above.smoothed);
+                        walk.step < 0 ? -down : down);
         above = level, level = below;
     }
 }
@@ -89,28 +132,22 @@ __device__ inline float harris_measure(float xx, float xy, float yy, float k) {
 
 KERNEL(THREADS)
 void corner_response(Image image, int harris, float harris_k, ResponseMap response,
-                     Batched<int> tally) {  // (TALLY_WORDS,), zeroed here, if given
+                     Batched<int> tally,  // (TALLY_WORDS,), zeroed here, if given
+                     Output output,
+                     Batched<Output> forwarded) {  // (1,), if given: for publish.cu
     __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
     clear_tally(tally);
+    forward_output(output, forwarded);
 
-    // OpenCV reflects the gradients' products, which is not the gradient of the reflected image.
-    const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;
-    const int fused_width = image.width / OPENCV_VECTOR * OPENCV_VECTOR;
-    if (y0 >= 0 && y0 + HALO_HEIGHT <= image.height) {
+    if (threadIdx.x < RUNS * HALO_WIDTH) {
+        const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;
         const int column = threadIdx.x % HALO_WIDTH, row = threadIdx.x / HALO_WIDTH * RUN;
-        const int x = reflect(x0 + column, image.width);
-        if (threadIdx.x < RUNS * HALO_WIDTH) {
-            if (x < fused_width) sobel<RUN>(image, x, y0 + row, true, &gradients[row][column]);
-            else sobel<RUN>(image, x, y0 + row, false, &gradients[row][column]);
-        }
-    } else {
-        for (int i = threadIdx.x; i < HALO_WIDTH * HALO_HEIGHT; i += THREADS) {
-            const int row = i / HALO_WIDTH, column = i % HALO_WIDTH,
-                      x = reflect(x0 + column, image.width);
-            sobel<1>(image, x, reflect(y0 + row, image.height), x < fused_width,
-                     &gradients[row][column]);
-        }
+        const int x = x0 + column, y = y0 + row - 1;
+        if (x0 > 0 && x0 + HALO_WIDTH < image.width / OPENCV_VECTOR * OPENCV_VECTOR && y0 > 0 &&
+            y0 + RUNS * RUN < image.height)
+            sobel(InnerWalk(image, x, y), &gradients[row][column]);
+        else sobel(EdgeWalk(image, x, y), &gradients[row][column]);
     }
     __syncthreads();
 
@@ -144,8 +181,8 @@ void corner_response(Image image, int harris, float harris_k, ResponseMap respon
         for (int i = 0; i < ROWS_PER_THREAD; ++i)
             values[i] = smaller_eigenvalue(xx[i].rounded(), xy[i].rounded(), yy[i].rounded());
     }
-    float* const output = response.values.mine() + (y * response.pitch + x);
+    float* const first_value = response.values.mine() + (y * response.pitch + x);
 #pragma unroll
     for (int i = 0; i < ROWS_PER_THREAD; ++i)
-        if (y + i < response.height) output[i * response.pitch] = values[i];
+        if (y + i < response.height) first_value[i * response.pitch] = values[i];
 }

@@ -214,6 +214,20 @@ def test_response_map_at_other_block_sizes(rig, block_size, shape):
     assert_response_close(scenes.noise(shape), block_size=block_size)
 
 
+@pytest.mark.parametrize("block_size", [2, 3, 8])
+@pytest.mark.parametrize("shape", [(2, 16), (3, 32), (66, 128), (68, 144), (69, 160), (99, 192)])
+def test_an_image_that_is_read_in_place_is_not_read_past_its_edges(gpu, block_size, shape):
+    first, image, last = scenes.noise((3, *shape))
+    between = gpu.to_device(np.stack([first, image, last]))[1]
+    settings = {"max_features": 5000, "min_distance": 0, "block_size": block_size}
+    found, copied = (
+        detect_corners(between, **settings),
+        detect_corners(image * 1.0, **settings, value_range=(0, 255)),
+    )
+    np.testing.assert_array_equal(found.points, oracle.corners(image, **settings))
+    np.testing.assert_array_equal(found.responses, copied.responses)
+
+
 def test_the_response_of_a_device_image_stays_there_without_a_wait(gpu):
     image = scenes.pan(1)[0]
     on_device, waits = gpu.to_device(image), gpu.spy.waits

@@ -32,6 +32,7 @@ def tour_corners(put):
         (frame, {"mask": scenes.checkerboard(frame.shape, 30), "method": "harris"}),
         (frame, {"max_features": 3000, "min_distance": 3, "quality": 1e-4}),  # several batches
         (frame, {"block_size": 31}),
+        (frame[:, :192].copy(), {}),  # read in place
         (frame[:1, :1], {}),
         (scenes.checkerboard((16, 1280), 2), {"max_features": 200}),  # buckets split twice
         (scenes.checkerboard((64, 1280), 2), {"max_features": 200}),  # and refiled

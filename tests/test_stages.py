@@ -61,8 +61,7 @@ def test_grey_is_identical(gpu, channels, rgb, code):
         plan = DetectionPlan(gpu.runtime, Inputs((457, 301), GREY), corner_settings())
         plan.image.set(*lane.inputs(image), rgb)
         lane.launch(plan).wait()
-        expected = reflected(cv2.cvtColor(image, code), plan.grey.border)
-        np.testing.assert_array_equal(with_border(lane, plan.grey), expected)
+        np.testing.assert_array_equal(with_border(lane, plan.grey), cv2.cvtColor(image, code))
 
 
 def assert_pyramids_identical(gpu, images, settings):

@@ -9,7 +9,7 @@ from tracker._settings import LEAST_PEAK_SHARE, CornerSettings, Grid, most_space
 from tracker.cuda.cells import cell_lists, cell_size, count_step
 from tracker.cuda.geometry import Bordered, Size, round_up, tiles
 from tracker.cuda.plan import zeroed
-from tracker.runtime.graphs import Buffer, Graph
+from tracker.runtime.graphs import Buffer, Graph, Node
 from tracker.runtime.kernels import constant
 
 Allocate = Callable[[int], Buffer]
@@ -36,18 +36,20 @@ def add_response(
     settings: CornerSettings,
     response: dict[str, Any],
     tally: Buffer | None,
-) -> None:
+    forwarded: Buffer | None = None,
+) -> Node:
+    """`forwarded` is from `Plan.forward_output`."""
     size = image.width, image.height
-    arguments = {"image": image, "response": response, "tally": tally}
+    arguments: dict[str, Any] = {"image": image, "response": response, "tally": tally}
     if settings.method == "fast":
         rules = {"threshold": settings.fast_threshold, "rules": {"nonmax": True, "margin": 0}}
         blocks, threads = tiles("fast.cu", size), constant("fast.cu", "THREADS")
-        graph.add("fast.cu:fast_response", blocks, threads, arguments | rules)
-    else:
-        measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
-        blocks, threads = tiles(_RESPONSE, size), constant(_RESPONSE, "THREADS")
-        defines = {"BLOCK": settings.block_size}
-        graph.add(f"{_RESPONSE}:corner_response", blocks, threads, arguments | measure, defines)
+        return graph.add("fast.cu:fast_response", blocks, threads, arguments | rules)
+    measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
+    arguments |= measure | {"output": None, "forwarded": forwarded}
+    blocks, threads = tiles(_RESPONSE, size), constant(_RESPONSE, "THREADS")
+    defines = {"BLOCK": settings.block_size}
+    return graph.add(f"{_RESPONSE}:corner_response", blocks, threads, arguments, defines)
 
 
 class CornerStages(ABC):
@@ -63,8 +65,8 @@ class CornerStages(ABC):
         self._tally: Buffer | None = None
         self.kept_grid = kept_grids(allocate, settings.max_features, 1)
 
-    def respond(self, graph: Graph, image: Bordered) -> None:
-        add_response(graph, image, self._settings, self._response, self._tally)
+    def respond(self, graph: Graph, image: Bordered, forwarded: Buffer | None = None) -> Node:
+        return add_response(graph, image, self._settings, self._response, self._tally, forwarded)
 
     @abstractmethod
     def select(self, graph: Graph, mask: Bordered | None, corners: Fields) -> None:

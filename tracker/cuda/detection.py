@@ -17,11 +17,9 @@ from tracker.runtime.graphs import Graph
 from tracker.runtime.layouts import Column, Layout
 from tracker.runtime.tables import DeviceTable
 
-_BORDER = 16  # the least that keeps rows aligned; Sobel needs one pixel
-
 
 class DetectionPlan(DetectorPlan):
-    """ingest -> response -> candidates -> selection -> refinement -> publish"""
+    """ingest, if need be -> response -> candidates -> selection -> refinement -> publish"""
 
     def __init__(
         self, runtime: Runtime, inputs: Inputs, settings: CornerSettings, cameras: int = 1
@@ -31,7 +29,9 @@ class DetectionPlan(DetectorPlan):
         stages = corner_stages(graph.buffer, inputs.size, settings)
         self.grey = _grey(graph, inputs.size)
         self.ingest(inputs, self.grey)
-        stages.respond(graph, self.grey)
+        node = stages.respond(graph, self.grey, self.forward_output() if inputs.in_place else None)
+        if inputs.in_place:
+            self.read_in_place(node)
         stages.select(graph, self.mask.mask if self.mask else None, table.fields)
         if settings.subpixel:
             add_refinement(graph, self.grey, table, settings.max_features, settings.subpixel)
@@ -57,7 +57,7 @@ class ResponsePlan(DetectorPlan):
 def detect_corners(
     image: Image, mask: Array | None, settings: CornerSettings, place: Place | None = None
 ) -> DeviceTable:
-    return detect(DetectionPlan, image, mask, settings, (), place)
+    return detect(DetectionPlan, image, mask, settings, (), place, not settings.subpixel)
 
 
 def corner_response(image: Image, settings: CornerSettings, place: Place | None = None) -> Any:
@@ -70,4 +70,4 @@ def corner_response(image: Image, settings: CornerSettings, place: Place | None 
 
 
 def _grey(graph: Graph, size: Size) -> Bordered:
-    return Bordered.over(graph.buffer(Bordered.nbytes(size, _BORDER)), size, _BORDER)
+    return Bordered.over(graph.buffer(Bordered.nbytes(size, 0)), size, 0)

@@ -15,7 +15,7 @@ from tracker.runtime import gpus
 from tracker.runtime.arrays import Array, DeviceArray
 from tracker.runtime.core import Runtime
 from tracker.runtime.gpus import Place
-from tracker.runtime.graphs import Buffer, Port
+from tracker.runtime.graphs import Buffer, Node, Port
 from tracker.runtime.layouts import Column, Layout
 from tracker.runtime.tables import DeviceTable
 
@@ -35,6 +35,16 @@ class ImagePort(Protocol):
     def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None: ...
 
 
+class _InPlace:
+    """Points the origin of an `Image` at the caller's pixels."""
+
+    def __init__(self, origin: Port) -> None:
+        self._origin = origin
+
+    def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
+        self._origin.set(pixels.address, camera_stride)
+
+
 class DetectorPlan(Plan):
     image: ImagePort
 
@@ -44,17 +54,22 @@ class DetectorPlan(Plan):
         self.thresholds: list[Port] = []
 
     def ingest(self, inputs: Inputs, grey: Bordered, mask_bytes: int = 0) -> Buffer | None:
-        """Return what `ingest_mask` does."""
-        self.image = ImageInput(self, inputs.form, grey)
-        return self.ingest_mask(inputs, mask_bytes)
+        """Copy the image to `grey`, unless it is left for `read_in_place`.
 
-    def ingest_mask(self, inputs: Inputs, nbytes: int = 0) -> Buffer | None:
-        """Return the mask's buffer, of at least `nbytes`, if there is a mask."""
+        Return the mask's buffer, of at least `mask_bytes`, if there is a mask.
+        """
+        if not inputs.in_place:
+            self.image = ImageInput(self, inputs.form, grey)
         if inputs.mask_dtype is None:
             return None
-        buffer = self.graph.buffer(max(nbytes, Bordered.nbytes(inputs.size, 0)))
+        buffer = self.graph.buffer(max(mask_bytes, Bordered.nbytes(inputs.size, 0)))
         self.mask = MaskInput(self.graph, inputs.mask_dtype, inputs.size, buffer)
         return buffer
+
+    def read_in_place(self, node: Node) -> None:
+        """Have the image's only reader take the caller's pixels, and `forward_output`."""
+        self.image = _InPlace(self.graph.port(node, "image", words=2))
+        self.output = self.graph.port(node, "output")
 
 
 def corner_layout(capacity: int, **more: Column) -> Layout:

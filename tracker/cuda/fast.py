@@ -10,24 +10,13 @@ from tracker.cuda.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker.cuda.geometry import tiles
 from tracker.cuda.levels import Levels
 from tracker.cuda.plan import zeroed
-from tracker.runtime.arrays import Array, DeviceArray
+from tracker.runtime.arrays import Array
 from tracker.runtime.core import Runtime
 from tracker.runtime.gpus import Place
-from tracker.runtime.graphs import Port
 from tracker.runtime.kernels import constant
 from tracker.runtime.tables import DeviceTable
 
 _FAST, _RASTER = "fast.cu", "raster.cu"
-
-
-class _InPlace:
-    """Points the origin of an `Image` at the caller's pixels."""
-
-    def __init__(self, origin: Port) -> None:
-        self._origin = origin
-
-    def set(self, pixels: DeviceArray, rgb: bool = False, camera_stride: int = 0) -> None:
-        self._origin.set(pixels.address, camera_stride)
 
 
 class FastPlan(DetectorPlan):
@@ -43,7 +32,7 @@ class FastPlan(DetectorPlan):
         graph, (_, nonmax, max_features, grid) = self.graph, settings
         table = self.table(corner_layout(settings.capacity(inputs.size)))
         levels = Levels(graph, inputs.size, [np.float32(1)], [max_features or 0], grid, nonmax)
-        mask = self.ingest_mask(inputs) if inputs.in_place else self.ingest(inputs, levels.grey)
+        mask = self.ingest(inputs, levels.grey)
 
         rules = {"nonmax": nonmax, "margin": 0}
         across, bands = tiles(_FAST, inputs.size)
@@ -73,16 +62,14 @@ class FastPlan(DetectorPlan):
                 "rules": rules,
                 "marks": marks,
                 "output": None,
-                "forwarded": self.forward_output(),
+                "forwarded": self.forward_output() if inputs.in_place else None,
             }
             node = graph.add(
                 f"{_FAST}:mark_fast", (across, bands), constant(_FAST, "THREADS"), arguments
             )
             self.thresholds = [graph.port(node, "threshold")]
-            if arguments["forwarded"]:
-                self.output = graph.port(node, "output")
             if inputs.in_place:
-                self.image = _InPlace(graph.port(node, "image", words=2))
+                self.read_in_place(node)
         threads = constant(_RASTER, "THREADS")
         blocks = -(-band_words // threads), bands
         graph.add(f"{_RASTER}:list_marks", blocks, threads, {"marks": marks, **table.fields})
