@@ -11,9 +11,9 @@ import pytest
 
 from tests import scenes
 from tests.pages import ROOT
-from tracker import FeatureTracker, detect_fast
+from tracker import FeatureTracker, detect_fast, detect_orb
 from tracker._bench import calls, timing
-from tracker._bench.agreement import Agreement, same_rows, same_steps
+from tracker._bench.agreement import Agreement, same_orb, same_rows, same_steps
 from tracker._bench.opencv_loop import LoopTracks
 from tracker._bench.scene import back_and_forth, read_scene
 from tracker._cli import bench, main
@@ -126,7 +126,17 @@ def test_steps_that_are_off_or_missing_do_not_agree(mode):
 def test_only_an_inexact_bar_allows_flips():
     assert Agreement(8, 10).holds and not Agreement(7, 10).holds
     assert not same_rows([[0], [1]], [[0], [1], [2]], bar=1).holds
-    assert same_rows([[0], [1]], [[0], [1], [2]], bar=1, cap=2).holds
+
+
+@pytest.mark.parametrize("side", [6, 16])
+def test_orb_agrees_where_cv2_keeps_ties_but_not_if_keypoints_are_missing(side):
+    rows, columns = np.indices((240, 320)) // side
+    board = cv2.GaussianBlur(np.uint8((rows % 2 & columns % 2) * 200), (3, 3), 0)
+    theirs = cv2.ORB_create(100).detectAndCompute(board, None)
+    assert len(theirs[0]) > 100 and same_orb(detect_orb(board, 100), theirs, 100).share == 1
+    assert not same_orb(detect_orb(board, 80), theirs, 100).holds
+    assert not same_orb(detect_orb(np.roll(board, 3, 1), 100), theirs, 100).holds
+    assert same_orb(detect_orb(BLANK), cv2.ORB_create().detectAndCompute(BLANK, None), 500).holds
 
 
 def test_p99_of_few_rounds_is_the_slowest():

@@ -17,7 +17,7 @@ from tracker import (
     knn_match,
 )
 from tracker._bench import calls
-from tracker._bench.agreement import Agreement, same_rows
+from tracker._bench.agreement import Agreement, same_orb
 from tracker._bench.calls import Call
 from tracker._bench.scene import PLACES
 
@@ -60,8 +60,8 @@ def describe(scene):
     return f"`describe_orb`, {count:,}", Call(
         calls.images(scene),
         lambda _, image: describe_orb(image, keypoints).wait(),
-        lambda image: orb.compute(image, its_keypoints)[1],
-        lambda ours, theirs, _: same_rows(ours.descriptors, theirs, cap=count),
+        lambda image: orb.compute(image, its_keypoints),
+        lambda ours, theirs, _: same_orb(ours, theirs, count),
     )
 
 

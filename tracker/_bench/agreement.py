@@ -1,11 +1,14 @@
 """Whether the library's results are cv2's. docs/parity.md has the grounds for the bars."""
 
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker._bench.opencv_loop import follow
+from tracker._orb_tables import level_quotas
+from tracker._results import Keypoints
 
 BAR = 0.995
 SAME_PLACE = 0.01  # pixels
@@ -33,10 +36,23 @@ class Agreement(NamedTuple):
         return self.share >= self.bar or few_flips
 
 
-def same_rows(ours: Any, theirs: Any, bar: float = BAR, cap: int | None = None) -> Agreement:
-    """Compare rows in any order. Past `cap`, cv2 may keep ties that the library does not."""
+def same_rows(ours: Any, theirs: Any, bar: float = BAR) -> Agreement:
+    """Compare rows in any order."""
     a, b = ({tuple(row) for row in np.asarray(rows).tolist()} for rows in (ours, theirs))
-    return Agreement(len(a & b), max(len(a), min(len(b), cap or len(b))), bar)
+    return Agreement(len(a & b), max(len(a), len(b)), bar)
+
+
+def same_orb(ours: Keypoints, theirs: tuple[Any, Any], cap: int) -> Agreement:
+    """Compare places, levels and descriptors with those of `detectAndCompute` at its defaults.
+
+    cv2 also keeps what ties for a level's last place, and the library does not.
+    """
+    keypoints, descriptors = theirs
+    rows = [(*each.pt, each.octave, *descriptors[row]) for row, each in enumerate(keypoints)]
+    same = same_rows(np.column_stack([ours.points, ours.octaves, ours.descriptors]), rows).same
+    counts = Counter(each.octave for each in keypoints)
+    due = sum(min(counts[level], quota) for level, quota in enumerate(level_quotas(cap, 1.2, 8)))
+    return Agreement(same, max(len(ours), min(due, cap)))
 
 
 def same_places(ours: Any, theirs: Any, within: float = SAME_PLACE, bar: float = BAR) -> Agreement:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tracker import _opencv
 from tracker._bench import opencv_loop
-from tracker._bench.agreement import Agreement, same_places, same_rows
+from tracker._bench.agreement import Agreement, same_orb, same_places, same_rows
 from tracker._bench.scene import Scene, placed
 from tracker._bench.timing import Trial
 from tracker._corners import detect_corners
@@ -117,9 +117,7 @@ def orb(scene: Scene, count: int | None = None) -> Call:
         images(scene),
         lambda backend, image: detect_orb(image, cap, backend=backend).wait(),
         functools.partial(_opencv.ORB.create(cap).detectAndCompute, mask=None),
-        lambda ours, theirs, _: same_rows(
-            ours.descriptors, theirs[1] if theirs[0] else (), cap=cap
-        ),
+        lambda ours, theirs, _: same_orb(ours, theirs, cap),
     )
 
 
