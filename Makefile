@@ -48,13 +48,11 @@ bench: $(TESTABLE)
 	status=$$?; \
 	$(BIN)/python -m tests.benchmarks.report $(BENCH_RUN) $(if $(filter 1,$(PUBLISH)),--publish) && exit $$status
 
-# The examples have no annotations, so mypy checks only the names and calls that they use.
 lint: $(TESTABLE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --allow-untyped-defs --allow-untyped-calls \
-		--disable-error-code arg-type --disable-error-code var-annotated examples
+	$(BIN)/mypy examples
 
 # cuda-bindings probes for newer driver symbols as it loads, which would count as API errors.
 sanitize: $(TESTABLE)
