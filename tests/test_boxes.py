@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from tests import scenes
 from tests.box_scenes import Sprite, iou, render
 from tests.calls import digest
-from tests.test_interrupts import interrupted
+from tests.interrupts import interrupted
 from tracker import Boxes, BoxTracker, draw_boxes, warm_up
 
 FRAMES = scenes.pan(4, step=(2, 1), shape=(36, 70))

@@ -1,47 +1,17 @@
 """Ctrl-C, or a timeout's signal, can raise wherever Python looks for signals."""
 
 import itertools
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-import tracker
 from tests import oracle, scenes
 from tests.calls import digest, pinned
+from tests.interrupts import interrupted
 from tracker import BatchTracker, FeatureTracker, detect_corners
 from tracker.cuda import batch_plan
 
-PACKAGE = str(Path(tracker.__file__).parent)
 FRAMES = scenes.pan(4, shape=(24, 24), step=(1, 0))
-
-
-class Interrupt(BaseException):
-    pass
-
-
-def interrupted(call, step):
-    """Raise as the library enters a function or leaves a built-in for the `step`th time.
-
-    Return whether the call got that far.
-    """
-    steps = itertools.count()
-
-    def profile(frame, event, _):
-        ours = frame.f_code.co_filename.startswith(PACKAGE)
-        if ours and event in ("call", "c_return") and next(steps) == step:
-            raise Interrupt
-
-    sys.setprofile(profile)
-    try:
-        call()
-    except Interrupt:
-        return True
-    finally:
-        sys.setprofile(None)
-    assert next(steps) <= step, "the interrupt was swallowed, as it is in a finaliser"
-    return False
 
 
 @pytest.fixture(params=["pinned", "device"])
@@ -100,12 +70,18 @@ def test_a_batchs_update_moves_every_camera_or_none(rig, monkeypatch):
     whole = prepared()
     whole.update(pairs[2])
     outcomes, seen = {last(whole): "wholly", last(prepared()): "not at all"}, []
-    for step in itertools.count(0, 7):
+
+    def cut_at(step):
         batch = prepared()
-        if not interrupted(lambda b=batch: b.update(pairs[2]), step):
-            break
-        seen.append(outcomes[last(batch)])
+        if was_cut := interrupted(lambda: batch.update(pairs[2]), step):
+            seen.append(outcomes[last(batch)])
+        return was_cut
+
+    end = next(step for step in itertools.count(0, 7) if not cut_at(step))
     assert len(seen) > 15 and set(seen[:-3]) == {"not at all"}
+    for step in range(end - 30, end):  # every step around the change of state
+        cut_at(step)
+    assert set(seen) == {"not at all", "wholly"}
 
 
 def test_a_batchs_reset_takes_every_camera_or_none(rig):

@@ -9,7 +9,7 @@ import pytest
 
 from tests import scenes
 from tests.calls import digest, fields
-from tests.test_interrupts import interrupted
+from tests.interrupts import interrupted
 from tracker import (
     FeatureTracker,
     describe_orb,

@@ -157,6 +157,7 @@ def test_arguments_that_can_change_are_read_each_time(fresh):
     image, mask = fresh.to_device(FRAMES[0]), np.ones(FRAMES[0].shape, bool)
     learn(detect_fast, image, mask=mask)
     learn(detect_fast, image=image)
+    assert_fast(detect_fast(image, mask=memoryview(mask)), FRAMES[0])  # which has no hash
     mask[:] = False
     assert len(detect_fast(image, mask=mask)) == 0 < len(detect_fast(image=image))
 

@@ -1,11 +1,14 @@
 """Large host images reach the GPU through pinned memory, as grey, and give the same results."""
 
+import itertools
+
 import cv2
 import numpy as np
 import pytest
 
 from tests import scenes
 from tests.calls import digest, in_threads, pinned
+from tests.interrupts import interrupted
 from tracker import BatchTracker, BoxTracker, FeatureTracker, detect_fast, track_points
 from tracker._bench.timing import opencv_threads
 from tracker.cuda import staging
@@ -86,6 +89,15 @@ def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):
     expected = digest(detect_fast(COLOUR[0]))
     monkeypatch.setattr(gpu.runtime, "pinned_bytes", refuse)
     assert digest(detect_fast(COLOUR[0])) == expected and copies == [True, False]
+
+
+def test_an_interrupted_copy_leaves_the_next_frame_its_threads(copies, gpu):
+    lane = gpu.runtime.lane()
+    for step in itertools.count():
+        if not interrupted(lambda: staging.staged(lane, COLOUR[0], False), step):
+            break
+        assert staging.staged(lane, COLOUR[0], False).ndim == 2
+    assert step > 10
 
 
 def test_a_cv2_that_rounds_otherwise_converts_no_colour(copies, monkeypatch):

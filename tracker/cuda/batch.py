@@ -1,7 +1,7 @@
 """A BatchTracker on the GPU: its cameras' state, and the one launch of each frame."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -66,7 +66,9 @@ class CudaBatchEngine:
 
         outputs: list[BatchOutput] = []
         self._relay.launch(lane, prepare, self._take_back, lambda t: outputs.append(plan.split(t)))
-        self._states, self._current = cast(list[Any], outputs[0].cameras)[:], 1 - self._current
+        # Nothing is called from here on, since Ctrl-C may raise in any call.
+        cameras: Any = outputs[0].cameras
+        self._states, self._current = cameras[:], 1 - self._current
         return outputs[0]
 
     def count(self, camera: int) -> int:

@@ -51,20 +51,23 @@ def _copied(lane: Lane, images: Sequence[NDArray[Any]], rgb: bool) -> NDArray[np
     pixels = shape[0] * shape[1] * shape[2]
     if lane.runtime.device.driver.is_pinned(address_of(first)):
         return None
-    if pixels > _MOST_PIXELS or not _suits_opencv(first) or not _pool.acquire(blocking=False):
+    if pixels > _MOST_PIXELS or not _suits_opencv(first) or _pool.locked():
         return None
     try:
-        copies = lane.runtime.pinned_bytes(pixels).reshape(shape)
-        for image, copy in zip(images, copies, strict=True):
-            if image.ndim == 2:  # cv2's own copy is serial. This changes no byte, and is parallel
-                cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)
-            else:
-                cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
+        with _pool:
+            copies = lane.runtime.pinned_bytes(pixels).reshape(shape)
+            for image, copy in zip(images, copies, strict=True):
+                _copy_as_grey(image, copy, rgb)
     except MemoryError:  # the driver's way needs no pinned memory of ours
         return None
-    finally:
-        _pool.release()
     return copies
+
+
+def _copy_as_grey(image: NDArray[Any], copy: NDArray[np.uint8], rgb: bool) -> None:
+    if image.ndim == 2:  # cv2's own copy is serial. This changes no byte, and is parallel
+        cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)
+    else:
+        cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
 
 
 def _suits_opencv(image: NDArray[Any]) -> bool:

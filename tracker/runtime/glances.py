@@ -33,8 +33,8 @@ class _Readers(dict[type, Reader | None]):
 
 
 READERS = _Readers()
-# What a reader raises for an array that it cannot read, such as a sparse one.
-UNREADABLE = (LookupError, RuntimeError, TypeError)
+# What a reader raises for an array that it cannot read, such as a sparse one, and what `hash` does.
+UNREADABLE = (LookupError, RuntimeError, TypeError, ValueError)
 
 
 def _cupy_reader(cupy: Any) -> Reader:
