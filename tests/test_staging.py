@@ -41,6 +41,7 @@ def copies(gpu, monkeypatch):
 
     monkeypatch.setattr(staging, "_LEAST_BYTES", 0)
     monkeypatch.setattr(staging, "_LEAST_PLANE_BYTES", 0)
+    monkeypatch.setattr(staging, "_LEAST_COLOUR_BYTES", 0)
     monkeypatch.setattr(staging, "_copied", noted)
     with opencv_threads(4):
         if cv2.getNumThreads() < 4:
@@ -80,6 +81,12 @@ def test_a_batch_is_staged_whole(copies, gpu, gather, frames):
         expected = twin.update(gpu.to_device(np.stack(pair)))
         assert digest(*batch.update(gather(pair))) == digest(*expected)
     assert copies == [True] * 3
+
+
+def test_colour_has_a_least_size_of_its_own(copies, monkeypatch):
+    monkeypatch.setattr(staging, "_LEAST_COLOUR_BYTES", COLOUR[0].nbytes)
+    detect_fast(COLOUR[0]), detect_fast(COLOUR[0][1:]), detect_fast(GREY[0].copy())
+    assert copies == [True, False, True]
 
 
 def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):

@@ -18,6 +18,9 @@ from tracker.runtime.lanes import Lane
 
 # With fewer bytes or threads, the driver is as quick.
 _LEAST_BYTES, _LEAST_PLANE_BYTES, _LEAST_THREADS = 900_000, 300_000, 4
+# Colour frames tend to come from a decoder, which loses about 0.5 ms a frame to cv2's threads. The
+# copy saves more than that only from 1080p up.
+_LEAST_COLOUR_BYTES = 6_000_000
 _MOST_PIXELS = 64 << 20  # more would pin too much
 _GREY_WEIGHTS = 3735, 19235, 9798  # as in kernels/ingest.cuh
 # cv2's threads serve one call at a time, and run a second one serially, which is slower still.
@@ -49,6 +52,8 @@ def _copied(lane: Lane, images: Sequence[NDArray[Any]], rgb: bool) -> NDArray[np
     first = images[0]
     shape = len(images), *first.shape[:2]
     pixels = shape[0] * shape[1] * shape[2]
+    if first.ndim == 3 and first.nbytes * len(images) < _LEAST_COLOUR_BYTES:
+        return None
     if lane.runtime.device.driver.is_pinned(address_of(first)):
         return None
     if pixels > _MOST_PIXELS or not _suits_opencv(first) or _pool.locked():
