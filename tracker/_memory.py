@@ -22,7 +22,7 @@ class MemoryStats:
     device_in_use: int = 0  # of that, held by trackers, plans, results and work in flight
     device_limit: int | None = None  # from `set_memory_limit`, if every GPU counted has one
     pinned_reserved: int = 0  # page-locked host memory taken from the driver
-    pinned_in_use: int = 0  # of that, held by `pinned_empty` arrays and the slots for results
+    pinned_in_use: int = 0  # of that, held by `pinned_empty` arrays, results and copies of frames
     driver_allocations: int = 0  # how many times memory of either kind was taken from the driver
 
 

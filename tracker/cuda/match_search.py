@@ -51,10 +51,7 @@ class Form(NamedTuple):
 
 
 class SearchPlan(Plan):
-    """pack, if need be -> search. Subclasses turn the lists `forward` and `reverse` into a table.
-
-    No event marks the inputs as read, since the last stage still reads their points.
-    """
+    """pack, if need be -> search. Subclasses make a table of the lists `forward` and `reverse`."""
 
     def __init__(
         self, runtime: Runtime, form: Form, depth: int, both_ways: bool, cameras: int
