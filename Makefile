@@ -41,7 +41,7 @@ test: $(TESTABLE)
 
 # A benchmark that fails still leaves the others their report.
 bench: $(TESTABLE)
-	@rm -f $(BENCH_RUN)
+	@mkdir -p $(dir $(BENCH_RUN)) && rm -f $(BENCH_RUN)
 	@path="$$GIVEN_VIDEO"; $(HOME_PATH); video="$$path"; path="$$GIVEN_IMAGES"; $(HOME_PATH); \
 	$(BIN)/python -m pytest -q -rfEs tests/benchmarks $${path:+"--images=$$path"} $${video:+"--video=$$video"} \
 		--benchmark-json=$(BENCH_RUN) --benchmark-columns=median,iqr,rounds --benchmark-time-unit=us; \

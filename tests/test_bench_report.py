@@ -8,6 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+from packaging.version import Version
 
 from tests.pages import ROOT
 
@@ -118,10 +119,12 @@ def test_faults_are_one_line_and_change_nothing(run, docs, tmp_path, capsys):
 
 
 def test_the_suite_saves_what_the_report_reads(tmp_path, monkeypatch, capsys):
-    pytest.importorskip("pytest_benchmark")
+    plugin = pytest.importorskip("pytest_benchmark")
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which would turn the timing off
     saved = tmp_path / "new" / "run.json"
+    if Version(plugin.__version__) < Version("5.3"):  # it refuses a missing folder before we run
+        saved.parent.mkdir()
     options = ["-k", "test_main and fast and 480p", "--effort=0.01", f"--benchmark-json={saved}"]
     command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", "tests/benchmarks"]
     subprocess.run([*command, *options], cwd=ROOT, check=True)

@@ -28,7 +28,7 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for name, meaning in MARKERS.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
-    # Found out at the end, a missing folder would lose the run.
+    # From 5.3 on, pytest-benchmark opens the file last, when a missing folder would lose the run.
     if isinstance(saved := config.option.benchmark_json, Path):
         saved.parent.mkdir(parents=True, exist_ok=True)
     images, video = config.option.images, config.option.video
