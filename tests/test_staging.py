@@ -1,6 +1,7 @@
 """Large host images reach the GPU through pinned memory, as grey, and give the same results."""
 
 import itertools
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -87,6 +88,17 @@ def test_colour_has_a_least_size_of_its_own(copies, monkeypatch):
     monkeypatch.setattr(staging, "_LEAST_COLOUR_BYTES", COLOUR[0].nbytes)
     detect_fast(COLOUR[0]), detect_fast(COLOUR[0][1:]), detect_fast(GREY[0].copy())
     assert copies == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("shape", "rows"), [((1080, 1920, 3), 4), ((2160, 3840, 4), 8), ((1081, 1921, 3), 1081)]
+)
+def test_colour_is_converted_in_a_few_bands_where_they_divide_it(monkeypatch, shape, rows):
+    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    expected, copy = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), np.zeros(shape[:2], np.uint8)
+    monkeypatch.setattr(cv2, "cvtColor", convert := mock.Mock(wraps=cv2.cvtColor))
+    staging._copy_as_grey(image, copy, rgb=False)
+    assert np.array_equal(copy, expected) and len(convert.call_args.args[0]) == rows
 
 
 def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):

@@ -18,9 +18,9 @@ from tracker.runtime.lanes import Lane
 
 # With fewer bytes or threads, the driver is as quick.
 _LEAST_BYTES, _LEAST_PLANE_BYTES, _LEAST_THREADS = 900_000, 300_000, 4
-# Colour frames tend to come from a decoder, which loses about 0.5 ms a frame to cv2's threads. The
-# copy saves more than that only from 1080p up.
-_LEAST_COLOUR_BYTES = 6_000_000
+# Colour frames tend to come from a decoder, which each thread that cv2 wakes slows down. So they
+# are converted in a few bands, 4 at 1080p and 8 at 4K, and under 1080p even that does not pay.
+_LEAST_COLOUR_BYTES, _EIGHT_BAND_BYTES = 6_000_000, 20_000_000
 _MOST_PIXELS = 64 << 20  # more would pin too much
 _GREY_WEIGHTS = 3735, 19235, 9798  # as in kernels/ingest.cuh
 # cv2's threads serve one call at a time, and run a second one serially, which is slower still.
@@ -71,8 +71,11 @@ def _copied(lane: Lane, images: Sequence[NDArray[Any]], rgb: bool) -> NDArray[np
 def _copy_as_grey(image: NDArray[Any], copy: NDArray[np.uint8], rgb: bool) -> None:
     if image.ndim == 2:  # cv2's own copy is serial. This changes no byte, and is parallel
         cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)
-    else:
-        cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
+        return
+    bands = 4 if image.nbytes < _EIGHT_BAND_BYTES else 8
+    if image.flags.c_contiguous and copy.size % bands == 0:  # cv2 wakes a thread a row, at most
+        image, copy = image.reshape(bands, -1, image.shape[2]), copy.reshape(bands, -1)
+    cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
 
 
 def _suits_opencv(image: NDArray[Any]) -> bool:
