@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._api import backends
+from tracker._api.copying import Copyable, remembering
 from tracker._api.track_edits import TrackEditor
 from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
@@ -30,7 +31,7 @@ from tracker._runtime.interop import as_array
 MAX_CAMERAS = 1024
 
 
-class BatchTracker:
+class BatchTracker(Copyable):
     """Track many cameras of one frame size, in one launch for all of them.
 
     Each camera has its own tracks and ids, and its results are those of a `FeatureTracker` that is
@@ -53,6 +54,7 @@ class BatchTracker:
     ...     front, rear = rig.update(frames)
     """
 
+    @remembering
     def __init__(
         self, cameras: int, max_features: int = 1000, *, camera: Any = None, **options: Any
     ) -> None:
@@ -205,6 +207,11 @@ class BatchTracker:
         index = checks.integer("camera", camera, -self._cameras, self._cameras - 1)
         self._edited.add(index % self._cameras)
         return self._editors[index]
+
+    def _is_blank(self) -> bool:
+        with self._lock:
+            states = map(self._engine.get_state, range(self._cameras))
+            return not any(state.started or len(state.ids) for state in states)
 
     def _has_started(self) -> bool:
         return any(self._engine.get_state(camera).started for camera in range(self._cameras))

@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 from tracker._api import backends
+from tracker._api.copying import Copyable, remembering
 from tracker._contract import checks
 from tracker._contract.boxes import MAX_BOXES, BoxSettings, Detections
 from tracker._contract.ranges import explicit_range
@@ -14,7 +15,7 @@ from tracker._results.boxes import Boxes
 from tracker._runtime.arrays import DeviceArray
 
 
-class BoxTracker:
+class BoxTracker(Copyable):
     """Carry a detector's boxes through the frames between its detections, under lasting ids.
 
     Each `update` follows up to 64 corners in every box, and moves and scales the box as most of
@@ -40,6 +41,7 @@ class BoxTracker:
     ...     print(found.ids[~found.lost], found.boxes[~found.lost])
     """
 
+    @remembering
     def __init__(
         self,
         max_boxes: int = 100,
@@ -126,6 +128,10 @@ class BoxTracker:
         """Forget every box and the frame size. New ids still differ from all earlier ones."""
         with self._lock:
             self._engine.reset()
+
+    def _is_blank(self) -> bool:
+        with self._lock:
+            return not self._engine.has_started()
 
     def _read_detections(self, boxes: Any, ids: Any) -> Detections | None:
         if boxes is None:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._api import backends
+from tracker._api.copying import Copyable, remembering
 from tracker._api.track_edits import TrackEditor
 from tracker._contract import checks
 from tracker._contract.inputs import Image
@@ -38,7 +39,7 @@ from tracker._results.base import Tracks
 _ORB_PATCH = patch_settings(1.2, 31, 31)  # the defaults of describe_orb
 
 
-class FeatureTracker:
+class FeatureTracker(Copyable):
     """Follow corners from frame to frame under lasting ids, replacing those that are lost.
 
     In classic mode each `update` tracks every point by Lucas-Kanade and back again, as a program on
@@ -98,6 +99,7 @@ class FeatureTracker:
     ...     motion = tracks.points - tracks.previous
     """
 
+    @remembering
     def __init__(
         self,
         max_features: int = 1000,
@@ -307,6 +309,11 @@ class FeatureTracker:
             self._editor.clear()
             self._engine.forget_frame()
             self._size = None
+
+    def _is_blank(self) -> bool:
+        with self._lock:
+            state = self._engine.get_state()
+        return not (state.started or len(state.ids))
 
     def _read_prediction(self, predicted: Any) -> Prediction | None:
         return None if predicted is None else read_prediction(predicted, self._backend)

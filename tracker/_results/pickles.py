@@ -1,4 +1,4 @@
-"""The names under which results are pickled.
+"""The names under which results and trackers are pickled.
 
 A pickle names its class's module, and private modules move. So these classes claim the module
 `tracker`, and the modules that release 0.1.0 wrote into its pickles lead to them.
@@ -11,10 +11,13 @@ from typing import Any
 
 # The module in which release 0.1.0 had each class. New classes have None.
 _PICKLED: dict[str, str | None] = {
+    "BatchTracker": None,
     "BatchTracks": "_batch_results",
+    "BoxTracker": None,
     "Boxes": "_boxes",
     "Camera": "_camera",
     "CudaError": "_errors",
+    "FeatureTracker": None,
     "Flow": "_results",
     "FrameTracks": "_trackfile.history",
     "Keypoints": "_results",
