@@ -4,6 +4,9 @@ The names in ``__all__`` and `tracker.cv` are the public API; every other module
 Importing this package starts no CUDA.
 """
 
+from tracker import _startup  # noqa: F401
+
+# isort: split
 import importlib as _importlib
 import typing as _typing
 

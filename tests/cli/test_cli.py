@@ -305,7 +305,7 @@ def test_a_kill_while_writing_leaves_earlier_files(name, status):
         Path(output).write_text("earlier")
     before = files()
     setup = f"import os, signal; os.fsync = lambda _: signal.raise_signal(signal.{name})"
-    result = run_process_after(setup, "track clip.avi -o t.npz --video o.mp4")
+    result = run_process_after(setup, "track clip.avi -o t.npz --video o.mp4 --overwrite")
     assert (result.returncode, result.stderr) == (status, "")
     assert before.items() <= files().items()
     assert name == "SIGKILL" or files() == before
@@ -324,7 +324,7 @@ def test_a_kill_while_writing_leaves_earlier_files(name, status):
 def test_a_full_disk_leaves_the_earlier_file(arguments, victim):
     Path(victim).write_text("earlier")
     setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
-    result = run_process_after(setup, f"track clip.avi {arguments}")
+    result = run_process_after(setup, f"track clip.avi --overwrite {arguments}")
     (line,) = result.stderr.splitlines()
     assert result.returncode == 1
     assert f"cannot write {victim}" in line

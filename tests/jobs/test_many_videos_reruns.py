@@ -118,6 +118,34 @@ def test_a_new_output_keeps_the_permissions_and_the_link(is_link):
     assert result.output.is_symlink() == is_link
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("target", ["../a/clip.avi", "gated.npz"])
+def test_the_target_of_a_link_in_an_outputs_place_is_left_alone(target, overwrite):
+    result, _ = track_videos(["a/clip.avi", "gated"], "out")
+    written, theirs = result.output.read_bytes(), Path("out", target).read_bytes()
+    result.output.unlink()
+    result.output.symlink_to(target)
+    with pytest.warns(UserWarning, match="the link is now .*changed-1.npz"):
+        assert statuses("a/clip.avi", "out", overwrite=overwrite) == ["tracked"]
+    assert (Path("out", target).read_bytes(), result.output.read_bytes()) == (theirs, written)
+    assert Path("out/.feature-tracker/clip/changed-1.npz").samefile(Path("out", target))
+
+
+@pytest.mark.parametrize("record", [None, b"", b"{"], ids=["kept", "as 0.1.0 left it", "damaged"])
+def test_an_edit_of_a_truncated_videos_output_is_set_aside(record):
+    (first,) = track_videos("cut.avi", "out", format="csv")
+    assert statuses("cut.avi", "out", format="csv", max_features=5) == ["failed"]
+    store = Path("out/.feature-tracker/cut")
+    assert not list(store.glob("changed-*"))
+    first.output.write_bytes(edited := first.output.read_bytes() + b"a note\n")
+    if record is not None:
+        (store / "csv.json").write_bytes(record)
+    with pytest.warns(UserWarning, match="has changed"):
+        (again,) = track_videos("cut.avi", "out", format="csv")
+    assert (store / "changed-1.csv").read_bytes() == edited
+    assert len(load_tracks(again.output)) == first.frames
+
+
 def test_the_record_is_as_documented_and_a_newer_one_is_not_trusted():
     track_videos("a/clip.avi", "out")
     path = Path("out/.feature-tracker/clip/npz.json")

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import signal
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -20,11 +21,13 @@ from tracker._cli.process import (
     say,
 )
 from tracker._jobs.job import EXPECTED, one_line
+from tracker._runtime.text import printable
+from tracker._startup import end_of_imports
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{PROGRAM}: error: {message} (see '{self.prog} --help')\n")
+        self.exit(2, f"{PROGRAM}: error: {printable(message)} (see '{self.prog} --help')\n")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,6 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return int(done.code or 0)
 
     try:
+        end_of_imports()
         with contextlib.ExitStack() as stack:
             # Dying by an exception lets unfinished outputs be removed.
             stack.enter_context(handling(signal.SIGTERM, lambda: sys.exit(128 + signal.SIGTERM)))
@@ -51,6 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     except EXPECTED as error:
         if args.verbose:
+            sys.excepthook = _show_traceback
             raise
         say(f"{PROGRAM}: error: {one_line(error)}", sys.stderr)
         return 1
@@ -90,3 +95,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
     say(f"{PROGRAM}: warning: {one_line(message)}", sys.stderr)
+
+
+def _show_traceback(_: object, error: BaseException, __: object) -> None:
+    for line in "".join(traceback.format_exception(error)).rstrip().split("\n"):
+        say(line, sys.stderr)

@@ -12,6 +12,7 @@ from tqdm import tqdm
 from tracker._cli.process import PROGRAM, counted, say
 from tracker._jobs import VideoResult, on_ray, track_videos
 from tracker._jobs.inputs import list_videos, read_inputs
+from tracker._runtime.text import printable
 
 
 def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
@@ -29,10 +30,10 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
         counts[result.status] += 1
         bar.clear()
         if result.status == "failed":
-            say(_as_text(f"{PROGRAM}: error: {_failure(result)}"), sys.stderr)
+            say(f"{PROGRAM}: error: {_failure(result)}", sys.stderr)
         elif not args.quiet:
             held = f"{result.tracks:,} tracks in {result.frames:,} frames"
-            say(_as_text(f"{result.status} {result.input} -> {result.output} ({held})"), out)
+            say(f"{result.status} {result.input} -> {result.output} ({held})", out)
         bar.update()
         bar.refresh()
 
@@ -63,7 +64,7 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
 def _failure(result: VideoResult) -> str:
     error = result.error or ""
     # Most messages open with the video's path already, which for a worker is the absolute one.
-    for name in (str(result.input.absolute()), str(result.input)):
+    for name in (printable(result.input.absolute()), printable(result.input)):
         if error.startswith((f"{name} ", f"{name}:")):
             line = f"{result.input}{error.removeprefix(name)}"
             break
@@ -79,8 +80,3 @@ def _summary(counts: Counter[str], total: int, seconds: float) -> str:
     if (left := total - sum(counts.values())) > 0:
         parts.append(f"{left:,} not done")
     return f"{counted(total, 'video')} in {seconds:,.1f} s: {', '.join(parts)}"
-
-
-def _as_text(line: str) -> str:
-    """A file's name may hold a line break, or a terminal's control sequence."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in line)

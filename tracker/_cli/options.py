@@ -1,7 +1,7 @@
 """Options and checks that several commands share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracker._trackfile.atomic import check_writable
@@ -31,3 +31,12 @@ def check_output(path: Path, suffixes: Sequence[str], hint: str = "") -> None:
     if path.suffix.lower() not in suffixes:
         choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
         raise ValueError(f"cannot write {path}: its name must end in {choices}{hint}")
+
+
+def check_replaceable(path: Path | None, kind: str, is_kind: Callable[[Path], bool]) -> None:
+    """Refuse to replace anything but an earlier output, as a slip or a shell's pattern may ask."""
+    if path and path.exists() and path.stat().st_size and not is_kind(path):
+        raise FileExistsError(
+            f"cannot write {path}: it exists, and is not {kind} made by this command; "
+            "choose another name, or replace it with --overwrite"
+        )

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
+from tracker._runtime.text import printable
+
 PROGRAM = "feature-tracker"
 INTERRUPTED = 128 + signal.SIGINT
 
@@ -20,10 +22,11 @@ class UsageError(Exception):
 
 
 def say(text: str, stream: TextIO | None = None) -> None:
-    """Print a line, even one with a file name that the terminal's encoding cannot show."""
+    """Print a line, even one with a file's name that the terminal cannot show, or would obey."""
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
+    shown = printable(text).encode(encoding, "backslashreplace").decode(encoding)
+    print(shown, file=stream, flush=True)
 
 
 def counted(count: int, noun: str) -> str:

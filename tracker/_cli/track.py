@@ -14,16 +14,18 @@ from tqdm import tqdm
 
 from tracker._api.tracker import FeatureTracker
 from tracker._cli import many
-from tracker._cli.options import add_backend, add_mode, check_output
-from tracker._cli.overlay import CODECS, write_overlay
+from tracker._cli.options import add_backend, add_mode, check_output, check_replaceable
+from tracker._cli.overlay import OVERLAY_SUFFIXES, is_overlay, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
 from tracker._jobs.inputs import videos_in, warn_of_videos_left_out
+from tracker._jobs.job import one_line
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher
 from tracker._results.base import Tracks
-from tracker._trackfile import SUFFIXES
-from tracker._video.image_folder import VIDEO_SUFFIXES
+from tracker._runtime.text import printable
+from tracker._trackfile import SUFFIXES, is_track_file
+from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from tracker._video.reader import DECODERS
 
 SUMMARY = "Track videos, a camera or folders of images, and save the tracks."
@@ -69,7 +71,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=".npz or .csv file for one input, or a folder for any number",
     )
     parser.add_argument(
-        "--video", type=Path, metavar="FILE", help=f"also draw the tracks: {' '.join(CODECS)}"
+        "--video",
+        type=Path,
+        metavar="FILE",
+        help=f"also draw the tracks: {' '.join(OVERLAY_SUFFIXES)}",
     )
     parser.add_argument("--max-frames", type=int, metavar="N", help="stop after N frames")
     add_mode(parser)
@@ -79,6 +84,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=DECODERS,
         default="opencv",
         help="nvdec decodes video files on the GPU (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace a file of another kind; in a folder, track finished videos again",
     )
     parser.add_argument("-q", "--quiet", action="store_true", help="print errors only")
 
@@ -99,7 +109,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="with --ray, each video's part of a GPU (default: 0.25, or what --jobs needs)",
     )
     group.add_argument("--format", choices=FORMATS, help="of the track files (default: npz)")
-    group.add_argument("--overwrite", action="store_true", help="track finished videos again")
 
     group = parser.add_argument_group("tracker settings")
     by_mode = ", ".join(f"{size} in {mode} mode" for mode, size in BLOCK_SIZES.items())
@@ -161,12 +170,15 @@ def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     started = time.perf_counter()
     # An exception could land between two columns of a frame, so Ctrl-C ends the input instead.
     with VideoRun(klt, source, recipe) as job, handling(signal.SIGINT, job.interrupt):
+        if not args.overwrite:
+            check_replaceable(args.video, "an overlay", is_overlay)
+            check_replaceable(args.output, "a track file", is_track_file)
         job.save(args.output, functools.partial(_watching, job, args))
 
-    outputs = f"{args.output} and {args.video}" if args.video else str(args.output)
+    outputs = printable(f"{args.output} and {args.video}" if args.video else args.output)
     if job.failure is not None:
         raise RuntimeError(
-            f"{job.failure}; the first {job.frame_count} frames are saved in {outputs}"
+            f"{one_line(job.failure)}; the first {job.frame_count} frames are saved in {outputs}"
         ) from job.failure
     if not args.quiet:
         rate = job.frame_count / (time.perf_counter() - started)
@@ -188,7 +200,7 @@ def _watching(job: VideoRun, args: argparse.Namespace, size: tuple[int, int]) ->
 
         def watch(frame: Any, tracks: Tracks) -> None:
             if draw is not None:
-                draw(frame, tracks)
+                draw(frame, tracks, None)
             bar.update()
 
         yield watch
@@ -200,18 +212,24 @@ def _source(text: str) -> str | int:
 
 
 def _check_outputs(args: argparse.Namespace, source: str | int) -> None:
-    for output, suffixes, hint in (
-        (args.output, SUFFIXES, ", or in / for a folder"),
-        (args.video, tuple(CODECS), ""),
-    ):
-        if output is not None:
-            if isinstance(source, str) and _same_file(output, Path(source)):
-                raise ValueError(f"cannot write {output}: it is the input")
-            check_output(output, suffixes, hint)
+    for output in filter(None, (args.output, args.video)):
+        if isinstance(source, str) and _is_read(output, Path(source)):
+            raise ValueError(f"cannot write {output}: it is the input")
+    check_output(args.output, SUFFIXES, ", or in / for a folder")
     if args.format and args.output.suffix.lower() != f".{args.format}":
         raise ValueError(f"--format is {args.format}, but the output is {args.output}")
-    if args.video is not None and _same_file(args.video, args.output):
-        raise ValueError(f"--video and --output are the same file, {args.output}")
+    if args.video is not None:
+        if _same_file(args.video, args.output):
+            raise ValueError(f"--video and --output are the same file, {args.output}")
+        check_output(args.video, OVERLAY_SUFFIXES)
+
+
+def _is_read(output: Path, source: Path) -> bool:
+    """Whether it is the input or one of its images, by any path or link."""
+    if source.is_dir() and output.exists():
+        images = (path for path in source.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
+        return any(_same_file(output, image) for image in images)
+    return _same_file(output, source)
 
 
 def _same_file(first: Path, second: Path) -> bool:

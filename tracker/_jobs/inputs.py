@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
+from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES
 from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 
@@ -21,7 +22,7 @@ def read_inputs(inputs: Name | Iterable[Name]) -> list[Path]:
     paths = []
     for given in [inputs] if lone else inputs:  # type: ignore[union-attr]
         if _is_camera(given):
-            raise ValueError(f"{given} is a camera, which is tracked alone, into a file")
+            raise ValueError(f"{printable(given)} is a camera, which is tracked alone, into a file")
         paths.append(read_path("each input", given))
     return paths
 
@@ -47,17 +48,19 @@ def warn_of_videos_left_out(inputs: Iterable[Path]) -> None:
         files = _files_in(path)
         if videos_in(path):
             if other := next(filter(_may_be_a_rare_video, files), None):
-                warnings.warn(
+                _warn(
                     f"{path} is read without {other.name} and any other file that lacks a common "
-                    "video extension; if those are videos, name them to track them",
-                    stacklevel=3,
+                    "video extension; if those are videos, name them to track them"
                 )
         elif videos := _with_suffix(files, VIDEO_SUFFIXES):
-            warnings.warn(
+            _warn(
                 f"{path} is read as one sequence of images, without {videos[0].name} and any other "
-                "video in it; name those to track them",
-                stacklevel=3,
+                "video in it; name those to track them"
             )
+
+
+def _warn(text: str) -> None:
+    warnings.warn(printable(text), stacklevel=4)
 
 
 def read_path(name: str, given: object) -> Path:

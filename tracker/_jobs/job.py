@@ -1,6 +1,6 @@
 """One video of many: what a worker is sent, what it does, and what it answers."""
 
-import os
+import filecmp
 import secrets
 import time
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from tracker._api.tracker import FeatureTracker
 from tracker._jobs import records
 from tracker._jobs.recipe import Recipe
 from tracker._jobs.video import VideoRun
+from tracker._runtime.text import printable
 from tracker._trackfile.atomic import check_writable, move_into_place
 
 ATTEMPTS = 3  # at a video whose worker dies
@@ -59,9 +60,10 @@ class Job:
     scratch: Path
     recipe: Recipe
     request: dict[str, Any]
+    overwrite: bool
 
     def failed(self, error: str) -> VideoResult:
-        return VideoResult(self.source, None, "failed", error)
+        return VideoResult(self.source, None, "failed", printable(error))
 
 
 def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
@@ -77,20 +79,23 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
             run.save(draft)
         counts = run.frame_count, run.track_count
         draft_record = draft.with_suffix(".json")
+        earlier = records.describing(job.record, job.output)
         if run.failure is None:
             # The digest is the draft's: by now another run may have replaced the output. With it
             # a record fits no other file, so a kill between the two renames does no harm.
             draft_record.write_bytes(records.encode(job.request, draft, klt.backend, *counts))
-        elif job.output.exists() and job.record.stat().st_size:
+        elif "frames" in earlier:
             raise run.failure  # a part must not take a finished output's place
         else:
-            draft_record.touch()
+            draft_record.write_bytes(records.encode_unfinished(draft))
+        if not earlier and _is_worth_keeping(job, draft, run.failure is None):
+            records.set_aside(job.output, job.record)
         if not job.record.exists():
             job.record.touch()  # even an empty record says that the output is this video's
         move_into_place(draft, job.output)
         draft_record.replace(job.record)
     except Exception as error:  # even a bug must cost only its own video
-        message = _describe(error).replace(os.fspath(draft), os.fspath(job.output))
+        message = _describe(error).replace(printable(draft), printable(job.output))
         return job.failed(message), _is_harmless(error)
 
     seconds = time.perf_counter() - started
@@ -100,12 +105,23 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
     return result, _is_harmless(run.failure)
 
 
+def _is_worth_keeping(job: Job, draft: Path, is_whole: bool) -> bool:
+    """Judge an output that its record does not describe."""
+    if not job.output.exists():
+        return False
+    if job.output.is_symlink():  # which may lead to anything, such as the video
+        return True
+    return not ((job.overwrite and is_whole) or filecmp.cmp(draft, job.output, shallow=False))
+
+
 def one_line(error: BaseException | str) -> str:
-    """Return an error's message without its line breaks and its errno."""
+    """Return an error's message without its errno, line breaks or control characters."""
     message = str(error) or type(error).__name__
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return " ".join(line.strip() for line in message.strip().splitlines())
+    if not isinstance(error, OSError | ValueError):  # in those, a break is part of a file's name
+        message = " ".join(line.strip() for line in message.strip().split("\n"))
+    return printable(message)
 
 
 def _describe(error: Exception) -> str:

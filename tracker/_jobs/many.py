@@ -15,8 +15,8 @@ from tracker._jobs.job import Job, VideoResult, one_line, run_job
 from tracker._jobs.names import claim_names, identity
 from tracker._jobs.recipe import read_recipe, start_backend
 from tracker._jobs.scratch import scratch_in
+from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES
-from tracker._trackfile.atomic import check_writable
 
 FORMATS = tuple(suffix.removeprefix(".") for suffix in SUFFIXES)
 
@@ -136,35 +136,31 @@ def track_videos(
         for record, (index, *_) in indices_of.items():
             output = scratch.parent / f"{record.parent.name}.{format}"
             request = records.request(paths[index], stamps[index], recipe, output)
-            job = Job(paths[index].absolute(), output, record, scratch, recipe, request)
-            if result := None if overwrite else _settled(job):
+            job = Job(paths[index].absolute(), output, record, scratch, recipe, request, overwrite)
+            if result := None if overwrite else _skipped(job):
                 finish(job, result)
             else:
                 unfinished.append(job)
+        kept = {job.record: records.kept_aside(job.output, job.record) for job in unfinished}
         if unfinished:
             with contextlib.closing(run(unfinished)) as answers:
                 for job, result in answers:
+                    for path in records.kept_aside(job.output, job.record) - kept[job.record]:
+                        _warn_of_change(job.output, path)
                     finish(job, result)
     return [results[index] for index in range(len(paths))]
 
 
-def _settled(job: Job) -> VideoResult | None:
-    """Return the result of a video that is not to be tracked."""
-    try:
-        counts = records.finished(job.record, job.request, job.output, job.recipe.backend)
-    except records.OutputChanged:
-        try:
-            check_writable(job.output)
-            kept = records.set_aside(job.output, job.record)
-        except OSError as error:
-            return job.failed(one_line(error))
-        warnings.warn(
-            f"{job.output} has changed since it was written, so it is made again; "
-            f"the changed file is now {kept}",
-            stacklevel=3,
-        )
-        return None
+def _skipped(job: Job) -> VideoResult | None:
+    """Return the result of a video that is finished already."""
+    counts = records.finished(job.record, job.request, job.output, job.recipe.backend)
     return counts and VideoResult(job.source, job.output, "skipped", None, *counts)
+
+
+def _warn_of_change(output: Path, kept: Path) -> None:
+    text = f"{output} has changed, or has no record to tell by, so it is made again"
+    earlier = "link" if kept.is_symlink() else "earlier file"
+    warnings.warn(printable(f"{text}; the {earlier} is now {kept}"), stacklevel=3)
 
 
 def _runner(
@@ -200,7 +196,7 @@ def _run_here(jobs: Sequence[Job]) -> _Results:
 
 def _make_folder(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"cannot write into {folder}: it is not a folder")
+        raise NotADirectoryError(f"cannot write into {printable(folder)}: it is not a folder")
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK | os.X_OK):
-        raise PermissionError(f"cannot write into {folder}: it is read-only")
+        raise PermissionError(f"cannot write into {printable(folder)}: it is read-only")

@@ -7,6 +7,7 @@ worker, and one worker's death fails every job.
 import contextlib
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -113,6 +114,8 @@ class _Supervisor(threading.Thread):
                 self._process.kill()
 
     def run(self) -> None:
+        if sys.platform != "win32":  # a worker inherits this, which covers Python's own start
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             while self._waiting:
                 # A job is taken only once there is a worker, so one that fails to start, as for

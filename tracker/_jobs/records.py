@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +15,6 @@ from tracker._video.image_folder import list_images
 FORMAT_VERSION = 1
 
 _CHUNK_BYTES = 2**20
-
-
-class OutputChanged(Exception):
-    """A finished output was edited, replaced or damaged."""
 
 
 def stamp(path: Path) -> str:
@@ -60,38 +55,48 @@ def encode(asked: dict[str, Any], written: Path, backend: str, frames: int, trac
     return json.dumps(asked | found, indent=1, sort_keys=True).encode() + b"\n"
 
 
+def encode_unfinished(written: Path) -> bytes:
+    """Return the record of a file that ends at a fault. It serves only to notice an edit."""
+    found = {"digest": _digest(written, False), "format_version": FORMAT_VERSION}
+    return json.dumps(found, indent=1).encode() + b"\n"
+
+
+def describing(record: Path, output: Path) -> dict[str, Any]:
+    """Return the record's fields, or none if the output is not the file that it describes."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        saved = json.loads(record.read_bytes())
+        is_readable = saved["format_version"] == FORMAT_VERSION and output.is_file()
+        if is_readable and _digest(output, True) == saved["digest"]:
+            return dict(saved)
+    return {}
+
+
 def finished(
     record: Path, asked: dict[str, Any], output: Path, backend: str
 ) -> tuple[int, int] | None:
-    """Return the output's numbers of frames and tracks, if it is whole and is what was asked.
-
-    Raises `OutputChanged` if the file is no longer the one that the record describes.
-    """
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, OverflowError):
-        saved = json.loads(record.read_bytes())
-        if saved["format_version"] != FORMAT_VERSION or not output.is_file():
-            return None
-        if not _has_digest(output, saved["digest"]):
-            raise OutputChanged
-        is_asked = all(saved[name] == value for name, value in asked.items())
+    """Return the output's numbers of frames and tracks, if it is whole and is what was asked."""
+    saved = describing(record, output)
+    with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError):
+        is_asked = all(saved.get(name) == value for name, value in asked.items())
         if is_asked and backend in ("auto", saved["backend"]):
             return int(saved["frames"]), int(saved["tracks"])
     return None
 
 
-def set_aside(output: Path, record: Path) -> Path:
+def set_aside(output: Path, record: Path) -> None:
     """Move a file that someone may have edited to a new name beside its record."""
     names = (record.with_name(f"changed-{number}{output.suffix}") for number in itertools.count(1))
-    kept = next(name for name in names if not name.exists())
-    shutil.move(os.path.realpath(output), kept)
-    return kept
+    kept = next(name for name in names if not os.path.lexists(name))
+    if output.is_symlink():  # what it leads to is not ours to move, and its path may be relative
+        kept.symlink_to(os.path.realpath(output))
+        output.unlink()
+    else:
+        output.rename(kept)
 
 
-def _has_digest(output: Path, digest: str) -> bool:
-    try:
-        return _digest(output, True) == digest
-    except ValueError:
-        return False
+def kept_aside(output: Path, record: Path) -> set[Path]:
+    """Return all that `set_aside` has kept of an output."""
+    return set(record.parent.glob(f"changed-*{output.suffix}"))
 
 
 def _digest(path: Path, verified: bool) -> str:

@@ -12,6 +12,7 @@ from tracker._api.tracker import FeatureTracker
 from tracker._jobs.recipe import Recipe
 from tracker._results.base import Tracks
 from tracker._trackfile import Recording, write_tracks
+from tracker._trackfile.atomic import blaming
 from tracker._video.prefetch import interrupt
 from tracker._video.reader import describe_frame, read_video
 
@@ -61,7 +62,7 @@ class VideoRun(contextlib.ExitStack):
         # These unwind in reverse, so the tracks are safe before the watcher's end can fail.
         with (
             watching(size) if watching else contextlib.nullcontext() as watch,
-            _blaming(output),
+            blaming(output),
             write_tracks(output, recording) as writer,
         ):
             for frame, tracks in itertools.chain([first], results):
@@ -96,17 +97,6 @@ class VideoRun(contextlib.ExitStack):
                 yield frame, self._klt.update(frame)
         except Exception as error:
             self.failure = error
-
-
-@contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
-    """Name the output in write errors, which name no file or a temporary one."""
-    try:
-        yield
-    except OSError as error:
-        if error.strerror is None:
-            raise
-        raise OSError(f"cannot write {path}: {error.strerror}") from error
 
 
 def _size(frame: Any) -> tuple[int, int]:

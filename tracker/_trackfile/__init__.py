@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tracker._trackfile.atomic import replacing
-from tracker._trackfile.csv_format import CsvWriter, read_csv
+from tracker._trackfile.csv_format import CsvWriter, has_track_header, read_csv
 from tracker._trackfile.history import Recording, TrackHistory
-from tracker._trackfile.npz_format import NpzWriter, read_npz
+from tracker._trackfile.npz_format import NpzWriter, has_track_arrays, read_npz
 
-__all__ = ["SUFFIXES", "Recording", "TrackHistory", "load_tracks", "write_tracks"]
+__all__ = ["SUFFIXES", "Recording", "TrackHistory", "is_track_file", "load_tracks", "write_tracks"]
 
 SUFFIXES = (".npz", ".csv")
 
@@ -48,6 +48,11 @@ def load_tracks(path: str | os.PathLike[str]) -> TrackHistory:
         return read_npz(path) if is_zip or path.suffix.lower() == ".npz" else read_csv(path)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
+
+
+def is_track_file(path: Path) -> bool:
+    """Whether a file begins as a track file does, in either format."""
+    return has_track_arrays(path) or has_track_header(path)
 
 
 @contextlib.contextmanager

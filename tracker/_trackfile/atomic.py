@@ -39,6 +39,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """Name the output in write errors, which name no file or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+
+
 def move_into_place(finished: Path, path: Path) -> None:
     """As `replacing`, for a file that is on the disk of `path`'s folder already."""
     if path.is_symlink():  # which may lead to another disk

@@ -1,6 +1,7 @@
 """Track files as CSV: written one way, and read in the ways that spreadsheets save them."""
 
 import codecs
+import contextlib
 import csv
 import itertools
 import re
@@ -45,12 +46,22 @@ class CsvWriter:
         self._frame += 1
 
 
-def read_csv(path: Path) -> TrackHistory:
-    """Load and check a CSV track file."""
+def has_track_header(path: Path) -> bool:
+    with contextlib.suppress(ValueError), _open(path) as file:
+        return bool(_find_header(file))
+    return False
+
+
+def _open(path: Path) -> TextIO:
     with path.open("rb") as raw:
         is_utf16 = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
     # Bytes of a legacy code page can only be in titles and notes, which are not used.
-    with path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace") as file:
+    return path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def read_csv(path: Path) -> TrackHistory:
+    """Load and check a CSV track file."""
+    with _open(path) as file:
         table = _read_as_written(file)
         if table is None:
             file.seek(0)

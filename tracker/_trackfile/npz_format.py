@@ -94,6 +94,12 @@ def checksums(path: Path, verified: bool) -> list[tuple[str, int, int]]:
         return [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
 
 
+def has_track_arrays(path: Path) -> bool:
+    with contextlib.suppress(ValueError), _reporting_damage(), zipfile.ZipFile(path) as archive:
+        return {f"{name}.npy" for name in ("format_version", *_COLUMNS)} <= set(archive.namelist())
+    return False
+
+
 def read_npz(path: Path) -> TrackHistory:
     """Load and check an .npz track file."""
     if not zipfile.is_zipfile(path):

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 import tracker
+from tracker._startup import end_of_imports
 from tracker.cv import call_counts, install
 
 
@@ -40,6 +41,7 @@ def main() -> None:
     if args.report:
         atexit.register(_report)  # by then the program's threads have ended
     install()
+    end_of_imports()
     sys.argv[:] = command
     _run(command[0], args.m)
 

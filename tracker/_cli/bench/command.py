@@ -66,7 +66,8 @@ def run(args: argparse.Namespace) -> int:
     works, threads = list(_works(scene, backend)), sorted({1, cv2.getNumThreads()})
     seconds = args.seconds / sum(len(threads) + len(rows) for _, _, rows in works)
     differing = []
-    say("\n" + _LINE.format("Microseconds", "Median", "p99", "Rounds", "Speed-up", "Same as cv2"))
+    say("")
+    say(_LINE.format("Microseconds", "Median", "p99", "Rounds", "Speed-up", "Same as cv2"))
     for name, baseline, rows in works:
         say(name)
         best = min(_time_opencv(baseline, count, backend, seconds) for count in threads)
@@ -76,7 +77,8 @@ def run(args: argparse.Namespace) -> int:
             _say_row(label, *timing, f"{best / timing.median:.1f}x", verdict)
             if not agreement.holds:
                 differing.append(f"{name} ({label})")
-    say("\nSpeed-ups are over cv2's better median. Robust tracks count as the same within a pixel.")
+    say("")
+    say("Speed-ups are over cv2's better median. Robust tracks count as the same within a pixel.")
     if differing:
         raise RuntimeError(f"the results differ from cv2's: {', '.join(differing)}")
     return 0
