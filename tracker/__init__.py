@@ -39,7 +39,7 @@ from tracker._results.motion import Motion
 from tracker._results.pickles import name_publicly as _name_publicly
 from tracker._runtime.errors import CudaError
 from tracker._runtime.version import __version__
-from tracker._trackfile import TrackHistory, load_tracks
+from tracker._trackfile import TrackHistory, TrackWriter, load_tracks
 from tracker._trackfile.history import FrameTracks
 from tracker._video.reader import read_video
 from tracker._video.sample import sample_video
@@ -60,6 +60,7 @@ __all__ = [
     "MemoryStats",
     "Motion",
     "TrackHistory",
+    "TrackWriter",
     "Tracks",
     "VideoResult",
     "__version__",

@@ -12,7 +12,6 @@ from tracker._api.tracker import FeatureTracker
 from tracker._jobs.recipe import Recipe
 from tracker._results.base import Tracks
 from tracker._trackfile import Recording, write_tracks
-from tracker._trackfile.atomic import blaming
 from tracker._video.prefetch import interrupt
 from tracker._video.reader import describe_frame, read_video
 
@@ -62,7 +61,6 @@ class VideoRun(contextlib.ExitStack):
         # These unwind in reverse, so the tracks are safe before the watcher's end can fail.
         with (
             watching(size) if watching else contextlib.nullcontext() as watch,
-            blaming(output),
             write_tracks(output, recording) as writer,
         ):
             for frame, tracks in itertools.chain([first], results):

@@ -1,22 +1,27 @@
 """Write and load track files. docs/track-files.md specifies both formats."""
 
-import contextlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
-from tracker._trackfile.atomic import replacing
-from tracker._trackfile.csv_format import CsvWriter, has_track_header, read_csv
+from tracker._runtime.text import printable
+from tracker._trackfile.csv_format import has_track_header, read_csv
 from tracker._trackfile.history import Recording, TrackHistory
-from tracker._trackfile.npz_format import NpzWriter, has_track_arrays, read_npz
+from tracker._trackfile.npz_format import has_track_arrays, read_npz
+from tracker._trackfile.writer import SUFFIXES, TrackWriter, write_tracks
 
-__all__ = ["SUFFIXES", "Recording", "TrackHistory", "is_track_file", "load_tracks", "write_tracks"]
-
-SUFFIXES = (".npz", ".csv")
+__all__ = [
+    "SUFFIXES",
+    "Recording",
+    "TrackHistory",
+    "TrackWriter",
+    "is_track_file",
+    "load_tracks",
+    "write_tracks",
+]
 
 
 def load_tracks(path: str | os.PathLike[str]) -> TrackHistory:
-    """Load a file written by ``feature-tracker track``.
+    """Load a file written by ``feature-tracker track``, `track_videos` or `TrackWriter`.
 
     Parameters
     ----------
@@ -47,23 +52,9 @@ def load_tracks(path: str | os.PathLike[str]) -> TrackHistory:
     try:
         return read_npz(path) if is_zip or path.suffix.lower() == ".npz" else read_csv(path)
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(printable(f"{path}: {error}")) from None
 
 
 def is_track_file(path: Path) -> bool:
-    """Whether a file begins as a track file does, in either format."""
+    """Whether a file is laid out as a track file, in either format."""
     return has_track_arrays(path) or has_track_header(path)
-
-
-@contextlib.contextmanager
-def write_tracks(path: Path, recording: Recording) -> Iterator[NpzWriter | CsvWriter]:
-    """Yield a writer to `add` each frame's tracks to; `path` changes only if nothing is raised."""
-    if path.suffix.lower() not in SUFFIXES:
-        raise ValueError(f"{path}: a track file's name must end in {' or '.join(SUFFIXES)}")
-    with replacing(path) as partial, partial.open("wb") as file:
-        if path.suffix.lower() == ".csv":
-            yield CsvWriter(file)
-        else:
-            with NpzWriter(partial.parent) as writer:
-                yield writer
-                writer.save(file, recording)

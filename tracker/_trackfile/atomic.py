@@ -7,19 +7,23 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from tracker._runtime.text import printable
+
 
 def check_writable(path: Path) -> None:
     """Raise an error that names the cause if `replacing(path)` could not succeed."""
-    target = Path(os.path.realpath(path))
+    target, name = Path(os.path.realpath(path)), printable(path)
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"cannot write {path}: there is no folder {target.parent}")
+        raise FileNotFoundError(
+            f"cannot write {name}: there is no folder {printable(target.parent)}"
+        )
     if target.exists() and not target.is_file():
         kind = "a folder" if target.is_dir() else "not an ordinary file"
-        raise OSError(f"cannot write {path}: it is {kind}")
+        raise OSError(f"cannot write {name}: it is {kind}")
     if not os.access(target.parent, os.W_OK | os.X_OK):
-        raise PermissionError(f"cannot write {path}: its folder is read-only")
+        raise PermissionError(f"cannot write {name}: its folder is read-only")
     if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"cannot write {path}: it is read-only")
+        raise PermissionError(f"cannot write {name}: it is read-only")
 
 
 @contextlib.contextmanager
@@ -47,7 +51,7 @@ def blaming(path: Path) -> Iterator[None]:
     except OSError as error:
         if error.strerror is None:
             raise
-        raise OSError(f"cannot write {path}: {error.strerror}") from error
+        raise OSError(f"cannot write {printable(path)}: {error.strerror}") from error
 
 
 def move_into_place(finished: Path, path: Path) -> None:

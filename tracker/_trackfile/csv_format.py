@@ -4,30 +4,27 @@ import codecs
 import contextlib
 import csv
 import itertools
-import re
+import math
 import warnings
 from array import array
 from pathlib import Path
-from typing import BinaryIO, TextIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._trackfile.history import Observations, TrackHistory
+from tracker._runtime.text import printable
+from tracker._trackfile.csv_cells import COLUMNS, OPTIONAL, REQUIRED, NumberReader
+from tracker._trackfile.history import FIELD_OF_COLUMN, Columns, TrackHistory
 
-_NAMES = ("frame", "id", "x", "y", "age")
-_HEADER = ",".join(_NAMES) + "\n"
-_ROW = "%d,%d,%.9g,%.9g,%d\n"  # nine digits identify every float32
-
-# No frame is a million pixels wide: such a coordinate has lost its decimal mark.
-_MIN = (0, 0, -1e6, -1e6, 0)
-_MAX = (2**31 - 2, 2**53 - 1, 1e6, 1e6, 2**31 - 1)
-_WHOLE = (True, True, False, False, True)
-
+_HEADER = ",".join(REQUIRED)
 _HEADER_SEARCH_LINES = 50
+_HEADER_CHARACTERS = 10_000
 _SPREADSHEET_ROWS = 1_048_576
-_NUMBER = re.compile(r"[+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:[eE][+-]?\d+)?")
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_MAX_EMPTY_FRAMES = 10**7  # where each frame has a time, and so takes memory
+_UNKNOWN = {"time": math.nan, "source_frame": -1}  # for a frame without rows
+
+_Table = dict[str, NDArray[np.float64]]
 
 
 class CsvWriter:
@@ -36,20 +33,56 @@ class CsvWriter:
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
         self._frame = 0
-        file.write(_HEADER.encode())
 
-    def add(self, tracks: Observations) -> None:
+    def add(self, columns: Columns) -> None:
         """Append the next frame."""
-        x, y = tracks.points.T.tolist()
-        rows = zip(itertools.repeat(self._frame), tracks.ids.tolist(), x, y, tracks.ages.tolist())
-        self._file.write("".join([_ROW % row for row in rows]).encode())
+        # Nine digits identify every float32. What a frame's rows share goes into the template.
+        cells = {"frame": f"{self._frame}", "id": "%d", "x": "%.9g", "y": "%.9g", "age": "%d"}
+        values = [columns["ids"], *columns["points"].T, columns["ages"]]
+        if "times" in columns:
+            cells["time"] = "" if np.isnan(columns["times"]) else repr(float(columns["times"]))
+        for name, form in ("score", "%.9g"), ("returned", "%d"):
+            if FIELD_OF_COLUMN[name] in columns:
+                cells[name] = form
+                values.append(columns[FIELD_OF_COLUMN[name]])
+        if "source_frames" in columns:
+            cells["source_frame"] = f"{columns['source_frames']}"
+        template = ",".join(cells.values()) + "\n"
+        lines = [template % row for row in zip(*(each.tolist() for each in values), strict=True)]
+        header = "" if self._file.tell() else ",".join(cells) + "\n"
         self._frame += 1
+        self._file.write("".join([header, *lines]).encode())
+
+    def finish(self) -> None:
+        if not self._file.tell():
+            self._file.write(f"{_HEADER}\n".encode())
 
 
 def has_track_header(path: Path) -> bool:
     with contextlib.suppress(ValueError), _open(path) as file:
         return bool(_find_header(file))
     return False
+
+
+def read_csv(path: Path) -> TrackHistory:
+    """Load and check a CSV track file."""
+    # Someone may have added a column of their own with an optional name, so it costs only itself.
+    left_out: dict[str, str] = {}
+    with _open(path) as file:
+        table = _read_as_written(file)
+        if table is None:
+            file.seek(0)
+            table = _read_as_edited(file, left_out)
+    history = _history(table, left_out)
+    notes = [f"its {name} column is left out: {cause}" for name, cause in left_out.items()]
+    if len(history.ids) + 1 == _SPREADSHEET_ROWS:
+        notes.append(
+            f"it has exactly {_SPREADSHEET_ROWS:,} lines, a spreadsheet's limit: "
+            "if one saved it, the later rows are lost"
+        )
+    for note in notes:
+        warnings.warn(f"{printable(path)}: {note}", stacklevel=3)
+    return history
 
 
 def _open(path: Path) -> TextIO:
@@ -59,129 +92,122 @@ def _open(path: Path) -> TextIO:
     return path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
-def read_csv(path: Path) -> TrackHistory:
-    """Load and check a CSV track file."""
-    with _open(path) as file:
-        table = _read_as_written(file)
-        if table is None:
-            file.seek(0)
-            table = _read_as_edited(file)
-    if len(table) + 1 == _SPREADSHEET_ROWS:
-        warnings.warn(
-            f"{path} has exactly {_SPREADSHEET_ROWS:,} lines, a spreadsheet's limit: "
-            "if one saved it, the later rows are lost",
-            stacklevel=3,
-        )
+def _history(table: _Table, left_out: dict[str, str]) -> TrackHistory:
+    by_frame = np.argsort(table["frame"], kind="stable")
 
-    table = table[np.argsort(table[:, 0], kind="stable")]
-    frames, ids = table[:, 0].astype(np.int32), table[:, 1].astype(np.int64)
+    def column(name: str, dtype: type) -> NDArray[Any]:
+        return table[name][by_frame].astype(dtype)
+
+    frames, ids = column("frame", np.int32), column("id", np.int64)
     order = np.lexsort((ids, frames))
     repeats = order[1:][(np.diff(frames[order]) == 0) & (np.diff(ids[order]) == 0)]
     if len(repeats):
         raise ValueError(f"id {ids[repeats[0]]} has two rows in frame {frames[repeats[0]]}")
+
+    frame_count = int(frames.max(initial=-1)) + 1
+    optional: dict[str, Any] = {}
+    for name, dtype in ("score", np.float32), ("returned", np.bool_):
+        if name in table:
+            optional[FIELD_OF_COLUMN[name]] = column(name, dtype)
+    for name, unknown in _UNKNOWN.items():
+        if name in table:
+            if frame_count > len(frames) + _MAX_EMPTY_FRAMES:
+                raise ValueError(
+                    f"it has {len(frames):,} rows for {frame_count:,} frames; with a {name} "
+                    f"column, the limit is {_MAX_EMPTY_FRAMES:,} more frames than rows"
+                )
+            rows, values = column(name, type(unknown)), np.full(frame_count, unknown)
+            given = ~np.isnan(rows)
+            values[frames[given]] = rows[given]
+            if len(clashes := frames[given & (values[frames] != rows)]):
+                left_out[name] = f"the rows of frame {clashes[0]} differ in it"
+            else:
+                optional[FIELD_OF_COLUMN[name]] = values
     return TrackHistory(
         frames=frames,
         ids=ids,
-        points=table[:, 2:4].astype(np.float32),
-        ages=table[:, 4].astype(np.int32),
-        frame_count=int(frames.max(initial=-1)) + 1,
+        points=np.column_stack([column("x", np.float32), column("y", np.float32)]),
+        ages=column("age", np.int32),
+        frame_count=frame_count,
+        **optional,
     )
 
 
-def _read_as_written(file: TextIO) -> NDArray[np.float64] | None:
+def _read_as_written(file: TextIO) -> _Table | None:
     """Read a file in the writer's own layout at NumPy's speed, or return None."""
-    if file.readline() != _HEADER or not (first := file.readline()).strip():
+    names = file.readline(_HEADER_CHARACTERS).rstrip("\n").split(",")
+    if names != [name for name in COLUMNS if name in REQUIRED or name in names]:
+        return None
+    if not (first := file.readline()).strip():
         return None
     try:
-        table = np.loadtxt(itertools.chain([first], file), delimiter=",", comments=None, ndmin=2)
+        cells = np.loadtxt(itertools.chain([first], file), delimiter=",", comments=None, ndmin=2)
+        table = dict(zip(names, cells.T, strict=True))
     except ValueError:
         return None
-    if table.shape[1] != len(_NAMES):
-        return None
-    in_range = np.all((table >= _MIN) & (table <= _MAX))
-    return table if in_range and not np.any(table[:, np.array(_WHOLE)] % 1) else None
+    for name, values in table.items():
+        low, high, is_whole = COLUMNS[name]
+        if not np.all((values >= low) & (values <= high)) or (is_whole and np.any(values % 1)):
+            return None
+    return table
 
 
-def _read_as_edited(file: TextIO) -> NDArray[np.float64]:
+def _read_as_edited(file: TextIO, left_out: dict[str, str]) -> _Table:
     """Read any layout cell by cell, and name the line of whatever cannot be read."""
     header_line, delimiter, header = _find_header(file)
-    columns = [header.index(name) for name in _NAMES]
-    numbers = _NumberReader(delimiter)
-    values = array("d")
+    left_out |= {name: "two have that name" for name in OPTIONAL if header.count(name) > 1}
+    places = {name: header.index(name) for name in COLUMNS if name in header}
+    last_required = max(places[name] for name in REQUIRED)
+    shared = NumberReader(delimiter)
+    numbers = {name: shared if name in REQUIRED else NumberReader(delimiter) for name in places}
+    values = {name: array("d") for name in places}
     reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-    try:
-        for row in reader:
-            if not "".join(row).strip():
-                continue
-            if len(row) <= max(columns) or "".join(row[len(header) :]).strip():
-                raise ValueError(f"the header has {len(header)} cells, this row {len(row)}")
-            values.extend(numbers.read(row[at].strip(), which) for which, at in enumerate(columns))
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"line {header_line + reader.line_num}: {error}") from None
-    numbers.check_unambiguous()
-    return np.array(values, np.float64).reshape(-1, len(_NAMES))
+
+    def blame(name: str, problem: str) -> None:
+        if name in REQUIRED:
+            raise ValueError(problem) from None
+        left_out.setdefault(name, problem)
+
+    def rows() -> Any:
+        try:
+            yield from (row for row in reader if "".join(row).strip())
+        except csv.Error as error:
+            raise ValueError(f"line {header_line + reader.line_num}: {error}") from None
+
+    for row in rows():
+        line = header_line + reader.line_num
+        if len(row) <= last_required or "".join(row[len(header) :]).strip():
+            raise ValueError(
+                f"line {line}: the header has {len(header)} cells, this row {len(row)}"
+            )
+        for name, at in places.items():
+            try:
+                values[name].append(numbers[name].read("".join(row[at : at + 1]).strip(), name))
+            except ValueError as error:
+                blame(name, f"line {line}: {error}")
+    for name, each in numbers.items():
+        try:
+            each.check_unambiguous(shared)
+        except ValueError as error:
+            blame(name, str(error))
+    return {name: np.array(values[name], np.float64) for name in places if name not in left_out}
 
 
 def _find_header(file: TextIO) -> tuple[int, str, list[str]]:
     """Read past any title rows, and return the header's line number, delimiter and names."""
     closest: list[str] = []
     for number in range(1, _HEADER_SEARCH_LINES + 1):
-        line = file.readline(10_000).replace("\0", "")
+        line = file.readline(_HEADER_CHARACTERS).replace("\0", "")
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             header = [cell.strip().casefold() for cell in cells]
-            found = [name for name in _NAMES if name in header]
-            if len(found) == len(_NAMES):
-                if twice := [name for name in _NAMES if header.count(name) > 1]:
+            found = [name for name in REQUIRED if name in header]
+            if len(found) == len(REQUIRED):
+                if twice := [name for name in REQUIRED if header.count(name) > 1]:
                     raise ValueError(f"line {number}: two columns are named {twice[0]!r}")
                 return number, delimiter, header
             closest = max(closest, found, key=len)
     if closest:
-        missing = ", ".join(name for name in _NAMES if name not in closest)
-        raise ValueError(f"the header lacks {missing}; it needs {_HEADER.strip()}")
-    raise ValueError(f"not a track file: it has no header row of {_HEADER.strip()}")
-
-
-class _NumberReader:
-    """Reads numbers with a decimal point or comma, and never guesses what "1,234" means."""
-
-    def __init__(self, delimiter: str) -> None:
-        self._delimiter = delimiter
-        self._mark = ""
-        self._mark_is_decimal = False
-        self._ambiguous = ""
-
-    def read(self, cell: str, column: int) -> float:
-        name = _NAMES[column]
-        if not _NUMBER.fullmatch(cell):
-            raise ValueError(f"{name} is {cell!r}, not a plain number like 1234.5")
-        if mark := "," if "," in cell else "." if "." in cell else "":
-            self._record_mark(mark, cell, name)
-        value = float(cell.replace(",", "."))
-        if _WHOLE[column] and not value.is_integer():
-            raise ValueError(
-                f"{name} is {cell!r}, but must be a whole number without thousands separators"
-            )
-        if not _MIN[column] <= value <= _MAX[column]:
-            hint = "" if _WHOLE[column] else "; a spreadsheet may have dropped its decimal point"
-            raise ValueError(f"{name} is {cell!r}, which is out of range{hint}")
-        return value
-
-    def _record_mark(self, mark: str, cell: str, name: str) -> None:
-        if self._mark not in ("", mark):
-            raise ValueError(
-                f"{name} is {cell!r}, but earlier numbers use {self._mark!r}; "
-                "save the file with one decimal mark and no thousands separators"
-            )
-        self._mark = mark
-        if (mark, self._delimiter) == (".", ",") or not _MAYBE_THOUSANDS.fullmatch(cell):
-            self._mark_is_decimal = True
-        elif not self._ambiguous:
-            self._ambiguous = f"{name} is {cell!r}"
-
-    def check_unambiguous(self) -> None:
-        if self._ambiguous and not self._mark_is_decimal:
-            raise ValueError(
-                f"{self._ambiguous}, where {self._mark!r} could mark decimals or thousands; "
-                "save the file with four or more decimals and no thousands separators"
-            )
+        missing = ", ".join(name for name in REQUIRED if name not in closest)
+        raise ValueError(f"the header lacks {missing}; it needs {_HEADER}")
+    raise ValueError(f"not a track file: it has no header row of {_HEADER}")

@@ -17,6 +17,17 @@ from tracker._runtime.interop import as_array
 if TYPE_CHECKING:
     import pandas
 
+MAX_FRAMES = 2**31 - 1
+# The columns that a table may have after the first five, and the field of a history for each.
+FIELD_OF_COLUMN = {
+    "time": "times",
+    "score": "scores",
+    "returned": "returned",
+    "source_frame": "source_frames",
+}
+
+Columns = Mapping[str, NDArray[Any]]  # one frame's part of a history's fields
+
 _CELL_BYTES = 9  # of `to_dense`: x, y and a flag
 
 
@@ -35,10 +46,10 @@ class Observations(Protocol):
 class Recording:
     """What is known of the video and of how it was tracked."""
 
-    frame_size: tuple[int, int]
+    frame_size: tuple[int, int] | None
     fps: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    decoder: str = "opencv"
+    decoder: str | None = "opencv"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +58,7 @@ class FrameTracks:
 
     `previous` equals `points` for an id that the frame before lacks, whether new or returned.
     `lost_ids` are the ids of the frame before that this one lacks, so one may return later.
+    `time` is the frame's item of the history's `times`, or None.
     """
 
     ids: NDArray[np.int64]
@@ -54,6 +66,19 @@ class FrameTracks:
     previous: NDArray[np.float32]
     ages: NDArray[np.int32]
     lost_ids: NDArray[np.int64]
+    time: float | None = None
+    _scores: NDArray[np.float32] | None = None
+    _returned: NDArray[np.bool_] | None = None
+
+    @property
+    def scores(self) -> NDArray[np.float32]:
+        """float32 (N,), from robust mode: as in `Tracks`."""
+        return _saved("scores", self._scores)
+
+    @property
+    def returned(self) -> NDArray[np.bool_]:
+        """bool (N,), from robust mode: as in `Tracks`."""
+        return _saved("returned", self._returned)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -72,7 +97,8 @@ class TrackHistory:
 
     The read-only arrays have one row for each track in each frame, in order of frame.
     ``len(history)`` is the number of frames. ``history[n]`` and iteration give one frame's
-    ``ids``, ``points``, ``previous``, ``ages`` and ``lost_ids``, as `FeatureTracker.update` did.
+    ``ids``, ``points``, ``previous``, ``ages`` and ``lost_ids``, as `FeatureTracker.update` did,
+    with its ``time``, and any ``scores`` and ``returned``.
     A slice gives a list of those, which `draw_tracks` draws as trails.
 
     In robust mode an id can be absent for some frames and return. It is in ``lost_ids`` at the
@@ -88,16 +114,25 @@ class TrackHistory:
         ``(x, y)`` in pixels.
     ages : ndarray, int32 (M,)
         Frames since the track began, those of its gaps included.
+    scores : ndarray, float32 (M,), or None
+    returned : ndarray, bool (M,), or None
+        These two are robust mode's, as in `Tracks`.
+    times : ndarray, float64 (T,), or None
+        Each frame's time in seconds, so a row's is ``times[frames]``. None if the source had no
+        times. In a CSV, NaN for a frame without rows.
+    source_frames : ndarray, int64 (T,), or None
+        Each frame's number in the source, where `start` or `step` made it differ. In a CSV, -1 for
+        a frame without rows.
     frame_count : int
-        Frames tracked, with or without tracks. For a CSV, up to the last frame that has any.
+        T, the frames tracked, with or without tracks. For a CSV, up to the last frame that has any.
     frame_size : tuple of int, or None
-        ``(width, height)``; None for a CSV.
+        ``(width, height)``; None for a CSV, and where the writer was not told.
     fps : float or None
-        None for a CSV, and where the source stated no rate.
+        None for a CSV, and where the source stated no rate. With `step`, that of the frames taken.
     settings : dict
-        The `FeatureTracker` arguments used; empty for a CSV.
+        The `FeatureTracker` arguments used; empty for a CSV, and from a `TrackWriter`.
     decoder : str or None
-        "opencv" or "nvdec"; None for a CSV.
+        "opencv" or "nvdec"; None for a CSV, and from a `TrackWriter`.
     """
 
     frames: NDArray[np.int32]
@@ -109,10 +144,15 @@ class TrackHistory:
     fps: float | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     decoder: str | None = None
+    times: NDArray[np.float64] | None = None
+    source_frames: NDArray[np.int64] | None = None
+    scores: NDArray[np.float32] | None = None
+    returned: NDArray[np.bool_] | None = None
 
     def __post_init__(self) -> None:
-        for column in (self.frames, self.ids, self.points, self.ages):
-            column.flags.writeable = False
+        for column in vars(self).values():
+            if isinstance(column, np.ndarray):
+                column.flags.writeable = False
 
     def __len__(self) -> int:
         return self.frame_count
@@ -141,7 +181,16 @@ class TrackHistory:
         previous[rows] = self.points[before][rows_before]
         lost_ids = np.delete(self.ids[before], rows_before)
         previous.flags.writeable = lost_ids.flags.writeable = False
-        return FrameTracks(self.ids[now], self.points[now], previous, self.ages[now], lost_ids)
+        return FrameTracks(
+            self.ids[now],
+            self.points[now],
+            previous,
+            self.ages[now],
+            lost_ids,
+            None if self.times is None else float(self.times[index]),
+            None if self.scores is None else self.scores[now],
+            None if self.returned is None else self.returned[now],
+        )
 
     def to_pandas(self) -> "pandas.DataFrame":
         """Return a copy of the rows as a pandas frame.
@@ -149,7 +198,8 @@ class TrackHistory:
         Returns
         -------
         pandas.DataFrame
-            The columns ``frame``, ``id``, ``x``, ``y`` and ``age``, as in a CSV track file.
+            The columns ``frame``, ``id``, ``x``, ``y`` and ``age``, then any of ``time``,
+            ``score``, ``returned`` and ``source_frame``, as in a CSV track file.
 
         Raises
         ------
@@ -166,7 +216,15 @@ class TrackHistory:
             raise ImportError(f"to_pandas needs pandas: pip install pandas ({error})") from error
         x, y = self.points.T
         columns = {"frame": self.frames, "id": self.ids, "x": x, "y": y, "age": self.ages}
-        return pandas.DataFrame(columns, copy=True)
+        return pandas.DataFrame(columns | self._optional_columns(), copy=True)
+
+    def _optional_columns(self) -> dict[str, NDArray[Any]]:
+        found = {name: getattr(self, field) for name, field in FIELD_OF_COLUMN.items()}
+        return {
+            name: values[self.frames] if name in ("time", "source_frame") else values
+            for name, values in found.items()
+            if values is not None
+        }
 
     def to_dense(
         self, *, ids: Any = None, frames: slice | range | None = None, max_bytes: int = 2**31
@@ -231,9 +289,16 @@ class TrackHistory:
 
     def _repr_html_(self) -> str:
         columns = {name: getattr(self, name) for name in ("frames", "ids", "points", "ages")}
+        columns |= self._optional_columns()
         details = {"frame_size": self.frame_size, "fps": self.fps, "settings": self.settings}
         note = ", ".join(f"{name}={value}" for name, value in details.items() if value)
         return html.describe(repr(self).strip("<>"), columns, note)
+
+
+def _saved(name: str, column: NDArray[Any] | None) -> NDArray[Any]:
+    if column is None:
+        raise AttributeError(f"these tracks have no {name}, which only robust mode saves")
+    return column
 
 
 def _read_frames(frames: slice | range | None, count: int) -> range:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tokenize import TokenError
@@ -17,15 +17,20 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._trackfile.history import Observations, Recording, TrackHistory
+from tracker._trackfile.history import MAX_FRAMES, Columns, Recording, TrackHistory
 
 # Raise this only when an older reader would misread the file; a new array needs no new version.
 FORMAT_VERSION = 1
 
-# name: (dtype, shape of one row)
-_COLUMNS = {"frames": ("<i4", ()), "ids": ("<i8", ()), "points": ("<f4", (2,)), "ages": ("<i4", ())}
+# name: (dtype, shape of one item)
+_ALWAYS = {"frames": ("<i4", ()), "ids": ("<i8", ()), "points": ("<f4", (2,)), "ages": ("<i4", ())}
+_ROBUST = {"scores": ("<f4", ()), "returned": ("|b1", ())}
+_BY_FRAME = {"times": ("<f8", ()), "source_frames": ("<i8", ())}
+_COLUMNS: dict[str, tuple[str, tuple[int, ...]]] = {**_ALWAYS, **_ROBUST, **_BY_FRAME}
 
 _COPY_BYTES = 2**18
+# An archive may unpack to this many times its size, or to this many bytes if that is more.
+_MAX_RATIO, _ALWAYS_UNPACKED = 100, 2**27
 
 # What zipfile raises for a bad archive, then what NumPy's parser raises for a bad array header.
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, SyntaxError, TokenError)
@@ -36,32 +41,35 @@ class NpzWriter(contextlib.ExitStack):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._frame_count = 0
-        self._rows = 0
-        # Not in the system's temporary folder, which is often memory.
-        self._spools = {
-            name: self.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-            for name in _COLUMNS
-        }
+        self._folder = folder
+        self._counts = 0, 0  # of frames and rows
+        self._spools = {name: self._new_spool() for name in _ALWAYS}
 
-    def add(self, tracks: Observations) -> None:
-        """Append the next frame."""
-        frames = np.full(len(tracks.ids), self._frame_count)
-        for name, (dtype, _) in _COLUMNS.items():
-            column = frames if name == "frames" else getattr(tracks, name)
-            self._spools[name].write(np.asarray(column, dtype).tobytes())
-        self._frame_count += 1
-        self._rows += len(frames)
+    def add(self, columns: Columns) -> None:
+        """Append the next frame, whole or not at all."""
+        frame, rows = self._counts
+        frames = np.full(len(columns["ids"]), frame)
+        try:
+            for name, column in {"frames": frames, **columns}.items():
+                if name not in self._spools:
+                    self._spools[name] = self._new_spool()
+                self._spools[name].write(np.asarray(column, _COLUMNS[name][0]).tobytes())
+            self._counts = frame + 1, rows + len(frames)
+        except BaseException:
+            for name, spool in self._spools.items():
+                size = math.prod(self._shape(name)) * np.dtype(_COLUMNS[name][0]).itemsize
+                spool.truncate(spool.seek(size))
+            raise
 
     def save(self, file: BinaryIO, recording: Recording) -> None:
         """Write the archive."""
         details = {
             "format_version": np.array(FORMAT_VERSION, "<i8"),
-            "frame_count": np.array(self._frame_count, "<i8"),
-            "frame_size": np.array(recording.frame_size, "<i8"),
+            "frame_count": np.array(self._counts[0], "<i8"),
+            "frame_size": np.array(recording.frame_size or (0, 0), "<i8"),
             "fps": np.array(recording.fps or math.nan, "<f8"),
             "settings": np.array(json.dumps(dict(recording.settings), sort_keys=True)),
-            "decoder": np.array(recording.decoder),
+            "decoder": np.array(recording.decoder or ""),
         }
         # The disk takes each column while the next is copied, which shortens the wait at the end.
         with ThreadPoolExecutor(1) as disk, zipfile.ZipFile(file, "w") as archive:
@@ -69,16 +77,28 @@ class NpzWriter(contextlib.ExitStack):
             for name, value in details.items():
                 with _new_member(archive, name) as member:
                     np.save(member, value, allow_pickle=False)
-            for name, (dtype, row) in _COLUMNS.items():
-                header = {"descr": dtype, "fortran_order": False, "shape": (self._rows, *row)}
+            for name, spool in self._spools.items():
+                dtype, shape = _COLUMNS[name][0], self._shape(name)
+                header = {"descr": dtype, "fortran_order": False, "shape": shape}
                 # Closing each spool frees its disk space for the next column.
-                with _new_member(archive, name) as member, self._spools[name] as spool:
+                with _new_member(archive, name) as member, spool:
                     np.lib.format.write_array_header_1_0(member, header)
                     spool.seek(0)
                     shutil.copyfileobj(spool, member, _COPY_BYTES)
                 syncs.append(disk.submit(os.fsync, file.fileno()))
         for sync in syncs:
             sync.result()  # the system reports a failed write only once
+
+    def _new_spool(self) -> IO[bytes]:
+        # Not in the system's temporary folder, which is often memory.
+        return self.enter_context(tempfile.TemporaryFile(dir=self._folder))
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        return _shape(name, *self._counts)
+
+
+def _shape(name: str, frames: int, rows: int) -> tuple[int, ...]:
+    return frames if name in _BY_FRAME else rows, *_COLUMNS[name][1]
 
 
 def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
@@ -90,13 +110,13 @@ def checksums(path: Path, verified: bool) -> list[tuple[str, int, int]]:
     """Return each array's name, size and CRC-32 as the archive states them, or as `verified`."""
     with _reporting_damage(), zipfile.ZipFile(path) as archive:
         if verified:
-            _verify(archive)
+            _verify(archive, path)
         return [(each.filename, each.file_size, each.CRC) for each in archive.infolist()]
 
 
 def has_track_arrays(path: Path) -> bool:
     with contextlib.suppress(ValueError), _reporting_damage(), zipfile.ZipFile(path) as archive:
-        return {f"{name}.npy" for name in ("format_version", *_COLUMNS)} <= set(archive.namelist())
+        return all(_has(archive, name) for name in ("format_version", *_ALWAYS))
     return False
 
 
@@ -104,15 +124,27 @@ def read_npz(path: Path) -> TrackHistory:
     """Load and check an .npz track file."""
     if not zipfile.is_zipfile(path):
         raise ValueError("it is truncated, or is not an .npz file")
-    with _reporting_damage(), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+    with _reporting_damage(), zipfile.ZipFile(path) as archive:
         # NumPy reads only as much as a header says, so it can stop short of the checksum.
-        _verify(arrays.zip)
-        return _history(arrays)
+        _verify(archive, path)
+        return _history(archive)
 
 
-def _verify(archive: zipfile.ZipFile) -> None:
-    if member := archive.testzip():
-        raise zipfile.BadZipFile(f"{member} fails its checksum")
+def _verify(archive: zipfile.ZipFile, path: Path) -> None:
+    members, size = archive.infolist(), path.stat().st_size
+    unpacked = sum(each.file_size for each in members)
+    if unpacked > max(_MAX_RATIO * size, _ALWAYS_UNPACKED):
+        raise ValueError(
+            f"its {size:,} bytes claim to unpack to {unpacked:,}, over {_MAX_RATIO} times as many; "
+            "if they are tracks, save them uncompressed, with numpy.savez"
+        )
+    for each in members:
+        # zipfile unpacks the other methods without a bound.
+        if each.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{each.filename} is compressed in a way that NumPy does not write")
+        with archive.open(each) as member:
+            while member.read(_COPY_BYTES):  # the last read checks the CRC
+                pass
 
 
 @contextlib.contextmanager
@@ -123,49 +155,76 @@ def _reporting_damage() -> Iterator[None]:
         raise ValueError(f"the file is damaged ({error})") from None
 
 
-def _history(arrays: Mapping[str, NDArray[Any]]) -> TrackHistory:
-    if "format_version" not in arrays:
+def _history(archive: zipfile.ZipFile) -> TrackHistory:
+    if not _has(archive, "format_version"):
         raise ValueError(
             "not a track file (it has no format_version); use an .npz or .csv of tracks"
         )
-    version = int(_array(arrays, "format_version", "<i8", ()))
+    version = int(_array(archive, "format_version", "<i8", ()))
     if version > FORMAT_VERSION:
         raise ValueError(
             f"its format version is {version}, and this release reads up to {FORMAT_VERSION}; "
             "upgrade gpu-feature-tracker"
         )
 
-    frames = _array(arrays, "frames", "<i4", None)
-    frame_count = int(_array(arrays, "frame_count", "<i8", ()))
+    frames = _array(archive, "frames", "<i4", None)
+    frame_count = int(_array(archive, "frame_count", "<i8", ()))
     if np.any(frames[1:] < frames[:-1]) or np.any(frames[:1] < 0):
         raise ValueError("'frames' must be in rising order, from 0 or more")
     if frame_count <= frames.max(initial=-1):
         raise ValueError(f"'frame_count' is {frame_count}, which is too few for 'frames'")
-    width, height = _array(arrays, "frame_size", "<i8", (2,)).tolist()
-    fps = float(_array(arrays, "fps", "<f8", ()))
+    if frame_count > MAX_FRAMES:
+        raise ValueError(f"'frame_count' is {frame_count:,}, and the limit is {MAX_FRAMES:,}")
+    columns = {
+        name: _array(archive, name, dtype, _shape(name, frame_count, len(frames)))
+        for name, (dtype, _) in _COLUMNS.items()
+        if name != "frames" and (name in _ALWAYS or _has(archive, name))
+    }
+    width, height = _array(archive, "frame_size", "<i8", (2,)).tolist()
+    fps = float(_array(archive, "fps", "<f8", ()))
+    settings = json.loads(str(_array(archive, "settings", "U", ())))
+    if not isinstance(settings, dict):
+        raise ValueError("'settings' must be a JSON object")
+    decoder = str(_array(archive, "decoder", "U", ())) if _has(archive, "decoder") else "opencv"
     return TrackHistory(
         frames=frames,
-        ids=_array(arrays, "ids", "<i8", (len(frames),)),
-        points=_array(arrays, "points", "<f4", (len(frames), 2)),
-        ages=_array(arrays, "ages", "<i4", (len(frames),)),
+        **columns,
         frame_count=frame_count,
-        frame_size=(width, height),
+        frame_size=(width, height) if width else None,
         fps=None if math.isnan(fps) else fps,
-        settings=json.loads(str(_array(arrays, "settings", "U", ()))),
-        decoder=str(_array(arrays, "decoder", "U", ())) if "decoder" in arrays else "opencv",
+        settings=settings,
+        decoder=decoder or None,
     )
 
 
+def _has(archive: zipfile.ZipFile, name: str) -> bool:
+    return f"{name}.npy" in archive.namelist()
+
+
 def _array(
-    arrays: Mapping[str, NDArray[Any]], name: str, dtype: str, shape: tuple[int, ...] | None
+    archive: zipfile.ZipFile, name: str, dtype: str, shape: tuple[int, ...] | None
 ) -> NDArray[Any]:
     """Fetch an array of the given shape; None stands for one dimension of any length."""
-    if name not in arrays:
+    if not _has(archive, name):
         raise ValueError(f"the array {name!r} is missing")
-    array = np.asarray(arrays[name])
-    shape = (array.size,) if shape is None else shape
-    if array.shape != shape or not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise ValueError(
-            f"{name!r} is {array.dtype} {array.shape}, but must be {np.dtype(dtype).name} {shape}"
-        )
-    return array.astype(dtype, copy=False)
+    npy, entry = np.lib.format, archive.getinfo(f"{name}.npy")
+    with archive.open(entry) as member:
+        is_first = npy.read_magic(member) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first else npy.read_array_header_2_0
+        stated, _, kind = read_header(member)
+        shape = (math.prod(stated),) if shape is None else shape
+        if kind.hasobject:
+            raise ValueError(f"{name!r} is a pickle, which is never loaded")
+        if stated != shape or not np.can_cast(kind, dtype, "same_kind"):
+            raise ValueError(
+                f"{name!r} is {kind} {stated}, but must be {np.dtype(dtype).name} {shape}"
+            )
+        # NumPy would allocate for the header's shape before it read a byte.
+        if not 0 <= math.prod(shape) * kind.itemsize <= entry.file_size:
+            raise ValueError(f"{name!r} claims the shape {shape} in {entry.file_size:,} bytes")
+        member.seek(0)
+        stored = npy.read_array(member, allow_pickle=False)
+    array = stored.astype(dtype, copy=False)
+    if array is not stored and array.dtype.kind == "i" and np.any(array != stored):
+        raise ValueError(f"{name!r} has values too large for {array.dtype.name}")
+    return array
