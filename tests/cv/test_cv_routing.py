@@ -10,7 +10,7 @@ import tracker.cv
 from tests.cv.test_cv_calls import ALLOWED, FIRST, MASK, POINTS, QUERY, SECOND, STOP, TRAIN
 from tests.support import scenes
 from tests.support.dropin import agree, assert_same, both, in_order, places
-from tracker import CudaError
+from tracker import CudaError, _opencv
 from tracker._runtime import gpus
 from tracker._runtime.probe import Problem
 from tracker.cv import CallCount, call_counts
@@ -145,6 +145,24 @@ def test_a_wrong_call_raises_cv2s_error(gpu, call):
         return str(caught.value)
 
     agree(message, "cv2")
+
+
+@pytest.mark.parametrize("backend", ["auto", "cpu", "cuda"])
+def test_flow_in_an_empty_image_raises_without_reaching_cv2(gpu, monkeypatch, backend):
+    """Which, before 5.1, would never return."""
+    monkeypatch.setenv("TRACKER_BACKEND", backend)
+    nothing = np.empty((0, 0), np.uint8)
+    agree(lambda cv: flow(cv, nothing, nothing, POINTS[:0]), "cv2")  # no points are no error
+    monkeypatch.setattr(_opencv, "calcOpticalFlowPyrLK", lambda *_, **__: pytest.fail("reached"))
+    shapes = (0,), (0, 0), (0, 9), (9, 0), (0, 0, 3)
+    for empty in None, cv2.UMat(), *(np.empty(shape, np.uint8) for shape in shapes):
+        with pytest.raises(cv2.error, match="prevImg is empty") as caught:
+            flow(tracker.cv, empty, empty)
+        assert caught.value.code == cv2.Error.StsAssert
+        with tracker.cv.install(), pytest.raises(cv2.error, match="nextImg is empty"):
+            cv2.calcOpticalFlowPyrLK(cv2.UMat(FIRST), nextImg=empty, prevPts=POINTS, nextPts=None)
+    with pytest.raises(cv2.error, match="nextImg is empty"):
+        flow(tracker.cv, FIRST, gpu.to_device(nothing))
 
 
 def test_cupy_arrays_are_copied_for_cv2_and_back(gpu):

@@ -1,5 +1,6 @@
 """The GPU form of `calcOpticalFlowPyrLK`."""
 
+import functools
 from typing import Any
 
 import cv2
@@ -82,4 +83,26 @@ def _overlap(first: Any, second: Any) -> bool:
     return np.may_share_memory(first, second) if on_host else first is second
 
 
-REPLACEMENTS = function_stand_in(_opencv.calcOpticalFlowPyrLK, _lucas_kanade)
+@functools.wraps(_opencv.calcOpticalFlowPyrLK)
+def _on_cv2(*arguments: Any, **named: Any) -> Any:
+    """Before 5.1, cv2 never returns from tracking a point in an empty image."""
+    given = dict(zip(("prevImg", "nextImg", "prevPts"), arguments, strict=False)) | named
+    for name in ("prevImg", "nextImg"):
+        if name in given and _is_empty(given[name]) and not _is_empty(given.get("prevPts")):
+            error = cv2.error(message := f"{name} is empty in function 'calcOpticalFlowPyrLK'")
+            error.code, error.msg, error.err = cv2.Error.StsAssert, message, f"{name} is empty"
+            error.func, error.file, error.line = "calcOpticalFlowPyrLK", __file__, 0
+            raise error
+    return _opencv.calcOpticalFlowPyrLK(*arguments, **named)
+
+
+def _is_empty(value: Any) -> bool:
+    if isinstance(value, cv2.UMat):  # which tells no size, and may be costly to download
+        try:
+            cv2.resize(value, (1, 1), interpolation=cv2.INTER_NEAREST)
+        except cv2.error:
+            return True
+    return value is None or (isinstance(value, np.ndarray) and not value.size)
+
+
+REPLACEMENTS = function_stand_in(_on_cv2, _lucas_kanade)
