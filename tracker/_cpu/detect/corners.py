@@ -12,6 +12,7 @@ from tracker._contract.settings import CornerSettings
 from tracker._cpu.detect.fast import find_fast
 from tracker._cpu.detect.spread import take_turns
 from tracker._cpu.image.grey import grey
+from tracker._cpu.pieces import pieces
 from tracker._runtime.arrays import Array
 
 
@@ -20,13 +21,13 @@ def detect_corners(
 ) -> dict[str, NDArray[Any]]:
     pixels = grey(image)
     corners = strongest_corners(pixels, mask, settings)
-    if settings.subpixel and len(corners["points"]):
+    if settings.subpixel:
         reach, iterations, epsilon = settings.subpixel
         criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, iterations, epsilon)
-        refined = _opencv.cornerSubPix(
-            pixels, corners["points"], (reach, reach), (-1, -1), criteria
-        )
-        corners["points"] = refined.reshape(-1, 2)
+        points = corners["points"]
+        for rows in pieces(len(points), 5 * iterations * (2 * reach + 3) ** 2):
+            refined = _opencv.cornerSubPix(pixels, points[rows], (reach, reach), (-1, -1), criteria)
+            points[rows] = refined.reshape(-1, 2)
     return corners
 
 

@@ -17,6 +17,7 @@ from tracker._cpu.constants import Constants
 from tracker._cpu.detect.fast import find_fast, points_of
 from tracker._cpu.detect.spread import cells_of, share_top_k
 from tracker._cpu.image.grey import grey
+from tracker._cpu.pieces import is_brief, pieces
 from tracker._opencv.objects import KEYPOINTS
 from tracker._runtime.arrays import Array
 
@@ -24,6 +25,7 @@ Columns = dict[str, NDArray[Any]]
 
 _TOP_K = Constants("detect/top_k.cu")
 _WINDOW_PIXELS = 1 << 22  # gathered at once
+_DESCRIPTOR_NS = 3000
 
 
 def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Columns:
@@ -32,7 +34,9 @@ def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Colum
     allowed = None if mask is None else (np.ascontiguousarray(mask) != 0) * np.uint8(255)
     per_level = tables.level_top_k(settings.max_features, patch.scale_factor, settings.levels)
     top_scale = tables.level_scales(patch.scale_factor, settings.levels)[-1]
-    if settings.grid or 0 in tables.level_size(image.size, top_scale):
+    most = min(settings.max_features, pixels.size // 4)
+    is_long = not is_brief(most, _DESCRIPTOR_NS + patch.patch_size**2 // 2)  # with the angle
+    if settings.grid or is_long or 0 in tables.level_size(image.size, top_scale):
         found = _describe(pixels, _choose(pixels, allowed, settings), patch)
     else:
         found = _detect_in_one_call(pixels, allowed, settings)
@@ -193,7 +197,8 @@ def _describe(
         records = np.zeros(len(points), KEYPOINTS.dtype)
         records["x"], records["y"] = points.T
         records["angle"], records["octave"] = angles, octaves
-        descriptors[rows] = _descriptors(pixels, records.take(rows), patch)
+        for piece in pieces(len(rows), _DESCRIPTOR_NS, 10 * pixels.size):
+            descriptors[rows[piece]] = _descriptors(pixels, records.take(rows[piece]), patch)
     sizes = np.float32(patch.patch_size) * np.array(scales).take(octaves)
     columns = {"angles": angles, "sizes": sizes, "descriptors": descriptors, "valid": valid}
     return keypoints | columns

@@ -10,6 +10,7 @@ from tracker import _opencv
 from tracker._contract.inputs import Image, Points
 from tracker._contract.settings import FlowSettings
 from tracker._cpu.image.grey import grey
+from tracker._cpu.pieces import pieces
 
 Pixels = NDArray[Any]  # (H, W), grey
 Floats = NDArray[Any]
@@ -42,12 +43,14 @@ def lucas_kanade(
     ends = np.array(starts if guesses is None else guesses, np.float32, order="C")
     status, errors = np.zeros(len(starts), bool), np.zeros(len(starts), np.float32)
     usable = (np.abs(starts) < _FAR) & (np.abs(ends) < _FAR)
-    rows = slice(None) if usable.all() else usable.all(axis=1)  # a slice copies nothing
-    if len(starts := starts[rows]):
+    chosen = None if usable.all() else np.flatnonzero(usable.all(axis=1))
+    count = len(starts if chosen is None else chosen)
+    for piece in pieces(count, _point_ns(flow, previous), 4 * previous.size, parallel=True):
+        rows = piece if chosen is None else chosen[piece]  # a slice copies nothing
         ends[rows], found, measured = _opencv.calcOpticalFlowPyrLK(
             previous,
             current,
-            starts,
+            starts[rows],
             ends[rows],
             winSize=flow.window,
             maxLevel=flow.max_level,
@@ -59,14 +62,23 @@ def lucas_kanade(
     return ends, status, errors
 
 
+def _point_ns(flow: FlowSettings, pixels: Pixels) -> int:
+    """For a point that takes every iteration on every level."""
+    width, height = flow.window
+    levels = min(flow.max_level, (min(pixels.shape) // min(flow.window)).bit_length()) + 1
+    return levels * (flow.max_iterations + 16) * ((width + 8) * height + 64) * 2 // 3
+
+
 def correlations(
     previous: Pixels, current: Pixels, starts: Floats, ends: Floats, window: tuple[int, int]
 ) -> Floats:
     """How well the window around each start correlates with that around its end."""
-    if not len(starts):
-        return np.empty(0, np.float32)
-    first, second = _unit_windows(previous, starts, window), _unit_windows(current, ends, window)
-    return np.asarray(np.einsum("ij,ij->i", first, second).clip(-1, 1))
+    similarity = np.empty(len(starts), np.float32)
+    for rows in pieces(len(starts), 20 * window[0] * window[1], previous.size):
+        first = _unit_windows(previous, starts[rows], window)
+        second = _unit_windows(current, ends[rows], window)
+        similarity[rows] = np.einsum("ij,ij->i", first, second).clip(-1, 1)
+    return similarity
 
 
 def _unit_windows(pixels: Pixels, centres: Floats, window: tuple[int, int]) -> Floats:

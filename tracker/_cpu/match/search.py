@@ -1,5 +1,6 @@
 """Brute-force Hamming matching with the ratio test (Lowe 2004) and a cross-check."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.matching import MatchSettings, Pairing, Side
+from tracker._cpu.pieces import pieces
 
 _PAIRS_AT_ONCE = 1 << 22  # bounds the memory that a mask or a radius takes
 
@@ -55,10 +57,7 @@ def _nearest(pairing: Pairing, rows: NDArray[np.int32], k: int) -> dict[str, NDA
     trains = np.ascontiguousarray(np.asarray(pairing.train.descriptors)[columns])
     if not (len(rows) and len(trains)):
         return {"indices": indices, "distances": distances}
-    restricted = pairing.mask is not None or pairing.squared_radius is not None
-    step = max(1, _PAIRS_AT_ONCE // len(trains)) if restricted else len(rows)
-    for start in range(0, len(rows), step):
-        some = rows[start : start + step]
+    for some in _in_turn(pairing, rows, trains, k):
         own, mask = queries.take(some, axis=0), _allowed(pairing, some, columns)
         bits, found = cv2.batchDistance(  # which is BFMatcher without its limit on rows
             own, trains, cv2.CV_32S, normType=cv2.NORM_HAMMING, K=k, mask=mask
@@ -67,6 +66,18 @@ def _nearest(pairing: Pairing, rows: NDArray[np.int32], k: int) -> dict[str, NDA
         indices[places] = np.where(found < 0, -1, candidates[np.asarray(found, np.intp)])
         distances[places] = np.where(found < 0, np.inf, bits)
     return {"indices": indices, "distances": distances}
+
+
+def _in_turn(
+    pairing: Pairing, rows: NDArray[np.int32], trains: NDArray[np.uint8], k: int
+) -> Iterator[NDArray[np.int32]]:
+    """The query rows, as many at a time as Ctrl-C and memory allow."""
+    row_ns = len(trains) * (8 + trains.shape[1] // 8) + 4 * (k + 16) ** 2  # measuring, ranking
+    restricted = pairing.mask is not None or pairing.squared_radius is not None
+    step = max(1, _PAIRS_AT_ONCE // len(trains)) if restricted else len(rows)
+    for piece in pieces(len(rows), row_ns, parallel=True):
+        some = rows[piece]
+        yield from (some[start : start + step] for start in range(0, len(some), step))
 
 
 def _allowed(

@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.motion import MAX_SAMPLES, MotionSettings, PointPairs
+from tracker._contract.motion import MotionSettings, PointPairs
 from tracker._cpu.constants import Constants
 from tracker._cpu.motion.models import MODELS, Flags, Floats, Model
 from tracker._cpu.motion.verdict import is_trusted, sound_targets
@@ -23,10 +23,11 @@ _RANSAC = Constants("motion/ransac.cu")
 
 # The first fit, by cv2.
 _CONFIDENCE = 0.999
-# The most samples and pairs to give cv2. Past these, the batched search is as quick.
+# The most samples and pairs to give cv2. Past these, the batched search is as quick, or cv2 would
+# keep Ctrl-C waiting.
 _CV2_BUDGETS = {
-    "similarity": (MAX_SAMPLES, 1024),
-    "affine": (MAX_SAMPLES, 512),
+    "similarity": (1 << 18, 1024),
+    "affine": (1 << 18, 512),
     "homography": (500, 192),
     "fundamental": (1000, 256),
 }

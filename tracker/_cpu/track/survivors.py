@@ -10,6 +10,7 @@ from tracker._contract.motion import PointPairs
 from tracker._contract.tracker import TrackerSettings
 from tracker._cpu.motion.lens import undistort
 from tracker._cpu.motion.ransac import estimate_motion
+from tracker._cpu.pieces import pieces
 
 _STAMP_PIXELS = 1 << 20  # pixels of discs worked out at once
 _SLACK_PX = 0.05  # more than any rounding, so that the float32 test decides
@@ -47,7 +48,10 @@ def uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]
     rows = _maybe_crowded(points, reach)
     if len(rows):
         tree = cKDTree(points[rows])
-        for row in rows[tree.query(tree.data, 2, distance_upper_bound=reach)[0][:, 1] < reach]:
+        gaps = np.empty(len(rows))
+        for piece in pieces(len(rows), 4 * len(rows)):  # points that coincide are all compared
+            gaps[piece] = tree.query(tree.data[piece], 2, distance_upper_bound=reach)[0][:, 1]
+        for row in rows[gaps < reach]:
             if keep[row]:
                 near = rows[tree.query_ball_point(points[row], reach)]
                 squared = np.square(points[near] - points[row]).sum(axis=1)
