@@ -1,94 +1,103 @@
-"""A stand-in for PyNvVideoCodec on cv2, with the habits that the real one shows on a GPU.
+"""A stand-in for PyNvVideoCodec on PyAV, with the habits that the real one shows on a GPU.
 
-Frames come four packets late. Each call overwrites the surfaces of the call before, on the stream
-that the decoder was given. Strides count samples, an odd width is padded, and a packet that cannot
-be parsed comes as an empty one.
+It takes packets with their headers in line. Frames come four packets late, and damage is concealed.
+Each call overwrites the surfaces of the call before, on the stream that the decoder was given.
+Strides count samples, an odd width is padded, and deep samples fill 16 bits from the top.
 """
 
-import os
+import contextlib
+import ctypes
 from types import SimpleNamespace
 
-import cv2
+import av
 import numpy as np
 
 from tests.emulator.memory import POISON, Allocation, host_view
 
 _DELAY, _NARROWEST = 4, 48
-_CODECS = {"FMP4": "MPEG4", "h264": "H264", "hevc": "HEVC", "VP90": "VP9", "MJPG": "JPEG"}
+_CODECS = {
+    "H264": "h264",
+    "HEVC": "hevc",
+    "AV1": "libdav1d",
+    "MPEG2": "mpeg2video",
+    "MPEG4": "mpeg4",
+    "VP8": "vp8",
+    "VP9": "vp9",
+    "JPEG": "mjpeg",
+}
+
+
+def stored_planes(frame):
+    """The full-size planes of a decoded frame, as the file stores them."""
+    dtype = np.uint8 if frame.format.components[0].bits == 8 else np.uint16
+    return np.array(
+        [
+            np.frombuffer(plane, dtype).reshape(plane.height, -1)[:, : plane.width]
+            for plane in frame.planes
+            if plane.width == frame.width
+        ]
+    )
 
 
 def stored_luma(path):
-    """Each frame's luma plane as an 8-bit file stores it, or None where decoding fails."""
-    capture = cv2.VideoCapture(str(path), cv2.CAP_FFMPEG, [cv2.CAP_PROP_CONVERT_RGB, 0])
-    return _read_all(capture, lambda plane: plane)
-
-
-def _ten_bit_luma(path):
-    def widened(frame):
-        return np.uint16(64 + 876 / 255 * cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)) << 6
-
-    return _read_all(cv2.VideoCapture(path), widened)
-
-
-def _read_all(capture, convert):
-    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)
-    frames = [capture.read()[1] for _ in range(int(capture.get(cv2.CAP_PROP_FRAME_COUNT)))]
-    while frames and frames[-1] is None:
-        frames.pop()
-    return [None if frame is None else convert(frame) for frame in frames]
-
-
-class Demuxer:
-    def __init__(self, filename):
-        path = os.fsdecode(filename)
-        code = int(cv2.VideoCapture(path).get(cv2.CAP_PROP_FOURCC)).to_bytes(4, "little").decode()
-        wide = code == "hevc"
-        self._planes = _ten_bit_luma(path) if wide else stored_luma(path)
-        height, width = self._planes[0].shape[:2]
-        self.Width, self.Height = lambda: width, lambda: height
-        self.GetNvCodecId = lambda: SimpleNamespace(name=_CODECS.get(code, "???"))
-
-    def __iter__(self):
-        for plane in [*self._planes, None]:
-            yield SimpleNamespace(bsl=int(plane is not None), plane=plane)
+    with av.open(str(path)) as container:
+        return [stored_planes(frame)[0] for frame in container.decode(video=0)]
 
 
 class Decoder:
     def __init__(self, driver, gpuid, codec, cudacontext, cudastream, usedevicememory):
         assert cudacontext == driver.open(gpuid).context and usedevicememory
-        if codec.name == "???":
-            raise Exception("NvDecoder : \nError code : 300\nError Type : cuvidCreateVideoParser\n")
         self._stream, self._waiting, self._surfaces = driver.streams[cudastream], [], []
+        self._name, self._codec, self._size = codec, None, None
 
     def Decode(self, packet):
+        self._codec = self._codec or av.CodecContext.create(self._name, "r")
+        given = None
         if packet.bsl:
-            if packet.plane.shape[1] < _NARROWEST:
-                raise Exception("HandleVideoSequence : \nError Type : cuvidCreateDecoder failed\n")
-            self._waiting.append(packet.plane)
+            given = av.Packet(ctypes.string_at(packet.bsl_data, packet.bsl))
+            given.pts = packet.pts
+        with contextlib.suppress(av.FFmpegError):
+            self._waiting += self._codec.decode(given)
+        if 0 < self._codec.width < _NARROWEST:
+            raise Exception("HandleVideoSequence : \nError Type : cuvidCreateDecoder failed\n")
+        if not packet.bsl:
+            self._codec = None
         due = len(self._waiting) - (_DELAY if packet.bsl else 0)
         return [self._show(index, self._waiting.pop(0)) for index in range(due)]
 
-    def _show(self, index, plane):
-        plane = np.pad(plane, ((0, 0), (0, plane.shape[1] % 2)), constant_values=POISON)
+    def _show(self, index, frame):
+        self._size = self._size or (frame.width, frame.height)
+        if (frame.width, frame.height) != self._size:
+            raise Exception("Error Type : Reconfigure Not supported\n")
+        planes = stored_planes(frame)
+        planes <<= 8 * planes.itemsize - frame.format.components[0].bits
+        planes = np.pad(planes, ((0, 0), (0, 0), (0, frame.width % 2)), constant_values=POISON)
         if index == len(self._surfaces):
-            self._surfaces.append(Allocation(plane.nbytes))
+            self._surfaces.append(Allocation(planes.nbytes))
         address = self._surfaces[index].address
-        self._stream.enqueue(lambda: np.copyto(host_view(address, plane.shape, plane.dtype), plane))
-        interface = {
-            "shape": [*plane.shape, 1],
-            "strides": [plane.shape[1], 1, 1],
-            "typestr": f"|u{plane.itemsize}",
-            "stream": 2,
-            "data": (address, False),
-        }
+        self._stream.enqueue(
+            lambda: np.copyto(host_view(address, planes.shape, planes.dtype), planes)
+        )
+        interfaces = [
+            {
+                "shape": [*plane.shape, 1],
+                "strides": [plane.shape[1], 1, 1],
+                "typestr": f"|u{plane.itemsize}",
+                "stream": 2,
+                "data": (address + number * plane.nbytes, False),
+            }
+            for number, plane in enumerate(planes)
+        ]
         return SimpleNamespace(
-            cuda=lambda: [SimpleNamespace(__cuda_array_interface__=interface)],
+            cuda=lambda: [SimpleNamespace(__cuda_array_interface__=each) for each in interfaces],
             GetPtrToPlane=lambda _: address,
-            framesize=lambda: plane.nbytes * 3 // 2,
+            getPTS=lambda: frame.pts,
         )
 
 
 def library(driver):
     return SimpleNamespace(
-        CreateDemuxer=Demuxer, CreateDecoder=lambda **named: Decoder(driver, **named)
+        cudaVideoCodec=SimpleNamespace(**_CODECS),
+        PacketData=lambda: SimpleNamespace(bsl=0, bsl_data=0, pts=0),
+        CreateDecoder=lambda **named: Decoder(driver, **named),
     )

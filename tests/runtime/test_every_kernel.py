@@ -123,6 +123,9 @@ def tour_luma(put):
     frame = scenes.pan(1, shape=(131, 203))[0]
     table = copy_luma(gpus.context(None, ()), as_array("plane", put(frame)[::-1]))
     np.testing.assert_array_equal(table.view("luma", 131).get(), frame[::-1])
+    deep = frame * np.uint16(257)
+    table = copy_luma(gpus.context(None, ()), as_array("plane", put(deep)), bits=10)
+    np.testing.assert_array_equal(table.view("luma", 131).get(), deep >> 6)
 
 
 def test_every_kernel(gpu, monkeypatch):

@@ -14,7 +14,7 @@ import pytest
 from skimage import data
 
 from tracker import read_video
-from tracker._video import capture
+from tracker._video import camera
 
 ROOT = Path(__file__).parents[2]
 PHOTO = np.ascontiguousarray(data.astronaut()[..., ::-1])
@@ -86,7 +86,7 @@ def test_awkward_names_work(tmp_path, monkeypatch, name):
 
 def test_a_name_that_is_not_utf8_is_read_or_refused_but_never_crashes(tmp_path):
     path = write_video(tmp_path / "clip.mp4", 3).rename(tmp_path / "vid\udce9o.mp4")
-    if capture._opencv_takes_bytes():
+    if camera._opencv_takes_bytes():
         assert len(list(read_video(path))) == 3
     else:
         assert read_until_error(path, "only UTF-8") == []
@@ -216,19 +216,10 @@ def test_images_stay_grey_or_bgr_and_lose_alpha(tmp_path):
         np.testing.assert_array_equal(frame, wanted)
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
-def test_16_bit_images_share_the_scale_of_the_brightest(tmp_path, bits):
-    for index, level in enumerate([10, 255, 60]):
-        write_image(tmp_path / f"{index}.png", flat(round(level / 255 * (2**bits - 1)), np.uint16))
-    frames = list(read_video(tmp_path))
-    assert [frame[0, 0] for frame in frames] == [10, 255, 60]
-    assert frames[0].dtype == np.uint8
-
-
 def test_16_bit_colour_keeps_its_channels_and_loses_alpha(tmp_path):
     write_image(tmp_path / "1.png", view(0) * np.uint16(257))
     write_image(tmp_path / "2.png", cv2.cvtColor(view(0) * np.uint16(257), cv2.COLOR_BGR2BGRA))
-    np.testing.assert_array_equal(list(read_video(tmp_path)), [view(0)] * 2)
+    np.testing.assert_array_equal(list(read_video(tmp_path)), [view(0) * np.uint16(257)] * 2)
 
 
 def test_exif_orientation_is_honoured(tmp_path):

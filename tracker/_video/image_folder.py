@@ -4,11 +4,13 @@ import re
 from collections.abc import Generator, Sequence
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+
+from tracker._video.source import Picture, Source
 
 Frame = NDArray[np.uint8]
 
@@ -22,9 +24,6 @@ VIDEO_SUFFIXES = frozenset(
     | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
     | {".264", ".265", ".dv", ".f4v", ".ivf", ".m1v", ".m2t", ".m2v", ".mjpg", ".qt", ".vob"}
 )
-
-_SENSOR_BITS = (8, 10, 12, 14, 16)
-_DEPTH_SAMPLES = 64  # images searched for the brightest value; all of them would double the work
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -50,18 +49,20 @@ def list_images(folder: Path) -> list[Path]:
     return sorted(images, key=_natural_key)
 
 
-def read_images(paths: Sequence[Path]) -> Generator[Frame, None, None]:
-    """Yield each image as uint8, grey or BGR."""
-    white = None
-    for path in paths:
-        image = _decode(path)
-        if image.dtype == np.uint16:
-            # One scale for all: a scale for each image would flicker, which breaks tracking.
-            white = white or _white_level(paths, int(image.max()))
-            image = cv2.convertScaleAbs(image, alpha=255 / white)
-        elif image.dtype != np.uint8:
-            raise ValueError(f"{path} has {image.dtype} pixels; only 8 and 16 bits are read")
-        yield cast(Frame, image)
+class Images(Source):
+    def __init__(self, name: str, paths: Sequence[Path]) -> None:
+        super().__init__(name)
+        self._paths, self.frame_count = paths, len(paths)
+
+    def count(self) -> int:
+        return len(self._paths)
+
+    def describe(self, number: int) -> str:
+        return str(self._paths[number])
+
+    def read(self, wanted: range) -> Generator[Picture, None, None]:
+        for number in range(len(self._paths))[wanted.start : wanted.stop : wanted.step]:
+            yield Picture(number, None, _decode(self._paths[number]))
 
 
 def _natural_key(path: Path) -> tuple[list[str | int], str]:
@@ -93,15 +94,3 @@ def _is_cut_jpeg(data: bytes) -> bool:
     while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xda", b"\xff"):
         at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
     return data.find(b"\xff\xd9", at) < 0
-
-
-def _white_level(paths: Sequence[Path], brightest: int) -> int:
-    """Find full scale for 16-bit files, which often hold a 10-bit or 12-bit sensor's values."""
-    for index in np.linspace(0, len(paths) - 1, min(len(paths), _DEPTH_SAMPLES)).round():
-        if brightest >= 1 << _SENSOR_BITS[-2]:
-            break
-        try:
-            brightest = max(brightest, int(_decode(paths[int(index)]).max()))
-        except (OSError, ValueError):
-            continue  # reported in its turn, after the frames before it
-    return next((1 << bits) - 1 for bits in _SENSOR_BITS if brightest < 1 << bits)

@@ -5,14 +5,18 @@ in. It writes on the stream that it was given, whatever the surface's interface 
 gets a stream context to itself, and each frame's luma is copied out in that stream context's order.
 """
 
+import contextlib
 import importlib
+import io
 import os
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import av
 import numpy as np
+from av.bitstream import BitStreamFilterContext
 
 from tracker._cuda.image.luma import copy_luma
 from tracker._runtime import gpus
@@ -20,129 +24,228 @@ from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.context import StreamContext
 from tracker._runtime.errors import CudaError
 from tracker._runtime.table import DeviceTable
-from tracker._video.containers import check_whole, damage_error
+from tracker._video.demuxer import Coded, Demuxer
+from tracker._video.integrity import Broken, Truncated
+from tracker._video.pixels import Orientation, own_depth
+from tracker._video.sequence import Decoded, Decoder
+from tracker._video.video_file import CpuDecoder, VideoFile
 
 _ADVICE = "use the opencv decoder"
+_EPOCH = 2**48  # added to tokens, which an edit list makes negative
+
+# FFmpeg's name, the library's, and the filters that put packets as the engine takes them.
+_CODECS = {
+    "h264": ("H264", "h264_mp4toannexb,extract_extradata"),
+    "hevc": ("HEVC", "hevc_mp4toannexb,extract_extradata"),
+    "av1": ("AV1", "extract_extradata"),
+    "mpeg1video": ("MPEG1", "extract_extradata"),
+    "mpeg2video": ("MPEG2", "extract_extradata"),
+    "mpeg4": ("MPEG4", "mpeg4_unpack_bframes,extract_extradata"),
+    "vc1": ("VC1", "extract_extradata"),
+    "vp8": ("VP8", "null"),
+    "vp9": ("VP9", "null"),
+    "mjpeg": ("JPEG", "null"),
+}
 
 
-def decode(
-    path: Path, announced: int | None, rotation: int, gpu: int | None
-) -> Generator[DeviceTable, None, None]:
-    """Yield a table with a column "luma" for each frame, turned clockwise by `rotation` degrees."""
-    runtime, library = gpus.get().runtime(gpu), load_library()
-    with runtime.private_context() as context:
-        session = _Session(library, context, path, rotation)
+class GpuVideoFile(VideoFile):
+    def __init__(self, path: Path, gpu: int | None) -> None:
+        super().__init__(path)
+        with Demuxer(path):  # a file that is no video needs no GPU to be refused
+            self._runtime, self._library = gpus.get().runtime(gpu), load_library()
+
+    @contextlib.contextmanager
+    def decoder(self, demuxer: Demuxer) -> Iterator[Decoder]:
+        with (
+            self._runtime.private_context() as context,
+            contextlib.closing(_GpuDecoder(self._library, context, demuxer)) as decoder,
+        ):
+            yield decoder
+
+    def hand_over(self, image: DeviceTable) -> Any:
+        # Here and not in the decoder's thread, since it is the caller's streams that must wait.
+        return image.view("luma", image.layout.columns["luma"].shape[0])
+
+
+class _Format(NamedTuple):
+    width: int
+    height: int
+    pixels: str
+
+
+class _GpuDecoder:
+    """The library raises only plain `Exception`s, and scales frames to the size that it met first.
+
+    So a key frame with new headers is first decoded on the CPU, and a new format gets a new engine.
+    """
+
+    def __init__(self, library: Any, context: StreamContext, demuxer: Demuxer) -> None:
+        self._library, self._context, self._name = library, context, demuxer.name
+        stream = demuxer.stream
+        self._codec = stream.codec_context.codec.canonical_name
+        if self._codec not in _CODECS:
+            raise ValueError(f"nvdec does not support the codec of {self._name}; {_ADVICE}")
+        self._cpu = CpuDecoder(demuxer, threads=1)
+        self._format = _Format(stream.width, stream.height, stream.pix_fmt or "yuv420p")
+        self._orientation: Orientation | None = None
+        with av.open(io.BytesIO(), "w", "null") as nowhere:
+            filtered = nowhere.add_stream_from_template(stream, opaque=True)
+            self._filter = BitStreamFilterContext(_CODECS[self._codec][1], stream, filtered)
+            self._headers = filtered.codec_context.extradata or b""
+        if self._codec not in ("h264", "mpeg1video", "mpeg2video", "mpeg4", "vc1"):
+            self._headers = b""  # their key frames have their own
+        # For the codecs whose headers cannot be had alone.
+        self._sizer: Any = av.CodecContext.create(stream.codec_context.name, "r")
+        self._sizer.skip_frame, self._sizer.thread_count = "ALL", 1
+        self._signature: object = None
+        self._engine: Any = None
+        self._running = self._started = False
+        self._hidden: set[int] = set()
+        self._planes: dict[int, tuple[DeviceArray, int, int]] = {}  # by address
+
+    @property
+    def interlaced(self) -> bool:
+        return self._cpu.interlaced
+
+    def can_start_at(self, coded: Coded) -> bool:
+        return self._cpu.can_start_at(coded)
+
+    def finish(self, image: DeviceTable) -> DeviceTable:
+        return image
+
+    def decode(self, coded: Coded, token: int) -> list[Decoded]:
+        if coded.partial:
+            raise Truncated
+        if coded.packet.is_discard:
+            self._hidden.add(token)
         try:
-            yield from _checked(session, path, announced)
-        finally:
-            session.close()
+            packets = self._filter.filter(_copy(coded.packet))
+        except av.FFmpegError:
+            raise Broken from None
+        frames = []
+        for packet in packets:
+            if coded.packet.is_keyframe:
+                frames += self._follow_format(coded, packet)
+            data = bytes(packet) if self._running else self._headers + bytes(packet)
+            self._running = True
+            frames += self._feed(np.frombuffer(data, np.uint8), token)
+        return frames
 
-
-def _checked(session: "_Session", path: Path, announced: int | None) -> Iterator[DeviceTable]:
-    # An empty packet ends the stream, and also stands in for one that cannot be parsed. What the
-    # decoder still holds then is out of sequence, unless the stream is whole.
-    held: list[DeviceTable] = []
-    decoded, ended, damaged = 0, False, False
-    for packet in session.demuxer:
-        if not packet.bsl:
-            held, ended = held + session.decode(packet), True
-        elif ended and decoded + len(held):
-            damaged = True
-            break
-        else:
-            frames, ended = session.decode(packet), False
-            decoded += len(frames)
-            yield from frames
-    check_whole(path, announced, decoded, len(held))
-    if damaged:
-        raise damage_error(path, decoded)
-    if not decoded + len(held):
-        raise ValueError(f"nvdec finds no frame in {path}; {_ADVICE}")
-    yield from held
-
-
-class _Session:
-    """PyNvVideoCodec's demuxer and decoder for one file. It raises only plain `Exception`s."""
-
-    def __init__(self, library: Any, context: StreamContext, path: Path, rotation: int) -> None:
-        self._library, self._context, self._path = library, context, path
-        self._turns, self._started = round(rotation / 90) % 4, False
-        self._decoder: Any = None
-        self._planes: dict[tuple[int, int], DeviceArray] = {}  # by address and size
-        try:
-            self.demuxer = library.CreateDemuxer(filename=os.fsencode(path.absolute()))
-        except Exception as error:
-            raise ValueError(f"nvdec cannot open {path}: {_cause(error)}; {_ADVICE}") from error
-        self._size = self.demuxer.Width(), self.demuxer.Height()
-
-    def decode(self, packet: Any) -> list[DeviceTable]:
-        """Return the frames that this packet completes, in the order of display."""
-        context, device = self._context, self._context.runtime.device
-        with context.runtime:
-            try:
-                self._decoder = self._decoder or self._library.CreateDecoder(
-                    gpuid=device.index,
-                    codec=self.demuxer.GetNvCodecId(),
-                    cudacontext=device.context,
-                    cudastream=context.handle,
-                    usedevicememory=True,
-                )
-                surfaces = self._decoder.Decode(packet)
-            except Exception as error:
-                raise self._refusal(_cause(error)) from error
-        self._started |= bool(surfaces)
-        return [copy_luma(context, self._plane(surface)) for surface in surfaces]
+    def drain(self) -> list[Decoded]:
+        running, self._running = self._running, False
+        return self._feed(None, 0) if running else []
 
     def close(self) -> None:
         """Free the surfaces now, though a traceback may keep this object for long."""
         with self._context.runtime:
             if self._context.last_work is not None:
                 self._context.last_work.wait()
-            self._decoder = self.demuxer = None
+            self._engine, self._planes = None, {}
 
-    def _plane(self, surface: Any) -> DeviceArray:
-        """The engine may idle between two packets, and a surface's interface is slow to read."""
-        key = surface.GetPtrToPlane(0), surface.framesize()
-        if key not in self._planes:
-            self._planes[key] = _rotated(self._luma(surface), self._turns)
-        return self._planes[key]
+    def _follow_format(self, coded: Coded, filtered: "av.Packet[Any]") -> list[Decoded]:
+        signature = self._signature
+        if filtered.has_sidedata("new_extradata"):
+            signature = bytes(filtered.get_sidedata("new_extradata"))
+        elif _CODECS[self._codec][1] == "null":
+            try:
+                self._sizer.decode(filtered)
+            except av.FFmpegError:
+                raise Broken from None
+            signature = self._sizer.width, self._sizer.height, self._sizer.pix_fmt
+        if signature == self._signature and self._orientation is not None:
+            return []
+        self._signature, frame = signature, self._cpu.alone(coded)
+        if frame is None:
+            return []
+        self._orientation = self._orientation or Orientation.of(frame)
+        if (found := _Format(frame.width, frame.height, frame.format.name)) == self._format:
+            return []
+        frames = self.drain()
+        self.close()
+        self._format = found
+        return frames
 
-    def _luma(self, surface: Any) -> DeviceArray:
-        """View the first plane; of 16-bit samples, the upper bytes."""
-        interface = surface.cuda()[0].__cuda_array_interface__
-        (height, width, _), step = interface["shape"], np.dtype(interface["typestr"]).itemsize
-        if width == self._size[0] + 1:  # an odd width is padded
-            width -= 1
-        row, column, _ = interface["strides"]  # in samples, although bytes are the standard
-        address, context = interface["data"][0] + step - 1, self._context
-        strides, gpu = (row * step // column, step), context.runtime.device.index
-        return DeviceArray(
-            address, (height, width), strides, np.dtype(np.uint8), context.handle, None, gpu
+    def _feed(self, data: "np.ndarray[Any, Any] | None", token: int) -> list[Decoded]:
+        """Return the frames that a packet completes; with none, all that are left."""
+        context, device = self._context, self._context.runtime.device
+        packet = self._library.PacketData()
+        if data is not None:
+            packet.bsl_data, packet.bsl, packet.pts = data.ctypes.data, len(data), token + _EPOCH
+        with context.runtime:
+            try:
+                self._engine = self._engine or self._library.CreateDecoder(
+                    gpuid=device.index,
+                    codec=getattr(self._library.cudaVideoCodec, _CODECS[self._codec][0]),
+                    cudacontext=device.context,
+                    cudastream=context.handle,
+                    usedevicememory=True,
+                )
+                surfaces = self._engine.Decode(packet)
+            except Exception as error:
+                raise self._refusal(_cause(error)) from error
+        self._started |= bool(surfaces)
+        frames = []
+        for surface in surfaces:
+            if (shown := surface.getPTS() - _EPOCH) in self._hidden:
+                self._hidden.remove(shown)
+                continue
+            # The engine may idle between two packets, and a surface's interface is slow to read.
+            if (address := surface.GetPtrToPlane(0)) not in self._planes:
+                self._planes[address] = self._plane(surface)
+            frames.append(Decoded(shown, copy_luma(context, *self._planes[address])))
+        return frames
+
+    def _plane(self, surface: Any) -> tuple[DeviceArray, int, int]:
+        """Return the arguments of `copy_luma`. Of deep YUV, it takes the upper bytes."""
+        width, height, name = self._format
+        pixels, planes = av.VideoFormat(name), [p.__cuda_array_interface__ for p in surface.cuda()]
+        address, step = planes[0]["data"][0], np.dtype(planes[0]["typestr"]).itemsize
+        row, column, _ = planes[0]["strides"]  # in samples, although bytes are the standard
+        if pixels.is_rgb and (len(planes) != 3 or self._codec == "mjpeg"):
+            raise self._refusal("its colours are not YUV")
+        plane_stride = planes[1]["data"][0] - address if pixels.is_rgb else 0
+        bits = own_depth(pixels) or 8
+        plane = DeviceArray(
+            address + (step - 1 if bits == 8 else 0),
+            (min(height, planes[0]["shape"][0]), min(width, planes[0]["shape"][1])),
+            (row * step // column, step),
+            np.dtype(np.uint8 if bits == 8 else np.uint16),
+            self._context.handle,
+            gpu=self._context.runtime.device.index,
         )
+        return _oriented(plane, self._orientation or Orientation()), bits, plane_stride
 
     def _refusal(self, cause: str) -> Exception:
         if re.search(r"out of memory|OUT_OF_MEMORY|returned error 2\b", cause):
-            return MemoryError(f"the GPU has no memory left to decode {self._path}")
+            return MemoryError(f"the GPU has no memory left to decode {self._name}")
         if self._started:
-            what = "its frames change size or format" if "Reconfigure" in cause else cause
-            return ValueError(f"nvdec cannot decode the rest of {self._path}: {what}; {_ADVICE}")
-        codec, (width, height) = self.demuxer.GetNvCodecId().name, self._size
-        if not codec.isalnum() or codec == "NumCodecs":
-            return ValueError(f"nvdec does not support the codec of {self._path}; {_ADVICE}")
-        # The demuxer calls all H.264 8-bit 4:2:0, so it cannot say which of these is at fault.
+            return ValueError(f"nvdec cannot decode the rest of {self._name}: {cause}; {_ADVICE}")
+        width, height, _ = self._format
         return ValueError(
             f"nvdec on this GPU does not support the codec, bit depth, chroma format or size of "
-            f"{self._path} ({codec}, {width}x{height}); {_ADVICE}"
+            f"{self._name} ({_CODECS[self._codec][0]}, {width}x{height}); {_ADVICE}"
         )
 
 
-def _rotated(plane: DeviceArray, turns: int) -> DeviceArray:
-    """View a plane turned clockwise by so many quarters."""
-    for _ in range(turns):
-        (height, width), (row, column) = plane.shape, plane.strides
-        bottom = plane.address + (height - 1) * row
-        plane = plane._replace(address=bottom, shape=(width, height), strides=(column, -row))
-    return plane
+def _copy(packet: "av.Packet[Any]") -> "av.Packet[Any]":
+    """A filter empties the packet that it is given."""
+    copy: av.Packet[Any] = av.Packet(packet.size)
+    copy.update(bytes(packet))
+    copy.is_keyframe = packet.is_keyframe
+    if packet.has_sidedata("new_extradata"):
+        copy.set_sidedata(packet.get_sidedata("new_extradata"))
+    return copy
+
+
+def _oriented(plane: DeviceArray, orientation: Orientation) -> DeviceArray:
+    if orientation.transposed:
+        plane = plane.transpose((1, 0))
+    (height, width), (row, column), address = plane.shape, plane.strides, plane.address
+    if orientation.upside_down:
+        address, row = address + (height - 1) * row, -row
+    if orientation.mirrored:
+        address, column = address + (width - 1) * column, -column
+    return plane._replace(address=address, strides=(row, column))
 
 
 def load_library() -> Any:

@@ -1,0 +1,176 @@
+"""Open a video file or an address with PyAV, and take its video packets."""
+
+import contextlib
+import re
+import ssl
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+import av
+from av.stream import Disposition
+
+from tracker._inputs.images import MAX_SIDE
+from tracker._video.addresses import Address
+from tracker._video.integrity import Audit, Broken
+from tracker._video.source import check_size
+
+DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
+
+# FFmpeg renders text files as a terminal would show them, and calls that a video.
+_TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")
+
+# A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
+_MAX_PLAUSIBLE_FRAMES = 2**30 - 1
+
+
+_MOST_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
+
+# MP4, AVI and Matroska. An MP4 whose recorder stopped before writing the index does not open.
+_SIGNATURE = re.compile(rb"....(ftyp|moov|mdat|wide)|RIFF....AVI |\x1a\x45\xdf\xa3", re.DOTALL)
+
+
+class Disconnected(Broken):
+    """Its arguments are the class of the caller's error, and the cause."""
+
+
+class Coded(NamedTuple):
+    """A packet of video."""
+
+    packet: "av.Packet[Any]"
+    stamp: int  # when it is shown, in the stream's time base; it runs on across a join
+    due: int  # when it is decoded, likewise
+    joined: bool  # whether another recording begins here
+    partial: bool  # whether the file ends inside it
+
+
+class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
+    def __init__(self, source: Path | Address) -> None:
+        self.name = str(source)
+        self._address = source if isinstance(source, Address) else None
+        self._file = source if isinstance(source, Path) and source.is_file() else None
+        self._container = container = self._open(source)
+        try:
+            self.stream = self._choose_stream()
+        except ValueError:
+            container.close()
+            raise
+        self.audit = Audit(container, self.stream, self._file)
+        flags = container.format.flags & cast(Any, av.format.Flags.no_timestamps).value
+        self._has_times = not flags and not container.format.name.endswith(("_pipe", "mpjpeg"))
+        self.can_reopen = self._file is not None or bool(self._address and container.duration)
+        rate = self.stream.average_rate or self.stream.guessed_rate
+        self.fps = float(rate) if rate else None
+        self.frame_count = self._stated_count()
+        self._tick = self.stream.time_base or Fraction(1)
+        self.period = round(1 / (rate or 25) / self._tick) or 1  # of a frame, in ticks
+
+    def __exit__(self, *exception: object) -> None:
+        self._container.close()
+
+    def seconds(self, ticks: int) -> float | None:
+        return ticks * self._tick.numerator / self._tick.denominator if self._has_times else None
+
+    def _open(self, source: Path | Address) -> "av.container.InputContainer":
+        if isinstance(source, Path):
+            # The prefix makes FFmpeg take any name literally. The list binds playlists too.
+            url, timeout = f"file:{source.absolute()}", None
+            options = {"protocol_whitelist": "file,crypto,data", "pattern_type": "none"}
+        else:
+            url, timeout, options = source.url, source.timeout, _network_options()
+        try:
+            return av.open(
+                url,
+                container_options=options,
+                options=DECODER_OPTIONS,
+                metadata_errors="replace",
+                timeout=timeout,
+            )
+        except av.FFmpegError as error:
+            failure = self._cannot_open(error)
+        raise failure  # outside the handler, since PyAV's error holds the whole address
+
+    def _cannot_open(self, error: av.FFmpegError) -> Exception:
+        if isinstance(error, MemoryError):
+            return ValueError(f"{self.name} is damaged: its header asks for too much memory")
+        if self._address and not isinstance(error, av.InvalidDataError):
+            kind, cause = self._network_fault(error)
+            return kind(f"cannot open {self.name}: {cause}")
+        if self._file:
+            with self._file.open("rb") as file:
+                if _SIGNATURE.match(file.read(12)):
+                    return ValueError(
+                        f"{self.name} is truncated, and none of its frames can be read"
+                    )
+        return self.no_video()
+
+    def no_video(self) -> ValueError:
+        return ValueError(f"{self.name} is not a video that FFmpeg can decode")
+
+    def _network_fault(self, error: av.FFmpegError) -> tuple[type[OSError], str]:
+        assert self._address is not None
+        if isinstance(error, av.ExitError | TimeoutError):
+            return TimeoutError, f"no data came for {self._address.timeout:g} s"
+        return OSError, str(error.strerror)
+
+    def _choose_stream(self) -> av.VideoStream:
+        """Take the first that is no cover picture: dashcams and phones put the main one first."""
+        stills = Disposition.attached_pic | Disposition.timed_thumbnails
+        for stream in self._container.streams.video:
+            codec = stream.codec_context
+            if codec and not stream.disposition & stills and codec.name not in _TEXT_CODECS:
+                check_size(self.name, codec.width, codec.height)
+                return stream
+        raise self.no_video()
+
+    def _stated_count(self) -> int | None:
+        count, duration = self.stream.frames, self._container.duration
+        if self._container.format.name.startswith("mov") and self.stream.index_entries:
+            count = sum(not entry.is_discard for entry in self.stream.index_entries)
+        elif not count and duration and self.fps and self._has_times:
+            count = round(duration / av.time_base * self.fps)
+        return count if 1 <= count <= _MAX_PLAUSIBLE_FRAMES else None
+
+    def packets(self) -> Iterator[Coded]:
+        """Yield the video's packets in the order of decoding, or raise `Broken` at a loss."""
+        last: Coded | None = None
+        offset = end = 0
+        for packet in self.audit.checked(self._demux()):
+            stamp = packet.dts if packet.pts is None else packet.pts
+            if stamp is None:
+                stamp = last.stamp - offset + self.period if last else 0
+            due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts
+            # Times go back where files were joined, or a camera's clock was reset.
+            joined = last is not None and stamp + offset < last.due - self.period
+            if joined:
+                offset = end - stamp
+            after = stamp + offset + (packet.duration or self.period)
+            end = max(end, after) if last else after
+            last = Coded(packet, stamp + offset, due + offset, joined, self.audit.is_cut)
+            yield last
+
+    def _demux(self) -> Iterator["av.Packet[Any]"]:
+        try:
+            # The empty packets at the end are PyAV's own.
+            yield from (packet for packet in self._container.demux() if packet.size)
+            if self._container.format.name != "rtsp" or self._container.duration:
+                return
+            failure: Broken = Disconnected(OSError, "the server ended the stream")
+        except av.FFmpegError as error:
+            if self._address and not isinstance(error, av.InvalidDataError):
+                failure = Disconnected(*self._network_fault(error))
+            else:
+                failure = Broken()
+        raise failure
+
+
+def _network_options() -> dict[str, str]:
+    options = {
+        "protocol_whitelist": "http,https,httpproxy,tcp,tls,rtp,udp,crypto,data",
+        "rtsp_flags": "prefer_tcp",  # over UDP, a busy reader loses packets
+        "tls_verify": "1",
+    }
+    if authorities := ssl.get_default_verify_paths().cafile:
+        options["ca_file"] = authorities
+    return options

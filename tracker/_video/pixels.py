@@ -1,0 +1,79 @@
+"""Turn a decoded frame into an upright array."""
+
+import struct
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from av import VideoFormat, VideoFrame
+from av.sidedata.sidedata import SideDataContainer
+from av.video.reformatter import VideoReformatter
+from numpy.typing import NDArray
+
+
+class Orientation(NamedTuple):
+    """How a player shows a frame: transposed first, and then flipped."""
+
+    transposed: bool = False
+    upside_down: bool = False
+    mirrored: bool = False
+
+    @classmethod
+    def of(cls, frame: VideoFrame) -> "Orientation":
+        """Read the display matrix, to the nearest quarter turn."""
+        # `frame.side_data` would tie the frame into a cycle in PyAV 17.
+        try:
+            matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+        except ValueError:  # PyAV 17 again, for a frame with side data that it has no name for
+            turns = round(frame.rotation / 90) % 4
+            return cls(turns % 2 == 1, turns in (1, 2), turns in (2, 3))
+        if matrix is None:
+            return cls()
+        a, b, _, c, d = struct.unpack_from("=5i", matrix)  # (x, y) goes to (ax + cy, bx + dy)
+        if abs(b) + abs(c) > abs(a) + abs(d):
+            return cls(True, b < 0, c < 0)
+        return cls(False, d < 0, a < 0)
+
+    def apply(self, image: NDArray[Any]) -> NDArray[Any]:
+        """Return a contiguous array. cv2 does this several times as fast as NumPy."""
+        if self.transposed:
+            image = cv2.transpose(image)
+        if self.upside_down or self.mirrored:
+            image = cv2.flip(image, self.mirrored - 2 * (self.upside_down and self.mirrored))
+        return np.ascontiguousarray(image)
+
+
+def own_depth(pixels: VideoFormat) -> int | None:
+    """Return the bits of a grey, RGB or raw format of over 8, whose values are kept as they are."""
+    if pixels.is_bayer:
+        return 16 if pixels.bits_per_pixel > 8 else None
+    colours = [each for each in pixels.components if not each.is_alpha]
+    deep = colours[0].bits > 8 and (pixels.is_rgb or len(colours) == 1)
+    return colours[0].bits if deep else None
+
+
+class Converter:
+    """Makes arrays of the frames of one video."""
+
+    def __init__(self, first: VideoFrame) -> None:
+        self._orientation, self._scaler = Orientation.of(first), VideoReformatter()
+
+    def __call__(self, frame: VideoFrame) -> NDArray[Any]:
+        bits = own_depth(frame.format)
+        target = _deep_format(frame.format, bits) if bits else "bgr24"
+        converted = self._scaler.reformat(frame, format=target, interpolation="BICUBIC", threads=1)
+        image: NDArray[Any] = converted.to_ndarray()
+        if target.startswith("gbr"):
+            image = image[..., ::-1].copy()
+        elif converted is frame:
+            image = image.copy()  # the decoder may go on to use its own
+        return self._orientation.apply(image)
+
+
+def _deep_format(pixels: VideoFormat, bits: int) -> str:
+    colour = pixels.is_rgb or pixels.is_bayer
+    if "f32" in pixels.name or "f16" in pixels.name:
+        return "gbrpf32le" if colour else "grayf32le"
+    if bits >= 16:
+        return "bgr48le" if colour else "gray16le"
+    return f"gbrp{bits}le" if colour else f"gray{bits}le"

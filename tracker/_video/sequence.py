@@ -1,0 +1,243 @@
+"""Feed packets to a decoder, and give its frames their numbers and times.
+
+Each packet is followed through the decoder, so that a frame which is lost or spoilt there is
+noticed. Frames that are not wanted are counted by their packets, and not decoded.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, Protocol
+
+from tracker._video.demuxer import Coded, Demuxer
+from tracker._video.integrity import Broken, Truncated
+from tracker._video.source import Picture, Source
+
+_REORDER = 16  # the most frames that come between a frame's decoding and its display
+_SEARCH = 1000  # packets to wait for a key frame, before deciding that none is marked
+_NO_PICTURE_BYTES = 128  # a smaller packet may hold headers alone
+
+# These have a frame for each packet, but see `_may_be_blank`.
+_REGULAR_CODECS = ("h264", "hevc", "av1", "vp8", "vp9", "mpeg1video", "mpeg2video", "mpeg4")
+
+
+class Decoded(NamedTuple):
+    token: int | None  # that of its packet
+    image: Any  # None if it is spoilt
+
+
+class Decoder(Protocol):
+    @property
+    def interlaced(self) -> bool:
+        """Whether any frame so far was."""
+
+    def decode(self, coded: Coded, token: int) -> list[Decoded]:
+        """Return the frames that a packet completes, in the order of display; or raise `Broken`."""
+
+    def drain(self) -> list[Decoded]:
+        """Return the frames that are left, and be ready for a key frame."""
+
+    def can_start_at(self, coded: Coded) -> bool:
+        """Return whether a packet gives a whole picture alone. Call it only when drained."""
+
+    def finish(self, image: Any) -> Any:
+        """Convert a frame that is wanted."""
+
+
+class CannotSkip(Exception):
+    """A packet that is marked as a key frame is none."""
+
+
+class _Entry(NamedTuple):
+    serial: int
+    stamp: int
+    key: bool
+    leading: bool  # shown before its key frame, so it may need the frames before that
+    optional: bool  # it may give no frame
+
+
+class Sequence:
+    def __init__(
+        self, source: Source, demuxer: Demuxer, decoder: Decoder, wanted: range, skip: bool
+    ) -> None:
+        self._source, self._demuxer, self._decoder = source, demuxer, decoder
+        self.wanted = wanted  # what is left of it
+        self.count = 0  # of the frames so far, decoded or not
+        codec = demuxer.stream.codec_context.codec
+        self._codec, self._intra = codec.canonical_name, codec.intra_only
+        self._regular = self._intra or self._codec in _REGULAR_CODECS
+        self._skip = skip and self._regular
+        self._origin: int | None = None
+        self._key = self._stamp = self._serial = 0
+        self._pending: dict[int, _Entry] = {}  # in the decoder, by token
+        self._held: list[tuple[_Entry, Any]] = []  # out of it, but perhaps made from a bad frame
+        self._opening = 0  # the serial number of the packet that follows the run's first
+        self._spoilt = False  # whether a frame came out wrong, or not at all
+        self._resumed = False  # whether the run began after a skip
+        self._steady_from = _REORDER  # the count from which packets foretell frames
+
+    def pictures(self) -> Iterator[Picture]:
+        """Yield the wanted frames. At a fault, yield those before it and raise `Broken`."""
+        due = None
+        try:
+            for coded in self._needed(_from_key_frames(self._demuxer.packets())):
+                if coded.joined:
+                    yield from self._end_run()
+                    self._resumed, self._steady_from = False, self.count + _REORDER
+                due = coded.due
+                yield from self._accept(self._decoder.decode(coded, self._enter(coded)))
+                if not self.wanted:
+                    return
+        except Broken:
+            # A lost frame is shown no sooner than it is decoded, so only later ones are misplaced.
+            if due is not None and not self._spoilt:
+                yield from self._accept(self._decoder.drain(), due + self._demuxer.period)
+            raise
+        if not self._source.abandoned:
+            yield from self._end_run()
+
+    def _needed(self, packets: Iterator[Coded]) -> Iterator[Coded]:
+        """Leave out each stretch from one key frame to the next that has no wanted frame."""
+        waiting: list[Coded] = []
+        shown, skipped = 0, False
+        try:
+            for coded in packets:
+                if self._source.abandoned:
+                    return
+                self._skip &= not (self._may_be_blank(coded) or _changes_state(coded))
+                ahead = len(self._pending) + len(self._held) + shown
+                steady = self._skip and self.count > self._steady_from and not coded.joined
+                if steady and self.count + ahead + _REORDER < self.wanted[0]:
+                    if coded.packet.is_keyframe and not coded.packet.is_discard:
+                        self.count += ahead
+                        self._pending, self._held, waiting, shown, skipped = {}, [], [], 0, True
+                    waiting.append(coded)
+                    shown += not coded.packet.is_discard
+                    continue
+                yield from self._resume([*waiting, coded], skipped)
+                waiting, shown, skipped = [], 0, False
+        except Broken:
+            yield from self._resume(waiting, skipped)
+            raise
+        yield from self._resume(waiting, skipped)
+
+    def _resume(self, packets: list[Coded], skipped: bool) -> list[Coded]:
+        if skipped:
+            self._decoder.drain()
+            if not self._intra and not self._decoder.can_start_at(packets[0]):
+                raise CannotSkip
+            self._opening, self._resumed = self._serial + 2, True
+            self._steady_from = self.count + _REORDER * (not self._intra)
+        return packets
+
+    def _may_be_blank(self, coded: Coded) -> bool:
+        if self._codec == "h264":
+            return self._decoder.interlaced  # each field may have a packet
+        if self._codec == "vp8":
+            return not memoryview(coded.packet)[0] & 0x10  # a reference that is not shown
+        if self._codec == "mpeg4":
+            return coded.packet.size < 10  # a frame that is not coded
+        return not self._regular
+
+    def _enter(self, coded: Coded) -> int:
+        """Return a packet's token. It is near its time, as a decoder may sort tokens."""
+        packet, token = coded.packet, coded.stamp
+        while token in self._pending:
+            token += 1
+        self._serial += 1
+        if packet.is_keyframe:
+            self._key = coded.stamp
+        if not packet.is_discard:  # by an edit list
+            optional = packet.size < _NO_PICTURE_BYTES or self._may_be_blank(coded)
+            leading = coded.stamp < self._key
+            entry = _Entry(self._serial, coded.stamp, packet.is_keyframe, leading, optional)
+            self._pending[token] = entry
+        return token
+
+    def _accept(self, frames: list[Decoded], until: float = float("inf")) -> Iterator[Picture]:
+        for token, image in frames:
+            entry = self._pending.get(token) if token is not None else None
+            if image is None and entry and entry.leading:
+                continue
+            if image is None:
+                self._spoilt = True
+                raise self._fault(entry)
+            if entry is None:
+                entry = _Entry(0, self._stamp + self._demuxer.period, False, False, False)
+            if entry.stamp > until:
+                return
+            self._pending.pop(token, None)  # type: ignore[arg-type]
+            self._held.append((entry, image))
+            self._stamp = entry.stamp
+            if entry.key or len(self._held) > _REORDER:
+                self._write_off(self._overdue())
+            if not self._overdue():
+                yield from self._release()
+
+    def _overdue(self) -> list[int]:
+        """Return the packets in the decoder that come before a held frame, in either order."""
+        serial = max(entry.serial for entry, _ in self._held)
+        stamp = max(entry.stamp for entry, _ in self._held)
+        return [t for t, e in self._pending.items() if e.serial < serial or e.stamp < stamp]
+
+    def _write_off(self, tokens: list[int]) -> None:
+        """Give up packets that gave no frame."""
+        reorders = self._demuxer.stream.codec_context.has_b_frames
+        for token in tokens:
+            entry = self._pending.pop(token)
+            # Where times follow the order of decoding, leading frames are known only by position.
+            if (entry.serial == self._opening and reorders) or entry.leading:
+                self._opening += entry.serial == self._opening
+                self.count += self._resumed
+            elif entry.optional or (self._codec == "h264" and self._decoder.interlaced):
+                self._skip = False
+            else:
+                self._spoilt = True
+                raise self._fault(entry)
+
+    def _fault(self, entry: _Entry | None) -> Broken:
+        return Truncated() if entry and entry.serial == self._serial else Broken()
+
+    def _release(self) -> Iterator[Picture]:
+        held, self._held = self._held, []
+        # AVI files, and MP4 files made from raw streams, have their times in the order of decoding.
+        for stamp, (_, image) in zip(sorted(entry.stamp for entry, _ in held), held, strict=True):
+            self._origin = stamp if self._origin is None else self._origin
+            number, self.count = self.count, self.count + 1
+            if number in self.wanted:
+                self.wanted = self.wanted[1:]
+                time = self._demuxer.seconds(stamp - self._origin)
+                yield Picture(number, time, self._decoder.finish(image))
+
+    def _end_run(self) -> Iterator[Picture]:
+        try:
+            yield from self._accept(self._decoder.drain())
+            self._write_off(list(self._pending))
+            yield from self._release()
+        except Truncated:
+            if not self._demuxer.audit.may_end_inside_a_frame():
+                raise
+        self._pending, self._held, self._spoilt, self._opening = {}, [], False, self._serial + 2
+
+
+def _from_key_frames(packets: Iterator[Coded]) -> Iterator[Coded]:
+    """Begin each recording at its first key frame, since nothing before it can be decoded."""
+    early: list[Coded] | None = []
+    for coded in packets:
+        if coded.joined:
+            early = []
+        if early is None:
+            yield coded
+        elif coded.packet.is_keyframe:
+            yield coded._replace(joined=True)
+            early = None
+        elif len(early) < _SEARCH:
+            early.append(coded)
+        else:
+            yield from (*early, coded)
+            early = None
+    yield from early or ()
+
+
+def _changes_state(coded: Coded) -> bool:
+    """Return whether later key frames depend on what comes with this packet."""
+    packet = coded.packet
+    return packet.has_sidedata("new_extradata") or packet.has_sidedata("palette")

@@ -1,0 +1,47 @@
+"""What every source of frames has in common."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple
+
+from tracker._inputs.images import MAX_SIDE
+
+ENDLESS = 2**62  # the `stop` of a read to the end
+
+
+class Picture(NamedTuple):
+    number: int
+    time: float | None  # seconds from frame 0
+    image: Any
+
+
+class Source:
+    """A file, stream, camera or folder. It is read in a thread of its own, so opening may block."""
+
+    patience = 5.0  # seconds that closing waits: a stalled pipe must not hold up the exit
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.abandoned = False  # set from outside; a long search for a frame gives up at it
+        # Both are set by the time of the first picture.
+        self.fps: float | None = None
+        self.frame_count: int | None = None
+
+    def read(self, wanted: range) -> Generator[Picture, None, None]:
+        """Yield the frames with those numbers, and read no further than the last."""
+        raise NotImplementedError
+
+    def count(self) -> int:
+        """Return the exact number of frames."""
+        raise ValueError(f"start and stop cannot be negative for {self.name}, which has no end yet")
+
+    def describe(self, number: int) -> str:
+        return f"frame {number} of {self.name}"
+
+    def hand_over(self, image: Any) -> Any:
+        """Make the caller's array from a picture's image, in the caller's thread."""
+        return image
+
+
+def check_size(name: object, width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE:
+        raise ValueError(f"{name} is {width}x{height}; the limit is {MAX_SIDE:,} pixels a side")

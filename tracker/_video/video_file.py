@@ -1,0 +1,128 @@
+"""Read a video file or a stream with PyAV."""
+
+from collections.abc import Generator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import av
+
+from tracker._video.addresses import Address
+from tracker._video.demuxer import DECODER_OPTIONS, Coded, Demuxer, Disconnected
+from tracker._video.integrity import Broken, Truncated
+from tracker._video.pixels import Converter
+from tracker._video.sequence import CannotSkip, Decoded, Decoder, Sequence
+from tracker._video.source import ENDLESS, Picture, Source, check_size
+
+
+class CpuDecoder:
+    """FFmpeg's own decoder."""
+
+    def __init__(self, demuxer: Demuxer, threads: int = 0) -> None:
+        self._name, self._codec = demuxer.name, demuxer.stream.codec_context
+        self._codec.thread_type, self._codec.options = "AUTO", dict(DECODER_OPTIONS)
+        self._codec.thread_count = threads  # 0 lets FFmpeg choose
+        self._convert: Converter | None = None
+        self._partial: int | None = None
+        self.interlaced = False
+
+    def decode(self, coded: Coded, token: int) -> list[Decoded]:
+        coded.packet.pts = token
+        self._partial = token if coded.partial else None
+        return self._decoded(coded.packet)
+
+    def drain(self) -> list[Decoded]:
+        try:
+            return self._decoded(None)
+        except Broken:
+            return []  # and their packets are missed
+        finally:
+            self._codec.flush_buffers()
+
+    def _decoded(self, packet: "av.Packet[Any] | None") -> list[Decoded]:
+        try:
+            frames = self._codec.decode(packet)
+        except av.FFmpegError:
+            check_size(self._name, self._codec.width, self._codec.height)
+            raise Broken from None
+        for frame in frames:
+            check_size(self._name, frame.width, frame.height)
+            self._convert = self._convert or Converter(frame)
+            self.interlaced |= frame.interlaced_frame
+        return [Decoded(frame.pts, frame if self._serves(frame) else None) for frame in frames]
+
+    def _serves(self, frame: av.VideoFrame) -> bool:
+        """The frame in which a file breaks off serves if the decoder has filled in the rest."""
+        is_last = self._partial is not None and frame.pts == self._partial
+        return frame.is_corrupt == is_last
+
+    def alone(self, coded: Coded) -> av.VideoFrame | None:
+        """Decode one packet without any other."""
+        try:
+            frames = self._decoded(coded.packet) + self.drain()
+        except Broken:
+            frames = self.drain()[:0]
+        return frames[0].image if frames else None
+
+    def can_start_at(self, coded: Coded) -> bool:
+        frame = self.alone(coded)
+        return frame is not None and frame.pict_type == av.video.frame.PictureType.I
+
+    def finish(self, image: av.VideoFrame) -> Any:
+        assert self._convert is not None
+        return self._convert(image)
+
+
+class VideoFile(Source):
+    def __init__(self, place: Path | Address) -> None:
+        super().__init__(str(place))
+        self._place = place
+        if isinstance(place, Address):
+            self.patience = 0.5  # the thread ends by itself, at the timeout or before
+
+    def decoder(self, demuxer: Demuxer) -> AbstractContextManager[Decoder]:
+        return nullcontext(CpuDecoder(demuxer))
+
+    def read(self, wanted: range) -> Generator[Picture, None, None]:
+        yield from self._read(wanted)
+
+    def count(self) -> int:
+        if isinstance(self._place, Address) or not self._place.is_file():
+            return super().count()
+        for _ in self._read(range(ENDLESS, ENDLESS + 1)):
+            pass
+        return self._counted
+
+    def _read(self, wanted: range, skip: bool = True) -> Generator[Picture, None, None]:
+        with Demuxer(self._place) as demuxer, self.decoder(demuxer) as decoder:
+            self.fps, self.frame_count = demuxer.fps, demuxer.frame_count
+            if not wanted:
+                return
+            sequence = Sequence(self, demuxer, decoder, wanted, skip and demuxer.can_reopen)
+            try:
+                yield from sequence.pictures()
+            except CannotSkip:
+                pass
+            except Broken as fault:
+                if sequence.wanted:
+                    raise self._explain(fault, demuxer, sequence.count) from None
+                return
+            else:
+                if not sequence.count and not self.abandoned:
+                    raise demuxer.no_video()
+                self._counted = sequence.count
+                return
+        yield from self._read(sequence.wanted, skip=False)
+
+    def _explain(self, fault: Broken, demuxer: Demuxer, count: int) -> Exception:
+        if isinstance(fault, Disconnected):
+            kind, cause = fault.args
+            error: OSError = kind(f"{self.name} broke off after {count} frames: {cause}")
+            return error
+        if isinstance(fault, Truncated) or demuxer.audit.is_cut or demuxer.audit.ends_blank():
+            if not count:
+                return ValueError(f"{self.name} is truncated, and none of its frames can be read")
+            return ValueError(f"{self.name} is truncated: it breaks off after {count} frames")
+        if not count:
+            return ValueError(f"{self.name} is damaged, or is not a video that FFmpeg can decode")
+        return ValueError(f"{self.name} is damaged: decoding fails after {count} frames")
