@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import scenes
+from tests.support import films, scenes
 from tests.support.box_scenes import iou
 from tests.support.pages import ROOT
 from tracker import read_video
@@ -87,3 +87,26 @@ def test_blank_clips_and_bad_paths(tmp_path):
             example["main"]([".", "-o", "no/folder.mp4"])
         with pytest.raises(SystemExit):
             example["main"](["1.png", "-o", str(tmp_path / "1.png")])
+
+
+@pytest.mark.parametrize(
+    ("name", "video_start", "sound_start"), [("a.mp4", 0, 0), ("a.mkv", 2, 1.7), ("a.mkv", 1, 1.2)]
+)
+def test_the_steady_video_has_the_times_and_the_sound(tmp_path, name, video_start, sound_start):
+    STABILISE["main"]([films.write_uneven(name, video_start, sound_start)])
+    films.assert_suits_a_browser(tmp_path / "steady.mp4")
+    np.testing.assert_allclose(films.frame_times("steady.mp4"), films.TIMES, atol=0.001)
+    assert films.beep_time("steady.mp4") == pytest.approx(films.BEEP, abs=0.005)
+
+
+@pytest.mark.parametrize("example", [BOXES, STABILISE], ids=["boxes", "stabilise"])
+def test_an_example_replaces_only_its_own_video(tmp_path, example):
+    footage = tmp_path / films.write_uneven("p.mp4")
+    before, arguments = footage.read_bytes(), ["-o", "p.mp4", films.write_uneven("q.mp4")]
+    with pytest.raises(SystemExit):
+        example["main"](arguments)
+    assert footage.read_bytes() == before
+    for more in ["--overwrite"], []:
+        example["main"](arguments + more)
+    films.assert_suits_a_browser(footage)
+    np.testing.assert_allclose(films.frame_times(footage), films.TIMES, atol=0.001)
