@@ -94,8 +94,8 @@ def write(path: Path, frames: Iterable[tuple[Array, float | None]], fps: float) 
                 if not count:
                     codec.width, codec.height = frame.width, frame.height
                 stamp = count * period if time is None else round(time / tick)
-                frame.pts = last = stamp if stamp > last else last + period
-                frame.time_base, count = tick, count + 1
+                frame.pts = last = max(stamp, last + 1)
+                frame.time_base, frame.duration, count = tick, period, count + 1
                 video.mux(stream.encode(frame))
             video.mux(stream.encode(None))
         draft.replace(path)

@@ -146,8 +146,8 @@ def write(
                 if not count:
                     codec.width, codec.height = frame.width, frame.height
                 stamp = count * period if time is None else round(time / tick)
-                frame.pts = last = stamp if stamp > last else last + period
-                frame.time_base, count = tick, count + 1
+                frame.pts = last = max(stamp, last + 1)
+                frame.time_base, frame.duration, count = tick, period, count + 1
                 video.mux(stream.encode(frame))
                 while heard < last * tick and (packet := next(sound, None)) is not None:
                     heard = packet.pts * packet.time_base

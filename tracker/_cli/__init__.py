@@ -2,12 +2,13 @@
 
 import argparse
 import contextlib
+import re
 import signal
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from tracker import __version__
 from tracker._cli import demo, info, track
@@ -23,10 +24,16 @@ from tracker._cli.process import (
 from tracker._jobs.job import EXPECTED, one_line
 from tracker._runtime.text import printable
 from tracker._startup import end_of_imports
+from tracker._video.addresses import without_secrets
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # argparse's own misses -1e3
+
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"\w+://\S+", lambda address: without_secrets(address[0]), message)
         self.exit(2, f"{PROGRAM}: error: {printable(message)} (see '{self.prog} --help')\n")
 
 
@@ -67,7 +74,7 @@ def _parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args, rest = parser.parse_known_args(argv)
     end = rest.index("--") if "--" in rest else len(rest)  # of the words that may be options
     if rest and (args.run is not track.run or any(word.startswith("-") for word in rest[:end])):
-        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+        parser.error(f"unrecognized arguments: {' '.join(map(without_secrets, rest))}")
     if rest:
         args.inputs += rest[:end] + rest[end + 1 :]
     return args

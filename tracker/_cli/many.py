@@ -5,6 +5,7 @@ import io
 import sys
 import time
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
@@ -49,6 +50,9 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
             format=args.format or "npz",
             decoder=args.decoder,
             max_frames=args.max_frames,
+            start=args.start,
+            stop=args.stop,
+            step=args.step,
             overwrite=args.overwrite,
             progress=report,
             **options,
@@ -64,7 +68,7 @@ def run(args: argparse.Namespace, options: dict[str, Any]) -> int:
 def _failure(result: VideoResult) -> str:
     error = result.error or ""
     # Most messages open with the video's path already, which for a worker is the absolute one.
-    for name in (printable(result.input.absolute()), printable(result.input)):
+    for name in (printable(Path(result.input).absolute()), printable(result.input)):
         if error.startswith((f"{name} ", f"{name}:")):
             line = f"{result.input}{error.removeprefix(name)}"
             break

@@ -17,7 +17,7 @@ from tracker._cli import many
 from tracker._cli.options import add_backend, add_mode, check_output, check_replaceable
 from tracker._cli.overlay import OVERLAY_SUFFIXES, is_overlay, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
-from tracker._jobs.inputs import videos_in, warn_of_videos_left_out
+from tracker._jobs.inputs import read_path, videos_in, warn_of_videos_left_out
 from tracker._jobs.job import one_line
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
@@ -25,10 +25,11 @@ from tracker._jobs.video import VideoRun, Watcher
 from tracker._results.base import Tracks
 from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES, is_track_file
+from tracker._video.addresses import SCHEMES, is_address
 from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from tracker._video.reader import DECODERS
 
-SUMMARY = "Track videos, a camera or folders of images, and save the tracks."
+SUMMARY = "Track videos, streams, a camera, stacks or folders of images, and save the tracks."
 
 
 def _grid(text: str) -> tuple[int, int]:
@@ -61,7 +62,10 @@ _METAVARS = {int: "N", float: "X", str: "NAME", _grid: "COLSxROWS"}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", nargs="*", metavar="INPUT", help="video file, folder, or camera index"
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="video file, TIFF stack, folder, rtsp:// or http(s):// address, or camera index",
     )
     parser.add_argument(
         "-o",
@@ -72,11 +76,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--video",
-        type=Path,
         metavar="FILE",
         help=f"also draw the tracks: {' '.join(OVERLAY_SUFFIXES)}",
     )
     parser.add_argument("--max-frames", type=int, metavar="N", help="stop after N frames")
+    for name, text in (
+        ("start", "begin at frame N, counted from 0, or from the end if negative"),
+        ("stop", "end before frame N"),
+        ("step", "take every Nth frame"),
+    ):
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=text)
     add_mode(parser)
     add_backend(parser)
     parser.add_argument(
@@ -111,6 +120,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=FORMATS, help="of the track files (default: npz)")
 
     group = parser.add_argument_group("tracker settings")
+    group.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the pixel values that count as black and white (default: chosen from the frames)",
+    )
     by_mode = ", ".join(f"{size} in {mode} mode" for mode, size in BLOCK_SIZES.items())
     for name, (kind, text) in _SETTINGS.items():
         group.add_argument(
@@ -128,9 +144,12 @@ def run(args: argparse.Namespace) -> int:
         args.inputs, args.ray = [args.ray, *args.inputs], True
     if not args.inputs:
         raise UsageError("the following arguments are required: INPUT")
+    for option, path in ("--output", args.output), ("--video", args.video):
+        if path is not None:
+            read_path(option, path)
     if args.max_frames is not None and args.max_frames < 1:
         raise ValueError(f"--max-frames must be 1 or more, not {args.max_frames}")
-    options = {name: getattr(args, name) for name in ("mode", "backend", *_SETTINGS)}
+    options = {name: getattr(args, name) for name in ("mode", "backend", "value_range", *_SETTINGS)}
     if not _writes_a_folder(args):
         return _track_one(args, options)
     if args.video is not None:
@@ -139,7 +158,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_input(text: str) -> bool:
-    return Path(text).suffix.lower() in VIDEO_SUFFIXES or os.path.lexists(text)
+    is_stream = is_address(text) and text.partition(":")[0].lower() in SCHEMES
+    return is_stream or Path(text).suffix.lower() in VIDEO_SUFFIXES or os.path.lexists(text)
 
 
 def _writes_a_folder(args: argparse.Namespace) -> bool:
@@ -159,12 +179,15 @@ def _writes_a_folder(args: argparse.Namespace) -> bool:
 
 def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     source, args.output = _source(args.inputs[0]), Path(args.output)
-    _check_outputs(args, source)
-    if isinstance(source, str) and source:
-        if videos_in(Path(source)):
+    args.video = args.video and Path(args.video)
+    path = Path(source) if isinstance(source, str) and source and not is_address(source) else None
+    _check_outputs(args, path)
+    if path is not None:
+        if videos_in(path):
             raise ValueError(f"{source} holds videos; name one, or track them all into a folder")
-        warn_of_videos_left_out([Path(source)])
-    recipe = read_recipe(options, args.decoder, args.max_frames)
+        warn_of_videos_left_out([path])
+    part = slice(args.start, args.stop, args.step)
+    recipe = read_recipe(options, args.decoder, args.max_frames, part)
     klt = FeatureTracker(**recipe.settings, backend=recipe.backend)
 
     started = time.perf_counter()
@@ -186,21 +209,25 @@ def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
             f"{'Interrupted: ' if job.interrupted else ''}{job.track_count:,} tracks in "
             f"{job.frame_count:,} frames ({klt.backend}, {rate:,.1f} frames/s) saved in {outputs}"
         )
-    # Ctrl-C is how a camera run ends, but it leaves a file's tracks incomplete.
-    is_camera = isinstance(source, int) or Path(source).is_char_device()
-    return INTERRUPTED if job.interrupted and not is_camera else 0
+    # Ctrl-C is how a live run ends, but it leaves a file's tracks incomplete.
+    is_live = path.is_char_device() if path else isinstance(source, int) or job.is_endless
+    return INTERRUPTED if job.interrupted and not is_live else 0
 
 
 @contextlib.contextmanager
 def _watching(job: VideoRun, args: argparse.Namespace, size: tuple[int, int]) -> Iterator[Watcher]:
     """Yield what draws the overlay and moves the progress bar."""
     hidden = True if args.quiet else None  # None: shown on a terminal only
-    film = write_overlay(args.video, size, job.fps) if args.video else contextlib.nullcontext()
+    film = (
+        write_overlay(args.video, size, job.fps, args.value_range)
+        if args.video
+        else contextlib.nullcontext()
+    )
     with film as draw, tqdm(total=job.expected, unit="frame", leave=False, disable=hidden) as bar:
 
-        def watch(frame: Any, tracks: Tracks) -> None:
+        def watch(frame: Any, tracks: Tracks, seconds: float | None) -> None:
             if draw is not None:
-                draw(frame, tracks, None)
+                draw(frame, tracks, seconds)
             bar.update()
 
         yield watch
@@ -211,9 +238,9 @@ def _source(text: str) -> str | int:
     return int(text) if text.isdecimal() and not Path(text).exists() else text
 
 
-def _check_outputs(args: argparse.Namespace, source: str | int) -> None:
+def _check_outputs(args: argparse.Namespace, source: Path | None) -> None:
     for output in filter(None, (args.output, args.video)):
-        if isinstance(source, str) and _is_read(output, Path(source)):
+        if source is not None and _is_read(output, source):
             raise ValueError(f"cannot write {output}: it is the input")
     check_output(args.output, SUFFIXES, ", or in / for a folder")
     if args.format and args.output.suffix.lower() != f".{args.format}":

@@ -1,5 +1,6 @@
 """List the videos that a caller means."""
 
+import contextlib
 import os
 import re
 import warnings
@@ -8,28 +9,40 @@ from pathlib import Path
 
 from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES
+from tracker._video.addresses import is_address, without_secrets
 from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from tracker._video.reader import read_video
 
 Name = str | os.PathLike[str]
+Input = Path | str  # a string is an address, which may hold a password
 
+TIFF_SUFFIXES = (".tif", ".tiff")
 _KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | set(SUFFIXES)
 _HEADER_BYTES = 1024  # a video has a zero among them, and text has none
 
 
-def read_inputs(inputs: Name | Iterable[Name]) -> list[Path]:
-    """Check the paths that the caller gave."""
+def read_inputs(inputs: Name | Iterable[Name]) -> list[Input]:
+    """Check the paths and addresses that the caller gave."""
     lone = isinstance(inputs, str | bytes | os.PathLike) or not isinstance(inputs, Iterable)
-    paths = []
+    paths: list[Input] = []
     for given in [inputs] if lone else inputs:  # type: ignore[union-attr]
         if _is_camera(given):
             raise ValueError(f"{printable(given)} is a camera, which is tracked alone, into a file")
-        paths.append(read_path("each input", given))
+        paths.append(str(given) if is_address(given) else read_path("each input", given))
     return paths
 
 
-def list_videos(inputs: Iterable[Path]) -> list[Path]:
-    """Return one path for each video, with folders of videos spelt out."""
-    return [video for path in inputs for video in videos_in(path) or [path]]
+def public(source: Input) -> Input:
+    """Return an input as it may be shown or saved."""
+    return type(source)(without_secrets(str(source)))
+
+
+def list_videos(inputs: Iterable[Input]) -> list[Input]:
+    """Return one path or address for each video, with folders of videos spelt out."""
+    videos: list[Input] = []
+    for source in inputs:
+        videos += (isinstance(source, Path) and videos_in(source)) or [source]
+    return videos
 
 
 def videos_in(folder: Path) -> list[Path]:
@@ -39,12 +52,16 @@ def videos_in(folder: Path) -> list[Path]:
     # Videos may each have a thumbnail, and a sequence of images may have a preview.
     thumbnails = {path.stem for path in videos} | {path.name for path in videos}
     images = sum(path.stem not in thumbnails for path in _with_suffix(files, IMAGE_SUFFIXES))
-    return videos if len(videos) >= images else []
+    if not videos or len(videos) < images:
+        return []
+    return sorted(videos + list(filter(is_stack, files)))
 
 
-def warn_of_videos_left_out(inputs: Iterable[Path]) -> None:
+def warn_of_videos_left_out(inputs: Iterable[Input]) -> None:
     """Name the first file in each folder that is not tracked, though it may be a video."""
     for path in inputs:
+        if isinstance(path, str):
+            continue
         files = _files_in(path)
         if videos_in(path):
             if other := next(filter(_may_be_a_rare_video, files), None):
@@ -59,6 +76,29 @@ def warn_of_videos_left_out(inputs: Iterable[Path]) -> None:
             )
 
 
+def warn_of_stacks_joined(inputs: Iterable[Input]) -> None:
+    """A folder's stacks may be the parts of one recording, or be unrelated."""
+    for path in inputs:
+        if isinstance(path, Path) and holds_stacks(path) and not videos_in(path):
+            _warn(
+                f"the stacks in {path} are read as the parts of one recording; "
+                "name them to track each alone"
+            )
+
+
+def holds_stacks(folder: Path) -> bool:
+    """Whether it has several images, and begins with a stack. Opening all would be slow."""
+    images = _with_suffix(_files_in(folder), IMAGE_SUFFIXES)
+    return len(images) > 1 and is_stack(images[0])
+
+
+def is_stack(path: Path) -> bool:
+    if path.suffix.lower() in TIFF_SUFFIXES and path.is_file():
+        with contextlib.suppress(OSError, ValueError), read_video(path) as frames:
+            return frames.frame_count != 1
+    return False
+
+
 def _warn(text: str) -> None:
     warnings.warn(printable(text), stacklevel=4)
 
@@ -68,6 +108,8 @@ def read_path(name: str, given: object) -> Path:
         raise TypeError(f"{name} must be a path, not {type(given).__name__}")
     if not os.fspath(given):
         raise ValueError(f"{name} must be a path, not an empty string")
+    if is_address(given):
+        raise ValueError(f"{name} must be a path, not the address {public(str(given))}")
     return Path(os.fsdecode(given))
 
 

@@ -3,7 +3,7 @@
 import filecmp
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ import cv2
 
 from tracker._api.tracker import FeatureTracker
 from tracker._jobs import records
+from tracker._jobs.inputs import Input, public
 from tracker._jobs.recipe import Recipe
 from tracker._jobs.video import VideoRun
 from tracker._runtime.text import printable
@@ -27,7 +28,8 @@ class VideoResult:
 
     Attributes
     ----------
-    input : pathlib.Path
+    input : pathlib.Path or str
+        A string is an address, without its login and query.
     output : pathlib.Path or None
         The track file. After a failure it has the frames before the fault; None if there are none,
         or if a finished file from an earlier run was kept in their place.
@@ -41,7 +43,7 @@ class VideoResult:
         The time that tracking took; 0 if skipped.
     """
 
-    input: Path
+    input: Path | str
     output: Path | None
     status: Literal["tracked", "skipped", "failed"]
     error: str | None = None
@@ -54,7 +56,7 @@ class VideoResult:
 class Job:
     """Its paths are absolute, since a worker may have any current folder."""
 
-    source: Path
+    source: Input = field(repr=False)
     output: Path
     record: Path
     scratch: Path
@@ -63,7 +65,7 @@ class Job:
     overwrite: bool
 
     def failed(self, error: str) -> VideoResult:
-        return VideoResult(self.source, None, "failed", printable(error))
+        return VideoResult(public(self.source), None, "failed", printable(error))
 
 
 def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
@@ -98,10 +100,10 @@ def run_job(job: Job, device: int | None = None) -> tuple[VideoResult, bool]:
         message = _describe(error).replace(printable(draft), printable(job.output))
         return job.failed(message), _is_harmless(error)
 
-    seconds = time.perf_counter() - started
+    seconds, source = time.perf_counter() - started, public(job.source)
     if run.failure is None:
-        return VideoResult(job.source, job.output, "tracked", None, *counts, seconds), True
-    result = VideoResult(job.source, job.output, "failed", _describe(run.failure), *counts, seconds)
+        return VideoResult(source, job.output, "tracked", None, *counts, seconds), True
+    result = VideoResult(source, job.output, "failed", _describe(run.failure), *counts, seconds)
     return result, _is_harmless(run.failure)
 
 

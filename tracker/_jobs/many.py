@@ -10,7 +10,15 @@ from typing import Any
 
 from tracker._contract import checks
 from tracker._jobs import records
-from tracker._jobs.inputs import Name, list_videos, read_inputs, read_path, warn_of_videos_left_out
+from tracker._jobs.inputs import (
+    Name,
+    list_videos,
+    public,
+    read_inputs,
+    read_path,
+    warn_of_stacks_joined,
+    warn_of_videos_left_out,
+)
 from tracker._jobs.job import Job, VideoResult, one_line, run_job
 from tracker._jobs.names import claim_names, identity
 from tracker._jobs.recipe import read_recipe, start_backend
@@ -35,6 +43,9 @@ def track_videos(
     format: str = "npz",
     decoder: str = "opencv",
     max_frames: int | None = None,
+    start: int | None = None,
+    stop: int | None = None,
+    step: int | None = None,
     overwrite: bool = False,
     progress: Callable[[VideoResult], object] | None = None,
     **options: Any,
@@ -46,7 +57,8 @@ def track_videos(
     Parameters
     ----------
     inputs : a path, or an iterable of paths
-        Video files, folders of images, or folders of videos.
+        Video files, TIFF stacks, folders of images, folders of videos, or ``rtsp://`` and
+        ``http(s)://`` addresses as strings.
     folder : path
         Where the track files go; it is made if need be. ``clip.mp4`` gives ``clip.npz``, with a tag
         added if that name is not its alone.
@@ -64,13 +76,16 @@ def track_videos(
         As for `read_video`. "nvdec" needs the CUDA back end.
     max_frames : int, optional
         Stop each video after this many frames.
+    start, stop, step : int, optional
+        As for `read_video`. The file then has each frame's number, in ``source_frames``.
     overwrite : bool
         Track the finished videos again too.
     progress : callable, optional
         Called with each `VideoResult` as soon as it is known, in the caller's thread.
     **options
-        Any argument of `FeatureTracker` but ``device`` and ``stream``. A file holds only each
-        track's id, point and age.
+        Any argument of `FeatureTracker` but ``device`` and ``stream``, such as ``value_range``. Of
+        the results, a file holds only ids, points and ages, and robust mode's scores and returned
+        flags.
 
     Returns
     -------
@@ -93,7 +108,7 @@ def track_videos(
     >>> for result in track_videos(Path("videos").glob("*.mp4"), "tracks", jobs=4):
     ...     print(result.input, result.status, result.error or result.output)
     """
-    recipe = read_recipe(options, decoder, max_frames)
+    recipe = read_recipe(options, decoder, max_frames, slice(start, stop, step))
     checks.choice("format", format, FORMATS)
     overwrite = checks.flag("overwrite", overwrite)
     if not (progress is None or callable(progress)):
@@ -101,6 +116,7 @@ def track_videos(
     run = _runner(jobs, ray, gpu_fraction)
     given, folder = read_inputs(inputs), read_path("folder", folder)
     warn_of_videos_left_out(given)
+    warn_of_stacks_joined(given)
     paths = list_videos(given)
     _make_folder(folder)
 
@@ -108,7 +124,7 @@ def track_videos(
 
     def report(index: int, result: VideoResult) -> None:
         output = result.output and folder / result.output.name
-        results[index] = dataclasses.replace(result, input=paths[index], output=output)
+        results[index] = dataclasses.replace(result, input=public(paths[index]), output=output)
         if progress is not None:
             progress(results[index])
 
@@ -136,7 +152,8 @@ def track_videos(
         for record, (index, *_) in indices_of.items():
             output = scratch.parent / f"{record.parent.name}.{format}"
             request = records.request(paths[index], stamps[index], recipe, output)
-            job = Job(paths[index].absolute(), output, record, scratch, recipe, request, overwrite)
+            source = path if isinstance(path := paths[index], str) else path.absolute()
+            job = Job(source, output, record, scratch, recipe, request, overwrite)
             if result := None if overwrite else _skipped(job):
                 finish(job, result)
             else:

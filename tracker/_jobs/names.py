@@ -4,6 +4,7 @@ The empty file `_STORE/NAME/ID.owner` says that NAME belongs to the input with t
 the records beside it never hands the name to another video.
 """
 
+import functools
 import hashlib
 import itertools
 import os
@@ -11,22 +12,35 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
+from tracker._jobs.inputs import Input, public
 from tracker._trackfile import SUFFIXES
 
 _STORE = ".feature-tracker"
 _STEM_BYTES = 120  # leaves room for the endings within eCryptfs's 143, the least of common limits
 _TAG_DIGITS = 8
+_SECRET_ROUNDS = 100_000
 _RESERVED = '<>:"/\\|?*'  # on Windows, and so on many shared and removable disks
 
 
-def identity(path: Path) -> str:
+def identity(source: Input) -> str:
     """Return what all the ways to spell one input's path have in common."""
-    return hashlib.sha256(os.fsencode(os.path.realpath(path))).hexdigest()[:32]
+    if isinstance(source, str):
+        return _address_identity(source)
+    return hashlib.sha256(os.fsencode(os.path.realpath(source))).hexdigest()[:32]
 
 
-def claim_names(folder: Path, scratch: Path, paths: Iterable[Path]) -> dict[str, Path]:
+@functools.cache
+def _address_identity(address: str) -> str:
+    """Only the whole address tells two videos apart, so a password in it gets a password's hash."""
+    shown = str(public(address))
+    rounds = 1 if shown == address else _SECRET_ROUNDS
+    return hashlib.pbkdf2_hmac("sha256", os.fsencode(address), os.fsencode(shown), rounds, 16).hex()
+
+
+def claim_names(folder: Path, scratch: Path, paths: Iterable[Input]) -> dict[str, Path]:
     """Map each input's identity to its claim, whose folder bears the output's name."""
     store = folder / _STORE
     store.mkdir(exist_ok=True)
@@ -68,10 +82,14 @@ def _candidates(stem: str, key: str, shared: bool) -> Iterator[str]:
     yield from (f"{tagged}-{number}" for number in itertools.count(2))
 
 
-def _stem(path: Path) -> str:
-    if path.name in ("", ".."):
-        path = path.resolve()
-    name = path.name if path.is_dir() else path.stem
+def _stem(path: Input) -> str:
+    if isinstance(path, str):
+        host, _, rest = str(public(path)).partition("://")[2].partition("/")
+        name = PurePosixPath(unquote(rest)).stem or host
+    else:
+        if path.name in ("", ".."):
+            path = path.resolve()
+        name = path.name if path.is_dir() else path.stem
     safe = "".join(c if c.isprintable() and c not in _RESERVED else "_" for c in name)
     short = safe.encode()[:_STEM_BYTES].decode(errors="ignore")
     return re.sub(r"^\.+|[. ]+$", "", short) or "video"

@@ -140,7 +140,7 @@ def work(job: Job, worker: str) -> VideoResult | str:
         (job.source, job.source, os.R_OK, "read"),
         (job.scratch, job.output.parent, os.W_OK, "write to"),
     ):
-        if not os.access(needed, access):
+        if not isinstance(needed, str) and not os.access(needed, access):
             return f"{worker} cannot {verb} {shown}; every node needs it at that path"
     with opencv_threads(1):  # the task has one CPU
         return run_job(job)[0]

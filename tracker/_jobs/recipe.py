@@ -20,6 +20,8 @@ DEFAULTS = {
 # What the tracker takes for block_size=None. A file records the number, which outlasts a default.
 BLOCK_SIZES = {"classic": 3, "robust": ROBUST_BLOCK_SIZE}
 
+_MAX_NUMBER = 10**12  # of a frame
+
 # The command's options. The other arguments are recorded only where they are not the default.
 _ALWAYS_RECORDED = frozenset(
     {"mode", "max_features", "detector", "fast_threshold", "grid", "min_distance", "quality"}
@@ -34,9 +36,12 @@ class Recipe:
     backend: str
     decoder: str
     max_frames: int | None
+    part: dict[str, int | None]  # `read_video`'s start, stop and step, with None for a default
 
 
-def read_recipe(options: Mapping[str, Any], decoder: str, max_frames: int | None) -> Recipe:
+def read_recipe(
+    options: Mapping[str, Any], decoder: str, max_frames: int | None, part: slice = slice(None)
+) -> Recipe:
     """Check `FeatureTracker`'s options and the rest, without starting CUDA."""
     given = dict(options)
     for name in ("device", "stream"):
@@ -62,7 +67,18 @@ def read_recipe(options: Mapping[str, Any], decoder: str, max_frames: int | None
         for name, value in every.items()
         if name in _ALWAYS_RECORDED or value != DEFAULTS[name]
     }
-    return Recipe(settings, backend, decoder, max_frames)
+    return Recipe(settings, backend, decoder, max_frames, _read_part(part))
+
+
+def _read_part(part: slice) -> dict[str, int | None]:
+    def read(name: str, low: int, default: int | None) -> int | None:
+        value = getattr(part, name)
+        return None if value in (None, default) else checks.integer(name, value, low, _MAX_NUMBER)
+
+    start, stop = read("start", -_MAX_NUMBER, 0), read("stop", -_MAX_NUMBER, None)
+    if stop is not None and (stop == 0 or (stop <= (start or 0) and stop * (start or 1) > 0)):
+        raise ValueError(f"start is {start or 0} and stop is {stop}, which leaves no frames")
+    return {"start": start, "stop": stop, "step": read("step", 1, 1)}
 
 
 def start_backend(recipe: Recipe) -> str:

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from tracker._jobs.inputs import Input, holds_stacks, public
 from tracker._jobs.recipe import Recipe
 from tracker._trackfile.npz_format import checksums
 from tracker._video.image_folder import list_images
@@ -17,10 +18,12 @@ FORMAT_VERSION = 1
 _CHUNK_BYTES = 2**20
 
 
-def stamp(path: Path) -> str:
+def stamp(path: Input) -> str:
     """Digest the size and modification time of a video, or of each image in a folder."""
+    if isinstance(path, str):  # an address has neither
+        return ""
     if not path.exists():
-        raise FileNotFoundError(f"{path}: no such file or folder")
+        raise FileNotFoundError(f"{public(path)}: no such file or folder")
     if path.is_dir():
         files = [(image.name, image.stat()) for image in list_images(path)]
     elif path.is_file():
@@ -28,19 +31,22 @@ def stamp(path: Path) -> str:
     else:
         raise ValueError(f"{path} is not an ordinary file; track it alone, into a file")
     lines = "".join(f"{name}/{stat.st_size}/{stat.st_mtime_ns}\n" for name, stat in files)
+    if holds_stacks(path):  # of which release 0.1.0 tracked only the first pages
+        lines += "stacks\n"
     return hashlib.sha256(os.fsencode(lines)).hexdigest()
 
 
-def request(source: Path, stamp: str, recipe: Recipe, output: Path) -> dict[str, Any]:
+def request(source: Input, stamp: str, recipe: Recipe, output: Path) -> dict[str, Any]:
     """Return the fields of a record that a later run must match."""
     return {
         "format_version": FORMAT_VERSION,
-        "input": os.path.realpath(source),
+        "input": public(source) if isinstance(source, str) else os.path.realpath(source),
         "input_stamp": stamp,
         "output": output.name,
         "settings": recipe.settings,
         "decoder": recipe.decoder,
         "max_frames": recipe.max_frames,
+        **recipe.part,
     }
 
 

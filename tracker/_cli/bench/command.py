@@ -15,6 +15,7 @@ from tracker._cli.bench.tracking import Tracking
 from tracker._cli.options import add_backend
 from tracker._cli.process import counted, say
 from tracker._opencv import opencv_threads
+from tracker._video.addresses import without_secrets
 from tracker._video.sample import sample_video
 
 SUMMARY = "Time the library beside CPU OpenCV, and check that their results agree."
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     if args.max_features is not None and not 10 <= args.max_features <= _MAX_FEATURES:
         raise ValueError(f"--max-features must be 10 to {_MAX_FEATURES}, not {args.max_features}")
     if args.video is not None and not Path(args.video).exists():  # a number is no camera here
-        raise FileNotFoundError(f"{args.video}: no such file or folder")
+        raise FileNotFoundError(f"{without_secrets(args.video)}: no such file or folder")
     backend = choose(args.backend)[0]
     source = str(sample_video()) if args.video is None else args.video
     scene = read_scene(source, _FRAMES, args.max_features)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tracker import _opencv
 from tracker._api.memory import pinned_empty
+from tracker._draw.drawing import draw_keypoints
 from tracker._runtime import gpus
 from tracker._video.reader import describe_frame, read_video
 
@@ -58,6 +59,8 @@ def read_scene(source: str, max_frames: int, features: int | None = None) -> Sce
     frames: list[NDArray[Any]] = []
     with read_video(source) as video:
         for index, frame in enumerate(itertools.islice(video, _MAX_SKIPPED + max_frames)):
+            if frame.dtype != np.uint8:  # which is all that cv2's side takes
+                frame = draw_keypoints(frame, np.empty((0, 2)))
             grey = cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY) if frame.ndim == 3 else frame
             if frames and grey.shape != frames[0].shape:
                 raise ValueError(f"{describe_frame(video, index)} differs in size from the others")
