@@ -17,7 +17,7 @@ def test_the_command_reports_each_video_and_sums_up(capfd):
     assert out[0].startswith("tracked gated -> out/gated.npz (")
     assert out[3].startswith(r"tracked two\nlines\x1b[2J.avi -> out/two_lines_[2J.npz")
     assert out[4].startswith("6 videos in") and out[4].endswith("4 tracked, 0 skipped, 2 failed")
-    assert err[0] == "feature-tracker: error: corrupt.mp4 is not a video that OpenCV can decode"
+    assert err[0] == "feature-tracker: error: corrupt.mp4 is not a video that FFmpeg can decode"
     assert "cut.avi is truncated" in err[1] and "saved in out/cut.npz" in err[1]
     assert run("gated -o out -q") == 0
     assert capfd.readouterr() == ("", "")
