@@ -62,7 +62,7 @@ class Job:
     scratch: Path
     recipe: Recipe
     request: dict[str, Any]
-    overwrite: bool
+    overwrite: bool = False
 
     def failed(self, error: str) -> VideoResult:
         return VideoResult(public(self.source), None, "failed", printable(error))
