@@ -5,14 +5,26 @@
 // from the box's velocity at several heights in the pyramid, and fit.cu takes the best.
 #include "boxes/state.cuh"
 #include "flow/lucas_kanade.cuh"
+#include "image/gaps.cuh"
 
 constexpr float LEVEL_PENALTY = 0.01f;  // for each level: a wider search meets more look-alikes
 // With these, small windows seldom match across a cut.
 constexpr float MIN_SCORE = 0.8f;
 constexpr float MAX_ERROR = 20;  // grey levels
 
+// On an upper level a window is wider than a gap's reach, so it is tried at nine places.
+__device__ inline bool meets_gap(const Gaps& gaps, float2 point, int level) {
+    if (!gaps.summary.given()) return false;
+    const float scale = 1 << level, side = (scale - 1) * (WINDOW_WIDTH / 2);
+    bool met = false;
+    for (int i = 0; i < 9; ++i)
+        met |= gaps.are_near({point.x * scale + (i % 3 - 1) * side, point.y * scale + (i / 3 - 1) * side});
+    return met;
+}
+
 KERNEL(THREADS)
 void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria, BoxState before,
+                   Gaps last_gaps, Gaps gaps,
                    Batched<CornerFlow> flows) {  // (capacity, SEARCHES, CELLS), for live boxes
     __shared__ WindowMemory memory;
     __shared__ Pyramids upper;  // from the box's level up
@@ -38,7 +50,8 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
             const bool found = lucas_kanade.track(0, 1, start, end, true);
             const float score = lucas_kanade.similarity.correlation - LEVEL_PENALTY * extra_levels;
             if (found && is_inside(end, upper.levels[0]) && score > MIN_SCORE &&
-                lucas_kanade.similarity.error <= MAX_ERROR)
+                lucas_kanade.similarity.error <= MAX_ERROR &&
+ !meets_gap(last_gaps, start, box.level) && !meets_gap(gaps, end, box.level))
                 flow = {{end.x - start.x, end.y - start.y}, score, 0};
         }
         if (threadIdx.x == 0) flows.mine()[row * SEARCHES * CELLS + blockIdx.x] = flow;

@@ -27,6 +27,11 @@ __device__ inline int warp_max(int value) {
 #endif
 }
 
+__device__ inline int warp_or(int value) {
+    for (int step = WARP / 2; step; step /= 2) value |= __shfl_xor_sync(ALL_LANES, value, step);
+    return value;
+}
+
 // The sum over this lane and those below it.
 __device__ inline int warp_running_sum(int value) {
     for (int step = 1; step < WARP; step *= 2) {

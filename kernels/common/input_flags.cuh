@@ -5,20 +5,13 @@
 
 constexpr int FLAG_WORDS = 4;  // they open every result's table
 
-constexpr int FAULT = 1;    // whatever else is set; in an image, a sample that is not finite
-constexpr int VARIES = 2;   // the image is not constant
-constexpr int OUTSIDE = 4;  // a sample is far outside the assumed range
-constexpr int BRIGHT = 8;   // a sample reaches the lowest plausible peak
-
-__device__ inline bool is_fault(int flags) {
-    return (flags & FAULT) || ((flags & VARIES) && ((flags & OUTSIDE) || !(flags & BRIGHT)));
-}
+constexpr int FAULT = 1;  // whatever else is set
 
 // Whether an earlier result, if one is given, failed. It then fails all those made from it, since
 // a chain's middle is never read.
 __device__ inline bool has_failed(const int* input_flags) {
     for (int i = 0; input_flags && i < FLAG_WORDS; ++i)
-        if (is_fault(input_flags[i])) return true;
+        if (input_flags[i] & FAULT) return true;
     return false;
 }
 

@@ -2,6 +2,7 @@
 // check of Kalal, Mikolajczyk and Matas (2010). One block tracks one point.
 #include "common/tracks.cuh"
 #include "flow/lucas_kanade.cuh"
+#include "image/gaps.cuh"
 
 // What a tracker asks of a track, beyond cv2's status.
 struct Checks {
@@ -16,6 +17,7 @@ enum ErrorKind { WHERE_FOUND, WHERE_TRACKED, EIGENVALUE };
 // From each camera's first frame to its second.
 KERNEL(THREADS)
 void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, int error_kind,
+                  Gaps first, Gaps second,
                   Batched<int> count,       // (1,)
                   Batched<float2> starts,   // (count,)
                   Batched<float2> guesses,  // (count,)
@@ -33,7 +35,8 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
     const bool tracked = flow.track(0, 1, start, point, !flow.needs_eigenvalue);
     if (threadIdx.x != 0) return;
     const bool good =
-        tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]);
+        tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]) &&
+        !first.are_near(start) && !second.are_near(point);
     points.mine()[row] = point;
     found.mine()[row] = good;
     const float error = flow.needs_eigenvalue ? flow.eigenvalue : flow.similarity.error;
@@ -45,7 +48,7 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
 KERNEL(THREADS)
 void track_forward_backward(
     const __grid_constant__ Pyramids pyramids, int current, Criteria criteria, Checks checks,
-    Tracks tracks,
+    Tracks tracks, Gaps last_gaps, Gaps gaps,
     Batched<float2> guesses,  // (capacity,), if given; NaN for no prediction
     Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
@@ -75,6 +78,8 @@ void track_forward_backward(
             }
         }
     }
+    if (gaps.are_near(end) || (tracks.ages.mine()[row] != UNBORN && last_gaps.are_near(start)))
+        alive = false;
     if (threadIdx.x == 0)
         moved.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
 }

@@ -1,11 +1,13 @@
 // Stereo matching by Lucas-Kanade from the left view to the right one, with a forward-backward
 // check (Kalal, Mikolajczyk and Matas 2010). One block matches one point.
 #include "flow/lucas_kanade.cuh"
+#include "image/gaps.cuh"
 
 // The left view is each camera's first frame. It runs twice: to search, and with a smaller window
 // to refine what that found.
 KERNEL(THREADS)
 void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
+                  Gaps gaps,  // of the right view
                   float min_correlation,    // of the two windows; -1 for any
                   float backward_squared,   // the squared forward-backward error must be below this
                   float change_squared,     // and the squared distance from the guess
@@ -35,6 +37,7 @@ void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
         }
     }
     if (threadIdx.x != 0) return;
+    alive = alive && !gaps.are_near(end);
     ends.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
     found.mine()[row] = alive;
 }

@@ -1,4 +1,5 @@
 // Ingest of uint8 frames, grey or colour. ingest.cuh says how work maps to threads.
+#include "common/input_flags.cuh"
 #include "common/output.cuh"
 #include "image/ingest.cuh"
 
@@ -36,4 +37,14 @@ void ingest_pair(Source first, Source second, Image images, Output output,
     Source source = blockIdx.z % 2 ? second : first;
     source.data += camera * source.camera_stride, source.camera_stride = 0;
     copy_bytes(source, images);
+}
+
+// Puts the last good frame in place of a rejected one, so that a tracker goes on from there.
+KERNEL(THREADS)
+void undo_rejected(Batched<int> input_flags,
+                   Batched<int> started,  // (1,): there has been a good frame
+                   Image previous, Image image) {
+    if (!is_rejected(input_flags) || !*started.mine()) return;
+    const Source source = {previous.origin.address, previous.origin.stride, previous.pitch, 1, 0};
+    fill_by_pixel(source, image, [](const char* at) { return unsigned(uchar(*at)); });
 }

@@ -4,6 +4,7 @@
 // agree with the old one, as in Matthews, Ishikawa and Baker (2004).
 #include "common/input_flags.cuh"
 #include "flow/lucas_kanade.cuh"
+#include "image/gaps.cuh"
 #include "track/template.cuh"
 #include "track/track_state.cuh"
 
@@ -13,7 +14,8 @@ enum Attempt { PREDICTION, COARSE_SHIFT, GLOBAL_MOTION };
 struct Frames {
     Image previous;
     Image current;
-    int index;     // of the current one in the pyramids
+    Gaps gaps;     // of the current one
+    int index;     // of that in the pyramids
     float shrink;  // from a frame to the pyramids' first level
 };
 
@@ -69,7 +71,8 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
         const Alignment found =
             aligner.align(patch, trial == AS_PREDICTED ? search.predicted : search.start,
                           trial == RENEWAL ? search.change : search.change * state.shape);
-        const float uncertainty = found.score >= rules.min_score ? found.uncertainty : infinity();
+        const bool matches = found.score >= rules.min_score && !frames.gaps.are_near(found.point);
+        const float uncertainty = matches ? found.uncertainty : infinity();
         const bool good = uncertainty < search.max_uncertainty;
         if (trial == AS_PREDICTED && !(found.score >= rules.prediction_score)) continue;
         outcome.uncertainty = fminf(outcome.uncertainty, uncertainty);
@@ -155,7 +158,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     }
     Outcome outcome;
     if (searched) outcome = verify(frames, rules, search, state, patch, kept);
-    else if (inside && !rejected) outcome.vote = state.found = state.point, state.score = 1;
+    else if (inside && !rejected && !frames.gaps.are_near(state.point)) outcome.vote = state.found = state.point, state.score = 1;
     if (lane() > 0) return;
     buffer.states.put(slot, state);
     moved.mine()[row] = state.found;

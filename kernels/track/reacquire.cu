@@ -1,11 +1,13 @@
 // Reacquires lost tracks: a warp aligns one's template where the global motion has carried it.
 #include "common/input_flags.cuh"
+#include "image/gaps.cuh"
 #include "track/template.cuh"
 #include "track/track_state.cuh"
 
 KERNEL(WARP)
 void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant__ Rules rules,
                       Tracks tracks, RobustColumns robust, StateBuffer last, StateBuffer buffer,
+ Gaps gaps,
                       Batched<int> input_flags,  // about the frame, if given
                       Batched<int> matched) {    // (capacity,): the slot of its state, or -1
     __shared__ AlignmentMemory memory;
@@ -27,7 +29,7 @@ void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant
         state.score = found.score;
         if (found.score >= fmaxf(rules.min_score, rules.return_score) &&
             found.uncertainty < motion.max_uncertainty(rules) &&
-            norm(found.point - start) < rules.reach)
+            norm(found.point - start) < rules.reach && !gaps.are_near(found.point))
             state.found = found.point, state.shape = found.shape;
     }
     if (lane() > 0) return;

@@ -122,9 +122,9 @@ def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):
 def test_an_interrupted_copy_leaves_the_next_frame_its_threads(copies, gpu):
     with gpu.runtime.context() as context:
         for step in itertools.count():
-            if not interrupted(lambda: staging.staged(context, COLOUR[0], False), step):
+            if not interrupted(lambda: staging.staged(context, COLOUR[0], False, None), step):
                 break
-            assert staging.staged(context, COLOUR[0], False).ndim == 2
+            assert staging.staged(context, COLOUR[0], False, None).ndim == 2
     assert step > 10
 
 

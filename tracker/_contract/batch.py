@@ -17,7 +17,7 @@ class Views(NamedTuple):
 
     name: str
     size: tuple[int, int] | None  # None if no camera has one
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None  # None if that or `value_range` differs between cameras
     value_range: ValueRange | None
     images: Sequence[Image | None] = ()
     stack: Stack | None = None  # in place of `images`: (cameras, H, W) or (cameras, H, W, C)

@@ -11,12 +11,12 @@ from tracker._runtime.table import DeviceTable
 
 
 class Image(NamedTuple):
-    """A frame. Host pixels are always uint8, and the CPU back end gets only those."""
+    """A frame. In a float one, NaN is no data."""
 
     name: str  # the argument it came in, for messages
     pixels: Array  # (H, W), or (H, W, 3 or 4) with any alpha last
     rgb: bool
-    value_range: ValueRange | None  # set where the device must still convert to uint8
+    value_range: ValueRange | None  # None for uint8 that is used as it is
 
     @property
     def size(self) -> tuple[int, int]:

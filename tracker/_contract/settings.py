@@ -21,6 +21,7 @@ MAX_CELLS = 1 << constant("detect/spread.cu", "CELL_BITS")
 MIN_PEAK_SHARE = {"fast": 3**-1, "shi-tomasi": 3**-2, "harris": 3**-4}
 MAX_LEVELS = constant("detect/levels.cuh", "MAX_LEVELS")  # of ORB's pyramid
 MAX_SUBPIXEL_WINDOW = 63
+FAST_REACH = 4  # pixels: the circle, around each of a corner's neighbours
 
 Grid = tuple[int, int]  # (columns, rows)
 
@@ -46,6 +47,12 @@ class CornerSettings(NamedTuple):
     subpixel: SubpixelSettings | None = None
     fast_threshold: int = 0
 
+    @property
+    def reach(self) -> int:
+        """The pixels around a corner that decide it, each way."""
+        measured = FAST_REACH if self.method == "fast" else self.block_size // 2 + 2
+        return max(measured, self.subpixel.reach + 1 if self.subpixel else 0)
+
 
 class FastSettings(NamedTuple):
     threshold: int
@@ -64,6 +71,10 @@ class PatchSettings(NamedTuple):
     edge_threshold: int
     patch_size: int
 
+    @property
+    def reach(self) -> int:
+        return min(self.patch_size, MAX_WINDOW) // 2
+
 
 class OrbSettings(NamedTuple):
     max_features: int
@@ -81,6 +92,10 @@ class FlowSettings(NamedTuple):
     max_iterations: int
     epsilon: float
     min_eigenvalue: float
+
+    @property
+    def reach(self) -> int:
+        return max(self.window) // 2
 
 
 class Lens(NamedTuple):

@@ -30,6 +30,12 @@ class TrackerSettings(NamedTuple):
     describe: PatchSettings | None = None
     robust: Rules | None = None
 
+    @property
+    def reach(self) -> int:
+        """The pixels around a track that find it and follow it, each way."""
+        template = constant("track/template.cuh", "RADIUS") if self.robust else 0
+        return max(self.flow.reach, self.corners.reach, template)
+
 
 class Prediction(NamedTuple):
     """Where a tracker's tracks are expected. The CPU back end gets only host arrays."""

@@ -10,7 +10,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.ranges import explicit_range
+from tracker._contract.ranges import as_bytes, explicit_range
+from tracker._contract.tone import read_samples
 from tracker._inputs.images import read_image
 
 _SHIFT = 4  # cv2 draws at sub-pixel positions given in fixed point
@@ -39,7 +40,11 @@ class Canvas(NamedTuple):
     @classmethod
     def from_image(cls, name: str, image: Any, channels: str, value_range: Any) -> Canvas:
         read = read_image(name, image, channels, explicit_range(value_range), "cpu")
-        planes = np.atleast_3d(np.asarray(read.pixels))
+        planes = np.asarray(read.pixels)
+        if read.value_range:
+            planes, samples, _, summary = read_samples(name, planes, read.rgb, read.value_range)
+            planes = planes if summary.keeps_scaling else as_bytes(summary.levels(samples))
+        planes = np.atleast_3d(planes)
         pixels = np.empty((*planes.shape[:2], 3), np.uint8)
         pixels[...] = planes[..., :3]
         return cls(pixels, read.rgb)

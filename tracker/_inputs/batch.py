@@ -22,14 +22,15 @@ Reader = Callable[[str, Any], Image]  # takes a name for messages
 
 def read_views(name: str, given: Any, cameras: int, read: Reader, backend: str) -> Views:
     items = _stack_or_items(name, given, cameras)
+    if isinstance(given, np.ma.MaskedArray) and given.ndim > 2:
+        items = list(given)
     if not isinstance(items, list):
         if len(items.shape) < 3:
             raise ValueError(
                 f"{name} has shape {items.shape}; a stack of images is (cameras, height, width), "
                 "with any channels last. For one image, pass a list of one"
             )
-        # The host converts other types one image at a time, as each has its own range.
-        if backend == "cuda" and (type(items) is DeviceArray or items.dtype == _UINT8):
+        if backend == "cuda":
             first = read(f"{name}[0]", item := item_of(items, 0))._replace(name=name)
             if first.pixels is item:
                 return _stacked(first, items)
@@ -125,9 +126,11 @@ def _listed(name: str, images: Sequence[Image | None]) -> Views:
                 f"{image.name} is {describe_size(image.size)} but {first.name} is "
                 f"{describe_size(first.size)}; {advice}"
             )
-        if pixels.dtype != dtype or image.value_range != first.value_range:
+        if pixels.dtype != dtype and name == "mask":
             raise ValueError(
                 f"{image.name} and {first.name} cannot share a launch, as they would be converted "
                 "in different ways; put both on the host, or both on the GPU with one type"
             )
+    if any((image.pixels.dtype, image.value_range) != (dtype, first.value_range) for image in given):
+        return Views(name, first.size, None, None, images)
     return Views(name, first.size, dtype, first.value_range, images)

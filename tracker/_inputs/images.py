@@ -30,14 +30,20 @@ def read_image(
             image = image.convert("RGB")
         rgb, channels = True, "rgb"
     pixels = _read_pixels(name, image, backend, channels == "nv12")
-    if value_range is None:
-        if pixels.dtype == _UINT8:
-            return Image(name, pixels, rgb, None)
-        value_range = ranges.assumed_range(pixels.dtype)
-    if isinstance(pixels, DeviceArray):
-        return Image(name, pixels, rgb, value_range)
-    colours = pixels if pixels.ndim == 2 else pixels[..., :3]
-    return Image(name, ranges.to_bytes(colours, value_range, name), rgb, None)
+    if value_range is None and pixels.dtype != _UINT8:
+        value_range = ranges.type_range(pixels.dtype)
+    if type(image) is not np.ndarray and np.ma.is_masked(image):
+        absent = _read_pixels(name, np.ma.getmaskarray(image), backend, channels == "nv12")
+        floats = np.array(pixels, None if pixels.dtype.kind == "f" else np.promote_types(pixels.dtype, "f4"))
+        floats[np.asarray(absent)] = np.nan
+        pixels, value_range = floats, value_range or ranges.BYTES
+    if value_range and isinstance(pixels, np.ndarray) and not _suits_kernels(pixels):
+        pixels = pixels.astype(pixels.dtype.newbyteorder("=") if pixels.itemsize <= 8 else float)
+    return Image(name, pixels, rgb, value_range)
+
+
+def _suits_kernels(pixels: np.ndarray[Any, Any]) -> bool:
+    return pixels.dtype.isnative and pixels.flags.aligned and pixels.itemsize <= 8
 
 
 def read_mask(mask: Any, image: Image, backend: str) -> Array | None:

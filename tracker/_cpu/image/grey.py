@@ -1,4 +1,4 @@
-"""Grey conversion."""
+"""A frame of any type as grey bytes, as the kernels of kernels/image make them."""
 
 from typing import Any
 
@@ -7,11 +7,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Image
+from tracker._contract.ranges import as_bytes
+from tracker._contract.tone import Summary, read_samples
+from tracker._cpu.image.gaps import Gaps, filled
 
 
-def grey(image: Image) -> NDArray[Any]:
-    """Return contiguous grey pixels, which may be the caller's own array."""
-    pixels = np.ascontiguousarray(image.pixels)
-    if pixels.ndim == 2:
-        return pixels
-    return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if image.rgb else cv2.COLOR_BGR2GRAY)
+class Frame:
+    """It may hold the caller's own array, unless it is `kept`."""
+
+    def __init__(self, image: Image, kept: bool = False) -> None:
+        given = pixels = np.asarray(image.pixels)
+        self._summary, self._holes = Summary(), None
+        if image.value_range:
+            samples = read_samples(image.name, given, image.rgb, image.value_range)
+            pixels, _, self._samples, self._summary = samples
+            holes = np.isnan(self._samples)
+            self._holes = holes if holes.any() else None
+        pixels = np.ascontiguousarray(pixels)
+        if pixels.ndim == 3:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if image.rgb else cv2.COLOR_BGR2GRAY)
+        self._scaled = pixels.copy() if kept and np.may_share_memory(pixels, given) else pixels
+
+    def grey(self, other: "Frame | None" = None) -> NDArray[Any]:
+        """Return contiguous bytes, on the curve that it shares with the `other` frame of a step."""
+        summary = self._summary.shared_with(other._summary) if other else self._summary
+        pixels = self._scaled if summary.keeps_scaling else as_bytes(summary.levels(self._samples))
+        return pixels if self._holes is None else filled(pixels, self._holes)
+
+    def gaps(self, reach: int) -> Gaps:
+        return Gaps(self._holes, reach)

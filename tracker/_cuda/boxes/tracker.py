@@ -12,8 +12,9 @@ from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
-from tracker._cuda.image.ingest import ImageInput, PixelFormat, undo_rejected
+from tracker._cuda.image.ingest import PixelFormat, finish_frame, frame_input
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.image.samples import Samples
 from tracker._cuda.image.staging import staged
 from tracker._cuda.track.tracker import LaunchOrder
 from tracker._runtime.arrays import DeviceArray
@@ -70,6 +71,14 @@ class BoxSpace:
         self.searches = _shared("SEARCHES") * _shared("CELLS")
         self.flows = allocate(_shared("FLOW_BYTES") * self.searches * capacity)
         self.plans: dict[tuple[int, PixelFormat], BoxPlan] = {}
+        self._allocate = allocate
+        self.samples: list[Samples] = []  # of each frame
+
+    def keep_samples(self) -> None:
+        """From now on, as a `Workspace` does."""
+        if not self.samples:
+            self.plans = {}
+            self.samples = [Samples(self.runtime, self._allocate, self.size, FLOW.reach, 1) for _ in range(2)]
 
 
 class BoxPlan(Plan):
@@ -86,7 +95,8 @@ class BoxPlan(Plan):
         previous, grey = space.frames[1 - current], space.frames[current]
         table, one_each = self.table(_layout(capacity)), round_up(capacity, _shared("WARP"))
 
-        self.image = ImageInput(self, pixel_format, grey)
+        samples = space.samples[:: -1 if current else 1]  # this frame's first
+        self.image = frame_input(self, pixel_format, grey, samples)
         columns = {"count": 4, "edges": 16 * capacity, "ids": 8 * capacity}
         detections = {name: graph.buffer(nbytes) for name, nbytes in columns.items()}
         given = {"detections": detections, "before": before["tally"]}
@@ -96,12 +106,15 @@ class BoxPlan(Plan):
         self._source = graph.parameter(node, "source", _BOX_SOURCE, "detections")
         graph.signal_inputs_read()
         started = before["tally"].at(_shared("TALLY_BYTES") - 4)  # its last word
-        undo_rejected(self, pixel_format, previous, grey, started)
+        finish_frame(self, (grey, previous), samples, started)
+        gaps = [each.gaps for each in samples] or [None, None]
+        if samples:
+            samples[0].mark_gaps(graph)
 
         self._expose(previous, grey, before["tally"], pyramids)
         pyramids.build(graph, None)
         carried = {"before": before, "flows": space.flows}
-        tracked, rows = carried | {"pyramids": pyramids}, min(capacity, _BOXES_AT_ONCE)
+        tracked, rows = carried | {"pyramids": pyramids, "gaps": gaps[0], "last_gaps": gaps[1]}, min(capacity, _BOXES_AT_ONCE)
         add_lucas_kanade(graph, "boxes/flow.cu:track_corners", space.searches, FLOW, tracked, rows)
         written = {"input_flags": self.input_flags, "after": after}
         fit = carried | written | {"min_confidence": settings.min_confidence}
@@ -195,11 +208,13 @@ class CudaBoxEngine(LaunchOrder):
 
         def prepare() -> BoxPlan:
             pixels, boxes, ids = context.inputs(
-                staged(context, frame.pixels, frame.rgb), *inputs[1:]
+                staged(context, frame.pixels, frame.rgb, frame.value_range), *inputs[1:]
             )
             key = current, PixelFormat.of(frame)
             plan = space.plans.get(key)
             if plan is None:
+                if key[1].needs_samples:
+                    space.keep_samples()
                 plan = space.plans[key] = BoxPlan(space, *key)
             plan.image.set(pixels, frame.rgb)
             plan.set_source(boxes, ids, self._latest if isinstance(self._latest, int) else -1)

@@ -17,10 +17,7 @@ NUMBER_TYPES: dict[np.dtype[Any], int] = {
 }
 POINT_SOURCE = ("data", "row_stride", "column_stride", "rows", "count", "kept", "input_flags")
 _FLOAT32 = np.dtype(np.float32)
-FAILED_INPUT = (
-    "{} is the result of a call that failed, as one does if its image needs a value_range; "
-    "read that result to see the cause"
-)
+FAILED_INPUT = "{} is the result of a call that failed; read that result to see the cause"
 
 
 def may_be_faulty(*points: Array | DeviceTable | None) -> bool:

@@ -11,6 +11,7 @@ from tracker._cuda.detect.corners import add_response, corner_stages
 from tracker._cuda.detect.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker._cuda.detect.subpixel import add_refinement
 from tracker._cuda.image.ingest import InPlaceInput
+from tracker._cuda.image.samples import mask_values
 from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.gpus import Place
 from tracker._runtime.graph import Graph
@@ -26,11 +27,11 @@ class DetectionPlan(DetectorPlan):
         graph, table = self.graph, self.table(corner_layout(settings.max_features))
         stages = corner_stages(graph.buffer, inputs.size, settings)
         self.grey = _grey(graph, inputs.size)
-        self.ingest(inputs, self.grey)
+        mask = self.ingest(inputs, self.grey, settings.reach)
         node = stages.respond(graph, self.grey, self.forward_output() if inputs.in_place else None)
         if inputs.in_place:
             self.image = InPlaceInput(graph, node)
-        stages.select(graph, self.mask.mask if self.mask else None, table.fields)
+        stages.select(graph, mask, table.fields)
         if settings.subpixel:
             add_refinement(graph, self.grey, table, settings.max_features, settings.subpixel)
         self.publish(table)
@@ -44,9 +45,11 @@ class ResponsePlan(DetectorPlan):
         width, height = inputs.size
         table = self.table(Layout({}, {"values": Column(np.float32, (height, width), None)}))
         grey = _grey(self.graph, inputs.size)
-        self.ingest(inputs, grey)
+        mask = self.ingest(inputs, grey, settings.reach)
         response = {"values": table.fields["values"], "pitch": width, "width": width}
         add_response(self.graph, grey, settings, response | {"height": height}, None)
+        if mask:
+            mask_values(self.graph, mask, table.fields["values"])
         self.publish(table)
 
 

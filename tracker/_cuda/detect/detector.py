@@ -9,7 +9,7 @@ from tracker._contract.inputs import Image
 from tracker._contract.ranges import ValueRange
 from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.plan import Plan
-from tracker._cuda.image.ingest import ImageInput, MaskInput, PixelFormat, PixelInput
+from tracker._cuda.image.ingest import MaskInput, PixelFormat, PixelInput, image_input
 from tracker._cuda.image.staging import staged
 from tracker._runtime import gpus
 from tracker._runtime.arrays import Array
@@ -39,18 +39,25 @@ class DetectorPlan(Plan):
         self.mask: MaskInput | None = None
         self.thresholds: list[NodeParameter] = []
 
-    def ingest(self, inputs: Inputs, grey: Bordered, mask_bytes: int = 0) -> Buffer | None:
+    def ingest(self, inputs: Inputs, grey: Bordered, reach: int, mask_bytes: int = 0) -> Bordered | None:
         """Copy the image to `grey`, unless it is left for an `InPlaceInput`.
 
-        Return the mask's buffer, of at least `mask_bytes`, if there is a mask.
+        Return where corners may be, unless that is everywhere: in the caller's mask, and `reach`
+        pixels from any gap. Its buffer has at least `mask_bytes`.
         """
+        graph, samples = self.graph, None
         if not inputs.in_place:
-            self.image = ImageInput(self, inputs.pixel_format, grey)
-        if inputs.mask_dtype is None:
+            self.image = image_input(self, inputs.pixel_format, grey, reach)
+            samples = self.image.samples
+        if inputs.mask_dtype is None and samples is None:
             return None
-        buffer = self.graph.buffer(max(mask_bytes, Bordered.nbytes(inputs.size, 0)))
-        self.mask = MaskInput(self.graph, inputs.mask_dtype, inputs.size, buffer)
-        return buffer
+        buffer = graph.buffer(max(mask_bytes, Bordered.nbytes(inputs.size, 0)))
+        mask = Bordered.over(buffer, inputs.size, 0)
+        if inputs.mask_dtype is not None:
+            self.mask = MaskInput(graph, inputs.mask_dtype, mask)
+        if samples:
+            samples.mark_gaps(graph, mask, self.mask is not None)
+        return mask
 
 
 def corner_layout(capacity: int, **more: Column) -> Layout:
@@ -73,7 +80,7 @@ def detect(
     """`in_place` says that the plan can read a suitable image where it is."""
     name, given, rgb, value_range = image
     with gpus.context(place, (given, mask)) as context:
-        pixels, allowed = context.inputs(staged(context, given, rgb), mask)
+        pixels, allowed = context.inputs(staged(context, given, rgb, value_range), mask)
         mask_dtype = None if mask is None else mask.dtype
         address, shape, strides, dtype = pixels[:4]
         if in_place:

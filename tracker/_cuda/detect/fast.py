@@ -5,7 +5,7 @@ import functools
 import numpy as np
 
 from tracker._contract.inputs import Image
-from tracker._contract.settings import FastSettings, lowest_threshold
+from tracker._contract.settings import FAST_REACH, FastSettings, lowest_threshold
 from tracker._cuda.common.geometry import tiles
 from tracker._cuda.common.plan import zeroed
 from tracker._cuda.detect.detector import DetectorPlan, Inputs, corner_layout, detect
@@ -32,7 +32,8 @@ class FastPlan(DetectorPlan):
         graph, (_, nonmax, max_features, grid) = self.graph, settings
         table = self.table(corner_layout(settings.capacity(inputs.size)))
         levels = Levels(graph, inputs.size, [np.float32(1)], [max_features or 0], grid, nonmax)
-        mask = self.ingest(inputs, levels.grey)
+        allowed = self.ingest(inputs, levels.grey, FAST_REACH)
+        mask = allowed.origin if allowed else None
 
         rules = {"nonmax": nonmax, "margin": 0}
         across, bands = tiles(_FAST, inputs.size)

@@ -23,6 +23,7 @@ from tracker._cuda.common.points import (
 from tracker._cuda.detect.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker._cuda.detect.levels import Levels, blur_image
 from tracker._cuda.image.ingest import PixelFormat
+from tracker._cuda.image.samples import gaps_of
 from tracker._cuda.image.staging import staged
 from tracker._runtime import gpus
 from tracker._runtime.arrays import Array
@@ -119,7 +120,8 @@ class OrbPlan(_Describing):
         )
         if settings.tie_room:
             capacity = levels.rows
-        masks = self.ingest(inputs, levels.grey, levels.nbytes)
+        allowed = self.ingest(inputs, levels.grey, patch.reach, levels.nbytes)
+        masks = allowed.origin if allowed else None
         counters = zeroed(graph, levels.counter_words + levels.count)
         levels.shrink(masks)
 
@@ -160,7 +162,7 @@ class DescriptionPlan(_Describing):
         super().__init__(runtime)
         scales = tables.level_scales(patch.scale_factor, level_count)
         levels = Levels(self.graph, inputs.size, scales, [0] * level_count)
-        self.ingest(inputs, levels.grey)
+        self.ingest(inputs, levels.grey, patch.reach)
         levels.shrink(None)
         arguments = {
             "points": None,
@@ -168,6 +170,7 @@ class DescriptionPlan(_Describing):
             "attributes": None,
             "margin": patch.edge_threshold,
             "default_angle": math.nan if default_angle is None else default_angle,
+            "gaps": gaps_of(self.image.samples),
             "input_flags": self.add_check(_keypoints_problem) if checked else None,
         }
         blurred = levels.blur()
@@ -202,7 +205,7 @@ def describe_orb(
     points = keypoints.points
     with gpus.context(place, (image.pixels, points)) as context:
         columns = map(keypoints.attributes.get, _ATTRIBUTES)
-        given = staged(context, image.pixels, image.rgb)
+        given = staged(context, image.pixels, image.rgb, image.value_range)
         pixels, source, *attributes = context.inputs(given, points, *columns)
         plan = context.plans.get(
             DescriptionPlan,

@@ -12,6 +12,7 @@ from tracker._cuda.common.points import PointsInput, dtype_of, may_be_faulty
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.ingest import PixelFormat, image_pair
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.image.samples import gaps_of
 from tracker._cuda.image.staging import staged
 from tracker._runtime import gpus
 from tracker._runtime.gpus import Place
@@ -50,11 +51,12 @@ class FlowPlan(Plan):
         table = self.table(layout)
         self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
 
-        self.images = image_pair(self, pixel_formats, self.pyramids)
+        self.images = image_pair(self, pixel_formats, self.pyramids, settings.reach)
         points = PointsInput(self, capacity, point_dtypes, checked, table.fields["count"])
         self.points = points
         self.pyramids.build(graph, None)
         inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
+        inputs |= {"first": gaps_of(self.images[0].samples), "second": gaps_of(self.images[1].samples)}
         outputs = {"error_kind": error_kind, **table.fields}
         add_lucas_kanade(graph, "flow/points.cu:track_points", capacity, settings, inputs | outputs)
         self.publish(table)
@@ -73,8 +75,8 @@ def track_points(
     given = (previous.pixels, current.pixels, points, initial)
     with gpus.context(place, given) as context:
         images = (
-            staged(context, previous.pixels, previous.rgb),
-            staged(context, current.pixels, current.rgb),
+            staged(context, previous.pixels, previous.rgb, previous.value_range),
+            staged(context, current.pixels, current.rgb, current.value_range),
         )
         first, second, starts, guesses = context.inputs(*images, points, initial)
         plan = context.plans.get(

@@ -10,6 +10,7 @@ from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.ingest import copy_image
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._runtime.graph import Buffer, Graph, Node
 
 
@@ -28,16 +29,20 @@ class Stereo:
         settings: TrackerSettings,
         fields: Mapping[str, Buffer],
         left: Bordered,
+        right: Samples | None,
         images_ready: tuple[Node, ...],
     ) -> None:
         """Write "right_points" and "right_found" for the "points" of a table."""
         raw, normalised = self._raw, self._normalised
         with graph.branch(images_ready):
             copy_image(graph, left, raw.frame(0))
+            if right:
+                right.mark_gaps(graph)
             raw.build(graph, None)
             for view in range(2):
                 add_contrast_normalisation(graph, raw, normalised, view)
         shared = {
+            "gaps": gaps_of(right),
             "backward_squared": settings.max_backward_error**2,
             "count": fields["count"],
             "starts": fields["points"],

@@ -1,34 +1,49 @@
 """Launchers of ingest.cu and convert.cu: the nodes that read the caller's images and masks."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracker._contract.inputs import Image
-from tracker._contract.ranges import ValueRange
+from tracker._contract.ranges import BYTES, ValueRange, exceeds_float32, too_narrow
 from tracker._cuda.common.geometry import Bordered, Size, tiles
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.image.samples import Samples, apply_tone
 from tracker._runtime.arrays import DeviceArray
+from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.graph import Buffer, Graph, Node
 
 SOURCE = ("data", "camera_stride", "row_stride", "column_stride", "channel_stride")
+_FORMAT = ("type", "low", "scale", "white")  # `Format` in samples.cu
 
 
 class PixelFormat(NamedTuple):
     """What a plan must know of an image, besides its size."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: np.dtype[Any] | None  # None if it differs between cameras
     value_range: ValueRange | None
 
     @classmethod
     def of(cls, image: Image) -> "PixelFormat":
         pixels = image.pixels
         return cls(image.name, pixels.dtype, image.value_range)
+
+    @property
+    def needs_samples(self) -> bool:
+        """Whether it may need a tone curve, or lack data."""
+        if self.dtype is None or self.dtype.kind == "f":
+            return True
+        return self.value_range is not None and self.value_range.automatic
+
+    @property
+    def words(self) -> tuple[float, ...]:
+        """Those of `_FORMAT`."""
+        line = self.value_range or BYTES
+        return 0 if self.dtype is None else NUMBER_TYPES[self.dtype], line.low, line.scale, line.white
 
 
 def is_foreign(*inputs: Any) -> bool:
@@ -38,6 +53,9 @@ def is_foreign(*inputs: Any) -> bool:
 
 class PixelInput:
     """A node that reads an image or a mask, which is named anew before each launch."""
+
+    samples: Samples | None = None
+    formats: NodeParameter | None = None  # for each camera, if they differ
 
     def __init__(self, graph: Graph, node: Node, argument: str, parameter: str = "source") -> None:
         self._source = graph.parameter(node, parameter, SOURCE, argument)
@@ -68,13 +86,29 @@ def source_words(
     return address, camera_stride, *strides
 
 
-class ImageInput(PixelInput):
+class SampleInput(PixelInput):
+    """Reads a frame into `samples`, from which `apply_tone` makes an image."""
+
     def __init__(
-        self,
-        plan: Plan,
-        pixel_format: PixelFormat,
-        image: Bordered,
-        scattered: Buffer | None = None,
+        self, plan: Plan, pixel_format: PixelFormat, samples: Samples, scattered: Buffer | None = None
+    ) -> None:
+        graph, (name, dtype, value_range) = plan.graph, pixel_format
+        checked = dtype is None or (value_range and value_range.automatic and exceeds_float32(dtype))
+        flags = plan.add_check(lambda word: too_narrow(name) if word else None) if checked else None
+        formats = {"of": [dict(zip(_FORMAT, pixel_format.words, strict=True))] * graph.cameras}
+        arguments = {"source": None, "scattered": scattered, "formats": formats}
+        node = samples.read(graph, -1 if dtype is None else NUMBER_TYPES[dtype], arguments, flags)
+        super().__init__(graph, node, name)
+        self.samples = samples
+        if dtype is None:
+            self.formats = graph.parameter(node, "formats", _FORMAT * graph.cameras)
+
+
+class ImageInput(PixelInput):
+    """Reads a frame that is uint8, or integers with a fixed range."""
+
+    def __init__(
+        self, plan: Plan, pixel_format: PixelFormat, image: Bordered, scattered: Buffer | None = None
     ) -> None:
         graph = plan.graph
         arguments: dict[str, Any] = {"source": None, "scattered": scattered, "image": image}
@@ -84,26 +118,49 @@ class ImageInput(PixelInput):
             if arguments["forwarded"]:
                 graph.add_output(node)
         else:
-            word = plan.add_check(
-                functools.partial(pixel_format.value_range.problem, pixel_format.name)
-            )
-            arguments |= {"scaling": pixel_format.value_range, "input_flags": word}
+            arguments["scaling"] = pixel_format.value_range
             node = _add_tiled(
                 graph, "image/convert.cu:ingest_numbers", pixel_format.dtype, image, arguments
             )
         super().__init__(graph, node, pixel_format.name)
 
 
+def image_input(
+    plan: Plan, pixel_format: PixelFormat, image: Bordered, reach: int = 0, scattered: Buffer | None = None
+) -> PixelInput:
+    """Read a lone image of any format. `reach` is for the input's `samples`, if it has any."""
+    if not pixel_format.needs_samples:
+        return ImageInput(plan, pixel_format, image, scattered)
+    samples = Samples.of_plan(plan.graph, (image.width, image.height), reach)
+    given = SampleInput(plan, pixel_format, samples, scattered)
+    apply_tone(plan.graph, [samples], [image])
+    return given
+
+
+def frame_input(
+    plan: Plan, pixel_format: PixelFormat, image: Bordered, samples: Sequence[Samples], scattered: Buffer | None = None
+) -> PixelInput:
+    """Read a tracker's frame, for `finish_frame`."""
+    if samples:
+        return SampleInput(plan, pixel_format, samples[0], scattered)
+    return ImageInput(plan, pixel_format, image, scattered)
+
+
 def image_pair(
-    plan: Plan, pixel_formats: Sequence[PixelFormat], pyramids: Pyramids
+    plan: Plan, pixel_formats: Sequence[PixelFormat], pyramids: Pyramids, reach: int
 ) -> list[PixelInput]:
     """Read both frames of a pair of pyramids; in one node, if neither needs converting."""
-    if any(pixel_format.value_range for pixel_format in pixel_formats):
-        return [
-            ImageInput(plan, pixel_format, pyramids.frame(i))
-            for i, pixel_format in enumerate(pixel_formats)
-        ]
     graph, images = plan.graph, pyramids.levels[0]
+    frames = pyramids.frame(0), pyramids.frame(1)
+    if any(pixel_format.needs_samples for pixel_format in pixel_formats):
+        both = [Samples.of_plan(graph, (images.width, images.height), reach) for _ in frames]
+        inputs: list[PixelInput] = [SampleInput(plan, *each) for each in zip(pixel_formats, both, strict=True)]
+        apply_tone(graph, both, frames)
+        for samples in both:
+            samples.mark_gaps(graph)
+        return inputs
+    if any(pixel_format.value_range for pixel_format in pixel_formats):
+        return [ImageInput(plan, *each) for each in zip(pixel_formats, frames, strict=True)]
     arguments = dict.fromkeys(("first", "second", "output"))
     arguments |= {"images": images, "forwarded": plan.forward_output()}
     node = _add_tiled(graph, "image/ingest.cu:ingest_pair", None, images, arguments, layers=2)
@@ -117,13 +174,11 @@ class MaskInput(PixelInput):
         self,
         graph: Graph,
         dtype: np.dtype[Any],
-        size: Size,
-        buffer: Buffer,
+        mask: Bordered,
         scattered: Buffer | None = None,
     ) -> None:
-        self.mask = Bordered.over(buffer, size, 0)
-        arguments = {"source": None, "scattered": scattered, "mask": self.mask}
-        node = _add_tiled(graph, "image/convert.cu:ingest_mask", dtype, self.mask, arguments)
+        arguments = {"source": None, "scattered": scattered, "mask": mask}
+        node = _add_tiled(graph, "image/convert.cu:ingest_mask", dtype, mask, arguments)
         super().__init__(graph, node, "mask")
 
 
@@ -137,16 +192,21 @@ def copy_image(graph: Graph, source: Bordered, image: Bordered) -> None:
     _add_tiled(graph, "image/ingest.cu:ingest_bytes", None, image, arguments)
 
 
-def undo_rejected(
-    plan: Plan, pixel_format: PixelFormat, previous: Bordered, image: Bordered, started: Buffer
+def finish_frame(
+    plan: Plan, images: Sequence[Bordered], samples: Sequence[Samples], started: Buffer
 ) -> None:
-    """Leave `image` fit to track from, whatever the caller gave. Every check comes before."""
+    """Leave a tracker's new image and its last one fit to track, whatever the caller gave.
+
+    `samples` are theirs, if they have any. Every check comes before.
+    """
+    graph, flags = plan.graph, {"input_flags": plan.input_flags, "started": started}
+    if samples:
+        apply_tone(graph, samples, images, started, plan.input_flags)
     if plan.input_flags is not None:
-        arguments: dict[str, Any] = {"input_flags": plan.input_flags, "started": started}
-        arguments |= {"previous": previous, "image": image}
-        _add_tiled(
-            plan.graph, "image/convert.cu:undo_rejected", pixel_format.dtype, image, arguments
-        )
+        arguments = flags | {"previous": images[1], "image": images[0]}
+        _add_tiled(graph, "image/ingest.cu:undo_rejected", None, images[0], arguments)
+        if samples:
+            samples[0].undo_rejected(graph, flags | {"previous": samples[1]})
 
 
 def _add_tiled(

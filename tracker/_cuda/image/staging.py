@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._contract.ranges import ValueRange
 from tracker._runtime.arrays import Array, Stack
 from tracker._runtime.context import StreamContext, address_of
 from tracker._runtime.kernels import constant
@@ -28,19 +29,19 @@ _GREY_WEIGHTS = [constant("image/ingest.cuh", name) for name in ("BLUE", "GREEN"
 _pool = threading.Lock()
 
 
-def staged(context: StreamContext, pixels: Array, rgb: bool) -> Array:
+def staged(context: StreamContext, pixels: Array, rgb: bool, value_range: ValueRange | None) -> Array:
     """Return an image as it is, or as pinned grey bytes if that is quicker. Its GPU is current."""
-    if type(pixels) is not np.ndarray or pixels.nbytes < _MIN_BYTES:
+    if type(pixels) is not np.ndarray or pixels.nbytes < _MIN_BYTES or value_range:
         return pixels
     copies = _copied(context, [pixels], rgb)
     return pixels if copies is None else copies[0]
 
 
 def staged_stack(context: StreamContext, stack: Stack, rgb: bool) -> Stack:
-    """As `staged`, for every camera's image."""
+    """As `staged`, for every camera's image, which has no `value_range`."""
     if isinstance(stack, np.ndarray) and stack.flags.c_contiguous:
         rows = stack.reshape(-1, *stack.shape[2:])
-        copy = staged(context, rows, rgb)
+        copy = staged(context, rows, rgb, None)
         return stack if copy is rows else np.asarray(copy).reshape(stack.shape[:3])
     if not isinstance(stack, list) or stack[0].nbytes < _MIN_PLANE_BYTES:
         return stack

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracker._contract.batch import Batch, BatchOutput, Views
+from tracker._contract.inputs import Image
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.image.ingest import PixelFormat, source_words
 from tracker._cuda.image.staging import staged_stack
@@ -40,7 +41,7 @@ class CudaBatchEngine(Cameras):
     def update(self, batch: Batch, stream: Any) -> BatchOutput:
         given, ends = self._inputs(batch)
         context = self._context(stream, given)
-        if isinstance((frames := batch.frames).stack, (np.ndarray, list)):
+        if isinstance((frames := batch.frames).stack, (np.ndarray, list)) and not frames.value_range:
             with context:
                 stack = staged_stack(context, frames.stack, frames.rgb)
             if stack is not frames.stack:
@@ -49,6 +50,8 @@ class CudaBatchEngine(Cameras):
         size = batch.frames.size or (self._spaces[0].size if self._spaces else (1, 1))
         if not self._suits(context, size):
             self._set_up(context, size)
+        if _format_of(frames).needs_samples:
+            self._keep_samples()
         plan = self._plan_for(batch, given, context)
         gates = list(zip(ends, self._gates, strict=True)) if plan.gated else ()
 
@@ -56,6 +59,9 @@ class CudaBatchEngine(Cameras):
             arrays = iter(context.inputs(*given, gates=gates))
             for records, group in zip(plan.records, self._groups, strict=True):
                 records.set(self._parts_of(batch, group, arrays))
+            for name, group, formats in plan.formats:
+                images = getattr(batch, name).images[group]
+                formats.set(*(word for each in images for word in _words_of(each)))
             return plan
 
         outputs: list[BatchOutput] = []
@@ -125,6 +131,10 @@ class CudaBatchEngine(Cameras):
 
 def _format_of(views: Views) -> PixelFormat:
     return PixelFormat(views.name, views.dtype, views.value_range)
+
+
+def _words_of(image: Image | None) -> tuple[float, ...]:
+    return (PixelFormat.of(image) if image else PixelFormat("", None, None)).words
 
 
 def _arrays_of(batch: Batch, group: range) -> list[Any]:

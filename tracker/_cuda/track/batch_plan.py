@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker._contract.batch import BatchOutput
-from tracker._contract.ranges import NOT_FINITE
 from tracker._cuda.common.plan import Scattered
 from tracker._cuda.image.ingest import SOURCE, PixelFormat
 from tracker._cuda.track.frame import FramePlan, Workspace
 from tracker._cuda.track.predict import PredictionSignature
 from tracker._cuda.track.scatter import Records
+from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.device import Event
 from tracker._runtime.graph import Buffer, Graph
 from tracker._runtime.kernels import constant
@@ -21,11 +21,11 @@ from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import FLAG_WORDS, Check, Column, DeviceTable, Layout, padding_word
 
 # Cameras. A group starts as soon as its own frames are uploaded, and its records fit one node.
-GROUP = 16
+GROUP = constant("image/samples.cu", "MAX_CAMERAS")
 
 # A camera's first input flags, as 64-bit words. A skipped camera is rejected, in the word that no
 # check uses.
-PRESENT, SKIPPED = (0, 0), (0, NOT_FINITE << 32)
+PRESENT, SKIPPED = (0, 0), (0, constant("common/input_flags.cuh", "FAULT") << 32)
 
 _FILE = "track/batch.cu"
 _MAX_BLOCKS = 64  # for one field of one camera
@@ -67,6 +67,8 @@ class BatchPlan:
         graph = self.graph = Graph(spaces[0].runtime, sum(space.cameras for space in spaces))
         graph.hold(spaces)  # which own the gates
         self.records: list[Records] = []
+        # For views whose format differs between cameras: their name in `Batch`, and whose they are.
+        self.formats: list[tuple[str, slice, NodeParameter]] = []
         frames, mask_dtype, right, predicted, foreign, self.gated = signature
         first, cameras = 0, graph.cameras
         ingested: tuple[int, ...] = ()
@@ -81,6 +83,9 @@ class BatchPlan:
                 self.stacked = _stacked(frame.layout, cameras)
                 self._add_stacking(first, forwarded)
             self.records.append(records)
+            for name, view in ("frames", frame.image), ("right", frame.right):
+                if view and view.formats:
+                    self.formats.append((name, slice(first, first + space.cameras), view.formats))
             offsets = first * self.layout.nbytes, first * self.layout.mirror_bytes
             graph.add_output(records.node, *offsets)
             first, ingested = first + space.cameras, ingested + frame.ingested

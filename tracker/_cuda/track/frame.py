@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tracker._contract.stereo import SEARCH
 from tracker._contract.tracker import TRUSTED_ERROR, Extras, TrackerSettings, TrackState
 from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.plan import Plan, Scattered, Table
@@ -13,8 +14,9 @@ from tracker._cuda.detect.corners import corner_stages, spacing
 from tracker._cuda.detect.orb import add_track_descriptors, descriptor_column
 from tracker._cuda.flow.stereo import Stereo
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
-from tracker._cuda.image.ingest import ImageInput, MaskInput, PixelFormat, undo_rejected
+from tracker._cuda.image.ingest import MaskInput, PixelFormat, finish_frame, frame_input, image_input
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
 from tracker._cuda.track.reject import add_rejection
@@ -82,13 +84,19 @@ class Workspace:
             allocate, size, settings.flow, geometry(settings.flow.window).border
         )
         self.corners = corner_stages(allocate, size, settings.corners)
-        self.mask = allocate(Bordered.nbytes(size, 0))
+        self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
         self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
         self.tracks = {name: table.fields[name] for name in track_layout(0).offsets}
         self.robust = None
         if settings.robust:
             self.robust = RobustStages(allocate, self.pyramids, settings, table.fields)
         self._stereo: Stereo | None = None
+        self.samples: list[Samples] = []  # of each pyramid's frame
+
+    def keep_samples(self) -> None:
+        """From now on, for frames of every format, so that the last frame's are never stale."""
+        shape = self.size, self.settings.reach, self.cameras
+        self.samples = self.samples or [Samples(self.runtime, self._allocate, *shape) for _ in range(2)]
 
     def stereo(self) -> Stereo:
         """Its memory is taken at the first right image."""
@@ -118,7 +126,7 @@ class FramePlan(Plan):
                     `-> corner response -------^
 
     Options add: predict before the pyramid; reject before drop; undistort, describe and stereo
-    after the refill.
+    after the refill. With `samples`, the ingest is: read -> summarise -> tone -> gaps.
     """
 
     def __init__(
@@ -138,28 +146,30 @@ class FramePlan(Plan):
         capacity, tracks = settings.corners.max_features, space.tracks
         grey = pyramids.frame(current)
 
-        self.image = ImageInput(self, pixel_format, grey, self.scattered.get("frame"))
+        samples = space.samples[:: -1 if current else 1]  # this frame's first
+        self.image = frame_input(self, pixel_format, grey, samples, self.scattered.get("frame"))
         self.mask = self.right = None
         if mask_dtype is not None:
-            self.mask = MaskInput(
-                graph, mask_dtype, space.size, space.mask, self.scattered.get("mask")
-            )
+            self.mask = MaskInput(graph, mask_dtype, space.mask, self.scattered.get("mask"))
         if right:
-            self.right = ImageInput(self, right, space.stereo().right, self.scattered.get("right"))
+            self.right = image_input(self, right, space.stereo().right, SEARCH.reach, self.scattered.get("right"))
         self.predicted = PredictionInput(self, predicted, tracks, capacity) if predicted else None
         self.ingested = graph.tail
         if foreign:
             graph.signal_inputs_read()
-        undo_rejected(self, pixel_format, pyramids.frame(1 - current), grey, tracks["started"])
-        pyramids.build(graph, current)
+        finish_frame(self, (grey, pyramids.frame(1 - current)), samples, tracks["started"])
+        if samples:
+            samples[0].mark_gaps(graph, space.mask, self.mask is not None)
+        # A new tone curve changes the last frame too, but robust mode reads only its first level.
+        pyramids.build(graph, None if samples and not space.robust else current)
         built = idle = graph.tail
 
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
-        robust = space.robust
+        robust, gaps = space.robust, [each.gaps for each in samples] or [None, None]
         if robust:
-            idle = robust.track(graph, current, self.input_flags, guesses, moved)
+            idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0])
         else:
-            self._track(space, current, guesses)
+            self._track(space, current, guesses, gaps)
         if settings.reject:
             add_rejection(graph, settings.reject, space.lenses, capacity, tracks, moved)
         if robust:
@@ -173,7 +183,7 @@ class FramePlan(Plan):
         occupied = (
             robust.occupied if robust else {name: tracks[name] for name in ("points", "count")}
         )
-        mask = self.mask.mask if self.mask else None
+        mask = space.mask if self.mask or samples else None
         corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
         self.publish(self._add_optional_columns(space, grey, built))
 
@@ -184,7 +194,7 @@ class FramePlan(Plan):
         if self.predicted and extras.predicted:
             self.predicted.set(extras.predicted, *predicted)
 
-    def _track(self, space: Workspace, current: int, guesses: Buffer | None) -> None:
+    def _track(self, space: Workspace, current: int, guesses: Buffer | None, gaps: Sequence[Any]) -> None:
         settings = space.settings
         checks = {
             "backward_squared": settings.max_backward_error**2,
@@ -193,6 +203,7 @@ class FramePlan(Plan):
         }
         arguments = {"pyramids": space.pyramids, "current": current, "checks": checks}
         arguments |= {"tracks": space.tracks, "guesses": guesses, "moved": space.moved}
+        arguments |= {"gaps": gaps[0], "last_gaps": gaps[1]}
         capacity = settings.corners.max_features
         add_lucas_kanade(
             self.graph, "flow/points.cu:track_forward_backward", capacity, settings.flow, arguments
@@ -224,5 +235,5 @@ class FramePlan(Plan):
         if settings.describe:
             add_track_descriptors(graph, settings.describe, capacity, fields, grey, ingested)
         if self.right:
-            space.stereo().match(graph, settings, fields, grey, ingested)
+            space.stereo().match(graph, settings, fields, grey, self.right.samples, ingested)
         return table

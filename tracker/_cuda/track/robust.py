@@ -78,6 +78,7 @@ class RobustStages:
         flags: Buffer | None,
         guesses: Buffer | None,
         moved: Buffer,
+        gaps: dict[str, Any] | None,
     ) -> tuple[Node, ...]:
         """Fill `moved` for the live tracks, and look for the remembered ones.
 
@@ -85,9 +86,9 @@ class RobustStages:
         """
         normalised, shrink, capacity = self._normalised, self._shrink, self._capacity
         add_contrast_normalisation(graph, self._raw, normalised, current)
-        pool = self._arguments(current, flags, moved) | {"guesses": guesses}
+        pool = self._arguments(current, flags, moved) | {"guesses": guesses, "gaps": gaps}
         frames = {"previous": self._raw.frame(1 - current), "current": pool["frame"]}
-        pool["frames"] = frames | {"index": current, "shrink": shrink}
+        pool["frames"] = frames | {"gaps": gaps, "index": current, "shrink": shrink}
         pool["normalised"] = {"image": normalised.frame(current), "shrink": shrink}
 
         def align(attempt: str, pyramids: Pyramids) -> None:

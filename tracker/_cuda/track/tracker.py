@@ -147,6 +147,14 @@ class Cameras(LaunchOrder):
             ]
             self._take(spaces)
 
+    def _keep_samples(self) -> None:
+        """The plans so far keep none, so they go."""
+        if not self._spaces[-1].samples:
+            self._bindings, self._plans = Bindings(), {}
+            with self._spaces[0].runtime:
+                for space in self._spaces:
+                    space.keep_samples()
+
     def _take(self, spaces: list[Workspace]) -> None:
         self._spaces, self._gpu = spaces, spaces[0].gpu
 
@@ -178,9 +186,11 @@ class CudaEngine(Cameras):
         context = self._context(stream, given)
         if not self._suits(context, frame.size):
             self._set_up(context, frame.size)
+        if frame.value_range and key[1].needs_samples:
+            self._keep_samples()
 
         def prepare() -> FramePlan:
-            arrays = context.inputs(staged(context, frame.pixels, frame.rgb), *given[1:])
+            arrays = context.inputs(staged(context, frame.pixels, frame.rgb, frame.value_range), *given[1:])
             plan: FramePlan | None = self._plans.get(key)
             if plan is None:
                 plan = self._plans[key] = FramePlan(self._spaces[0], *key)
@@ -204,7 +214,7 @@ class CudaEngine(Cameras):
             unchanged = pixels is given and pixels.flags.c_contiguous
         if unchanged:
             key, address, strides = self._latest
-            plan, extra = self._plans[key], (strides, frame.rgb)
+            plan, extra = self._plans[key], (strides, frame.rgb, frame.value_range)
             self._bindings.add((key[0], signature), plan, {frame.name: address}, extra)
 
     def update_again(self, given: Any) -> DeviceTable | None:
@@ -240,8 +250,8 @@ def _signature_of(frame: Any) -> tuple[Hashable, ArrayRef | None]:
 def _bind(binding: Binding, context: StreamContext, frame: Any, ref: ArrayRef | None) -> Any:
     if ref is not None:
         return binding.bind(context.known_inputs((ref,)))
-    strides, rgb = binding.extra
-    pixels: Any = staged(context, frame, rgb)
+    strides, rgb, value_range = binding.extra
+    pixels: Any = staged(context, frame, rgb, value_range)
     address = context.known_host_input(pixels)
     if pixels.strides == strides:
         return binding.bind((address,))

@@ -1,0 +1,23 @@
+// Where a frame has too little data to track. A pixel with no data is a *hole*, and is filled in
+// from its neighbours. That is a good guess beside data and a poor one in a *gap*, a cell of 2x2
+// holes. So no corner is found, and no track lives, with a gap in its window.
+#pragma once
+#include "image/tone.cuh"
+
+// A hole looks for data 1, 2, 4... pixels away, up to this, and fades to FILL_GREY past them.
+constexpr int FILL_REACH = 32, FILL_GREY = 128;
+
+// Not given for a frame whose type has no way to lack data.
+struct Gaps {
+    Batched<Summary> summary;
+    Batched<uchar> near;  // (rows, columns): for each cell; written only if the frame has gaps
+    int columns;
+    int rows;
+
+    __device__ bool are_near(float2 p) const {
+        if (!summary.given() || !(summary.mine()->has & GAPS)) return false;
+        const int x = fminf(fmaxf(0.5f * p.x + 0.25f, 0), columns - 1);
+        const int y = fminf(fmaxf(0.5f * p.y + 0.25f, 0), rows - 1);
+        return near.mine()[y * columns + x];
+    }
+};

@@ -1,0 +1,250 @@
+// From the samples of samples.cu to the bytes that are tracked, and to where they may be.
+#include "common/collective.cuh"
+#include "common/input_flags.cuh"
+#include "image/samples.cuh"
+
+constexpr int SUMMARY_THREADS = 256;  // a warp for each measure
+static_assert(SUMMARY_THREADS == MEASURES * WARP);
+
+// One measure of every tile, in a warp's registers.
+struct Keys {
+    int mine[TILES / WARP];
+
+    __device__ int count_from(int key) const {
+        int count = 0;
+#pragma unroll
+        for (const int each : mine) count += each >= key;
+        return warp_sum(count);
+    }
+    // The key that has `rank` others before it, from the greatest down.
+    __device__ int ranked(int rank) const {
+        unsigned key = NO_KEY;
+#pragma unroll 1
+        for (unsigned step = 1u << 31; step; step /= 2)
+            if (count_from(key + step) > rank) key += step;
+        return key;
+    }
+    __device__ int greatest(int limit) const {
+        int key = NO_KEY;
+#pragma unroll
+        for (const int each : mine) key = max(key, each <= limit ? each : NO_KEY);
+        return warp_max(key);
+    }
+};
+
+// One block.
+KERNEL(SUMMARY_THREADS)
+void summarise(Batched<int> tiles,  // (MEASURES, TILES)
+               int count,           // of tiles
+               Batched<Summary> summary,
+               Batched<int> input_flags) {  // (1,), if given
+    __shared__ int found[MEASURES], fenced[2];
+    const int measure = warp();
+    Keys keys;
+    int has = 0;
+#pragma unroll
+    for (int i = 0; i < TILES / WARP; ++i) {
+        const int tile = i * WARP + lane();
+        keys.mine[i] = tile < count ? tiles.mine()[measure * TILES + tile] : NO_KEY;
+        has |= keys.mine[i] & ~NO_KEY;
+    }
+    int key = measure == HAS ? warp_or(has) : keys.greatest(~NO_KEY);
+    if (measure <= NOISE && key != NO_KEY) {
+        const int present = keys.count_from(NO_KEY + 1);
+        key = keys.ranked(measure == NOISE ? (present - 1) / 2 : present / OUTER_TILES);
+    }
+    if (lane() == 0) found[measure] = key;
+    __syncthreads();
+    const float box = value_of(found[TEXTURE_HIGH]) + value_of(found[TEXTURE_LOW]);
+    if (measure <= TEXTURE_HIGH) {
+        key = keys.greatest(key_of(value_of(key) + box));
+        if (lane() == 0) fenced[measure] = key;
+    }
+    __syncthreads();
+    if (threadIdx.x > 0) return;
+
+    Summary made = {found[HAS], true, summary.mine()->white};
+    made.low = -value_of(found[LOW]), made.high = value_of(found[HIGH]);
+    const float cell_low = -value_of(found[CELL_LOW]), cell_high = value_of(found[CELL_HIGH]);
+    made.cell_span = made.high - made.low;
+    if (cell_high > cell_low) {
+        made.cell_span = cell_high - cell_low;
+        made.low = fmaxf(made.low, cell_low - made.cell_span * SLACK);
+        made.high = fminf(made.high, cell_high + made.cell_span * SLACK);
+    }
+    made.bulk_low = box > MIN_SPAN ? -value_of(fenced[TEXTURE_LOW]) : made.low;
+    made.bulk_high = box > MIN_SPAN ? value_of(fenced[TEXTURE_HIGH]) : made.high;
+    made.noise = found[NOISE] == NO_KEY ? 0 : value_of(found[NOISE]);
+    *summary.mine() = made;
+
+    const float distance = fmaxf(-made.low, made.high), span = made.high - made.low;
+    if (input_flags.given() && (made.has & ROUNDED) && made.white > 0 &&
+        distance > EXACT_INTEGERS && span > 0 && span < distance * MIN_SHARE)
+        *input_flags.mine() = FAULT;
+}
+
+constexpr int THREADS = 256;
+constexpr int TILE_WIDTH = 128;  // a warp's 32 words
+constexpr int TILE_HEIGHT = 32;
+constexpr int ROWS = TILE_HEIGHT / (THREADS / WARP);  // of a thread
+constexpr int FRAMES = 2;
+
+// The second frame is not given for a lone image, and does not count until `started`, if given.
+struct Step {
+    Samples frames[FRAMES];
+    Image images[FRAMES];
+    Batched<int> started;
+    Batched<int> input_flags;  // if given; a rejected frame changes neither image
+
+    __device__ Summary summary(int frame) const {
+        const Batched<Summary>& summary = frames[frame].gaps.summary;
+        const bool counts = summary.given() && (frame == 0 || !started.given() || *started.mine());
+        return counts ? *summary.mine() : Summary{};
+    }
+};
+
+// A frame's samples as bytes.
+struct Toned {
+    const float* grey;
+    const uchar* scaled;
+    int pitch, width, height;
+    bool is_scaled;
+    Curve curve;
+
+    __device__ unsigned byte(int at) const {
+        return is_scaled ? scaled[at] : as_byte(curve.level(grey[at]));
+    }
+    __device__ unsigned word(int at) const {
+        if (is_scaled) return *reinterpret_cast<const unsigned*>(scaled + at);
+        const float4 four = *reinterpret_cast<const float4*>(grey + at);
+        return as_byte(curve.level(four.x)) | as_byte(curve.level(four.y)) << 8 |
+               as_byte(curve.level(four.z)) << 16 | as_byte(curve.level(four.w)) << 24;
+    }
+    __device__ bool is_hole(int at) const { return grey[at] != grey[at]; }
+
+    // A mean of the data met in four directions, weighted by their nearness.
+    __device__ unsigned filled(int x, int y) const {
+        int sum = FILL_GREY, weights = 1;
+#pragma unroll 1
+        for (int direction = 0; direction < 4; ++direction) {
+            const int sign = direction % 2 ? -1 : 1;
+            for (int distance = 1; distance <= FILL_REACH; distance *= 2) {
+                const int column = direction < 2 ? x + sign * distance : x;
+                const int row = direction < 2 ? y : y + sign * distance;
+                if (unsigned(column) >= width || unsigned(row) >= height) break;
+                if (is_hole(row * pitch + column)) continue;
+                const int weight = FILL_REACH / distance * (FILL_REACH / distance);
+                sum += weight * byte(row * pitch + column), weights += weight;
+                break;
+            }
+        }
+        return (sum + weights / 2) / weights;
+    }
+};
+
+// Fills a step's images, borders too. blockIdx.y runs through the first's tiles, then the second's.
+KERNEL(THREADS)
+void apply_tone(const __grid_constant__ Step step, int bands) {  // rows of tiles in an image
+    const int frame = blockIdx.y / bands;
+    const Samples& samples = step.frames[frame];
+    const Image& image = step.images[frame];
+    const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
+    const int top = blockIdx.y % bands * TILE_HEIGHT + warp() * ROWS - image.border;
+    const Summary own = step.summary(frame), shared = own.shared_with(step.summary(1 - frame));
+    if (!own.present || is_rejected(step.input_flags) || x >= image.pitch - image.border) return;
+    const Toned toned = {samples.grey.mine(), samples.scaled.mine(),  samples.pitch, image.width,
+                         image.height,        shared.keeps_scaling(), Curve(shared)};
+    unsigned words[ROWS] = {};  // every load is under way before the first store
+    if (x >= 0 && x + 4 <= image.width) {
+#pragma unroll
+        for (int i = 0; i < ROWS; ++i)
+            words[i] = toned.word(reflect(top + i, image.height) * samples.pitch + x);
+    } else {
+#pragma unroll
+        for (int i = 0; i < 4 * ROWS; ++i) {
+            const int row = reflect(top + i / 4, image.height), column = reflect(x + i % 4, image.width);
+            words[i / 4] |= toned.byte(row * samples.pitch + column) << i % 4 * 8;
+        }
+    }
+    uchar* first = image.origin.mine() + top * image.pitch + x;
+    const int rows = min(ROWS, image.height + image.border - top);
+#pragma unroll
+    for (int i = 0; i < ROWS; ++i)
+        if (i < rows) *reinterpret_cast<unsigned*>(first + i * image.pitch) = words[i];
+    if (!(own.has & HOLES)) return;
+#pragma unroll 1
+    for (int i = 0; i < 4 * rows; ++i) {
+        const int row = reflect(top + i / 4, image.height), column = reflect(x + i % 4, image.width);
+        if (toned.is_hole(row * samples.pitch + column))
+            first[i / 4 * image.pitch + i % 4] = toned.filled(column, row);
+    }
+}
+
+// Writes `near` for a frame's gaps, and keeps corners off its holes and away from them. A block
+// takes a tile of pixels: it looks along rows of cells, and then down.
+constexpr int MAX_REACH = 25;  // cells
+
+KERNEL(THREADS)
+void mark_gaps(Samples samples,
+               int reach,      // cells
+               Image mask,     // bytes of 0 and 1, if given
+               int is_given) {  // by the caller; or else it is written whole
+    constexpr int ACROSS = TILE_WIDTH / 2, DOWN = TILE_HEIGHT / 2;
+    __shared__ uchar along[DOWN + 2 * MAX_REACH][ACROSS];
+    const Gaps& gaps = samples.gaps;
+    const int has = gaps.summary.mine()->has, left = blockIdx.x * ACROSS, top = blockIdx.y * DOWN;
+    if (!(has & HOLES)) {
+        const int x = blockIdx.x * TILE_WIDTH + threadIdx.x % 8 * 16;
+        const int y = blockIdx.y * TILE_HEIGHT + threadIdx.x / 8;
+        constexpr unsigned ONES = 0x01010101;
+        if (mask.origin.given() && !is_given && x < mask.pitch && y < mask.height)
+            *reinterpret_cast<uint4*>(mask.origin.mine() + y * mask.pitch + x) = {ONES, ONES, ONES, ONES};
+        return;
+    }
+    for (int i = threadIdx.x; i < (DOWN + 2 * reach) * ACROSS; i += THREADS) {
+        const int x = left + i % ACROSS, y = top - reach + i / ACROSS;
+        uchar any = 0;
+        if ((has & GAPS) && unsigned(y) < gaps.rows)
+            for (int at = max(x - reach, 0); at <= min(x + reach, gaps.columns - 1); ++at)
+                any |= samples.empty.mine()[y * gaps.columns + at];
+        along[i / ACROSS][i % ACROSS] = any;
+    }
+    __syncthreads();
+    for (int i = threadIdx.x; i < DOWN * ACROSS; i += THREADS) {
+        const int x = left + i % ACROSS, y = top + i / ACROSS;
+        uchar near = 0;
+        for (int row = 0; row <= 2 * reach; ++row) near |= along[i / ACROSS + row][i % ACROSS];
+        if (x < gaps.columns && y < gaps.rows) gaps.near.mine()[y * gaps.columns + x] = near;
+        for (int pixel = 0; pixel < 4 && mask.origin.given(); ++pixel) {
+            const int column = 2 * x + pixel % 2, row = 2 * y + pixel / 2;
+            if (column >= mask.pitch || row >= mask.height) continue;
+            const float grey = samples.grey.mine()[row * samples.pitch + min(column, mask.width - 1)];
+            uchar& allowed = mask.origin.mine()[row * mask.pitch + column];
+            allowed = !near && grey == grey && (!is_given || allowed);
+        }
+    }
+}
+
+// As undo_rejected in ingest.cu, for the samples. A thread copies a cell at a time.
+KERNEL(THREADS)
+void undo_samples(Batched<int> input_flags, Batched<int> started, Samples previous, Samples samples) {
+    if (!is_rejected(input_flags) || !*started.mine()) return;
+    const Summary summary = *previous.gaps.summary.mine();
+    if (blockIdx.x == 0 && threadIdx.x == 0) *samples.gaps.summary.mine() = summary;
+    const int columns = samples.gaps.columns, cells = summary.present * columns * samples.gaps.rows;
+    for (int cell = blockIdx.x * THREADS + threadIdx.x; cell < cells; cell += THREADS * gridDim.x) {
+        for (int pixel = 0; pixel < 4; ++pixel) {
+            const int at = (cell / columns * 2 + pixel / 2) * samples.pitch + cell % columns * 2 + pixel % 2;
+            samples.grey.mine()[at] = previous.grey.mine()[at];
+            samples.scaled.mine()[at] = previous.scaled.mine()[at];
+        }
+        if (summary.has & GAPS) samples.gaps.near.mine()[cell] = previous.gaps.near.mine()[cell];
+    }
+}
+
+// For corner_response: nothing responds where no corner could be.
+KERNEL(THREADS)
+void mask_values(Image mask, Batched<float> values) {  // (height, width)
+    const int at = blockIdx.x * THREADS + threadIdx.x, y = at / mask.width;
+    if (y < mask.height && !mask.origin.mine()[y * mask.pitch + at % mask.width]) values.mine()[at] = 0;
+}

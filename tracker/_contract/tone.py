@@ -1,0 +1,182 @@
+"""A frame's tone curve on the host, with the float32 arithmetic of kernels/image/tone.cuh.
+
+That file defines the words. The CPU back end tracks with this, and pictures are drawn with it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._contract.ranges import ValueRange, as_bytes, exceeds_float32, too_narrow
+from tracker._runtime.kernels import constant, float_constant
+from tracker._runtime.sizes import ceil_div
+
+Floats = NDArray[np.float32]
+
+_FILE = "image/tone.cuh"
+_FRACTIONS, _BEYOND = constant(_FILE, "FRACTIONS"), constant(_FILE, "BEYOND")
+_WEIGHTS = [
+    np.float32(constant("image/ingest.cuh", name) / (1 << 15)) for name in ("BLUE", "GREEN", "RED")
+]
+_ZERO, _WHITE = np.float32(0), np.float32(255)
+
+
+def _number(name: str) -> np.float32:
+    return np.float32(float_constant(_FILE, name))
+
+
+class Summary(NamedTuple):
+    has: int = 0
+    white: np.float32 = _ZERO
+    low: np.float32 = _ZERO
+    high: np.float32 = _ZERO
+    cell_span: np.float32 = _ZERO
+    bulk_low: np.float32 = _ZERO
+    bulk_high: np.float32 = _ZERO
+    noise: np.float32 = _ZERO
+
+    @property
+    def adapts(self) -> bool:
+        return bool(self.white > 0 and self.high - self.low > _number("MIN_SPAN"))
+
+    def shared_with(self, other: "Summary") -> "Summary":
+        apart = self.bulk_low > other.bulk_high or other.bulk_low > self.bulk_high
+        if not (self.adapts and other.adapts) or self.white != other.white or apart:
+            return self
+        return Summary(
+            self.has | other.has,
+            self.white,
+            min(self.low, other.low),
+            max(self.high, other.high),
+            max(self.cell_span, other.cell_span),
+            min(self.bulk_low, other.bulk_low),
+            max(self.bulk_high, other.bulk_high),
+            max(self.noise, other.noise),
+        )
+
+    @property
+    def keeps_scaling(self) -> bool:
+        if not self.adapts:
+            return True
+        scale, bulk = _WHITE / self.white, self.bulk_high - self.bulk_low
+        resolved = (
+            bulk * scale >= _number("USED_BULK") or self.noise * scale >= _number("USED_NOISE")
+        )
+        used = self.cell_span >= _number("USED_SHARE") * self.white and resolved
+        return not self.has & _BEYOND and bool(used or not self.has & _FRACTIONS)
+
+    def levels(self, samples: Floats) -> Floats:
+        """`Curve`"""
+        whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
+        with np.errstate(divide="ignore", over="ignore"):
+            gain = min(_number("BULK_LEVELS") / bulk, _number("NOISE_LEVELS") / self.noise)
+        levels = samples.clip(self.low, self.high) - self.low
+        if gain <= _WHITE / whole:
+            return np.multiply(levels, _WHITE / whole, out=levels)
+        outer = (_WHITE - gain * bulk) / (whole - bulk)
+        inner = samples.clip(self.bulk_low, self.bulk_high) - self.bulk_low
+        return levels * outer + inner * (gain - outer)
+
+
+class Samples(NamedTuple):
+    """An image of any type."""
+
+    scaled: NDArray[np.uint8]  # by its `ValueRange`, with the image's first three channels
+    channels: Floats  # likewise, as they were; NaN for no data
+    grey: Floats
+    summary: Summary
+
+
+@np.errstate(all="ignore")
+def read_samples(name: str, pixels: NDArray[Any], rgb: bool, value_range: ValueRange) -> Samples:
+    channels = (pixels if pixels.ndim == 2 else pixels[..., :3]).astype(np.float32, order="C")
+    limit = _number("MAX_SAMPLE")
+    if not -limit < channels.min() <= channels.max() < limit:
+        absent = ~(np.abs(channels) < limit)
+        channels[absent if absent.ndim == 2 else absent.any(axis=2)] = np.nan
+    grey = channels
+    if channels.ndim == 3:
+        blue, green, red = np.moveaxis(channels, 2, 0)[:: -1 if rgb else 1]
+        grey = blue * _WEIGHTS[0] + green * _WEIGHTS[1] + red * _WEIGHTS[2]
+    levels, summary = value_range.levels(channels), Summary()
+    if value_range.automatic:
+        has = _classify(channels, levels, pixels.dtype, np.float32(value_range.high))
+        summary = _summarise(grey)._replace(has=has, white=np.float32(value_range.high))
+        if exceeds_float32(pixels.dtype) and _is_too_narrow(summary):
+            raise ValueError(too_narrow(name))
+    return Samples(as_bytes(levels), channels, grey, summary)
+
+
+def tile_size(cells: int) -> int:
+    return max(ceil_div(cells, constant(_FILE, "MAX_TILES")), constant(_FILE, "MIN_TILE"))
+
+
+def corners_of_cells(plane: NDArray[Any]) -> list[NDArray[Any]]:
+    """Each cell's four pixels, row by row. An odd side repeats its last."""
+    if plane.shape[0] % 2 or plane.shape[1] % 2:
+        plane = np.pad(plane, [(0, side % 2) for side in plane.shape], "edge")
+    return [plane[y::2, x::2] for y in range(2) for x in range(2)]
+
+
+def _classify(channels: Floats, levels: Floats, dtype: np.dtype[Any], white: np.float32) -> int:
+    overshoot = _number("OVERSHOOT") if white == 1 else _ZERO
+    if _least(channels) < -overshoot or _greatest(channels) > white + overshoot:
+        return _BEYOND  # after which fractions do not matter
+    rounding = _number("HALF_ROUNDING" if dtype == np.float16 else "ROUNDING")
+    for part in levels[:1], levels:  # the first row most often settles it
+        if (np.abs(part - np.rint(part)) > np.abs(part) * rounding).any():
+            return _FRACTIONS
+    return 0
+
+
+def _summarise(grey: Floats) -> Summary:
+    a, b, c, d = corners_of_cells(grey)
+    least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
+    greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
+    low, high = _least(grey), _greatest(grey)
+    cell_low, cell_high = _least(greatest), _greatest(least)
+    if cell_high > cell_low:
+        slack = (cell_high - cell_low) * _number("SLACK")
+        low, high = max(low, cell_low - slack), min(high, cell_high + slack)
+    cell_span = cell_high - cell_low if cell_high > cell_low else high - low
+    summary = Summary(0, _ZERO, low, high, cell_span, low, high)
+
+    flat = least == greatest
+    least[flat] = greatest[flat] = np.nan
+    lows, highs = _by_tile(np.fmin, greatest), _by_tile(np.fmax, least)
+    textured = ~np.isnan(lows)
+    if not textured.any():
+        return summary
+    firsts = tuple(slice(None, None, tile_size(cells)) for cells in a.shape)
+    noises = np.abs(a[firsts] - b[firsts] - c[firsts] + d[firsts])[textured]
+    noises, lows, highs = np.sort(noises[~np.isnan(noises)]), lows[textured], highs[textured]
+    if len(noises):
+        summary = summary._replace(noise=noises[len(noises) // 2])
+    outer = len(lows) // constant(_FILE, "OUTER_TILES")
+    first, last = np.sort(lows)[outer], np.sort(highs)[-1 - outer]
+    if not last - first > _number("MIN_SPAN"):
+        return summary
+    return summary._replace(
+        bulk_low=lows[lows >= first - (last - first)].min(),
+        bulk_high=highs[highs <= last + (last - first)].max(),
+    )
+
+
+def _is_too_narrow(summary: Summary) -> bool:
+    distance, span = max(-summary.low, summary.high), summary.high - summary.low
+    return bool(distance > _number("EXACT_INTEGERS") and 0 < span < distance * _number("MIN_SHARE"))
+
+
+def _by_tile(extreme: np.ufunc, cells: Floats) -> Floats:
+    down, across = map(tile_size, cells.shape)
+    bands = [extreme.reduce(cells[top : top + down]) for top in range(0, len(cells), down)]
+    return np.asarray(extreme.reduceat(bands, range(0, cells.shape[1], across), axis=1))
+
+
+def _least(values: Floats) -> np.float32:
+    return np.float32(np.fmin.reduce(values, axis=None))
+
+
+def _greatest(values: Floats) -> np.float32:
+    return np.float32(np.fmax.reduce(values, axis=None))

@@ -1,0 +1,58 @@
+"""Pixels with no data, as in kernels/image/gaps.cuh, which defines the words."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._contract.tone import corners_of_cells
+from tracker._cpu.constants import Constants
+
+_FILL = Constants("image/gaps.cuh")
+
+
+class Gaps:
+    """What lies within `reach` pixels of a gap."""
+
+    def __init__(self, holes: NDArray[np.bool_] | None, reach: int) -> None:
+        self._holes, self._near = holes, None
+        if holes is not None:
+            gaps = np.logical_and.reduce(corners_of_cells(holes)).view(np.uint8)
+            side = 2 * ((reach + 1) // 2) + 1
+            self._near = cv2.dilate(gaps, np.ones((side, side), np.uint8)) != 0
+
+    def are_near(self, points: NDArray[Any]) -> NDArray[np.bool_]:
+        if self._near is None:
+            return np.zeros(len(points), bool)
+        last = np.subtract(self._near.shape[::-1], 1)
+        x, y = np.fmin(np.fmax(points * np.float32(0.5) + np.float32(0.25), 0), last).astype(int).T
+        return np.asarray(self._near[y, x])
+
+    def allowed(self, mask: Any) -> Any:
+        """Return a mask that also keeps corners off holes and away from gaps."""
+        if self._holes is None or self._near is None:
+            return mask
+        height, width = self._holes.shape
+        clear = ~(self._holes | self._near.repeat(2, axis=0).repeat(2, axis=1)[:height, :width])
+        return (clear if mask is None else clear & (mask != 0)).view(np.uint8)
+
+
+def filled(pixels: NDArray[np.uint8], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
+    """Each hole is a mean of the data met in four directions, weighted by their nearness."""
+    reach = _FILL.FILL_REACH
+    known = np.pad(np.where(holes, np.int16(-1), pixels), reach, constant_values=-1)
+    places = np.flatnonzero(np.pad(holes, reach))
+    sums, weights = np.full(len(places), _FILL.FILL_GREY), np.ones(len(places), int)
+    for direction in 1, -1, known.shape[1], -known.shape[1]:
+        rows, distance = np.arange(len(places)), 1
+        while distance <= reach:
+            met = known.take(places[rows] + direction * distance)
+            found = met >= 0
+            weight = (reach // distance) ** 2
+            sums[rows[found]] += met[found].astype(int) * weight
+            weights[rows[found]] += weight
+            rows, distance = rows[~found], 2 * distance
+    pixels = pixels.copy()
+    pixels[holes] = (sums + weights // 2) // weights
+    return pixels
