@@ -18,7 +18,8 @@ __device__ inline bool meets_gap(const Gaps& gaps, float2 point, int level) {
     const float scale = 1 << level, side = (scale - 1) * (WINDOW_WIDTH / 2);
     bool met = false;
     for (int i = 0; i < 9; ++i)
-        met |= gaps.are_near({point.x * scale + (i % 3 - 1) * side, point.y * scale + (i / 3 - 1) * side});
+        met |= gaps.are_near(
+            {point.x * scale + (i % 3 - 1) * side, point.y * scale + (i / 3 - 1) * side});
     return met;
 }
 
@@ -51,7 +52,7 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
             const float score = lucas_kanade.similarity.correlation - LEVEL_PENALTY * extra_levels;
             if (found && is_inside(end, upper.levels[0]) && score > MIN_SCORE &&
                 lucas_kanade.similarity.error <= MAX_ERROR &&
- !meets_gap(last_gaps, start, box.level) && !meets_gap(gaps, end, box.level))
+                !meets_gap(last_gaps, start, box.level) && !meets_gap(gaps, end, box.level))
                 flow = {{end.x - start.x, end.y - start.y}, score, 0};
         }
         if (threadIdx.x == 0) flows.mine()[row * SEARCHES * CELLS + blockIdx.x] = flow;

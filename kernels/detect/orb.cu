@@ -175,8 +175,7 @@ KERNEL(THREADS)
 void describe_given(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
                     PointSource points, int points_type, Attributes attributes, int margin,
                     float default_angle,  // NaN to compute it
-                    Gaps gaps,
-                    Features features,
+                    Gaps gaps, Features features,
                     Batched<int> input_flags) {  // (1,), if given
     const int count = length(points);
     if (blockIdx.x == 0 && threadIdx.x == 0) {
@@ -192,7 +191,7 @@ void describe_given(const __grid_constant__ Levels levels, ScaleSpace space, Pat
         const float x = rintf(keypoint.point.x), y = rintf(keypoint.point.y);
         const bool valid = keypoint.octave < levels.count && x >= margin && y >= margin &&
                            x < levels.at[0].width - margin && y < levels.at[0].height - margin &&
- !gaps.are_near(keypoint.point);
+                           !gaps.are_near(keypoint.point);
         unsigned word = 0;
         if (valid) {
             if (keypoint.angle == NO_ANGLE) keypoint.angle = default_angle;

@@ -34,9 +34,9 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
     flow.needs_eigenvalue = error_kind == EIGENVALUE;
     const bool tracked = flow.track(0, 1, start, point, !flow.needs_eigenvalue);
     if (threadIdx.x != 0) return;
-    const bool good =
-        tracked && is_inside(start, pyramids.levels[0]) && is_inside(point, pyramids.levels[0]) &&
-        !first.are_near(start) && !second.are_near(point);
+    const bool good = tracked && is_inside(start, pyramids.levels[0]) &&
+                      is_inside(point, pyramids.levels[0]) && !first.are_near(start) &&
+                      !second.are_near(point);
     points.mine()[row] = point;
     found.mine()[row] = good;
     const float error = flow.needs_eigenvalue ? flow.eigenvalue : flow.similarity.error;

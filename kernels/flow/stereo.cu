@@ -7,7 +7,7 @@
 // to refine what that found.
 KERNEL(THREADS)
 void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
-                  Gaps gaps,  // of the right view
+                  Gaps gaps,                // of the right view
                   float min_correlation,    // of the two windows; -1 for any
                   float backward_squared,   // the squared forward-backward error must be below this
                   float change_squared,     // and the squared distance from the guess

@@ -1,5 +1,6 @@
 // Ingest of frames that may need a tone curve or lack data. A block reads a tile, and a thread a
-// cell at a time. The launcher defines TYPE, the NumberType of the samples, or -1 if cameras differ.
+// cell at a time. The launcher defines TYPE, the NumberType of the samples, or -1 if cameras
+// differ.
 #include "common/collective.cuh"
 #include "common/numbers.cuh"
 #include "image/ingest.cuh"
@@ -81,7 +82,8 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
         found[measure] = max(found[measure], key_of(value));
     };
     for (int i = threadIdx.x; i < across * down; i += blockDim.x) {
-        const int2 cell = make_int2(blockIdx.x * across + i % across, blockIdx.y * down + i / across);
+        const int2 cell =
+            make_int2(blockIdx.x * across + i % across, blockIdx.y * down + i / across);
         if (cell.x >= samples.gaps.columns || cell.y >= samples.gaps.rows) continue;
         float grey[4];
         unsigned scaled[4];
@@ -91,7 +93,8 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
             const int at = (2 * cell.y + row) * samples.pitch + 2 * cell.x;
-            *reinterpret_cast<float2*>(samples.grey.mine() + at) = {grey[2 * row], grey[2 * row + 1]};
+            *reinterpret_cast<float2*>(samples.grey.mine() + at) = {grey[2 * row],
+                                                                    grey[2 * row + 1]};
             *reinterpret_cast<unsigned short*>(samples.scaled.mine() + at) =
                 scaled[2 * row] | scaled[2 * row + 1] << 8;
         }
@@ -114,7 +117,8 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
     __syncthreads();
     const int measure = threadIdx.x, tile = blockIdx.y * gridDim.x + blockIdx.x;
     if (measure >= MEASURES) return;
-    int total = NO_KEY, has = format.type >= U32 && format.type != F16 && format.type != F32 ? ROUNDED : 0;
+    int total = NO_KEY,
+        has = format.type >= U32 && format.type != F16 && format.type != F32 ? ROUNDED : 0;
     bool textured = false;
     for (int i = 0; i < blockDim.x / WARP; ++i) {
         total = max(total, of_warps[measure][i]), has |= of_warps[HAS][i];

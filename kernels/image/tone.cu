@@ -162,7 +162,8 @@ void apply_tone(const __grid_constant__ Step step, int bands) {  // rows of tile
     } else {
 #pragma unroll
         for (int i = 0; i < 4 * ROWS; ++i) {
-            const int row = reflect(top + i / 4, image.height), column = reflect(x + i % 4, image.width);
+            const int row = reflect(top + i / 4, image.height),
+                      column = reflect(x + i % 4, image.width);
             words[i / 4] |= toned.byte(row * samples.pitch + column) << i % 4 * 8;
         }
     }
@@ -174,7 +175,8 @@ void apply_tone(const __grid_constant__ Step step, int bands) {  // rows of tile
     if (!(own.has & HOLES)) return;
 #pragma unroll 1
     for (int i = 0; i < 4 * rows; ++i) {
-        const int row = reflect(top + i / 4, image.height), column = reflect(x + i % 4, image.width);
+        const int row = reflect(top + i / 4, image.height),
+                  column = reflect(x + i % 4, image.width);
         if (toned.is_hole(row * samples.pitch + column))
             first[i / 4 * image.pitch + i % 4] = toned.filled(column, row);
     }
@@ -186,8 +188,8 @@ constexpr int MAX_REACH = 25;  // cells
 
 KERNEL(THREADS)
 void mark_gaps(Samples samples,
-               int reach,      // cells
-               Image mask,     // bytes of 0 and 1, if given
+               int reach,       // cells
+               Image mask,      // bytes of 0 and 1, if given
                int is_given) {  // by the caller; or else it is written whole
     constexpr int ACROSS = TILE_WIDTH / 2, DOWN = TILE_HEIGHT / 2;
     __shared__ uchar along[DOWN + 2 * MAX_REACH][ACROSS];
@@ -198,7 +200,8 @@ void mark_gaps(Samples samples,
         const int y = blockIdx.y * TILE_HEIGHT + threadIdx.x / 8;
         constexpr unsigned ONES = 0x01010101;
         if (mask.origin.given() && !is_given && x < mask.pitch && y < mask.height)
-            *reinterpret_cast<uint4*>(mask.origin.mine() + y * mask.pitch + x) = {ONES, ONES, ONES, ONES};
+            *reinterpret_cast<uint4*>(mask.origin.mine() + y * mask.pitch + x) = {ONES, ONES, ONES,
+                                                                                  ONES};
         return;
     }
     for (int i = threadIdx.x; i < (DOWN + 2 * reach) * ACROSS; i += THREADS) {
@@ -218,7 +221,8 @@ void mark_gaps(Samples samples,
         for (int pixel = 0; pixel < 4 && mask.origin.given(); ++pixel) {
             const int column = 2 * x + pixel % 2, row = 2 * y + pixel / 2;
             if (column >= mask.pitch || row >= mask.height) continue;
-            const float grey = samples.grey.mine()[row * samples.pitch + min(column, mask.width - 1)];
+            const float grey =
+                samples.grey.mine()[row * samples.pitch + min(column, mask.width - 1)];
             uchar& allowed = mask.origin.mine()[row * mask.pitch + column];
             allowed = !near && grey == grey && (!is_given || allowed);
         }
@@ -227,18 +231,20 @@ void mark_gaps(Samples samples,
 
 // As undo_rejected in ingest.cu, for the samples. A thread copies a cell at a time.
 KERNEL(THREADS)
-void undo_samples(Batched<int> input_flags, Batched<int> started, Samples previous, Samples samples) {
+void undo_samples(Batched<int> input_flags, Batched<int> started, Samples previous,
+                  Samples samples) {
     if (!is_rejected(input_flags) || !*started.mine()) return;
     const Summary summary = *previous.gaps.summary.mine();
     if (blockIdx.x == 0 && threadIdx.x == 0) *samples.gaps.summary.mine() = summary;
     const int columns = samples.gaps.columns, cells = summary.present * columns * samples.gaps.rows;
     for (int cell = blockIdx.x * THREADS + threadIdx.x; cell < cells; cell += THREADS * gridDim.x) {
         for (int pixel = 0; pixel < 4; ++pixel) {
-            const int at = (cell / columns * 2 + pixel / 2) * samples.pitch + cell % columns * 2 + pixel % 2;
+            const int at =
+                (cell / columns * 2 + pixel / 2) * samples.pitch + cell % columns * 2 + pixel % 2;
             samples.grey.mine()[at] = previous.grey.mine()[at];
             samples.scaled.mine()[at] = previous.scaled.mine()[at];
         }
-        if (summary.has & GAPS) samples.gaps.near.mine()[cell] = previous.gaps.near.mine()[cell];
+        samples.empty.mine()[cell] = previous.empty.mine()[cell];
     }
 }
 
@@ -246,5 +252,6 @@ void undo_samples(Batched<int> input_flags, Batched<int> started, Samples previo
 KERNEL(THREADS)
 void mask_values(Image mask, Batched<float> values) {  // (height, width)
     const int at = blockIdx.x * THREADS + threadIdx.x, y = at / mask.width;
-    if (y < mask.height && !mask.origin.mine()[y * mask.pitch + at % mask.width]) values.mine()[at] = 0;
+    if (y < mask.height && !mask.origin.mine()[y * mask.pitch + at % mask.width])
+        values.mine()[at] = 0;
 }

@@ -48,9 +48,9 @@ __device__ inline unsigned as_byte(float level) {
 
 struct Summary {
     int has;
-    int present;     // zero until a frame has been read
-    float white;     // of its type's range; zero if its range is fixed
-    float low;       // with `high`, the ends of the curve
+    int present;  // zero until a frame has been read
+    float white;  // of its type's range; zero if its range is fixed
+    float low;    // with `high`, the ends of the curve
     float high;
     float cell_span;
     float bulk_low;

@@ -158,7 +158,8 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     }
     Outcome outcome;
     if (searched) outcome = verify(frames, rules, search, state, patch, kept);
-    else if (inside && !rejected && !frames.gaps.are_near(state.point)) outcome.vote = state.found = state.point, state.score = 1;
+    else if (inside && !rejected && !frames.gaps.are_near(state.point))
+        outcome.vote = state.found = state.point, state.score = 1;
     if (lane() > 0) return;
     buffer.states.put(slot, state);
     moved.mine()[row] = state.found;

@@ -7,7 +7,7 @@
 KERNEL(WARP)
 void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant__ Rules rules,
                       Tracks tracks, RobustColumns robust, StateBuffer last, StateBuffer buffer,
- Gaps gaps,
+                      Gaps gaps,
                       Batched<int> input_flags,  // about the frame, if given
                       Batched<int> matched) {    // (capacity,): the slot of its state, or -1
     __shared__ AlignmentMemory memory;

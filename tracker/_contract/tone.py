@@ -60,8 +60,8 @@ class Summary(NamedTuple):
         if not self.adapts:
             return True
         scale, bulk = _WHITE / self.white, self.bulk_high - self.bulk_low
-        resolved = (
-            bulk * scale >= _number("USED_BULK") or self.noise * scale >= _number("USED_NOISE")
+        resolved = bulk * scale >= _number("USED_BULK") or self.noise * scale >= _number(
+            "USED_NOISE"
         )
         used = self.cell_span >= _number("USED_SHARE") * self.white and resolved
         return not self.has & _BEYOND and bool(used or not self.has & _FRACTIONS)
@@ -71,11 +71,11 @@ class Summary(NamedTuple):
         whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
         with np.errstate(divide="ignore", over="ignore"):
             gain = min(_number("BULK_LEVELS") / bulk, _number("NOISE_LEVELS") / self.noise)
-        levels = samples.clip(self.low, self.high) - self.low
+        levels: Floats = samples.clip(self.low, self.high) - self.low
         if gain <= _WHITE / whole:
-            return np.multiply(levels, _WHITE / whole, out=levels)
+            return levels * (_WHITE / whole)
         outer = (_WHITE - gain * bulk) / (whole - bulk)
-        inner = samples.clip(self.bulk_low, self.bulk_high) - self.bulk_low
+        inner: Floats = samples.clip(self.bulk_low, self.bulk_high) - self.bulk_low
         return levels * outer + inner * (gain - outer)
 
 

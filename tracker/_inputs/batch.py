@@ -131,6 +131,8 @@ def _listed(name: str, images: Sequence[Image | None]) -> Views:
                 f"{image.name} and {first.name} cannot share a launch, as they would be converted "
                 "in different ways; put both on the host, or both on the GPU with one type"
             )
-    if any((image.pixels.dtype, image.value_range) != (dtype, first.value_range) for image in given):
+    if any(
+        (image.pixels.dtype, image.value_range) != (dtype, first.value_range) for image in given
+    ):
         return Views(name, first.size, None, None, images)
     return Views(name, first.size, dtype, first.value_range, images)

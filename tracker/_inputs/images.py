@@ -34,7 +34,9 @@ def read_image(
         value_range = ranges.type_range(pixels.dtype)
     if type(image) is not np.ndarray and np.ma.is_masked(image):
         absent = _read_pixels(name, np.ma.getmaskarray(image), backend, channels == "nv12")
-        floats = np.array(pixels, None if pixels.dtype.kind == "f" else np.promote_types(pixels.dtype, "f4"))
+        floats = np.array(
+            pixels, None if pixels.dtype.kind == "f" else np.promote_types(pixels.dtype, "f4")
+        )
         floats[np.asarray(absent)] = np.nan
         pixels, value_range = floats, value_range or ranges.BYTES
     if value_range and isinstance(pixels, np.ndarray) and not _suits_kernels(pixels):

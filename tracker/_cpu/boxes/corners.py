@@ -10,11 +10,13 @@ from tracker._contract.boxes import FLOW
 from tracker._cpu.boxes.fit import CELLS, SIDE
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import inside, lucas_kanade
+from tracker._cpu.image.gaps import Gaps
 
 _FIND, _TRACK = Constants("boxes/corners.cu"), Constants("boxes/flow.cu")
 _TRIES, _REACH = _FIND.TRIES, _FIND.BLOCK // 2 + 1
 _DITHER = np.outer(np.arange(CELLS), [_FIND.DITHER_X, _FIND.DITHER_Y]) % CELLS
 _DITHER = ((_DITHER + 0.5) / CELLS - 0.5).astype(np.float32)
+_NINE_PLACES = np.indices((3, 3), np.float32).reshape(2, 9).T - 1
 
 
 def level_of(box: NDArray[Any], top_level: int) -> int:
@@ -46,7 +48,12 @@ def find_corners(pixels: NDArray[Any], box: NDArray[Any]) -> NDArray[np.float32]
 
 
 def track_corners(
-    before: NDArray[Any], after: NDArray[Any], starts: NDArray[Any], guesses: NDArray[Any]
+    before: NDArray[Any],
+    after: NDArray[Any],
+    starts: NDArray[Any],
+    guesses: NDArray[Any],
+    gaps: tuple[Gaps, Gaps],
+    level: int,
 ) -> NDArray[np.float32]:
     """Return how (N, 2) corners moved, or NaN: by the search whose window correlates best."""
     moves = np.full_like(starts, np.nan)
@@ -57,6 +64,7 @@ def track_corners(
         flow, tried = FLOW._replace(max_level=extra_levels), starts[rows]
         ends, found, errors = lucas_kanade(before, after, tried, tried + guesses[rows], flow)
         found &= inside(ends, (after.shape[1], after.shape[0])) & (errors <= _TRACK.MAX_ERROR)
+        found &= ~_meet_gap(gaps[0], tried, level) & ~_meet_gap(gaps[1], ends, level)
         rows, ends = rows[found], ends[found]
         first, second = _windows(before, starts[rows]), _windows(after, ends)
         lengths = np.sqrt(np.square(first).sum(axis=1) * np.square(second).sum(axis=1))
@@ -66,6 +74,11 @@ def track_corners(
         rows = rows[better]
         moves[rows], best[rows] = ends[better] - starts[rows], score[better]
     return moves
+
+
+def _meet_gap(gaps: Gaps, points: NDArray[Any], level: int) -> NDArray[np.bool_]:
+    places = points[:, None] * 2**level + _NINE_PLACES * ((2**level - 1) * FLOW.reach)
+    return np.asarray(gaps.are_near(places.reshape(-1, 2)).reshape(-1, 9).any(axis=1))
 
 
 def _windows(pixels: NDArray[Any], centres: NDArray[Any]) -> NDArray[np.float32]:

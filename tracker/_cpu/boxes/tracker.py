@@ -12,7 +12,8 @@ from tracker._cpu.boxes.corners import find_corners, level_of, track_corners
 from tracker._cpu.boxes.fit import CELLS, CENTRALITY, MIN_CORNERS, BoxModel, fit_box
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import pyramid
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.gaps import Gaps
+from tracker._cpu.image.grey import Frame
 
 _BOXES = Constants("boxes/exposure.cu")
 
@@ -32,7 +33,7 @@ class _Box(NamedTuple):
 class _State(NamedTuple):
     boxes: list[_Box]
     next_id: int
-    pixels: NDArray[Any] | None = None
+    frame: Frame | None = None
 
 
 class CpuBoxEngine:
@@ -40,7 +41,7 @@ class CpuBoxEngine:
         self._settings, self._state = settings, _State([], 0)
 
     def has_started(self) -> bool:
-        return self._state.pixels is not None
+        return self._state.frame is not None
 
     def reset(self) -> None:
         self._state = _State([], self._state.next_id)
@@ -52,9 +53,11 @@ class CpuBoxEngine:
         self, frame: Image, detections: Detections | None, stream: None
     ) -> dict[str, NDArray[Any]]:
         boxes, next_id, previous = self._state
-        levels = pyramid(grey(frame).copy(), FLOW)
+        current = Frame(frame, FLOW.reach, kept=True)
+        levels = pyramid(current.grey(previous), FLOW)
         if previous is not None and boxes:
-            boxes = self._carry(boxes, pyramid(_exposed_like(previous, levels[0]), FLOW), levels)
+            before = pyramid(_exposed_like(previous.grey(current), levels[0]), FLOW)
+            boxes = self._carry(boxes, before, levels, (previous.gaps, current.gaps))
         if detections is not None:
             boxes, next_id = _adopt(boxes, next_id, detections, self._settings.min_iou)
         boxes = [_with_corners(box, levels) if box.confidence else box for box in boxes]
@@ -65,18 +68,22 @@ class CpuBoxEngine:
             "confidences": confidences,
             "lost": confidences == 0,
         }
-        self._state = _State(boxes, next_id, levels[0])
+        self._state = _State(boxes, next_id, current)
         return columns
 
     def _carry(
-        self, boxes: list[_Box], before: list[NDArray[Any]], after: list[NDArray[Any]]
+        self,
+        boxes: list[_Box],
+        before: list[NDArray[Any]],
+        after: list[NDArray[Any]],
+        gaps: tuple[Gaps, Gaps],
     ) -> list[_Box]:
         carried = list(boxes)
         for level in {box.level for box in boxes if box.confidence}:
             rows = [row for row, box in enumerate(boxes) if box.confidence and box.level == level]
             starts = np.concatenate([boxes[row].corners for row in rows])
             guesses = np.repeat([boxes[row].velocity / 2**level for row in rows], CELLS, axis=0)
-            moves = track_corners(before[level], after[level], starts, guesses)
+            moves = track_corners(before[level], after[level], starts, guesses, gaps, level)
             for row, its_moves in zip(rows, moves.reshape(-1, CELLS, 2), strict=True):
                 carried[row] = _moved(boxes[row], its_moves, self._settings.min_confidence)
         return carried

@@ -11,7 +11,7 @@ from tracker._contract.inputs import Image
 from tracker._contract.settings import CornerSettings
 from tracker._cpu.detect.fast import find_fast
 from tracker._cpu.detect.spread import take_turns
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.grey import Frame
 from tracker._cpu.pieces import pieces
 from tracker._runtime.arrays import Array
 
@@ -19,8 +19,9 @@ from tracker._runtime.arrays import Array
 def detect_corners(
     image: Image, mask: Array | None, settings: CornerSettings
 ) -> dict[str, NDArray[Any]]:
-    pixels = grey(image)
-    corners = strongest_corners(pixels, mask, settings)
+    frame = Frame(image, settings.reach)
+    pixels = frame.grey()
+    corners = strongest_corners(pixels, frame.gaps.allowed(mask), settings)
     if settings.subpixel:
         reach, iterations, epsilon = settings.subpixel
         criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, iterations, epsilon)
@@ -32,7 +33,11 @@ def detect_corners(
 
 
 def corner_response(image: Image, settings: CornerSettings) -> NDArray[Any]:
-    return _response(grey(image), settings)
+    frame = Frame(image, settings.reach)
+    response = _response(frame.grey(), settings)
+    if (allowed := frame.gaps.allowed(None)) is not None:
+        response[allowed == 0] = 0
+    return response
 
 
 def strongest_corners(

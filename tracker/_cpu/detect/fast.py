@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from tracker import _opencv
 from tracker._contract.inputs import Image
-from tracker._contract.settings import FastSettings, lowest_threshold
+from tracker._contract.settings import FAST_REACH, FastSettings, lowest_threshold
 from tracker._cpu.detect.spread import cells_of, share_top_k
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.grey import Frame
 from tracker._opencv.objects import KEYPOINTS
 from tracker._runtime.arrays import Array
 
@@ -21,7 +21,10 @@ def detect_fast(
     image: Image, mask: Array | None, settings: FastSettings
 ) -> dict[str, NDArray[Any]]:
     threshold, nonmax, max_features, grid = settings
-    points, scores = find_fast(grey(image), mask, lowest_threshold(threshold, grid), nonmax)
+    frame = Frame(image, FAST_REACH)
+    points, scores = find_fast(
+        frame.grey(), frame.gaps.allowed(mask), lowest_threshold(threshold, grid), nonmax
+    )
     if grid or (max_features and max_features < len(points)):
         cells = cells_of(points, image.size, grid)
         if max_features:

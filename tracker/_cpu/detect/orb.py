@@ -16,7 +16,7 @@ from tracker._contract.settings import OrbSettings, PatchSettings, lowest_thresh
 from tracker._cpu.constants import Constants
 from tracker._cpu.detect.fast import find_fast, points_of
 from tracker._cpu.detect.spread import cells_of, share_top_k
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.grey import Frame
 from tracker._cpu.pieces import is_brief, pieces
 from tracker._opencv.objects import KEYPOINTS
 from tracker._runtime.arrays import Array
@@ -29,7 +29,8 @@ _DESCRIPTOR_NS = 3000
 
 
 def detect_orb(image: Image, mask: Array | None, settings: OrbSettings) -> Columns:
-    pixels, patch = grey(image), settings.patch
+    frame = Frame(image, settings.patch.reach)
+    pixels, mask, patch = frame.grey(), frame.gaps.allowed(mask), settings.patch
     # Older builds of cv2 lose a mask's upper levels unless it is 255.
     allowed = None if mask is None else (np.ascontiguousarray(mask) != 0) * np.uint8(255)
     per_level = tables.level_top_k(settings.max_features, patch.scale_factor, settings.levels)
@@ -56,7 +57,9 @@ def describe_orb(
     default_angle: float | None,
 ) -> Columns:
     given = {"points": np.array(keypoints.points), **keypoints.attributes}
-    return _describe(grey(image), given, settings, default_angle)
+    frame = Frame(image, settings.reach)
+    blind = frame.gaps.are_near(given["points"])
+    return _describe(frame.grey(), given, settings, default_angle, blind)
 
 
 def describe_tracks(
@@ -171,9 +174,16 @@ def _angles(level: NDArray[Any], centres: NDArray[Any], patch_size: int) -> Iter
 
 
 def _describe(
-    pixels: NDArray[Any], given: Columns, patch: PatchSettings, default_angle: float | None = None
+    pixels: NDArray[Any],
+    given: Columns,
+    patch: PatchSettings,
+    default_angle: float | None = None,
+    blind: Any = False,
 ) -> Columns:
-    """`given` has "points", and perhaps "responses", "angles" and "octaves"."""
+    """`given` has "points", and perhaps "responses", "angles" and "octaves".
+
+    `blind` points lack the data for a descriptor.
+    """
     points, zeros = given["points"], np.zeros(len(given["points"]), np.float32)
     keypoints = {"responses": zeros, "angles": zeros + NO_ANGLE, "octaves": zeros.astype("i4")}
     keypoints |= given
@@ -181,6 +191,7 @@ def _describe(
     scales = tables.level_scales(patch.scale_factor, int(octaves.max(initial=0)) + 1)
     (height, width), edge, (x, y) = pixels.shape, patch.edge_threshold, np.rint(points).T
     valid = (x >= edge) & (x < width - edge) & (y >= edge) & (y < height - edge)
+    valid[blind] = False
     if 0 in tables.level_size((width, height), scales[-1]):
         valid &= octaves < sum(0 not in tables.level_size((width, height), s) for s in scales)
     bare = valid & (angles == NO_ANGLE)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracker import _opencv
 from tracker._contract.inputs import Image, Points
 from tracker._contract.settings import FlowSettings
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.grey import Frame
 from tracker._cpu.pieces import pieces
 
 Pixels = NDArray[Any]  # (H, W), grey
@@ -30,8 +30,11 @@ def track_points(
 ) -> dict[str, NDArray[Any]]:
     starts = np.asarray(points)
     guesses = None if initial is None else np.asarray(initial)[: len(starts)]
-    ends, status, errors = lucas_kanade(grey(previous), grey(current), starts, guesses, settings)
+    first, second = Frame(previous, settings.reach), Frame(current, settings.reach)
+    images = first.grey(second), second.grey(first)
+    ends, status, errors = lucas_kanade(*images, starts, guesses, settings)
     found = status & inside(starts, previous.size) & inside(ends, previous.size)
+    found &= ~first.gaps.are_near(starts) & ~second.gaps.are_near(ends)
     errors[~found] = np.inf
     return {"points": ends, "found": found, "errors": errors, "status": status}
 

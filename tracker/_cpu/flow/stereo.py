@@ -5,24 +5,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._contract.inputs import Image
 from tracker._contract.settings import FlowSettings
 from tracker._contract.stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
 from tracker._contract.tracker import TrackerSettings
 from tracker._cpu.flow.lucas_kanade import correlations, inside, pyramid, track_levels
 from tracker._cpu.image.contrast import normalise_contrast
+from tracker._cpu.image.grey import Frame
 
 
 def match_stereo(
-    left: NDArray[Any], right: NDArray[Any], starts: NDArray[np.float32], settings: TrackerSettings
+    left: NDArray[Any], view: Image, starts: NDArray[np.float32], settings: TrackerSettings
 ) -> dict[str, NDArray[Any]]:
+    right = Frame(view, SEARCH.reach)
     lefts = list(map(normalise_contrast, pyramid(left, PYRAMID)))
-    rights = list(map(normalise_contrast, pyramid(right, PYRAMID)))
+    rights = list(map(normalise_contrast, pyramid(right.grey(), PYRAMID)))
 
     def forward_backward(guesses: NDArray[np.float32], flow: FlowSettings) -> NDArray[np.float32]:
         """Return the matches, with NaN for those that fail."""
         sources, targets = lefts[: flow.max_level + 1], rights[: flow.max_level + 1]
         ends, found = track_levels(sources, targets, starts, guesses, flow)
-        ends[~(found & inside(ends, left.shape[::-1]))] = np.nan
+        ends[~(found & inside(ends, left.shape[::-1])) | right.gaps.are_near(ends)] = np.nan
         back, returned = track_levels(targets, sources, ends, ends - (guesses - starts), flow)
         near = np.square(back - starts).sum(axis=1) < np.float32(settings.max_backward_error**2)
         ends[~(returned & near)] = np.nan

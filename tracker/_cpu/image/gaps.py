@@ -38,7 +38,7 @@ class Gaps:
         return (clear if mask is None else clear & (mask != 0)).view(np.uint8)
 
 
-def filled(pixels: NDArray[np.uint8], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
+def filled(pixels: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Each hole is a mean of the data met in four directions, weighted by their nearness."""
     reach = _FILL.FILL_REACH
     known = np.pad(np.where(holes, np.int16(-1), pixels), reach, constant_values=-1)

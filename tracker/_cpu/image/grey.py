@@ -13,9 +13,9 @@ from tracker._cpu.image.gaps import Gaps, filled
 
 
 class Frame:
-    """It may hold the caller's own array, unless it is `kept`."""
+    """It may hold the caller's own array, unless it is `kept`. `reach` is for its `gaps`."""
 
-    def __init__(self, image: Image, kept: bool = False) -> None:
+    def __init__(self, image: Image, reach: int, kept: bool = False) -> None:
         given = pixels = np.asarray(image.pixels)
         self._summary, self._holes = Summary(), None
         if image.value_range:
@@ -23,6 +23,7 @@ class Frame:
             pixels, _, self._samples, self._summary = samples
             holes = np.isnan(self._samples)
             self._holes = holes if holes.any() else None
+        self.gaps = Gaps(self._holes, reach)
         pixels = np.ascontiguousarray(pixels)
         if pixels.ndim == 3:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if image.rgb else cv2.COLOR_BGR2GRAY)
@@ -33,6 +34,3 @@ class Frame:
         summary = self._summary.shared_with(other._summary) if other else self._summary
         pixels = self._scaled if summary.keeps_scaling else as_bytes(summary.levels(self._samples))
         return pixels if self._holes is None else filled(pixels, self._holes)
-
-    def gaps(self, reach: int) -> Gaps:
-        return Gaps(self._holes, reach)

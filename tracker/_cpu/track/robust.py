@@ -14,6 +14,7 @@ from tracker._contract.robust import NEAR_LEVELS, Rules, start_flow
 from tracker._contract.tracker import TrackerSettings, TrackState
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside, pyramid, track_levels
 from tracker._cpu.image.contrast import normalise_contrast
+from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track import track_state
 from tracker._cpu.track.global_motion import GlobalMotion, find_coarse_shift, fit_global_motion
 from tracker._cpu.track.repeats import Shift, period, repeats_at
@@ -27,6 +28,7 @@ Rows = NDArray[np.intp]
 def track(
     last: StateBuffer | None,
     pixels: NDArray[Any],
+    gaps: Gaps,
     table: TrackState,
     guesses: Floats | None,
     settings: TrackerSettings,
@@ -35,9 +37,13 @@ def track(
     raw = pyramid(pixels, settings.flow)
     levels = [normalise_contrast(level) for level in raw[1:] or raw]
     with np.errstate(all="ignore"):  # NaN stands for "nowhere"
-        buffer = StateBuffer(pixels, levels, track_state.load(last, table, pixels), GlobalMotion())
+        states = track_state.load(last, table, pixels)
+        states["found"][gaps.are_near(states["found"])] = np.nan
+        buffer = StateBuffer(pixels, levels, states, GlobalMotion())
         if last is not None:
-            buffer = buffer._replace(motion=_Search(last, buffer, settings, rules).run(guesses))
+            buffer = buffer._replace(
+                motion=_Search(last, buffer, gaps, settings, rules).run(guesses)
+            )
         return track_state.keep(buffer, settings, rules), buffer
 
 
@@ -45,10 +51,15 @@ class _Search:
     """Fills in `found` for each track of a state buffer."""
 
     def __init__(
-        self, last: StateBuffer, buffer: StateBuffer, settings: TrackerSettings, rules: Rules
+        self,
+        last: StateBuffer,
+        buffer: StateBuffer,
+        gaps: Gaps,
+        settings: TrackerSettings,
+        rules: Rules,
     ) -> None:
         self._last, self._settings, self._rules = last, settings, rules
-        self._states, self._levels = buffer.states, buffer.levels
+        self._states, self._levels, self._gaps = buffer.states, buffer.levels, gaps
         self._image = buffer.pixels.astype(np.float32)
         self._size = self._image.shape[1], self._image.shape[0]
         self._shrink = np.float32(1 if self._levels[0].shape == self._image.shape else 0.5)
@@ -170,7 +181,8 @@ class _Search:
         return align(self._image, self._states["template"][rows], starts[rows], shapes, self._rules)
 
     def _is_good(self, rows: Rows, found: Alignment, limit: float, score: float) -> Flags:
-        uncertainties = np.where(found.scores >= score, found.uncertainties, np.inf)
+        matches = (found.scores >= score) & ~self._gaps.are_near(found.points)
+        uncertainties = np.where(matches, found.uncertainties, np.inf)
         self._uncertainties[rows] = np.fmin(self._uncertainties[rows], uncertainties)
         return np.asarray(uncertainties < limit)
 

@@ -14,7 +14,7 @@ from tracker._cpu.detect.corners import strongest_corners
 from tracker._cpu.detect.orb import describe_tracks
 from tracker._cpu.flow.lucas_kanade import correlations, inside, lucas_kanade
 from tracker._cpu.flow.stereo import match_stereo
-from tracker._cpu.image.grey import grey
+from tracker._cpu.image.grey import Frame
 from tracker._cpu.motion.lens import undistort
 from tracker._cpu.track import robust
 from tracker._cpu.track.predict import guesses_of
@@ -27,7 +27,7 @@ class CpuEngine:
     def __init__(self, settings: TrackerSettings) -> None:
         self._settings = settings
         self._state = TrackState.empty()
-        self._previous: NDArray[Any] | None = None
+        self._previous: Frame | None = None
         self._buffer: StateBuffer | None = None
 
     def count(self) -> int:
@@ -56,15 +56,19 @@ class CpuEngine:
     ) -> dict[str, NDArray[Any]]:
         state, settings, corners = self._state, self._settings, self._settings.corners
         predicted, right = extras or (None, None)
-        pixels = grey(frame)
-        if np.may_share_memory(pixels, np.asarray(frame.pixels)):
-            pixels = pixels.copy()
+        current = Frame(frame, settings.reach, kept=True)
+        previous = self._previous if state.started else None
+        pixels, mask = current.grey(previous), current.gaps.allowed(mask)
         guesses = None if predicted is None else guesses_of(predicted, state.points)
         buffer = self._buffer if state.started else None
         if settings.robust:
-            kept, buffer = robust.track(buffer, pixels, state, guesses, settings, settings.robust)
+            if buffer and previous:
+                buffer = buffer._replace(pixels=previous.grey(current))
+            kept, buffer = robust.track(
+                buffer, pixels, current.gaps, state, guesses, settings, settings.robust
+            )
         else:
-            kept = self._keep(*self._track(pixels, frame.size, guesses))
+            kept = self._keep(*self._track(previous, current, pixels, guesses))
         fresh = np.empty((0, 2), np.float32)
         if (wanted := corners.max_features - len(kept.ids) - kept.reserved) > 0:
             allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
@@ -91,7 +95,7 @@ class CpuEngine:
         state = TrackState(
             ids.copy(), points.copy(), ages.copy(), ids[:0], next_id, True, 0, remembered
         )
-        self._state, self._previous, self._buffer = state, pixels, buffer
+        self._state, self._previous, self._buffer = state, current, buffer
         return columns
 
     def _keep(self, moved: NDArray[np.float32], alive: NDArray[np.bool_]) -> Survivors:
@@ -112,20 +116,26 @@ class CpuEngine:
         if settings.describe:
             columns |= describe_tracks(pixels, points, settings.describe)
         if right:
-            columns |= match_stereo(pixels, grey(right), points, settings)
+            columns |= match_stereo(pixels, right, points, settings)
         return columns
 
     def _track(
-        self, pixels: NDArray[Any], size: tuple[int, int], guesses: NDArray[np.float32] | None
+        self,
+        last: Frame | None,
+        current: Frame,
+        pixels: NDArray[Any],
+        guesses: NDArray[np.float32] | None,
     ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
         """Return where each track went, and whether it passed the checks."""
-        starts, flow, previous = self._state.points, self._settings.flow, self._previous
-        if previous is None or not self._state.started:
+        starts, flow, size = self._state.points, self._settings.flow, pixels.shape[::-1]
+        if last is None:
             assert (self._state.ages == UNBORN).all()
-            return starts, inside(starts, size)
+            return starts, inside(starts, size) & ~current.gaps.are_near(starts)
+        previous = last.grey(current)
         guesses = starts if guesses is None else np.where(np.isnan(guesses), starts, guesses)
         ends, alive, errors = lucas_kanade(previous, pixels, starts, guesses, flow)
         alive &= inside(starts, size) & inside(ends, size)
+        alive &= ~last.gaps.are_near(starts) & ~current.gaps.are_near(ends)
         differs = alive & (errors > TRUSTED_ERROR)
         similarity = correlations(previous, pixels, starts[differs], ends[differs], flow.window)
         alive[differs] = similarity >= self._settings.min_correlation

@@ -14,7 +14,7 @@ from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.ingest import PixelFormat, finish_frame, frame_input
 from tracker._cuda.image.pyramid import Pyramids
-from tracker._cuda.image.samples import Samples
+from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._cuda.image.staging import staged
 from tracker._cuda.track.tracker import LaunchOrder
 from tracker._runtime.arrays import DeviceArray
@@ -78,7 +78,9 @@ class BoxSpace:
         """From now on, as a `Workspace` does."""
         if not self.samples:
             self.plans = {}
-            self.samples = [Samples(self.runtime, self._allocate, self.size, FLOW.reach, 1) for _ in range(2)]
+            self.samples = [
+                Samples(self.runtime, self._allocate, self.size, FLOW.reach, 1) for _ in range(2)
+            ]
 
 
 class BoxPlan(Plan):
@@ -107,14 +109,17 @@ class BoxPlan(Plan):
         graph.signal_inputs_read()
         started = before["tally"].at(_shared("TALLY_BYTES") - 4)  # its last word
         finish_frame(self, (grey, previous), samples, started)
-        gaps = [each.gaps for each in samples] or [None, None]
+        gaps = list(map(gaps_of, samples or [None, None]))
         if samples:
             samples[0].mark_gaps(graph)
 
         self._expose(previous, grey, before["tally"], pyramids)
         pyramids.build(graph, None)
         carried = {"before": before, "flows": space.flows}
-        tracked, rows = carried | {"pyramids": pyramids, "gaps": gaps[0], "last_gaps": gaps[1]}, min(capacity, _BOXES_AT_ONCE)
+        tracked, rows = (
+            carried | {"pyramids": pyramids, "gaps": gaps[0], "last_gaps": gaps[1]},
+            min(capacity, _BOXES_AT_ONCE),
+        )
         add_lucas_kanade(graph, "boxes/flow.cu:track_corners", space.searches, FLOW, tracked, rows)
         written = {"input_flags": self.input_flags, "after": after}
         fit = carried | written | {"min_confidence": settings.min_confidence}

@@ -15,7 +15,6 @@ from tracker._runtime import gpus
 from tracker._runtime.arrays import Array
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.gpus import Place
-from tracker._runtime.graph import Buffer
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.table import Column, DeviceTable, Layout
 
@@ -39,7 +38,9 @@ class DetectorPlan(Plan):
         self.mask: MaskInput | None = None
         self.thresholds: list[NodeParameter] = []
 
-    def ingest(self, inputs: Inputs, grey: Bordered, reach: int, mask_bytes: int = 0) -> Bordered | None:
+    def ingest(
+        self, inputs: Inputs, grey: Bordered, reach: int, mask_bytes: int = 0
+    ) -> Bordered | None:
         """Copy the image to `grey`, unless it is left for an `InPlaceInput`.
 
         Return where corners may be, unless that is everywhere: in the caller's mask, and `reach`

@@ -56,7 +56,10 @@ class FlowPlan(Plan):
         self.points = points
         self.pyramids.build(graph, None)
         inputs = {"pyramids": self.pyramids, "starts": points.starts, "guesses": points.guesses}
-        inputs |= {"first": gaps_of(self.images[0].samples), "second": gaps_of(self.images[1].samples)}
+        inputs |= {
+            "first": gaps_of(self.images[0].samples),
+            "second": gaps_of(self.images[1].samples),
+        }
         outputs = {"error_kind": error_kind, **table.fields}
         add_lucas_kanade(graph, "flow/points.cu:track_points", capacity, settings, inputs | outputs)
         self.publish(table)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracker._contract.inputs import Image
 from tracker._contract.ranges import BYTES, ValueRange, exceeds_float32, too_narrow
-from tracker._cuda.common.geometry import Bordered, Size, tiles
+from tracker._cuda.common.geometry import Bordered, tiles
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.image.pyramid import Pyramids
@@ -43,7 +43,12 @@ class PixelFormat(NamedTuple):
     def words(self) -> tuple[float, ...]:
         """Those of `_FORMAT`."""
         line = self.value_range or BYTES
-        return 0 if self.dtype is None else NUMBER_TYPES[self.dtype], line.low, line.scale, line.white
+        return (
+            0 if self.dtype is None else NUMBER_TYPES[self.dtype],
+            line.low,
+            line.scale,
+            line.white,
+        )
 
 
 def is_foreign(*inputs: Any) -> bool:
@@ -90,10 +95,16 @@ class SampleInput(PixelInput):
     """Reads a frame into `samples`, from which `apply_tone` makes an image."""
 
     def __init__(
-        self, plan: Plan, pixel_format: PixelFormat, samples: Samples, scattered: Buffer | None = None
+        self,
+        plan: Plan,
+        pixel_format: PixelFormat,
+        samples: Samples,
+        scattered: Buffer | None = None,
     ) -> None:
         graph, (name, dtype, value_range) = plan.graph, pixel_format
-        checked = dtype is None or (value_range and value_range.automatic and exceeds_float32(dtype))
+        checked = dtype is None or (
+            value_range and value_range.automatic and exceeds_float32(dtype)
+        )
         flags = plan.add_check(lambda word: too_narrow(name) if word else None) if checked else None
         formats = {"of": [dict(zip(_FORMAT, pixel_format.words, strict=True))] * graph.cameras}
         arguments = {"source": None, "scattered": scattered, "formats": formats}
@@ -108,7 +119,11 @@ class ImageInput(PixelInput):
     """Reads a frame that is uint8, or integers with a fixed range."""
 
     def __init__(
-        self, plan: Plan, pixel_format: PixelFormat, image: Bordered, scattered: Buffer | None = None
+        self,
+        plan: Plan,
+        pixel_format: PixelFormat,
+        image: Bordered,
+        scattered: Buffer | None = None,
     ) -> None:
         graph = plan.graph
         arguments: dict[str, Any] = {"source": None, "scattered": scattered, "image": image}
@@ -126,7 +141,11 @@ class ImageInput(PixelInput):
 
 
 def image_input(
-    plan: Plan, pixel_format: PixelFormat, image: Bordered, reach: int = 0, scattered: Buffer | None = None
+    plan: Plan,
+    pixel_format: PixelFormat,
+    image: Bordered,
+    reach: int = 0,
+    scattered: Buffer | None = None,
 ) -> PixelInput:
     """Read a lone image of any format. `reach` is for the input's `samples`, if it has any."""
     if not pixel_format.needs_samples:
@@ -138,7 +157,11 @@ def image_input(
 
 
 def frame_input(
-    plan: Plan, pixel_format: PixelFormat, image: Bordered, samples: Sequence[Samples], scattered: Buffer | None = None
+    plan: Plan,
+    pixel_format: PixelFormat,
+    image: Bordered,
+    samples: Sequence[Samples],
+    scattered: Buffer | None = None,
 ) -> PixelInput:
     """Read a tracker's frame, for `finish_frame`."""
     if samples:
@@ -154,7 +177,9 @@ def image_pair(
     frames = pyramids.frame(0), pyramids.frame(1)
     if any(pixel_format.needs_samples for pixel_format in pixel_formats):
         both = [Samples.of_plan(graph, (images.width, images.height), reach) for _ in frames]
-        inputs: list[PixelInput] = [SampleInput(plan, *each) for each in zip(pixel_formats, both, strict=True)]
+        inputs: list[PixelInput] = [
+            SampleInput(plan, *each) for each in zip(pixel_formats, both, strict=True)
+        ]
         apply_tone(graph, both, frames)
         for samples in both:
             samples.mark_gaps(graph)

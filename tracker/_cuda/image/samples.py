@@ -20,7 +20,12 @@ class Samples:
     """One frame of each camera: `Samples` in samples.cuh. `reach` is in pixels, from a gap."""
 
     def __init__(
-        self, runtime: Runtime, allocate: Callable[[int], Buffer], size: Size, reach: int, cameras: int
+        self,
+        runtime: Runtime,
+        allocate: Callable[[int], Buffer],
+        size: Size,
+        reach: int,
+        cameras: int,
     ) -> None:
         columns, rows = (ceil_div(side, 2) for side in size)
         self._size, self._reach, self.pitch = size, ceil_div(reach, 2), round_up(size[0], 16)
@@ -55,7 +60,9 @@ class Samples:
         node = graph.add(f"{_READ}:read_samples", blocks, arguments, defines, threads=threads)
         summary = {"summary": self.gaps["summary"], "input_flags": input_flags}
         graph.add(
-            f"{_TONE}:summarise", (1, 1), summary | {"tiles": measures, "count": blocks[0] * blocks[1]}
+            f"{_TONE}:summarise",
+            (1, 1),
+            summary | {"tiles": measures, "count": blocks[0] * blocks[1]},
         )
         return node
 
@@ -73,8 +80,11 @@ def gaps_of(samples: Samples | None) -> dict[str, Any] | None:
 
 
 def apply_tone(
-    graph: Graph, frames: Sequence[Samples], images: Sequence[Bordered], started: Buffer | None = None,
-    input_flags: Buffer | None = None
+    graph: Graph,
+    frames: Sequence[Samples],
+    images: Sequence[Bordered],
+    started: Buffer | None = None,
+    input_flags: Buffer | None = None,
 ) -> None:
     """Fill the image of one frame, or those of a step. In a tracker the new frame comes first."""
     across, bands = tiles(_TONE, images[0].outer_size)

@@ -29,7 +29,9 @@ _GREY_WEIGHTS = [constant("image/ingest.cuh", name) for name in ("BLUE", "GREEN"
 _pool = threading.Lock()
 
 
-def staged(context: StreamContext, pixels: Array, rgb: bool, value_range: ValueRange | None) -> Array:
+def staged(
+    context: StreamContext, pixels: Array, rgb: bool, value_range: ValueRange | None
+) -> Array:
     """Return an image as it is, or as pinned grey bytes if that is quicker. Its GPU is current."""
     if type(pixels) is not np.ndarray or pixels.nbytes < _MIN_BYTES or value_range:
         return pixels

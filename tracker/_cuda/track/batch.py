@@ -41,7 +41,10 @@ class CudaBatchEngine(Cameras):
     def update(self, batch: Batch, stream: Any) -> BatchOutput:
         given, ends = self._inputs(batch)
         context = self._context(stream, given)
-        if isinstance((frames := batch.frames).stack, (np.ndarray, list)) and not frames.value_range:
+        if (
+            isinstance((frames := batch.frames).stack, (np.ndarray, list))
+            and not frames.value_range
+        ):
             with context:
                 stack = staged_stack(context, frames.stack, frames.rgb)
             if stack is not frames.stack:
@@ -59,8 +62,8 @@ class CudaBatchEngine(Cameras):
             arrays = iter(context.inputs(*given, gates=gates))
             for records, group in zip(plan.records, self._groups, strict=True):
                 records.set(self._parts_of(batch, group, arrays))
-            for name, group, formats in plan.formats:
-                images = getattr(batch, name).images[group]
+            for name, cameras, formats in plan.formats:
+                images = getattr(batch, name).images[cameras]
                 formats.set(*(word for each in images for word in _words_of(each)))
             return plan
 

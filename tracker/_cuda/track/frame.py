@@ -14,7 +14,13 @@ from tracker._cuda.detect.corners import corner_stages, spacing
 from tracker._cuda.detect.orb import add_track_descriptors, descriptor_column
 from tracker._cuda.flow.stereo import Stereo
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
-from tracker._cuda.image.ingest import MaskInput, PixelFormat, finish_frame, frame_input, image_input
+from tracker._cuda.image.ingest import (
+    MaskInput,
+    PixelFormat,
+    finish_frame,
+    frame_input,
+    image_input,
+)
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
@@ -96,7 +102,9 @@ class Workspace:
     def keep_samples(self) -> None:
         """From now on, for frames of every format, so that the last frame's are never stale."""
         shape = self.size, self.settings.reach, self.cameras
-        self.samples = self.samples or [Samples(self.runtime, self._allocate, *shape) for _ in range(2)]
+        self.samples = self.samples or [
+            Samples(self.runtime, self._allocate, *shape) for _ in range(2)
+        ]
 
     def stereo(self) -> Stereo:
         """Its memory is taken at the first right image."""
@@ -152,7 +160,9 @@ class FramePlan(Plan):
         if mask_dtype is not None:
             self.mask = MaskInput(graph, mask_dtype, space.mask, self.scattered.get("mask"))
         if right:
-            self.right = image_input(self, right, space.stereo().right, SEARCH.reach, self.scattered.get("right"))
+            self.right = image_input(
+                self, right, space.stereo().right, SEARCH.reach, self.scattered.get("right")
+            )
         self.predicted = PredictionInput(self, predicted, tracks, capacity) if predicted else None
         self.ingested = graph.tail
         if foreign:
@@ -165,7 +175,7 @@ class FramePlan(Plan):
         built = idle = graph.tail
 
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
-        robust, gaps = space.robust, [each.gaps for each in samples] or [None, None]
+        robust, gaps = space.robust, list(map(gaps_of, samples or [None, None]))
         if robust:
             idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0])
         else:
@@ -194,7 +204,9 @@ class FramePlan(Plan):
         if self.predicted and extras.predicted:
             self.predicted.set(extras.predicted, *predicted)
 
-    def _track(self, space: Workspace, current: int, guesses: Buffer | None, gaps: Sequence[Any]) -> None:
+    def _track(
+        self, space: Workspace, current: int, guesses: Buffer | None, gaps: Sequence[Any]
+    ) -> None:
         settings = space.settings
         checks = {
             "backward_squared": settings.max_backward_error**2,

@@ -190,7 +190,9 @@ class CudaEngine(Cameras):
             self._keep_samples()
 
         def prepare() -> FramePlan:
-            arrays = context.inputs(staged(context, frame.pixels, frame.rgb, frame.value_range), *given[1:])
+            arrays = context.inputs(
+                staged(context, frame.pixels, frame.rgb, frame.value_range), *given[1:]
+            )
             plan: FramePlan | None = self._plans.get(key)
             if plan is None:
                 plan = self._plans[key] = FramePlan(self._spaces[0], *key)
