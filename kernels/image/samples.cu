@@ -77,7 +77,7 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
     __shared__ int of_warps[MEASURES][THREADS / WARP];
     source = source_of(source, scattered);
     const Format format = formats.of[blockIdx.z];
-    int found[MEASURES] = {NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, 0};
+    int found[MEASURES] = {NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, NO_KEY, 0};
     const auto note = [&](int measure, float value) {
         found[measure] = max(found[measure], key_of(value));
     };
@@ -105,8 +105,7 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
         found[HAS] |= has, note(LOW, -least), note(HIGH, greatest);
         if (has & HOLES) continue;
         note(CELL_LOW, -greatest), note(CELL_HIGH, least);
-        if (least < greatest) note(TEXTURE_LOW, -greatest), note(TEXTURE_HIGH, least);
-        if (i == 0) note(NOISE, fabsf(grey[0] - grey[1] - grey[2] + grey[3]));
+        if (least < greatest) note(TILE_LOW, -greatest), note(TILE_HIGH, least);
     }
 
 #pragma unroll
@@ -117,14 +116,18 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
     __syncthreads();
     const int measure = threadIdx.x, tile = blockIdx.y * gridDim.x + blockIdx.x;
     if (measure >= MEASURES) return;
-    int total = NO_KEY,
-        has = format.type >= U32 && format.type != F16 && format.type != F32 ? ROUNDED : 0;
-    bool textured = false;
-    for (int i = 0; i < blockDim.x / WARP; ++i) {
+    const bool rounded = format.type >= U32 && format.type != F16 && format.type != F32;
+    int total = NO_KEY, has = rounded ? ROUNDED : 0;
+    for (int i = 0; i < blockDim.x / WARP; ++i)
         total = max(total, of_warps[measure][i]), has |= of_warps[HAS][i];
-        textured |= of_warps[TEXTURE_LOW][i] != NO_KEY;
+    if (measure == NOISE || measure == TEXTURE) {
+        const int left = 2 * blockIdx.x * across, top = 2 * blockIdx.y * down;
+        const int right = min(left + (measure == NOISE ? 2 : 2 * across), width) - 1;
+        const int bottom = min(top + (measure == NOISE ? 2 : 2 * down), height) - 1;
+        const float *upper = samples.grey.mine() + top * samples.pitch,
+                    *lower = samples.grey.mine() + bottom * samples.pitch;
+        total = key_of(fabsf(upper[left] - upper[right] - lower[left] + lower[right]));
     }
-    if (measure == NOISE && !textured) total = NO_KEY;
     tiles.mine()[measure * TILES + tile] = measure == HAS ? has : total;
     if (tile == 0 && measure == 0) samples.gaps.summary.mine()->white = format.white;
 }

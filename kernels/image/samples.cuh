@@ -13,8 +13,8 @@ struct Samples {
 
 // What is measured of each tile. All but the last are the keys of floats, and the lows are negated,
 // so that each is a maximum.
-enum Measure { TEXTURE_LOW, TEXTURE_HIGH, NOISE, CELL_LOW, CELL_HIGH, LOW, HIGH, HAS };
-constexpr int MEASURES = 8;
+enum Measure { TILE_LOW, TILE_HIGH, NOISE, TEXTURE, CELL_LOW, CELL_HIGH, LOW, HIGH, HAS };
+constexpr int MEASURES = 9;
 constexpr int TILES = MAX_TILES * MAX_TILES;
 constexpr int ROUNDED = 16;  // in HAS: its type has more digits than float32
 

@@ -3,7 +3,7 @@
 #include "common/input_flags.cuh"
 #include "image/samples.cuh"
 
-constexpr int SUMMARY_THREADS = 256;  // a warp for each measure
+constexpr int SUMMARY_THREADS = 288;  // a warp for each measure
 static_assert(SUMMARY_THREADS == MEASURES * WARP);
 
 // One measure of every tile, in a warp's registers.
@@ -38,7 +38,7 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
                int count,           // of tiles
                Batched<Summary> summary,
                Batched<int> input_flags) {  // (1,), if given
-    __shared__ int found[MEASURES], fenced[2];
+    __shared__ int found[MEASURES], ranked[TEXTURE + 1], grown[2];
     const int measure = warp();
     Keys keys;
     int has = 0;
@@ -48,33 +48,53 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
         keys.mine[i] = tile < count ? tiles.mine()[measure * TILES + tile] : NO_KEY;
         has |= keys.mine[i] & ~NO_KEY;
     }
-    int key = measure == HAS ? warp_or(has) : keys.greatest(~NO_KEY);
-    if (measure <= NOISE && key != NO_KEY) {
-        const int present = keys.count_from(NO_KEY + 1);
-        key = keys.ranked(measure == NOISE ? (present - 1) / 2 : present / OUTER_TILES);
-    }
+    const int key = measure == HAS ? warp_or(has) : keys.greatest(~NO_KEY);
+    const int present = keys.count_from(NO_KEY + 1);
     if (lane() == 0) found[measure] = key;
+    if (measure <= TEXTURE) {
+        const int rank = keys.ranked(present / (measure <= TILE_HIGH ? OUTER_TILES : 4));
+        if (lane() == 0) ranked[measure] = rank;
+    }
     __syncthreads();
-    const float box = value_of(found[TEXTURE_HIGH]) + value_of(found[TEXTURE_LOW]);
-    if (measure <= TEXTURE_HIGH) {
-        key = keys.greatest(key_of(value_of(key) + box));
-        if (lane() == 0) fenced[measure] = key;
+    const bool has_bulk = value_of(ranked[TILE_LOW]) + value_of(ranked[TILE_HIGH]) > MIN_SPAN;
+    if (measure <= TILE_HIGH && has_bulk) {
+        int end = ranked[measure];
+#pragma unroll 1
+        for (int growths = 0; growths < MAX_GROWTHS; ++growths) {
+            const float width = value_of(end) + value_of(ranked[1 - measure]);
+            const int next = keys.greatest(key_of(value_of(end) + width));
+            const int brought = keys.count_from(end + 1) - keys.count_from(next + 1);
+            if (growths && brought * NEW_TILES < present) break;
+            end = next;
+        }
+        if (lane() == 0) grown[measure] = end;
     }
     __syncthreads();
     if (threadIdx.x > 0) return;
 
-    Summary made = {found[HAS], true, summary.mine()->white};
-    made.low = -value_of(found[LOW]), made.high = value_of(found[HIGH]);
-    const float cell_low = -value_of(found[CELL_LOW]), cell_high = value_of(found[CELL_HIGH]);
+    const float tile_low = -value_of(found[TILE_LOW]), tile_high = value_of(found[TILE_HIGH]);
+    float cell_low = -value_of(found[CELL_LOW]), cell_high = value_of(found[CELL_HIGH]);
+    if (const float span = tile_high - tile_low; span > 0) {
+        if (cell_low < tile_low - span * PLATEAU_SLACK) cell_low = tile_low;
+        if (cell_high > tile_high + span * PLATEAU_SLACK) cell_high = tile_high;
+    }
+    Summary made = {found[HAS], true, summary.mine()->white, -value_of(found[LOW]),
+                    value_of(found[HIGH])};
     made.cell_span = made.high - made.low;
     if (cell_high > cell_low) {
         made.cell_span = cell_high - cell_low;
         made.low = fmaxf(made.low, cell_low - made.cell_span * SLACK);
         made.high = fminf(made.high, cell_high + made.cell_span * SLACK);
     }
-    made.bulk_low = box > MIN_SPAN ? -value_of(fenced[TEXTURE_LOW]) : made.low;
-    made.bulk_high = box > MIN_SPAN ? value_of(fenced[TEXTURE_HIGH]) : made.high;
-    made.noise = found[NOISE] == NO_KEY ? 0 : value_of(found[NOISE]);
+    made.bulk_low = made.low, made.bulk_high = made.high;
+    if (has_bulk) {
+        made.bulk_low = -value_of(grown[TILE_LOW]), made.bulk_high = value_of(grown[TILE_HIGH]);
+        const float noise = value_of(ranked[NOISE]), texture = value_of(ranked[TEXTURE]);
+        if (noise > 0) made.max_gain = NOISE_LEVELS / noise;
+        if (texture > noise * TEXTURE_RATIO &&
+            texture > (made.bulk_high - made.bulk_low) * TEXTURE_SHARE)
+            made.max_gain = infinity();
+    }
     *summary.mine() = made;
 
     const float distance = fmaxf(-made.low, made.high), span = made.high - made.low;

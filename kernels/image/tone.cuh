@@ -2,10 +2,10 @@
 // docs/library.md has the rules, and tracker/_contract/tone.py the same arithmetic for the host.
 //
 // A *cell* is 2x2 pixels. Its least value ignores a bright pixel or line, and its greatest a dark
-// one. A *tile* is a rectangle of cells, and is textured if one of its cells is not flat. The
-// *bulk* is the span of the textured tiles, less those beyond Tukey's fences: a hot engine, say, or
-// the black border of a warped frame. What lies outside the bulk is compressed, never clipped,
-// since it may be all there is to track.
+// one. A *tile* is a rectangle of cells, and spans what those do that are not flat. The *bulk* is
+// the span of the tiles, less a few that lie far from the rest (Tukey 1977): a hot engine, say, or
+// the edge of a warped frame. It takes most of the grey levels if it has texture of its own, and
+// not if it is only the sky behind what there is to track.
 #pragma once
 #include "common/common.cuh"
 
@@ -13,15 +13,22 @@ constexpr float MAX_SAMPLE = 1e30f;  // what is not smaller is no data, as files
 constexpr float MIN_SPAN = 1e-30f;   // a frame that spans less is blank
 constexpr int MAX_TILES = 32;        // along a side
 constexpr int MIN_TILE = 4;          // cells, along a side
-constexpr int OUTER_TILES = 5;       // one tile in so many lies beyond each end of the fences' box
-constexpr float SLACK = 0.125f;      // of the cells' span: how far single pixels can extend it
-constexpr float BULK_LEVELS = 191;   // of 255, that the bulk is given if it has less
-// The most grey levels that the median |a - b - c + d| of a cell is stretched to. Noise then has a
-// standard deviation of 2 (Donoho and Johnstone 1994), and a level resolves all that there is.
-constexpr float NOISE_LEVELS = 2.7f;
-// A frame uses its type's range if its cells span this share of it, and its bulk or its noise
-// has so many grey levels there. 12 bits in a uint16 have 16.
-constexpr float USED_SHARE = 0.5f, USED_BULK = 20, USED_NOISE = 0.7f;
+// The bulk begins without one tile in OUTER_TILES at each end. It grows by up to its own width at a
+// time: once, and again while that brings in one tile in NEW_TILES.
+constexpr int OUTER_TILES = 5, NEW_TILES = 64, MAX_GROWTHS = 8;
+// How far flat cells, and single pixels, can extend the span of the others.
+constexpr float PLATEAU_SLACK = 2, SLACK = 0.125f;
+constexpr float BULK_LEVELS = 224;  // of 255, that it is given if it has less
+// Texture and noise are the upper quartile of |a - b - c + d|, at the corners of tiles and of cells
+// (Donoho and Johnstone 1994). There is texture if that is so many times the noise, and this share
+// of the bulk, which shading alone does not reach.
+constexpr float TEXTURE_RATIO = 2, TEXTURE_SHARE = 0.01f;
+// Without, the noise is stretched to at most these grey levels: a standard deviation of 0.6, which
+// is resolved and yet is not tracked.
+constexpr float NOISE_LEVELS = 1.4f;
+// A frame uses its type's range if its cells span this share of it; and there its bulk has so many
+// grey levels (12 bits in a uint16 have 16), or would not be stretched by more than this.
+constexpr float USED_SHARE = 0.5f, USED_BULK = 20, USED_GAIN = 2;
 constexpr float OVERSHOOT = 0.5f;  // that resampling may give to floats in 0..1
 // How near, relatively, a sample must be to a grey level to be one: a float16, and any other.
 constexpr float HALF_ROUNDING = 1e-3f, ROUNDING = 1e-6f;
@@ -55,7 +62,7 @@ struct Summary {
     float cell_span;
     float bulk_low;
     float bulk_high;
-    float noise;
+    float max_gain;  // of the bulk
 
     __device__ bool adapts() const { return white > 0 && high - low > MIN_SPAN; }
 
@@ -72,7 +79,7 @@ struct Summary {
                 fmaxf(cell_span, other.cell_span),
                 fminf(bulk_low, other.bulk_low),
                 fmaxf(bulk_high, other.bulk_high),
-                fmaxf(noise, other.noise)};
+                fmaxf(max_gain, other.max_gain)};
     }
 
     // Whether the straight line serves.
@@ -80,7 +87,7 @@ struct Summary {
         if (!adapts()) return true;
         const float scale = 255 / white;
         const bool resolved =
-            (bulk_high - bulk_low) * scale >= USED_BULK || noise * scale >= USED_NOISE;
+            (bulk_high - bulk_low) * scale >= USED_BULK || max_gain <= USED_GAIN * scale;
         const bool used = cell_span >= USED_SHARE * white && resolved;
         return !(has & BEYOND) && (used || !(has & FRACTIONS));
     }
@@ -94,7 +101,7 @@ class Curve {
   public:
     __device__ explicit Curve(const Summary& summary) : of_(summary) {
         const float whole = of_.high - of_.low, bulk = of_.bulk_high - of_.bulk_low;
-        const float gain = fminf(BULK_LEVELS / bulk, NOISE_LEVELS / of_.noise);
+        const float gain = fminf(BULK_LEVELS / bulk, of_.max_gain);
         gain_ = 255 / whole, extra_ = 0;
         if (gain > gain_) gain_ = (255 - gain * bulk) / (whole - bulk), extra_ = gain - gain_;
     }

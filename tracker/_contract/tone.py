@@ -34,7 +34,7 @@ class Summary(NamedTuple):
     cell_span: np.float32 = _ZERO
     bulk_low: np.float32 = _ZERO
     bulk_high: np.float32 = _ZERO
-    noise: np.float32 = _ZERO
+    max_gain: np.float32 = _ZERO
 
     @property
     def adapts(self) -> bool:
@@ -52,7 +52,7 @@ class Summary(NamedTuple):
             max(self.cell_span, other.cell_span),
             min(self.bulk_low, other.bulk_low),
             max(self.bulk_high, other.bulk_high),
-            max(self.noise, other.noise),
+            max(self.max_gain, other.max_gain),
         )
 
     @property
@@ -60,8 +60,8 @@ class Summary(NamedTuple):
         if not self.adapts:
             return True
         scale, bulk = _WHITE / self.white, self.bulk_high - self.bulk_low
-        resolved = bulk * scale >= _number("USED_BULK") or self.noise * scale >= _number(
-            "USED_NOISE"
+        resolved = (
+            bulk * scale >= _number("USED_BULK") or self.max_gain <= _number("USED_GAIN") * scale
         )
         used = self.cell_span >= _number("USED_SHARE") * self.white and resolved
         return not self.has & _BEYOND and bool(used or not self.has & _FRACTIONS)
@@ -69,8 +69,7 @@ class Summary(NamedTuple):
     def levels(self, samples: Floats) -> Floats:
         """`Curve`"""
         whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
-        with np.errstate(divide="ignore", over="ignore"):
-            gain = min(_number("BULK_LEVELS") / bulk, _number("NOISE_LEVELS") / self.noise)
+        gain = min(_number("BULK_LEVELS") / bulk, self.max_gain)
         levels: Floats = samples.clip(self.low, self.high) - self.low
         if gain <= _WHITE / whole:
             return levels * (_WHITE / whole)
@@ -134,33 +133,56 @@ def _summarise(grey: Floats) -> Summary:
     a, b, c, d = corners_of_cells(grey)
     least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
     greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
-    low, high = _least(grey), _greatest(grey)
-    cell_low, cell_high = _least(greatest), _greatest(least)
-    if cell_high > cell_low:
-        slack = (cell_high - cell_low) * _number("SLACK")
-        low, high = max(low, cell_low - slack), min(high, cell_high + slack)
-    cell_span = cell_high - cell_low if cell_high > cell_low else high - low
-    summary = Summary(0, _ZERO, low, high, cell_span, low, high)
-
-    flat = least == greatest
+    cell_low, cell_high, flat = _least(greatest), _greatest(least), least == greatest
     least[flat] = greatest[flat] = np.nan
     lows, highs = _by_tile(np.fmin, greatest), _by_tile(np.fmax, least)
-    textured = ~np.isnan(lows)
-    if not textured.any():
+    if (span := _greatest(highs) - _least(lows)) > 0:
+        if cell_low < _least(lows) - span * _number("PLATEAU_SLACK"):
+            cell_low = _least(lows)
+        if cell_high > _greatest(highs) + span * _number("PLATEAU_SLACK"):
+            cell_high = _greatest(highs)
+    low, high = _least(grey), _greatest(grey)
+    if (span := cell_high - cell_low) > 0:
+        slack = span * _number("SLACK")
+        low, high = max(low, cell_low - slack), min(high, cell_high + slack)
+    summary = Summary(0, _ZERO, low, high, span if span > 0 else high - low, low, high)
+
+    below, above = (_ranked(each, constant(_FILE, "OUTER_TILES")) for each in (-lows, highs))
+    if not below + above > _number("MIN_SPAN"):
         return summary
-    firsts = tuple(slice(None, None, tile_size(cells)) for cells in a.shape)
-    noises = np.abs(a[firsts] - b[firsts] - c[firsts] + d[firsts])[textured]
-    noises, lows, highs = np.sort(noises[~np.isnan(noises)]), lows[textured], highs[textured]
-    if len(noises):
-        summary = summary._replace(noise=noises[len(noises) // 2])
-    outer = len(lows) // constant(_FILE, "OUTER_TILES")
-    first, last = np.sort(lows)[outer], np.sort(highs)[-1 - outer]
-    if not last - first > _number("MIN_SPAN"):
-        return summary
-    return summary._replace(
-        bulk_low=lows[lows >= first - (last - first)].min(),
-        bulk_high=highs[highs <= last + (last - first)].max(),
-    )
+    bulk_low, bulk_high = -_grown(-lows, below, above), _grown(highs, above, below)
+    tile = [2 * tile_size(cells) for cells in a.shape]
+    noise, texture = _roughness(grey, tile, [2, 2]), _roughness(grey, tile, tile)
+    max_gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
+    shading = (bulk_high - bulk_low) * _number("TEXTURE_SHARE")
+    if texture > noise * _number("TEXTURE_RATIO") and texture > shading:
+        max_gain = np.float32(np.inf)
+    return summary._replace(bulk_low=bulk_low, bulk_high=bulk_high, max_gain=max_gain)
+
+
+def _ranked(values: Floats, part: int) -> np.float32:
+    """The value that one in `part` of the others are above."""
+    ordered = np.sort(values[~np.isnan(values)])
+    return np.float32(ordered[-1 - len(ordered) // part] if len(ordered) else np.nan)
+
+
+def _grown(ends: Floats, end: np.float32, other_end: np.float32) -> np.float32:
+    ends = ends[~np.isnan(ends)]
+    for growths in range(constant(_FILE, "MAX_GROWTHS")):
+        new = ends[(ends > end) & (ends <= end + (end + other_end))]
+        if growths and len(new) * constant(_FILE, "NEW_TILES") < len(ends):
+            break
+        end = new.max(initial=end)
+    return end
+
+
+def _roughness(grey: Floats, tile: list[int], square: list[int]) -> np.float32:
+    """At the corners of the square, of so many rows and columns, that begins each tile."""
+    top, left = (np.arange(0, side, step) for side, step in zip(grey.shape, tile, strict=True))
+    bottom = np.minimum(top + square[0], grey.shape[0]) - 1
+    right = np.minimum(left + square[1], grey.shape[1]) - 1
+    a, b, c, d = (grey[np.ix_(y, x)] for y in (top, bottom) for x in (left, right))
+    return _ranked(np.abs(a - b - c + d), 4)
 
 
 def _is_too_narrow(summary: Summary) -> bool:

@@ -14,7 +14,7 @@ from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.ingest import PixelFormat, finish_frame, frame_input
 from tracker._cuda.image.pyramid import Pyramids
-from tracker._cuda.image.samples import Samples, gaps_of
+from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.image.staging import staged
 from tracker._cuda.track.tracker import LaunchOrder
 from tracker._runtime.arrays import DeviceArray
@@ -109,7 +109,7 @@ class BoxPlan(Plan):
         graph.signal_inputs_read()
         started = before["tally"].at(_shared("TALLY_BYTES") - 4)  # its last word
         finish_frame(self, (grey, previous), samples, started)
-        gaps = list(map(gaps_of, samples or [None, None]))
+        gaps = step_gaps(samples)
         if samples:
             samples[0].mark_gaps(graph)
 

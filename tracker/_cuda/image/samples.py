@@ -79,6 +79,10 @@ def gaps_of(samples: Samples | None) -> dict[str, Any] | None:
     return samples.gaps if samples else None
 
 
+def step_gaps(frames: Sequence[Samples]) -> Sequence[dict[str, Any] | None]:
+    return [each.gaps for each in frames] if frames else [None, None]
+
+
 def apply_tone(
     graph: Graph,
     frames: Sequence[Samples],

@@ -22,7 +22,7 @@ from tracker._cuda.image.ingest import (
     image_input,
 )
 from tracker._cuda.image.pyramid import Pyramids
-from tracker._cuda.image.samples import Samples, gaps_of
+from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
 from tracker._cuda.track.reject import add_rejection
@@ -175,7 +175,7 @@ class FramePlan(Plan):
         built = idle = graph.tail
 
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
-        robust, gaps = space.robust, list(map(gaps_of, samples or [None, None]))
+        robust, gaps = space.robust, step_gaps(samples)
         if robust:
             idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0])
         else:
