@@ -59,13 +59,10 @@ __device__ inline int read_cell(const Source& source, const Format& format, int2
             samples[i][channel] =
                 load_number(at + channel * source.channel_stride, TYPE < 0 ? format.type : TYPE);
     }
-    int any = 0, all = HOLES;
+    int has = 0;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-        const int has = read_pixel(samples[i], format, grey[i], scaled[i]);
-        any |= has, all &= has;
-    }
-    return any | (all ? GAPS : 0);
+    for (int i = 0; i < 4; ++i) has |= read_pixel(samples[i], format, grey[i], scaled[i]);
+    return has;
 }
 
 KERNEL(THREADS)
@@ -98,7 +95,6 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
             *reinterpret_cast<unsigned short*>(samples.scaled.mine() + at) =
                 scaled[2 * row] | scaled[2 * row + 1] << 8;
         }
-        samples.empty.mine()[cell.y * samples.gaps.columns + cell.x] = (has & GAPS) != 0;
 
         const float least = fminf(fminf(grey[0], grey[1]), fminf(grey[2], grey[3]));
         const float greatest = fmaxf(fmaxf(grey[0], grey[1]), fmaxf(grey[2], grey[3]));

@@ -7,7 +7,6 @@ struct Samples {
     Gaps gaps;
     Batched<float> grey;    // (2 * rows, pitch); NaN for no data
     Batched<uchar> scaled;  // (2 * rows, pitch): by the straight line
-    Batched<uchar> empty;   // (rows, columns): whether each cell is a gap
     int pitch;              // pixels, a multiple of 16
 };
 
@@ -16,7 +15,7 @@ struct Samples {
 enum Measure { TILE_LOW, TILE_HIGH, NOISE, TEXTURE, CELL_LOW, CELL_HIGH, LOW, HIGH, HAS };
 constexpr int MEASURES = 9;
 constexpr int TILES = MAX_TILES * MAX_TILES;
-constexpr int ROUNDED = 16;  // in HAS: its type has more digits than float32
+constexpr int ROUNDED = 8;  // in HAS: its type has more digits than float32
 
 constexpr int NO_KEY = -0x7fffffff - 1;
 

@@ -202,16 +202,32 @@ void apply_tone(const __grid_constant__ Step step, int bands) {  // rows of tile
     }
 }
 
-// Writes `near` for a frame's gaps, and keeps corners off its holes and away from them. A block
-// takes a tile of pixels: it looks along rows of cells, and then down.
+// The gaps that begin in a cell, which may be outside the image.
+__device__ inline int count_gaps(const Samples& samples, const Image& image, int x, int y) {
+    if (x < 0 || y < 0 || 2 * x >= image.width || 2 * y >= image.height) return 0;
+    unsigned rows[3] = {};  // a bit for each hole
+#pragma unroll
+    for (int i = 0; i < 9; ++i) {
+        const int column = 2 * x + i % 3, row = 2 * y + i / 3;
+        const bool inside = column < image.width && row < image.height;
+        const float grey = inside ? samples.grey.mine()[row * samples.pitch + column] : 0;
+        rows[i / 3] |= (grey != grey) << i % 3;
+    }
+    const unsigned pairs = (rows[0] & rows[1]) | (rows[1] & rows[2]) << 4;
+    return __popc(pairs & pairs >> 1);
+}
+
 constexpr int MAX_REACH = 25;  // cells
 
+// Writes `near` for a frame's gaps, and keeps corners off its holes and away from them. A block
+// takes a tile of pixels: it adds gaps up along rows of cells, and then down.
 KERNEL(THREADS)
 void mark_gaps(Samples samples,
                int reach,       // cells
-               Image mask,      // bytes of 0 and 1, if given
+               Image mask,      // bytes of 0 and 1; or only the size
                int is_given) {  // by the caller; or else it is written whole
     constexpr int ACROSS = TILE_WIDTH / 2, DOWN = TILE_HEIGHT / 2;
+    __shared__ uchar counts[DOWN + 2 * MAX_REACH][ACROSS + 2 * MAX_REACH];
     __shared__ uchar along[DOWN + 2 * MAX_REACH][ACROSS];
     const Gaps& gaps = samples.gaps;
     const int has = gaps.summary.mine()->has, left = blockIdx.x * ACROSS, top = blockIdx.y * DOWN;
@@ -224,19 +240,22 @@ void mark_gaps(Samples samples,
                                                                                   ONES};
         return;
     }
-    for (int i = threadIdx.x; i < (DOWN + 2 * reach) * ACROSS; i += THREADS) {
-        const int x = left + i % ACROSS, y = top - reach + i / ACROSS;
-        uchar any = 0;
-        if ((has & GAPS) && unsigned(y) < gaps.rows)
-            for (int at = max(x - reach, 0); at <= min(x + reach, gaps.columns - 1); ++at)
-                any |= samples.empty.mine()[y * gaps.columns + at];
-        along[i / ACROSS][i % ACROSS] = any;
+    const int side = 2 * reach + 1, columns = ACROSS + 2 * reach, rows = DOWN + 2 * reach;
+    for (int i = threadIdx.x; i < rows * columns; i += THREADS)
+        counts[i / columns][i % columns] =
+            count_gaps(samples, mask, left - reach + i % columns, top - reach + i / columns);
+    __syncthreads();
+    for (int i = threadIdx.x; i < rows * ACROSS; i += THREADS) {
+        int sum = 0;
+        for (int step = 0; step < side; ++step) sum += counts[i / ACROSS][i % ACROSS + step];
+        along[i / ACROSS][i % ACROSS] = sum;
     }
     __syncthreads();
     for (int i = threadIdx.x; i < DOWN * ACROSS; i += THREADS) {
         const int x = left + i % ACROSS, y = top + i / ACROSS;
-        uchar near = 0;
-        for (int row = 0; row <= 2 * reach; ++row) near |= along[i / ACROSS + row][i % ACROSS];
+        int sum = 0;
+        for (int step = 0; step < side; ++step) sum += along[i / ACROSS + step][i % ACROSS];
+        const bool near = sum > side * side / CELLS_PER_GAP;
         if (x < gaps.columns && y < gaps.rows) gaps.near.mine()[y * gaps.columns + x] = near;
         for (int pixel = 0; pixel < 4 && mask.origin.given(); ++pixel) {
             const int column = 2 * x + pixel % 2, row = 2 * y + pixel / 2;
@@ -264,7 +283,6 @@ void undo_samples(Batched<int> input_flags, Batched<int> started, Samples previo
             samples.grey.mine()[at] = previous.grey.mine()[at];
             samples.scaled.mine()[at] = previous.scaled.mine()[at];
         }
-        samples.empty.mine()[cell] = previous.empty.mine()[cell];
     }
 }
 

@@ -18,7 +18,9 @@ constexpr int MIN_TILE = 4;          // cells, along a side
 constexpr int OUTER_TILES = 5, NEW_TILES = 64, MAX_GROWTHS = 8;
 // How far flat cells, and single pixels, can extend the span of the others.
 constexpr float PLATEAU_SLACK = 2, SLACK = 0.125f;
-constexpr float BULK_LEVELS = 224;  // of 255, that it is given if it has less
+// The bulk is given so many of the 255 levels if that is over MIN_STRETCH times what it has. A bend
+// costs a little accuracy, and fewer than one in fifty ordinary pictures then has one.
+constexpr float BULK_LEVELS = 224, MIN_STRETCH = 2;
 // Texture and noise are the upper quartile of |a - b - c + d|, at the corners of tiles and of cells
 // (Donoho and Johnstone 1994). There is texture if that is so many times the noise, and this share
 // of the bulk, which shading alone does not reach.
@@ -27,8 +29,8 @@ constexpr float TEXTURE_RATIO = 2, TEXTURE_SHARE = 0.01f;
 // is resolved and yet is not tracked.
 constexpr float NOISE_LEVELS = 1.4f;
 // A frame uses its type's range if its cells span this share of it; and there its bulk has so many
-// grey levels (12 bits in a uint16 have 16), or would not be stretched by more than this.
-constexpr float USED_SHARE = 0.5f, USED_BULK = 20, USED_GAIN = 2;
+// grey levels (12 bits in a uint16 have 16), or would not be stretched.
+constexpr float USED_SHARE = 0.5f, USED_BULK = 20;
 constexpr float OVERSHOOT = 0.5f;  // that resampling may give to floats in 0..1
 // How near, relatively, a sample must be to a grey level to be one: a float16, and any other.
 constexpr float HALF_ROUNDING = 1e-3f, ROUNDING = 1e-6f;
@@ -37,9 +39,8 @@ constexpr float EXACT_INTEGERS = 16777216.0f, MIN_SHARE = 1.52587890625e-5f;
 
 // What a frame has.
 constexpr int HOLES = 1;      // pixels with no data
-constexpr int GAPS = 2;       // cells with none
-constexpr int FRACTIONS = 4;  // samples between the grey levels of its type's range
-constexpr int BEYOND = 8;     // samples outside that range
+constexpr int FRACTIONS = 2;  // samples between the grey levels of its type's range
+constexpr int BEYOND = 4;     // samples outside that range
 
 // A straight line to 0..255: the caller's range, or the type's.
 struct Scaling {
@@ -87,7 +88,7 @@ struct Summary {
         if (!adapts()) return true;
         const float scale = 255 / white;
         const bool resolved =
-            (bulk_high - bulk_low) * scale >= USED_BULK || max_gain <= USED_GAIN * scale;
+            (bulk_high - bulk_low) * scale >= USED_BULK || max_gain <= MIN_STRETCH * scale;
         const bool used = cell_span >= USED_SHARE * white && resolved;
         return !(has & BEYOND) && (used || !(has & FRACTIONS));
     }
@@ -103,7 +104,8 @@ class Curve {
         const float whole = of_.high - of_.low, bulk = of_.bulk_high - of_.bulk_low;
         const float gain = fminf(BULK_LEVELS / bulk, of_.max_gain);
         gain_ = 255 / whole, extra_ = 0;
-        if (gain > gain_) gain_ = (255 - gain * bulk) / (whole - bulk), extra_ = gain - gain_;
+        if (gain > MIN_STRETCH * gain_)
+            gain_ = (255 - gain * bulk) / (whole - bulk), extra_ = gain - gain_;
     }
 
     __device__ float level(float sample) const {

@@ -61,7 +61,7 @@ class Summary(NamedTuple):
             return True
         scale, bulk = _WHITE / self.white, self.bulk_high - self.bulk_low
         resolved = (
-            bulk * scale >= _number("USED_BULK") or self.max_gain <= _number("USED_GAIN") * scale
+            bulk * scale >= _number("USED_BULK") or self.max_gain <= _number("MIN_STRETCH") * scale
         )
         used = self.cell_span >= _number("USED_SHARE") * self.white and resolved
         return not self.has & _BEYOND and bool(used or not self.has & _FRACTIONS)
@@ -71,7 +71,7 @@ class Summary(NamedTuple):
         whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
         gain = min(_number("BULK_LEVELS") / bulk, self.max_gain)
         levels: Floats = samples.clip(self.low, self.high) - self.low
-        if gain <= _WHITE / whole:
+        if gain <= _number("MIN_STRETCH") * (_WHITE / whole):
             return levels * (_WHITE / whole)
         outer = (_WHITE - gain * bulk) / (whole - bulk)
         inner: Floats = samples.clip(self.bulk_low, self.bulk_high) - self.bulk_low

@@ -9,18 +9,24 @@ from numpy.typing import NDArray
 from tracker._contract.tone import corners_of_cells
 from tracker._cpu.constants import Constants
 
-_FILL = Constants("image/gaps.cuh")
+_GAPS = Constants("image/gaps.cuh")
 
 
 class Gaps:
-    """What lies within `reach` pixels of a gap."""
+    """Where there are too many gaps within `reach` pixels."""
 
     def __init__(self, holes: NDArray[np.bool_] | None, reach: int) -> None:
         self._holes, self._near = holes, None
         if holes is not None:
-            gaps = np.logical_and.reduce(corners_of_cells(holes)).view(np.uint8)
-            side = 2 * ((reach + 1) // 2) + 1
-            self._near = cv2.dilate(gaps, np.ones((side, side), np.uint8)) != 0
+            pairs = holes[:-1] & holes[1:]
+            ends = [(0, 1 + side % 2) for side in holes.shape]
+            gaps = np.pad(pairs[:, :-1] & pairs[:, 1:], ends).view(np.uint8)
+            counts = np.add.reduce(corners_of_cells(gaps), dtype=np.uint8)
+            box = (2 * ((reach + 1) // 2) + 1,) * 2
+            sums = cv2.boxFilter(
+                counts, cv2.CV_32S, box, None, (-1, -1), False, cv2.BORDER_CONSTANT
+            )
+            self._near = sums > box[0] * box[1] // _GAPS.CELLS_PER_GAP
 
     def are_near(self, points: NDArray[Any]) -> NDArray[np.bool_]:
         if self._near is None:
@@ -40,10 +46,10 @@ class Gaps:
 
 def filled(pixels: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Each hole is a mean of the data met in four directions, weighted by their nearness."""
-    reach = _FILL.FILL_REACH
+    reach = _GAPS.FILL_REACH
     known = np.pad(np.where(holes, np.int16(-1), pixels), reach, constant_values=-1)
     places = np.flatnonzero(np.pad(holes, reach))
-    sums, weights = np.full(len(places), _FILL.FILL_GREY), np.ones(len(places), int)
+    sums, weights = np.full(len(places), _GAPS.FILL_GREY), np.ones(len(places), int)
     for direction in 1, -1, known.shape[1], -known.shape[1]:
         rows, distance = np.arange(len(places)), 1
         while distance <= reach:

@@ -31,7 +31,6 @@ class Samples:
         self._size, self._reach, self.pitch = size, ceil_div(reach, 2), round_up(size[0], 16)
         assert self._reach <= constant(_TONE, "MAX_REACH")
         self.grey, self.scaled = allocate(8 * rows * self.pitch), allocate(2 * rows * self.pitch)
-        self.empty = allocate(rows * columns)
         nbytes = constant(_TONE, "SUMMARY_BYTES")
         block = runtime.upload(np.zeros((cameras, nbytes), np.uint8))
         self.gaps: dict[str, Any] = {
@@ -68,7 +67,19 @@ class Samples:
 
     def mark_gaps(self, graph: Graph, mask: Bordered | None = None, is_given: bool = False) -> None:
         """Narrow the caller's mask, if that `is_given`, or else fill one."""
-        arguments = {"samples": self, "reach": self._reach, "mask": mask, "is_given": is_given}
+        size = {
+            "origin": None,
+            "pitch": 0,
+            "width": self._size[0],
+            "height": self._size[1],
+            "border": 0,
+        }
+        arguments = {
+            "samples": self,
+            "reach": self._reach,
+            "mask": mask or size,
+            "is_given": is_given,
+        }
         graph.add(f"{_TONE}:mark_gaps", tiles(_TONE, self._size), arguments)
 
     def undo_rejected(self, graph: Graph, arguments: dict[str, Any]) -> None:
