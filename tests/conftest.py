@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 
 import hypothesis
+import numpy as np
 import pytest
 
 from tests.support import scenes
@@ -89,6 +90,12 @@ def rig_for(request):
 def rig(request, monkeypatch):
     """Each back end in turn, as the default one."""
     return using(rig_for(request), monkeypatch)
+
+
+@pytest.fixture(params=["host", "device"])
+def put(request, rig):
+    """Each place that an input can be."""
+    return rig.to_device if request.param == "device" else np.asarray
 
 
 @pytest.fixture(params=["emulator", "cuda"])

@@ -38,7 +38,7 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
                int count,           // of tiles
                Batched<Summary> summary,
                Batched<int> input_flags) {  // (1,), if given
-    __shared__ int found[MEASURES], ranked[TEXTURE + 1], grown[2];
+    __shared__ int found[MEASURES], ranked[TEXTURE + 1], grown[2], median;
     const int measure = warp();
     Keys keys;
     int has = 0;
@@ -57,6 +57,10 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
     }
     __syncthreads();
     const bool has_bulk = value_of(ranked[TILE_LOW]) + value_of(ranked[TILE_HIGH]) > MIN_SPAN;
+    if (measure == TEXTURE) {
+        const int rank = keys.ranked(keys.count_from(1) / 2);  // of those that are not zero
+        if (lane() == 0) median = rank;
+    }
     if (measure <= TILE_HIGH && has_bulk) {
         int end = ranked[measure];
 #pragma unroll 1
@@ -90,10 +94,11 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
     if (has_bulk) {
         made.bulk_low = -value_of(grown[TILE_LOW]), made.bulk_high = value_of(grown[TILE_HIGH]);
         const float noise = value_of(ranked[NOISE]), texture = value_of(ranked[TEXTURE]);
+        const float bulk = made.bulk_high - made.bulk_low;
         if (noise > 0) made.max_gain = NOISE_LEVELS / noise;
-        if (texture > noise * TEXTURE_RATIO &&
-            texture > (made.bulk_high - made.bulk_low) * TEXTURE_SHARE)
+        if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE)
             made.max_gain = infinity();
+        if (value_of(median) < bulk * SKIRTS) made.max_gain = 0;
     }
     *summary.mine() = made;
 

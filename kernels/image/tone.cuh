@@ -25,8 +25,11 @@ constexpr float BULK_LEVELS = 224, MIN_STRETCH = 2;
 // (Donoho and Johnstone 1994). There is texture if that is so many times the noise, and this share
 // of the bulk, which shading alone does not reach.
 constexpr float TEXTURE_RATIO = 2, TEXTURE_SHARE = 0.01f;
-// Without, the noise is stretched to at most these grey levels: a standard deviation of 0.6, which
-// is resolved and yet is not tracked.
+// If the median texture is less than this share of the bulk, that is only the skirts of noiseless
+// spots.
+constexpr float SKIRTS = 1e-4f;
+// Without texture, the noise is stretched to at most these grey levels: a standard deviation of
+// 0.6, which is resolved and yet is not tracked.
 constexpr float NOISE_LEVELS = 1.4f;
 // A frame uses its type's range if its cells span this share of it; and there its bulk has so many
 // grey levels (12 bits in a uint16 have 16), or would not be stretched.

@@ -137,15 +137,15 @@ def test_a_refused_call_changes_nothing(rig):
         (FRAMES[3], {"boxes": [LEFT], "ids": [-1]}, "each of ids"),
         (FRAMES[3], {"boxes": [LEFT], "ids": [0.5]}, "each of ids"),
         (FRAMES[3], {"boxes": [LEFT, RIGHT], "ids": [4, 4]}, "4 is there more than once"),
-        (rig.to_device(np.float32(FRAMES[3])), {"boxes": [RIGHT]}, "value_range"),
+        (rig.to_device(scenes.refused(FRAMES[3])), {"boxes": [RIGHT]}, "varies too little"),
     ]:
         with pytest.raises(ValueError, match=message):
             tracker.update(frame, **named).wait()
     found = tracker.update(FRAMES[1])
     np.testing.assert_allclose(found.boxes, [LEFT + STEP], atol=0.05)
     tracker.reset()
-    with pytest.raises(ValueError, match="value_range"):  # a first frame, which fixes no size
-        tracker.update(rig.to_device(np.float32(FRAMES[3])), [RIGHT]).wait()
+    with pytest.raises(ValueError, match="varies too little"):  # a first frame, which fixes no size
+        tracker.update(rig.to_device(scenes.refused(FRAMES[3])), [RIGHT]).wait()
     assert tracker.update(BLANK, [LEFT]).ids.tolist() == [1]
 
 

@@ -70,7 +70,7 @@ def test_nothing_found_goes_down_the_chain(rig):
 
 def test_a_bad_image_is_reported_at_the_chains_end(gpu):
     image = scenes.pan(1)[0]
-    failed = detect_orb(gpu.to_device(image.astype(np.float32)))
+    failed = detect_orb(gpu.to_device(scenes.refused(image)))
     motion = estimate_motion(match_descriptors(detect_orb(image), failed))
-    with pytest.raises(ValueError, match="value_range"):
+    with pytest.raises(ValueError, match="a call that failed"):
         motion.wait()

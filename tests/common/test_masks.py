@@ -10,11 +10,6 @@ FAINT_VALUES = [np.float16(6e-8), np.float32(1e-45), np.float64(-1e-300)]
 each_call = pytest.mark.parametrize("call", checks.MASKED)
 
 
-@pytest.fixture(params=["host", "device"])
-def put(request, rig):
-    return rig.to_device if request.param == "device" else np.asarray
-
-
 @each_call
 def test_whatever_is_not_zero_allows(put, call):
     image = scenes.pan(1, shape=(40, 72))[0]

@@ -23,11 +23,6 @@ POINTS = np.float32([[35, 33], [50, 34], [66, 36], [34, 55], [49, 53], [64, 57]]
 BAD = [np.nan, np.inf, -np.inf, 1e9, -1e9, 1e300, -3, 120]
 
 
-@pytest.fixture(params=["host", "device"])
-def put(request, rig):
-    return rig.to_device if request.param == "device" else np.asarray
-
-
 @pytest.mark.parametrize("form", POINT_FORMS)
 def test_forms(put, form):
     given = POINT_FORMS[form](POINTS, put)

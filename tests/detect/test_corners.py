@@ -234,5 +234,5 @@ def test_the_response_of_a_device_image_stays_there_without_a_wait(gpu):
     response = corner_response(on_device)
     assert gpu.spy.waits == waits and type(response) is type(on_device)
     np.testing.assert_array_equal(gpu.to_host(response), corner_response(image))
-    with pytest.raises(ValueError, match="value_range"):
-        corner_response(gpu.to_device(image.astype(np.float32)))
+    with pytest.raises(ValueError, match="varies too little"):
+        corner_response(gpu.to_device(scenes.refused(image)))

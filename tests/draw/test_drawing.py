@@ -78,7 +78,7 @@ def test_an_image_on_the_gpu_gives_the_same_picture(gpu, draw):
 
 @pytest.mark.parametrize(
     ("frame", "message"),
-    [(None, "is None"), (BGR * 1.0, "value_range"), (BLACK[:0], "empty"), (BLACK[0], "shape")],
+    [(None, "is None"), (scenes.refused(BGR), "varies"), (BLACK[:0], "empty"), (BLACK[0], "shape")],
 )
 def test_a_bad_image_is_refused(draw, frame, message):
     with pytest.raises(ValueError, match=f"(frame|image|first) .*{message}"):

@@ -26,11 +26,6 @@ VIEWS = {
 }
 
 
-@pytest.fixture(params=["host", "device"])
-def put(request, rig):
-    return rig.to_device if request.param == "device" else np.asarray
-
-
 def grey():
     return cv2.cvtColor(scenes.colour_photo(), cv2.COLOR_BGR2GRAY)
 
@@ -101,6 +96,10 @@ def test_a_padded_pitch_and_a_strided_mask(put):
 
 def test_lists_pinned_memory_and_the_other_byte_order(rig):
     assert_reads_as(grey().tolist(), grey())
+    assert_reads_as(grey() / np.longdouble(255), grey())
+    records = np.zeros(grey().shape, [("flag", "u1"), ("sample", "f4")])
+    records["sample"] = grey() / 255
+    assert_reads_as(records["sample"], grey())
     assert_reads_as((grey() * np.uint16(257)).astype(">u2"), grey())
     pinned = pinned_empty(grey().shape)
     pinned[:] = grey()
@@ -138,29 +137,18 @@ def test_a_given_range_saturates_and_bool_is_black_and_white(put):
     assert_reads_as(put(grey() > 128), (grey() > 128) * np.uint8(255))
 
 
-BAD_RANGES = {
-    "0..255": (lambda a: a.astype(np.float32), r"far outside 0\.\.1.*value_range=\(0, 255\)"),
-    "-1..1": (lambda a: a / 127.5 - 1, "value_range"),
-    "12 bits": (lambda a: a * np.uint16(16), r"value_range=\(0, 4095\)"),
-    "wide int": (lambda a: a * np.int32(16), "value_range"),
-    "nan": (lambda a: np.where(a == a[9, 9], np.nan, a / 255), "NaN"),
-}
-
-
 @pytest.mark.parametrize("argument", checks.IMAGE_ARGUMENTS)
-@pytest.mark.parametrize("case", BAD_RANGES)
-def test_data_outside_the_assumed_range_is_an_error(put, case, argument):
-    convert, message = BAD_RANGES[case]
+def test_samples_that_float32_cannot_tell_apart_are_an_error(put, argument):
     image = scenes.pan(1, shape=(40, 72))[0]
     name, prepare = checks.IMAGE_ARGUMENTS[argument]
-    with pytest.raises(ValueError, match=f"^{name} .*{message}"):
-        len(prepare(put(image / 255))(put(convert(image))))
+    with pytest.raises(ValueError, match=f"^{name} varies too little.*subtract"):
+        len(prepare(put(image / 255))(put(scenes.refused(image))))
 
 
 def test_an_error_is_not_lost_in_the_middle_of_a_chain(put):
     good = put(grey())
-    with pytest.raises(ValueError, match="value_range"):
-        corners = detect_corners(put(grey().astype(np.float32)))
+    with pytest.raises(ValueError, match=r"a call that failed|varies too little"):
+        corners = detect_corners(put(scenes.refused(grey())))
         track_points(good, good, track_points(good, good, corners)).wait()
     corners = detect_corners(put(grey() / 255))
     assert track_points(good, good, track_points(good, good, corners)).found.all()
@@ -168,8 +156,8 @@ def test_an_error_is_not_lost_in_the_middle_of_a_chain(put):
 
 def test_a_rejected_first_frame_does_not_count(put):
     klt = FeatureTracker(5)
-    with pytest.raises(ValueError, match="value_range"):
-        klt.update(put(scenes.noise((50, 60)).astype(np.float32))).wait()
+    with pytest.raises(ValueError, match="varies too little"):
+        klt.update(put(scenes.refused(scenes.noise((50, 60))))).wait()
     ids = klt.add([[70, 70], [100, 100]])
     tracks = klt.update(put(grey()))
     np.testing.assert_array_equal(tracks.ids[:2], ids)
@@ -182,8 +170,8 @@ def test_a_rejected_frame_leaves_the_tracker_as_it_was(put):
     for index, frame in enumerate(frames):
         for one in (klt, undisturbed):
             one.drop([index])
-        with pytest.raises(ValueError, match="value_range"):
-            klt.update(put(scenes.noise(frame.shape).astype(np.float32))).wait()
+        with pytest.raises(ValueError, match="varies too little"):
+            klt.update(put(scenes.refused(scenes.noise(frame.shape)))).wait()
         ours, expected = klt.update(put(frame / 255)), undisturbed.update(frame)
         for name in ("ids", "points", "ages", "lost_ids"):
             np.testing.assert_array_equal(getattr(ours, name), getattr(expected, name))

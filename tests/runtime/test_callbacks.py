@@ -95,9 +95,12 @@ def test_a_callbacks_error_is_logged_and_stops_nothing(rig, caplog, error):
 
 
 def test_a_bad_device_image_is_done_and_raises_in_the_callback(gpu):
-    failed, called = detect_corners(gpu.to_device(scenes.pan(1)[0] / 1.0)), queue.SimpleQueue()
+    failed, called = (
+        detect_corners(gpu.to_device(scenes.refused(scenes.pan(1)[0]))),
+        queue.SimpleQueue(),
+    )
     failed.add_done_callback(lambda result: called.put(repr(result)))
-    assert "value_range" in called.get(timeout=PATIENCE) and failed.done()
+    assert "varies too little" in called.get(timeout=PATIENCE) and failed.done()
 
 
 @pytest.mark.parametrize("where", ["unread", "callback", "thread"])

@@ -12,6 +12,7 @@ from tests.support.tour_motion import tour_motion
 from tests.support.tour_odometry import tour_odometry
 from tests.support.tour_robust import tour_robust
 from tracker import (
+    BatchTracker,
     FeatureTracker,
     corner_response,
     describe_orb,
@@ -111,12 +112,24 @@ def tour_tracker(put):
     frames, klt = scenes.pan(3, shape=(131, 203)), FeatureTracker(60)
     klt.add([[50, 50], [51, 50]])
     klt.drop(klt.update(frames[0]).ids[:3])
-    assert "failed" in repr(klt.update(put(frames[1].astype(np.float32))))
+    assert "failed" in repr(klt.update(put(scenes.refused(frames[1]))))
     klt.update(put(np.dstack([frames[1]] * 4)), mask=put(frames[1] > 9))
     assert (klt.update(put(frames[2])).ages == 2).sum() > 40
     crowd = FeatureTracker(1500, min_distance=2)
     crowd.add(np.random.default_rng(0).uniform(0, 130, (1400, 2)))
     assert len(crowd.update(frames[0])) == 1500
+
+
+def tour_samples(put):
+    frames = np.float32(scenes.pan(3, shape=(67, 131))) + 1000
+    frames[:, 20:40, :30] = frames[:, 60, ::7] = np.nan
+    klt, batch = FeatureTracker(20, window=101), BatchTracker(2, 20, mode="robust")
+    for index, frame in enumerate(frames):
+        assert len(klt.update(put(frame), mask=put(frame != 1100), right=put(frame))) > 3
+        other = np.dstack([np.nan_to_num(frame).astype(np.uint16)] * 3) if index != 1 else None
+        assert len(batch.update([put(frame), other])[0]) > 10
+    assert not np.isnan(corner_response(frames[0])).any()
+    assert len(detect_orb(put(frames[0]), edge_threshold=5)) > 10 > len(detect_fast(frames[0, :1]))
 
 
 def tour_luma(put):
@@ -150,6 +163,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_odometry,
         tour_robust,
         tour_boxes,
+        tour_samples,
         tour_luma,
         tour_batch,
     ):

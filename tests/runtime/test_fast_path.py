@@ -126,14 +126,14 @@ def test_results_chain_without_a_wait(fresh, taken):
 
 
 def test_a_failed_input_still_fails_the_call_that_reads_it(fresh, taken):
-    good, bad = (fresh.to_device(np.float32(FRAMES[0] / scale)) for scale in (255, 1))
+    good, bad = map(fresh.to_device, (FRAMES[0] / 255, scenes.refused(FRAMES[0])))
     pair = [fresh.to_device(frame) for frame in FRAMES[:2]]
     learn(lambda: track_points(*pair, detect_corners(good, 9)))
     taken.clear()
     found = detect_corners(bad, 9)
     with pytest.raises(ValueError, match="failed"):
         track_points(*pair, found).wait()
-    with pytest.raises(ValueError, match="value_range"):
+    with pytest.raises(ValueError, match="varies too little"):
         found.wait()
     assert len(taken) == 2
 

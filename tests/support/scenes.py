@@ -61,6 +61,11 @@ def noise(shape, seed=0):
     return np.random.default_rng(seed).integers(0, 256, shape, np.uint8)
 
 
+def refused(image):
+    """The one kind of frame whose samples are an error: float32 cannot tell them apart."""
+    return image + 1e9
+
+
 def pair_loaders(folder):
     """Name each pair of views, with a function that loads it. `folder` adds every PNG under it."""
     loaders = {

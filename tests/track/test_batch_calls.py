@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from tests.support import scenes
 from tests.support.batches import SHAPE, Beside, assert_stacked, clips, fields
 from tests.track.test_batch import small_groups  # noqa: F401
 from tracker import (
@@ -60,7 +61,7 @@ REFUSED = [
     (None, {}, "frames must be a list or a stacked array, not NoneType"),
     ([FRAME, None, SMALL], {}, r"frames\[2\] is 96x50 .* frames\[0\] is 96x72 .* each size"),
     ([SMALL] * 3, {}, r"96x50 .* 96x72 .* reset\(\)"),
-    ([FRAME, FRAME, FRAME * 1.0], {}, r"frames\[2\] has values far outside"),
+    ([FRAME, FRAME, FRAME * 1j], {}, r"frames\[2\] must be an array of real"),
     (VIDEO[1], {"mask": SMALL}, "mask is 96x50 .* but frames are 96x72"),
     (VIDEO[1], {"mask": [np.ones((*SHAPE, 3))] * 3}, r"mask\[0\] .* must have one channel"),
     (VIDEO[1], {"mask": [FRAME, SMALL, None]}, r"mask\[1\] is 96x50 .* they must match"),
@@ -114,18 +115,18 @@ def test_a_bad_frame_on_the_device_fails_its_own_camera(gpu):
     both = Beside(3, 6)
     both.update(VIDEO[0])
     frames = VIDEO[1] / 255
-    frames[2, 5, 5] = np.nan
+    frames[2] = scenes.refused(VIDEO[1, 2])
     result = both.batch.update(gpu.to_device(frames))
     for read in result.wait, result[2].wait:
-        with pytest.raises(ValueError, match="camera 2: frames has NaN"):
+        with pytest.raises(ValueError, match="camera 2: frames varies too little"):
             read()
     assert "failed: camera 2" in repr(result) and result.gpu.count.get().tolist() == [6, 6, 0]
     for camera in 0, 1:
         assert fields(result[camera]) == fields(both.lone[camera].update(VIDEO[1, camera]))
     guesses = [result[0], result[1], None]
     both.update(VIDEO[2], predicted=guesses, given={"predicted": result.gpu.points})
-    with pytest.raises(ValueError, match=r"frames\[1\] and frames\[0\] cannot share a launch"):
-        both.batch.update([FRAME, gpu.to_device(FRAME / 255), None])
+    with pytest.raises(ValueError, match=r"mask\[1\] and mask\[0\] cannot share a launch"):
+        both.batch.update(VIDEO[3], mask=[FRAME, gpu.to_device(FRAME / 255), None])
 
 
 def test_a_warm_frame_is_one_launch_and_allocates_nothing(fresh):

@@ -112,8 +112,8 @@ BAD = {
     "device NaN": (lambda put, last: put(np.diag([1, np.nan, 1])), "not finite"),
     "affine": (lambda put, last: PAN[:2], r"shape \(2, 3\).*homography"),
     "failed": (
-        lambda put, last: track_points(put(FRAMES[0] * 1.0), FRAMES[0], last),
-        "value_range",
+        lambda put, last: track_points(put(scenes.refused(FRAMES[0])), FRAMES[0], last),
+        "a call that failed|varies too little",
     ),
 }
 

@@ -241,10 +241,12 @@ def test_a_bad_frame_at_any_moment_leaves_no_trace(rig, fault):
     klt.update(BLACK)
 
     def fail():
-        with pytest.raises(ValueError, match=r"value_range|singular|reset"):
+        with pytest.raises(ValueError, match=r"too little|singular|reset"):
             if fault == "homography":
                 klt.update(view(9), predicted=rig.to_device(np.zeros((3, 3)))).wait()
-            klt.update(rig.to_device(view(9) * 1.0) if fault == "pixels" else view()[1:]).wait()
+            klt.update(
+                rig.to_device(scenes.refused(view(9))) if fault == "pixels" else view()[1:]
+            ).wait()
 
     undisturbed = FeatureTracker(12, mode="robust")
     undisturbed.update(BLACK)

@@ -95,8 +95,8 @@ def test_a_returning_track_does_not_crowd_out_an_added_one(rig):
 def test_points_added_around_a_bad_first_frame_are_all_spared(rig):
     klt = FeatureTracker(3, mode="robust")
     klt.add(SPOTS[:2])
-    with pytest.raises(ValueError, match="value_range"):
-        klt.update(rig.to_device(view() * 1.0)).wait()
+    with pytest.raises(ValueError, match="varies too little"):
+        klt.update(rig.to_device(scenes.refused(view()))).wait()
     klt.add(SPOTS[2])
     klt.update(view()), klt.update(view()), klt.update(covered(view(), SPOTS[0]), mask=NOWHERE)
     klt.add(SPOTS[5])

@@ -152,11 +152,14 @@ def _summarise(grey: Floats) -> Summary:
         return summary
     bulk_low, bulk_high = -_grown(-lows, below, above), _grown(highs, above, below)
     tile = [2 * tile_size(cells) for cells in a.shape]
-    noise, texture = _roughness(grey, tile, [2, 2]), _roughness(grey, tile, tile)
+    textures = _roughness(grey, tile, tile)
+    noise, texture = _ranked(_roughness(grey, tile, [2, 2]), 4), _ranked(textures, 4)
     max_gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
-    shading = (bulk_high - bulk_low) * _number("TEXTURE_SHARE")
-    if texture > noise * _number("TEXTURE_RATIO") and texture > shading:
+    bulk = bulk_high - bulk_low
+    if texture > noise * _number("TEXTURE_RATIO") and texture > bulk * _number("TEXTURE_SHARE"):
         max_gain = np.float32(np.inf)
+    if _ranked(textures[textures > 0], 2) < bulk * _number("SKIRTS"):
+        max_gain = _ZERO
     return summary._replace(bulk_low=bulk_low, bulk_high=bulk_high, max_gain=max_gain)
 
 
@@ -176,13 +179,13 @@ def _grown(ends: Floats, end: np.float32, other_end: np.float32) -> np.float32:
     return end
 
 
-def _roughness(grey: Floats, tile: list[int], square: list[int]) -> np.float32:
+def _roughness(grey: Floats, tile: list[int], square: list[int]) -> Floats:
     """At the corners of the square, of so many rows and columns, that begins each tile."""
     top, left = (np.arange(0, side, step) for side, step in zip(grey.shape, tile, strict=True))
     bottom = np.minimum(top + square[0], grey.shape[0]) - 1
     right = np.minimum(left + square[1], grey.shape[1]) - 1
     a, b, c, d = (grey[np.ix_(y, x)] for y in (top, bottom) for x in (left, right))
-    return _ranked(np.abs(a - b - c + d), 4)
+    return np.asarray(np.abs(a - b - c + d))
 
 
 def _is_too_narrow(summary: Summary) -> bool:
