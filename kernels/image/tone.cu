@@ -18,7 +18,7 @@ struct Keys {
     }
     // The key that has `rank` others before it, from the greatest down.
     __device__ int ranked(int rank) const {
-        unsigned key = NO_KEY;
+        unsigned key = unsigned(NO_KEY);
 #pragma unroll 1
         for (unsigned step = 1u << 31; step; step /= 2)
             if (count_from(key + step) > rank) key += step;

@@ -55,9 +55,9 @@ def test_an_empty_result_shows_its_summary_alone(monkeypatch):
 
 
 def test_a_failed_result_shows_why(gpu):
-    result = tracker.detect_corners(gpu.to_device(np.full((40, 40), np.nan, np.float32)))
+    result = tracker.detect_corners(gpu.to_device(scenes.refused(scenes.noise((40, 40)))))
     (title, reason), rows = parsed(result)
-    assert (title, rows) == ("Keypoints: failed", []) and "NaN or infinite" in reason
+    assert (title, rows) == ("Keypoints: failed", []) and "varies too little" in reason
 
 
 @pytest.fixture

@@ -238,7 +238,7 @@ def test_a_chain_on_the_device_never_waits(gpu):
 
 def test_a_failed_input_fails_its_description(gpu):
     image = scenes.pan(1)[0]
-    failed = detect_fast(gpu.to_device(image.astype(np.float32)))
+    failed = detect_fast(gpu.to_device(scenes.refused(image)))
     with pytest.raises(ValueError, match="keypoints is the result of a call that failed"):
         describe_orb(image, failed).wait()
 

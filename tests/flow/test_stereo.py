@@ -66,7 +66,7 @@ def test_right_may_come_on_some_frames_in_any_form_and_changes_no_track(rig):
 
 @pytest.mark.parametrize(
     ("right", "message"),
-    [(RIGHT[1:], "right is 160x99 .* frame is 160x100"), (RIGHT * 1.0, "right has values far")],
+    [(RIGHT[1:], "right is 160x99 .* frame is 160x100"), (scenes.refused(RIGHT), "right varies")],
 )
 def test_a_bad_right_image_is_an_error_and_harms_nothing(rig, right, message):
     klt, control = FeatureTracker(20), FeatureTracker(20)

@@ -24,7 +24,7 @@ FORMS = {
     "three channels": (lambda frame: frame[..., :3].copy(), True),
     "four channels": (np.copy, True),
     "a crop": (lambda frame: frame[3:, 5:-2], True),
-    "float": (lambda frame: frame[..., 0] / 255, True),
+    "float": (lambda frame: frame[..., 0] / 255, False),
     "one channel of four": (lambda frame: frame[..., 1], False),
     "upside down": (lambda frame: frame[::-1], False),
     "pinned": (pinned, False),

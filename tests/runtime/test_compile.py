@@ -17,6 +17,7 @@ VARIANTS = {
     "match/search.cu": [{"CHUNKS": c, "RESTRICTED": r} for c, r in ((1, 0), (2, 1), (16, 1))],
     "motion/ransac.cu": [{"MODEL": model.upper()} for model in MODELS],
     "image/convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
+    "image/samples.cu": [{"TYPE": -1}],
     "flow/points.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
     "track/align.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
     "flow/stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],

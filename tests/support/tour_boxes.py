@@ -11,7 +11,7 @@ def tour_boxes(put):
     # More rows than are tracked at once: lost ones, then a small one and one a level up.
     boxes = np.array([[np.nan, 0, 9, 9]] * 33 + [[-4, 140, 19, 170], [0, 0, 171, 163]])
     tracker.update(put(frames[0]), put(boxes))
-    assert "failed" in repr(tracker.update(put(frames[1].astype(np.float32)), boxes[:2]))
+    assert "failed" in repr(tracker.update(put(scenes.refused(frames[1])), boxes[:2]))
     darker = tracker.update(np.uint8(frames[1] * 0.7))
     np.testing.assert_allclose(darker.boxes[33:], boxes[33:] - [3, 2, 3, 2], atol=0.5)
 

@@ -3,6 +3,7 @@
 import cv2
 import numpy as np
 
+from tests.support import scenes
 from tests.support.robust_cases import BLACK, NOWHERE, covered, misses, view
 from tracker import FeatureTracker, estimate_motion
 
@@ -17,13 +18,13 @@ def tour_robust(put):
 def _losses_and_returns(put):
     klt = FeatureTracker(24, mode="robust", reject="homography", grid=(2, 2))
     klt.add([[0, 0], [127, 95], [-5, 1e30]])
-    assert "failed" in repr(klt.update(put(view() * 1.0)))
+    assert "failed" in repr(klt.update(put(scenes.refused(view()))))
     first = klt.update(put(view()))
     klt.update(put(view(1)), predicted=np.eye(3))
     hidden = klt.update(put(covered(view(2), (0, 48), 50)))
     klt.drop(hidden.remembered_ids[:1])
     klt.add([[90, 50]])
-    assert "failed" in repr(klt.update(put(view() * 1.0)))
+    assert "failed" in repr(klt.update(put(scenes.refused(view()))))
     back = klt.update(put(view(3)))
     assert back.returned.any() and len(back.lost_ids) > 0  # the youngest gave way
     assert estimate_motion(back, "similarity", max_iterations=32).ok

@@ -32,7 +32,7 @@ def read_image(
     pixels = _read_pixels(name, image, backend, channels == "nv12")
     if value_range is None and pixels.dtype != _UINT8:
         value_range = ranges.type_range(pixels.dtype)
-    if type(image) is not np.ndarray and np.ma.is_masked(image):
+    if type(image) is not np.ndarray and isinstance(image, np.ndarray) and np.ma.is_masked(image):
         absent = _read_pixels(name, np.ma.getmaskarray(image), backend, channels == "nv12")
         floats = np.array(
             pixels, None if pixels.dtype.kind == "f" else np.promote_types(pixels.dtype, "f4")

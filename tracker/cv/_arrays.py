@@ -25,6 +25,11 @@ def first_cupy(*values: Any) -> Any:
     return next(filter(is_cupy, values), None)
 
 
+def unmasked(image: Any) -> Any:
+    """cv2 reads the values under a masked array's mask."""
+    return np.asarray(image) if isinstance(image, np.ndarray) else image
+
+
 def to_host(array: Any) -> NDArray[Any]:
     return np.asarray(array.get() if is_cupy(array) else array)
 

@@ -19,7 +19,7 @@ from tracker._cuda.detect.subpixel import refine_corners
 from tracker._inputs.images import read_image
 from tracker.cv import _arguments as read
 from tracker.cv import _sizes
-from tracker.cv._arrays import deliver, first_cupy, target, to_host
+from tracker.cv._arrays import deliver, first_cupy, target, to_host, unmasked
 from tracker.cv._routing import require_gpu
 from tracker.cv._stand_ins import function_stand_in
 
@@ -84,7 +84,7 @@ def _good_features_with_quality(
     # Programs ask for as many as they have lost. A longer list starts with the same corners.
     capacity = min(planned_rows(wanted, min_rows=32), MAX_CORNERS)
     found = detect_corners(
-        image,
+        unmasked(image),
         capacity,
         method="harris" if harris else "shi-tomasi",
         quality=read.number("qualityLevel", qualityLevel),
@@ -136,7 +136,7 @@ def _response(
         raise ValueError("borderType is not BORDER_DEFAULT")
     block_size = read.integer("blockSize", block_size)
     dst, is_float = target("dst", dst, src.shape[:2], np.float32), src.dtype == np.float32
-    pixels = _whole_numbers(to_host(src)) if is_float else src
+    pixels = _whole_numbers(to_host(src)) if is_float else unmasked(src)
     response = corner_response(pixels, method=method, block_size=block_size, harris_k=harris_k)
     if is_float:  # cv2 divides only bytes by 255
         response *= np.float32(255 ** (4 if method == "harris" else 2))
@@ -161,7 +161,7 @@ def _subpixel(image: Any, corners: Any, winSize: Any, zeroZone: Any, criteria: A
     count, (reach, down) = read.points("corners", corners), read.size("winSize", winSize)
     area = read.image("image", image).size
     require_gpu(_sizes.refinement_wins(area, count, 2 * reach + 1), image, corners)
-    pixels = read_image("image", image, "bgr", None, "cuda")
+    pixels = read_image("image", unmasked(image), "bgr", None, "cuda")
     if reach != down:
         raise ValueError("winSize is not square")
     if all(0 <= side < reach for side in read.size("zeroZone", zeroZone)):

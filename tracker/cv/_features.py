@@ -13,7 +13,7 @@ from tracker._inputs.images import read_image, read_mask
 from tracker._opencv.objects import KEYPOINTS
 from tracker.cv import _arguments as read
 from tracker.cv import _sizes
-from tracker.cv._arrays import deliver, first_cupy, target
+from tracker.cv._arrays import deliver, first_cupy, target, unmasked
 from tracker.cv._routing import require_gpu
 from tracker.cv._stand_ins import adopt, class_stand_ins, subtype
 
@@ -30,7 +30,7 @@ def _fast_detect(self: Any, image: Any, mask: Any = None) -> tuple[Any, ...]:
     if self.getType() != cv2.FAST_FEATURE_DETECTOR_TYPE_9_16:
         raise ValueError("the type is not TYPE_9_16")
     mask = read.mask(mask, may_be_bool=True)
-    found = detect_fast(image, self.getThreshold(), nonmax=nonmax, mask=mask)
+    found = detect_fast(unmasked(image), self.getThreshold(), nonmax=nonmax, mask=mask)
     return _keypoints(found.points, _FAST_SIZE, -1, found.responses if nonmax else 0, 0)
 
 
@@ -63,7 +63,7 @@ def _orb_compute(self: Any, image: Any, keypoints: Any, descriptors: Any = None)
     points = np.column_stack([records["x"], records["y"]])
     columns = {"points": points, "angles": records["angle"].copy(), "octaves": octaves}
     found = describe_orb(
-        image, Keypoints(columns, len(points)), default_angle=-1, **patch._asdict()
+        unmasked(image), Keypoints(columns, len(points)), default_angle=-1, **patch._asdict()
     )
     kept = np.flatnonzero(found.valid)
     if patch.edge_threshold == 0 and len(kept) < len(records):  # cv2 then drops none
@@ -94,7 +94,7 @@ def _find_with_ties(orb: Any, image: Any, mask: Any) -> Keypoints:
     levels = checks.integer("nlevels", orb.getNLevels(), 1, MAX_LEVELS)
     patch, wanted = _patch(orb, image, levels), orb.getMaxFeatures()
     settings = orb_settings(wanted, levels, orb.getFastThreshold(), score, None, patch)
-    pixels = read_image("image", image, "bgr", None, "cuda")
+    pixels = read_image("image", unmasked(image), "bgr", None, "cuda")
     allowed = read_mask(read.mask(mask, may_be_bool=False), pixels, "cuda")
     per_level, room = orb_tables.level_top_k(wanted, patch.scale_factor, levels), _TIE_ROOM[score]
     while room <= _MAX_TIES:

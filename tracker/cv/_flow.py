@@ -13,7 +13,7 @@ from tracker._inputs.images import read_image
 from tracker._inputs.points import read_points
 from tracker.cv import _arguments as read
 from tracker.cv import _sizes
-from tracker.cv._arrays import deliver, first_cupy, target
+from tracker.cv._arrays import deliver, first_cupy, target, unmasked
 from tracker.cv._routing import require_gpu
 from tracker.cv._stand_ins import function_stand_in
 
@@ -62,8 +62,8 @@ def _lucas_kanade(
         "errors": ((count, 1), np.float32, target("err", err, (count, 1), np.float32)),
     }
     table = track_points(
-        read_image("prevImg", prevImg, "bgr", None, "cuda"),
-        read_image("nextImg", nextImg, "bgr", None, "cuda"),
+        read_image("prevImg", unmasked(prevImg), "bgr", None, "cuda"),
+        read_image("nextImg", unmasked(nextImg), "bgr", None, "cuda"),
         read_points("prevPts", prevPts, "cuda"),
         guesses,
         count,

@@ -15,7 +15,7 @@ from tracker._cpu.image.gaps import Gaps, filled
 class Frame:
     """It may hold the caller's own array, unless it is `kept`. `reach` is for its `gaps`."""
 
-    def __init__(self, image: Image, reach: int, kept: bool = False) -> None:
+    def __init__(self, image: Image, reach: int = 0, kept: bool = False) -> None:
         given = pixels = np.asarray(image.pixels)
         self._summary, self._holes = Summary(), None
         if image.value_range:

@@ -61,10 +61,10 @@ def detect_corners(
 
 def corner_response(image: Image, settings: CornerSettings, place: Place | None = None) -> Any:
     table = detect(ResponsePlan, image, None, settings, (), place)
-    if not isinstance(image.pixels, DeviceArray):
-        return table.copy("values")
     if table.checks:  # an array cannot raise later, as a result does
         table.wait()
+    if not isinstance(image.pixels, DeviceArray):
+        return table.copy("values")
     return table.view("values", image.size[1])
 
 
