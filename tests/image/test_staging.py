@@ -24,7 +24,6 @@ FORMS = {
     "three channels": (lambda frame: frame[..., :3].copy(), True),
     "four channels": (np.copy, True),
     "a crop": (lambda frame: frame[3:, 5:-2], True),
-    "float": (lambda frame: frame[..., 0] / 255, False),
     "one channel of four": (lambda frame: frame[..., 1], False),
     "upside down": (lambda frame: frame[::-1], False),
     "pinned": (pinned, False),
@@ -71,6 +70,12 @@ def test_a_staged_frame_gives_the_bytes_of_an_uploaded_one(copies, form, channel
     with opencv_threads(1):
         assert found == run([make(frame.copy()) for frame in COLOUR[:3]], channels)
     assert not any(copies)
+
+
+def test_a_frame_that_must_be_converted_is_not_staged(copies):
+    detect_fast(COLOUR[0] / 255), detect_fast(COLOUR[0], value_range=(16, 235))
+    BatchTracker(2, 5).update(np.uint16(COLOUR[:2]))
+    assert not copies
 
 
 def test_a_tracker_takes_frames_that_are_staged_only_now_and_then(copies, gpu):

@@ -128,6 +128,7 @@ def tour_samples(put):
         assert len(klt.update(put(frame), mask=put(frame != 1100), right=put(frame))) > 3
         other = np.dstack([np.nan_to_num(frame).astype(np.uint16)] * 3) if index != 1 else None
         assert len(batch.update([put(frame), other])[0]) > 10
+    assert len(detect_fast(put(scenes.noise((9, 131, 3))), value_range=(16, 235))) > 5
     assert not np.isnan(corner_response(frames[0])).any()
     assert len(detect_orb(put(frames[0]), edge_threshold=5)) > 10 > len(detect_fast(frames[0, :1]))
 

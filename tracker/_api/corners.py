@@ -66,7 +66,7 @@ def detect_corners(
         Channel order of a colour array. With "nv12" the array is a whole video surface
         (H * 3 / 2, W), of which the luma plane is read; NV21, I420 and P010 serve too.
     value_range : (low, high), optional
-        The values that mean black and white, where the type's usual range does not apply.
+        The values that mean black and white, in place of a range chosen from the image.
     device : int, "cuda:1", or a CuPy, PyTorch or JAX device, optional
         The GPU to run on. By default that of the inputs or of `stream`, or else the current one.
     stream : CuPy stream, PyTorch stream, object with ``__cuda_stream__``, or int handle, optional

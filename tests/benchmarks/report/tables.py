@@ -131,6 +131,7 @@ TABLES = {
     "grids": ("Call", _TIMES, plain(with_p99)),
     "ties": ("Call, at 1080p", "Median µs", plain(micro)),
     "odometry": ("Option", _TIMES, plain(with_p99)),
+    "depths": ("Tracker frame, at 1080p", _TIMES, plain(with_p99)),
     "boxes": ("`BoxTracker` frame", _TIMES, plain(with_p99)),
     "batch": ("Frames", "Median (p99)", batch),
     "files": ("Work", "Frames a second", plain(rate)),
