@@ -13,7 +13,7 @@ from av.stream import Disposition
 
 from tracker._inputs.images import MAX_SIDE
 from tracker._video.addresses import Address
-from tracker._video.integrity import Audit, Broken
+from tracker._video.integrity import Audit, Broken, frame_rate
 from tracker._video.source import check_size
 
 DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
@@ -60,11 +60,11 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         flags = container.format.flags & cast(Any, av.format.Flags.no_timestamps).value
         self._has_times = not flags and not container.format.name.endswith(("_pipe", "mpjpeg"))
         self.can_reopen = self._file is not None or bool(self._address and container.duration)
-        rate = self.stream.average_rate or self.stream.guessed_rate
+        rate = frame_rate(self.stream)
         self.fps = float(rate) if rate else None
-        self.frame_count = self._stated_count()
         self._tick = self.stream.time_base or Fraction(1)
         self.period = round(1 / (rate or 25) / self._tick) or 1  # of a frame, in ticks
+        self.frame_count = self._stated_count()
 
     def __exit__(self, *exception: object) -> None:
         self._container.close()
@@ -125,11 +125,18 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         raise self.no_video()
 
     def _stated_count(self) -> int | None:
-        count, duration = self.stream.frames, self._container.duration
-        if self._container.format.name.startswith("mov") and self.stream.index_entries:
-            count = sum(not entry.is_discard for entry in self.stream.index_entries)
-        elif not count and duration and self.fps and self._has_times:
-            count = round(duration / av.time_base * self.fps)
+        stream, container = self.stream, self._container
+        count, listed = stream.frames, stream.index_entries
+        if self.audit.kind == "mov" and listed:
+            count = sum(not entry.is_discard for entry in listed)
+        elif self.audit.kind == "avi" and listed and listed[-1].timestamp + self.period >= count:
+            count = len(listed)  # without the dropped frames
+        elif not count and self.fps and self._has_times:
+            if stream.duration:
+                count = round(stream.duration * self._tick * self.fps)
+            elif container.duration:
+                late = (container.start_time or 0) if self.audit.kind == "matroska" else 0
+                count = round((container.duration - late) / av.time_base * self.fps)
         return count if 1 <= count <= _MAX_PLAUSIBLE_FRAMES else None
 
     def packets(self) -> Iterator[Coded]:
@@ -137,7 +144,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         last: Coded | None = None
         offset = end = 0
         for packet in self.audit.checked(self._demux()):
-            stamp = packet.dts if packet.pts is None else packet.pts
+            stamp = packet.dts if packet.pts is None or self.audit.kind == "avi" else packet.pts
             if stamp is None:
                 stamp = last.stamp - offset + self.period if last else 0
             due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts

@@ -1,16 +1,20 @@
-"""Read a folder of images as the frames of a video."""
+"""Read a folder of images, or one TIFF stack, as the frames of a video."""
 
-import re
+import bisect
+import contextlib
 from collections.abc import Generator, Sequence
-from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._video.name_order import in_order
 from tracker._video.source import Picture, Source
+from tracker._video.still import read_still
+
+if TYPE_CHECKING:
+    from tracker._video.tiff import Stack
 
 Frame = NDArray[np.uint8]
 
@@ -24,6 +28,10 @@ VIDEO_SUFFIXES = frozenset(
     | {".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv", ".y4m"}
     | {".264", ".265", ".dv", ".f4v", ".ivf", ".m1v", ".m2t", ".m2v", ".mjpg", ".qt", ".vob"}
 )
+
+_TIFF_SUFFIXES = (".tif", ".tiff")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_COUNTED_FILES = 100  # more TIFFs are taken for a page each, if the first and the last are
 
 
 def list_images(folder: Path) -> list[Path]:
@@ -43,54 +51,92 @@ def list_images(folder: Path) -> list[Path]:
         raise ValueError(
             f"{folder} holds no images (PNG, JPEG, TIFF, ...) or videos; subfolders are not read"
         )
-    # Names that are times in seconds: 7.25 comes before 7.5, though 25 is more than 5.
-    if all(re.fullmatch(r"\d+(\.\d+)?", path.stem) for path in images):
-        return sorted(images, key=lambda path: (Decimal(path.stem), path.name))
-    return sorted(images, key=_natural_key)
+    return in_order(images)
+
+
+def is_tiff(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) in _TIFF_SIGNATURES
+
+
+def not_a_video(path: Path) -> ValueError:
+    return ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
 
 
 class Images(Source):
-    def __init__(self, name: str, paths: Sequence[Path]) -> None:
-        super().__init__(name)
-        self._paths, self.frame_count = paths, len(paths)
+    def __init__(self, place: Path) -> None:
+        super().__init__(str(place))
+        self._alone = not place.is_dir()
+        self._paths = [place] if self._alone else list_images(place)
+        self._starts: list[int] = []  # the number of each file's first frame, as far as is read
 
     def count(self) -> int:
-        return len(self._paths)
+        return sum(map(self._page_count, self._paths))
 
     def describe(self, number: int) -> str:
-        return str(self._paths[number])
+        file = bisect.bisect(self._starts, number) - 1
+        path, page = self._paths[file], number - self._starts[file]
+        return f"page {page + 1} of {path}" if page else str(path)
 
     def read(self, wanted: range) -> Generator[Picture, None, None]:
-        for number in range(len(self._paths))[wanted.start : wanted.stop : wanted.step]:
-            yield Picture(number, None, _decode(self._paths[number]))
+        if not self._alone:
+            self.frame_count = self._likely_count(self._paths)
+        first = 0
+        elapsed: float | None = 0.0  # until a file states no times
+        for path in self._paths:
+            if self.abandoned or not wanted or first > wanted[-1]:
+                return
+            self._starts.append(first)
+            if not self._is_stack(path, sniff=first in wanted):
+                if first in wanted:
+                    yield Picture(first, None, read_still(path))
+                first, elapsed = first + 1, None
+                continue
+            with _open_stack(path) as stack:
+                clock = stack.clock
+                if first == 0:
+                    self._adopt(stack)
+                for number in wanted[len(range(wanted.start, first, wanted.step)) :]:
+                    if (page := number - first) >= len(stack):
+                        stack.check_end()
+                        break
+                    time = elapsed + clock.time(page) if clock and elapsed is not None else None
+                    yield Picture(number, time, stack.read(page))
+                first += len(stack)
+                elapsed = (
+                    elapsed + clock.time(len(stack)) if clock and elapsed is not None else None
+                )
+
+    def _adopt(self, stack: "Stack") -> None:
+        if stack.clock:
+            self.fps = stack.clock.pages / stack.clock.interval
+        if self._alone:
+            self.frame_count = len(stack)
+            if len(stack) == 1:
+                stack.check_end()
+                raise not_a_video(self._paths[0])
+
+    def _is_stack(self, path: Path, sniff: bool = False) -> bool:
+        """A file that is passed over is opened only if its name says that it may have pages."""
+        named = self._alone or path.suffix.lower() in _TIFF_SUFFIXES
+        return (named or sniff) and is_tiff(path)
+
+    def _page_count(self, path: Path) -> int:
+        with contextlib.suppress(OSError, ValueError):  # raised in its turn, after earlier frames
+            if self._is_stack(path):
+                with _open_stack(path) as stack:
+                    return len(stack)
+        return 1
+
+    def _likely_count(self, paths: Sequence[Path]) -> int:
+        tiffs = [path for path in paths if path.suffix.lower() in _TIFF_SUFFIXES]
+        many = len(tiffs) > _COUNTED_FILES
+        if many and self._page_count(tiffs[0]) == self._page_count(tiffs[-1]) == 1:
+            return len(paths)
+        return self.count()
 
 
-def _natural_key(path: Path) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", path.stem.casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+def _open_stack(path: Path) -> "Stack":
+    from tracker._video.tiff import Stack  # which loads tifffile
 
-
-def _decode(path: Path) -> NDArray[Any]:
-    # cv2.imread cannot open every name that Python can. Unlike IMREAD_UNCHANGED, these flags
-    # apply the EXIF orientation and drop alpha.
-    data = path.read_bytes()
-    try:
-        image = cv2.imdecode(
-            np.frombuffer(data, np.uint8), cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR
-        )
-    except cv2.error:
-        image = None
-    if image is None or _is_cut_jpeg(data):
-        raise ValueError(f"{path} is damaged, or is not an image that OpenCV can decode")
-    return image
-
-
-def _is_cut_jpeg(data: bytes) -> bool:
-    """Spot a JPEG without its end marker, which older cv2 releases complete with filler."""
-    if not data.startswith(b"\xff\xd8"):
-        return False
-    at = 2
-    # Step over the headers to the first scan: a thumbnail among them has its own end marker.
-    while data[at : at + 1] == b"\xff" and data[at + 1 : at + 2] not in (b"\xda", b"\xff"):
-        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big")
-    return data.find(b"\xff\xd9", at) < 0
+    return Stack(path)

@@ -7,11 +7,13 @@ variable rates all give one.
 
 import re
 from collections.abc import Iterator
+from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import av
+from av.stream import Disposition
 
 _BLANK_BYTES = 4096
 _NEW_RECORDING_SECONDS = 10  # FFmpeg, too, takes a longer jump for a discontinuity
@@ -40,8 +42,8 @@ class Audit:
         self, container: "av.container.InputContainer", stream: av.VideoStream, file: Path | None
     ) -> None:
         self._container, self._stream, self._file = container, stream, file
-        self._kind = container.format.name.partition(",")[0]
-        self._period = 1 / float(stream.average_rate or stream.guessed_rate or 25)
+        self.kind = container.format.name.partition(",")[0]
+        self._period = 1 / float(frame_rate(stream) or 25)
         self.is_cut = False  # whether the file ends inside the packet last given
         self._count = 0  # of video packets
         self._last: Packet[Any] | None = None  # of video
@@ -51,7 +53,7 @@ class Audit:
     def checked(self, packets: Iterator["Packet[Any]"]) -> Iterator["Packet[Any]"]:
         """Yield the video's packets, given those of all streams."""
         video = self._followed(packets)
-        if self._kind in ("mpegts", "hls"):
+        if self.kind in ("mpegts", "hls"):
             yield from self._continuous(video)
         else:
             for packet in video:
@@ -65,7 +67,7 @@ class Audit:
 
     def may_end_inside_a_frame(self) -> bool:
         """A recorder stops a transport stream at any of its packets, and a cut is at any byte."""
-        if self._kind != "mpegts" or self._file is None:
+        if self.kind != "mpegts" or self._file is None:
             return False
         return any(self._file.stat().st_size % size == 0 for size in (188, 192))
 
@@ -82,11 +84,13 @@ class Audit:
     def _followed(self, packets: Iterator["Packet[Any]"]) -> Iterator["Packet[Any]"]:
         position = None
         for packet in packets:
+            if packet.stream.disposition & Disposition.attached_pic:
+                continue
             if packet.pos is not None and packet.pos != position:
                 position = packet.pos
                 self._check_gap(position)
             self._byte += packet.size
-            if self._kind == "matroska":
+            if self.kind == "matroska":
                 self._byte += sum(each.data_size for each in packet.iter_sidedata())
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = (stamp + (packet.duration or 0)) * float(packet.time_base)
@@ -97,7 +101,7 @@ class Audit:
                 yield packet
 
     def _check_gap(self, position: int) -> None:
-        usual, room, header = _BETWEEN_PACKETS.get(self._kind, (None, 0, 0))
+        usual, room, header = _BETWEEN_PACKETS.get(self.kind, (None, 0, 0))
         gap = position - self._byte if self._byte else 0
         if usual and self._file and gap > room and not usual.match(self._bytes(self._byte, 8)):
             raise Broken
@@ -135,17 +139,25 @@ class Audit:
         stream, last = self._stream, self._last
         if last is None:
             return bool(stream.frames or self._container.duration)
-        if self._kind == "mov":
+        if self.kind == "mov":
             return self._count < sum(entry.size > 0 for entry in stream.index_entries)
-        if self._kind == "avi":  # which numbers its frames, dropped ones too
+        if self.kind == "avi":  # which numbers its frames, dropped ones too
             short = (last.dts or 0) + 1 < stream.frames < 2**30
             return short and not (self._file and _AVI_INDEX.match(self._bytes(self._byte, 9)))
-        if self._kind in ("matroska", "flv", "asf", "mxf") and self._container.duration:
-            slack = self._period / 2 if last.duration else 2 * self._period
+        # A stream has a duration of its own here only where FFmpeg guessed one from the bit rate.
+        if self.kind in ("matroska", "flv") and self._container.duration and not stream.duration:
+            exact = self.kind == "matroska" and last.duration
+            slack = self._period / 2 if exact else max(2 * self._period, 1)
             if (own := _tagged_duration(stream)) and self._ends[stream.index] > own - slack:
                 return False
             return max(self._ends.values()) < self._container.duration / av.time_base - slack
         return False
+
+
+def frame_rate(stream: av.VideoStream) -> Fraction | None:
+    """DV, and some AVI files, state the rate of their clock as the average."""
+    average, guessed = stream.average_rate, stream.guessed_rate
+    return guessed if not average or (guessed and average >= 2 * guessed) else average
 
 
 def _tagged_duration(stream: av.VideoStream) -> float | None:

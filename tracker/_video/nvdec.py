@@ -26,7 +26,8 @@ from tracker._runtime.errors import CudaError
 from tracker._runtime.table import DeviceTable
 from tracker._video.demuxer import Coded, Demuxer
 from tracker._video.integrity import Broken, Truncated
-from tracker._video.pixels import Orientation, own_depth
+from tracker._video.orientation import Orientation
+from tracker._video.pixels import orientation_of, own_depth
 from tracker._video.sequence import Decoded, Decoder
 from tracker._video.video_file import CpuDecoder, VideoFile
 
@@ -157,7 +158,7 @@ class _GpuDecoder:
         self._signature, frame = signature, self._cpu.alone(coded)
         if frame is None:
             return []
-        self._orientation = self._orientation or Orientation.of(frame)
+        self._orientation = self._orientation or orientation_of(frame)
         if (found := _Format(frame.width, frame.height, frame.format.name)) == self._format:
             return []
         frames = self.drain()

@@ -1,46 +1,32 @@
 """Turn a decoded frame into an upright array."""
 
 import struct
-from typing import Any, NamedTuple
+from typing import Any
 
-import cv2
-import numpy as np
 from av import VideoFormat, VideoFrame
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 
+from tracker._video.orientation import Orientation
 
-class Orientation(NamedTuple):
-    """How a player shows a frame: transposed first, and then flipped."""
+# For the colour matrices that FFmpeg does not convert, BT.601 or BT.2020. They keep the luma.
+_NEAREST_MATRIX = {8: 6, 16: 6, 17: 6} | dict.fromkeys(range(10, 16), 9)
 
-    transposed: bool = False
-    upside_down: bool = False
-    mirrored: bool = False
 
-    @classmethod
-    def of(cls, frame: VideoFrame) -> "Orientation":
-        """Read the display matrix, to the nearest quarter turn."""
-        # `frame.side_data` would tie the frame into a cycle in PyAV 17.
-        try:
-            matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
-        except ValueError:  # PyAV 17 again, for a frame with side data that it has no name for
-            turns = round(frame.rotation / 90) % 4
-            return cls(turns % 2 == 1, turns in (1, 2), turns in (2, 3))
-        if matrix is None:
-            return cls()
-        a, b, _, c, d = struct.unpack_from("=5i", matrix)  # (x, y) goes to (ax + cy, bx + dy)
-        if abs(b) + abs(c) > abs(a) + abs(d):
-            return cls(True, b < 0, c < 0)
-        return cls(False, d < 0, a < 0)
-
-    def apply(self, image: NDArray[Any]) -> NDArray[Any]:
-        """Return a contiguous array. cv2 does this several times as fast as NumPy."""
-        if self.transposed:
-            image = cv2.transpose(image)
-        if self.upside_down or self.mirrored:
-            image = cv2.flip(image, self.mirrored - 2 * (self.upside_down and self.mirrored))
-        return np.ascontiguousarray(image)
+def orientation_of(frame: VideoFrame) -> Orientation:
+    """Read the display matrix, to the nearest quarter turn."""
+    try:
+        # In PyAV 17, `frame.side_data` would tie the frame into a cycle.
+        matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    except ValueError:  # PyAV 17 again, for a frame with side data that it has no name for
+        return Orientation.of_tag((1, 8, 3, 6)[round(frame.rotation / 90) % 4])
+    if matrix is None:
+        return Orientation()
+    a, b, _, c, d = struct.unpack_from("=5i", matrix)  # (x, y) goes to (ax + cy, bx + dy)
+    if abs(b) + abs(c) > abs(a) + abs(d):
+        return Orientation(True, b < 0, c < 0)
+    return Orientation(False, d < 0, a < 0)
 
 
 def own_depth(pixels: VideoFormat) -> int | None:
@@ -56,9 +42,10 @@ class Converter:
     """Makes arrays of the frames of one video."""
 
     def __init__(self, first: VideoFrame) -> None:
-        self._orientation, self._scaler = Orientation.of(first), VideoReformatter()
+        self._orientation, self._scaler = orientation_of(first), VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> NDArray[Any]:
+        frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
         bits = own_depth(frame.format)
         target = _deep_format(frame.format, bits) if bits else "bgr24"
         converted = self._scaler.reformat(frame, format=target, interpolation="BICUBIC", threads=1)

@@ -12,7 +12,7 @@ from tracker._contract.checks import choice, number
 from tracker._inputs.placement import read_device
 from tracker._video.addresses import SCHEMES, Address, is_address, without_secrets
 from tracker._video.camera import CameraSource, opencv_path
-from tracker._video.image_folder import IMAGE_SUFFIXES, Images, list_images
+from tracker._video.image_folder import IMAGE_SUFFIXES, Images, is_tiff, not_a_video
 from tracker._video.prefetch import Prefetcher
 from tracker._video.source import ENDLESS, Picture, Source
 
@@ -155,7 +155,7 @@ def _open(source: Any, on_gpu: bool, device: Any, timeout: float) -> Source:
     if on_gpu and not path.is_file():
         raise _files_only(str(path))
     if path.is_dir():
-        return Images(str(path), list_images(path))
+        return Images(path)
     if path.is_char_device():
         return CameraSource(opencv_path(path), str(path))
     return _open_file(path, on_gpu, device)
@@ -178,8 +178,12 @@ def _open_file(path: Path, on_gpu: bool, device: Any) -> Source:
         raise PermissionError(f"{path}: no permission to read it")
     if path.is_file() and path.stat().st_size == 0:
         raise ValueError(f"{path} is empty")
+    if path.is_file() and is_tiff(path):
+        if on_gpu:
+            raise _files_only(str(path))
+        return Images(path)
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        raise ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
+        raise not_a_video(path)
     if on_gpu:
         from tracker._video.nvdec import GpuVideoFile  # which loads the CUDA back end
 

@@ -70,7 +70,10 @@ class CpuDecoder:
 
     def finish(self, image: av.VideoFrame) -> Any:
         assert self._convert is not None
-        return self._convert(image)
+        try:
+            return self._convert(image)
+        except (av.FFmpegError, ValueError):
+            raise ValueError(f"{self._name} has {image.format.name} pixels, which cannot be read") from None
 
 
 class VideoFile(Source):
