@@ -11,6 +11,17 @@ import numpy as np
 import pytest
 
 from tests.emulator import nvdec
+from tests.support.media import (
+    OPEN_GOP,
+    encode,
+    packet_spans,
+    read_all,
+    read_until_error,
+    remux,
+    views,
+)
+from tests.video.test_formats import DISPLAYS, INTERLACED, displayed, resized
+from tests.video.test_slices import COUNT, UNEVEN, assert_slices_match
 from tests.video.test_video import decoder_threads, move_index_to_front, view, write_video
 from tracker import CudaError, FeatureTracker, memory_stats, read_video, sample_video
 
@@ -65,16 +76,51 @@ def test_deep_samples_and_odd_sizes(engine, name):
     assert_shows_the_same(decoded(DATA / name), DATA / name)
 
 
-@pytest.mark.parametrize(("cosine", "sine"), [(0, 1), (-1, 0), (0, -1)])
-def test_a_rotation_tag_is_honoured(engine, tmp_path, cosine, sine):
-    path = write_video(tmp_path / "phone.mp4", 3)
-    data = bytearray(path.read_bytes())
-    matrix = [value << 16 for value in (cosine, sine, 0, -sine, cosine)]
-    struct.pack_into(">5i", data, data.rindex(b"tkhd") + 44, *matrix)
-    path.write_bytes(data)
-    frames = decoded(path)
-    assert frames[0].shape == ((160, 120) if sine else (120, 160))
-    assert_shows_the_same(frames, path)
+def test_the_display_matrix_is_honoured(engine, tmp_path):
+    for matrix, _ in DISPLAYS:
+        path = displayed(tmp_path / "phone.mp4", matrix)
+        assert_shows_the_same(decoded(path), path)
+
+
+@pytest.mark.parametrize(("name", "codec"), [("a.ts", "libx264"), ("a.mjpeg", "mjpeg")])
+def test_frames_keep_their_true_sizes(engine, tmp_path, name, codec):
+    path, _ = resized(tmp_path, name, codec)
+    for found, stored in zip(decoded(path), nvdec.stored_luma(path), strict=True):
+        np.testing.assert_allclose(found, np.int16(stored), atol=codec == "mjpeg")
+
+
+@pytest.mark.parametrize("pixels", ["gbrp", "gbrp10le"])
+def test_an_rgb_file_gives_grey(engine, tmp_path, pixels):
+    path = encode(tmp_path / "a.mp4", views(3, (160, 144)), "libx265", pixels=pixels)
+    for found, colour in zip(decoded(path), read_video(path), strict=True):
+        assert found.dtype == colour.dtype
+        np.testing.assert_allclose(
+            found, np.int32(cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY)), atol=1
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "ticks"),
+    [("a.mp4", OPEN_GOP, UNEVEN), ("a.ts", INTERLACED, UNEVEN), ("a.avi", OPEN_GOP, None)],
+)
+def test_numbers_times_and_slices_are_those_of_the_cpu(engine, tmp_path, name, options, ticks):
+    path = encode(tmp_path / name, views(COUNT), options=options, ticks=ticks)
+    if name == "a.mp4":  # whose edit list then begins inside an open group of pictures
+        path = remux(path, tmp_path / "edited.mp4", lambda number: number > 8, shift=-13 / 25)
+    indices, times, frames = zip(*assert_slices_match(path, decoder="nvdec"), strict=True)
+    assert list(zip(indices, times, strict=True)) == [each[:2] for each in read_all(path)]
+    np.testing.assert_array_equal(frames, nvdec.stored_luma(path))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.ts", "a.avi"])
+def test_lost_bytes_are_an_error_after_a_true_beginning(engine, tmp_path, name):
+    path = encode(tmp_path / name, views(60))
+    whole, data, spans = nvdec.stored_luma(path), path.read_bytes(), packet_spans(path)
+    start, end = spans[34][0] + 5, spans[46][0] + 7
+    path.write_bytes(data[:start] + bytes(end - start) + data[end:])
+    frames = read_until_error(path, "is damaged", decoder="nvdec")
+    assert 28 <= len(frames) <= 35
+    np.testing.assert_array_equal(frames, whole[: len(frames)])
 
 
 def test_the_tracker_gets_the_frames_with_no_copy_to_or_from_the_host(engine, tmp_path):

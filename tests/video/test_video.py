@@ -2,6 +2,7 @@
 
 import gc
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -14,7 +15,6 @@ import pytest
 from skimage import data
 
 from tracker import read_video
-from tracker._video import camera
 
 ROOT = Path(__file__).parents[2]
 PHOTO = np.ascontiguousarray(data.astronaut()[..., ::-1])
@@ -47,6 +47,11 @@ def read_until_error(source, match):
         for frame in read_video(source):
             frames.append(frame)
     return frames
+
+
+def needs(present, what):
+    if not present:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}; see .ci/run")
 
 
 def decoder_threads():
@@ -84,12 +89,9 @@ def test_awkward_names_work(tmp_path, monkeypatch, name):
     assert [frame[0, 0] for frame in read_video(name)] == [7]
 
 
-def test_a_name_that_is_not_utf8_is_read_or_refused_but_never_crashes(tmp_path):
+def test_a_name_that_is_not_utf8_is_read(tmp_path):
     path = write_video(tmp_path / "clip.mp4", 3).rename(tmp_path / "vid\udce9o.mp4")
-    if camera._opencv_takes_bytes():
-        assert len(list(read_video(path))) == 3
-    else:
-        assert read_until_error(path, "only UTF-8") == []
+    assert len(list(read_video(path))) == 3
 
 
 @pytest.mark.parametrize(
@@ -105,6 +107,15 @@ def test_a_file_that_is_no_video_is_refused_at_the_call(tmp_path, name, content,
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=message):
         read_video(tmp_path / name)
+
+
+def test_a_pipe_is_read(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    data = write_video(tmp_path / "clip.mkv").read_bytes()
+    threading.Thread(target=pipe.write_bytes, args=(data,)).start()
+    np.testing.assert_equal(
+        list(read_video(pipe, step=7)), list(read_video(tmp_path / "clip.mkv"))[::7]
+    )
 
 
 def test_other_bad_sources_are_refused_at_the_call(tmp_path, monkeypatch):
@@ -246,13 +257,13 @@ class Camera:
 
     def __init__(self, frames):
         self.frames, self.reads, self.released = frames, 0, False
-        self.read_ahead = threading.Event()
+        self.read_ahead, self.clock = threading.Event(), lambda _: 0
 
     def isOpened(self):
         return self.frames > 0
 
-    def get(self, _):
-        return 30.0
+    def get(self, name):
+        return 30.0 if name == cv2.CAP_PROP_FPS else self.clock(self.reads)
 
     def read(self):
         self.reads += 1
@@ -274,6 +285,21 @@ def test_an_absent_camera_is_refused_at_the_call(monkeypatch):
     plug_in(monkeypatch, 0)
     with pytest.raises(OSError, match="cannot open camera 3"):
         read_video(3)
+
+
+@pytest.mark.parametrize(
+    ("clock", "times"),
+    [
+        (lambda reads: 9000 + 10 * reads**2, [0, 0.08, 0.24]),
+        (lambda reads: 40 * (reads - 1), [None, 0.08, 0.16]),
+        (lambda _: 0, [None] * 3),
+        (lambda _: -1, [None] * 3),
+    ],
+)
+def test_a_camera_has_its_own_times_or_none(monkeypatch, clock, times):
+    plug_in(monkeypatch, 9).clock = clock
+    video = read_video(0, stop=5, step=2)
+    assert [(video.index, video.time) for _ in video] == list(zip([0, 2, 4], times, strict=True))
 
 
 def test_an_unplugged_camera_is_an_error(monkeypatch):
@@ -307,8 +333,8 @@ def test_decoding_runs_a_little_ahead_and_ends_with_the_iterator(monkeypatch, en
     assert decoder_threads() <= others
 
 
-def run_python(code, *arguments):
-    command = [sys.executable, "-c", code, *arguments]
+def run_python(code, *arguments, before=()):
+    command = [*before, sys.executable, "-c", code, *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
 
 
@@ -316,6 +342,30 @@ def test_exit_with_an_open_video_is_clean(tmp_path):
     code = "import sys, tracker; video = tracker.read_video(sys.argv[1]); next(video)"
     result = run_python(code, write_video(tmp_path / "clip.mp4"))
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_importing_the_package_loads_no_decoder():
+    result = run_python("import sys, tracker; print({'av', 'tifffile'} & sys.modules.keys())")
+    assert result.stdout == "set()\n"
+
+
+def test_frames_can_be_shown_in_a_window():
+    """`cv2.imshow` hangs for good if PyAV was imported before cv2."""
+    folder = ROOT / ".venv" / "gui-cv2"
+    needs(shutil.which("xvfb-run") and folder.is_dir(), "Xvfb and a cv2 with windows")
+    code = """
+import sys
+sys.path.insert(0, sys.argv[1])
+from tracker import read_video, sample_video
+video = read_video(sample_video(), stop=5)
+import cv2
+for frame in video:
+    cv2.imshow("video", frame)
+    cv2.waitKey(1)
+print(video.index, cv2.__file__.startswith(sys.argv[1]))
+"""
+    result = run_python(code, folder, before=["xvfb-run", "--auto-servernum", "timeout", "60"])
+    assert result.stdout == "4 True\n", result.stderr
 
 
 def test_a_forked_child_gets_an_error_and_does_not_hang(tmp_path, monkeypatch):

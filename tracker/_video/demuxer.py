@@ -1,6 +1,7 @@
 """Open a video file or an address with PyAV, and take its video packets."""
 
 import contextlib
+import errno
 import re
 import ssl
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ _MAX_PLAUSIBLE_FRAMES = 2**30 - 1
 
 
 _MOST_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
+_JITTER_SECONDS = 0.5
 
 # MP4, AVI and Matroska. An MP4 whose recorder stopped before writing the index does not open.
 _SIGNATURE = re.compile(rb"....(ftyp|moov|mdat|wide)|RIFF....AVI |\x1a\x45\xdf\xa3", re.DOTALL)
@@ -40,7 +42,6 @@ class Coded(NamedTuple):
 
     packet: "av.Packet[Any]"
     stamp: int  # when it is shown, in the stream's time base; it runs on across a join
-    due: int  # when it is decoded, likewise
     joined: bool  # whether another recording begins here
     partial: bool  # whether the file ends inside it
 
@@ -50,6 +51,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         self.name = str(source)
         self._address = source if isinstance(source, Address) else None
         self._file = source if isinstance(source, Path) and source.is_file() else None
+        self._lacks_size = False
         self._container = container = self._open(source)
         try:
             self.stream = self._choose_stream()
@@ -96,6 +98,10 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             return ValueError(f"{self.name} is damaged: its header asks for too much memory")
         if self._address and not isinstance(error, av.InvalidDataError):
             kind, cause = self._network_fault(error)
+            if error.errno == errno.EIO:  # which is all that FFmpeg says
+                secure = self._address.url.startswith(("https", "rtsps"))
+                cause = "the host is unknown or hung up"
+                cause += ", or its certificate is not trusted" if secure else ""
             return kind(f"cannot open {self.name}: {cause}")
         if self._file:
             with self._file.open("rb") as file:
@@ -105,8 +111,12 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
                     )
         return self.no_video()
 
-    def no_video(self) -> ValueError:
-        return ValueError(f"{self.name} is not a video that FFmpeg can decode")
+    def no_video(self, damaged: bool = False) -> ValueError:
+        if self._lacks_size:  # FFmpeg forgets a size that it will not decode
+            limit = f"{MAX_SIDE:,} pixels a side"
+            return ValueError(f"{self.name} is not a video, is damaged, or has frames over {limit}")
+        either = "damaged, or is " if damaged else ""
+        return ValueError(f"{self.name} is {either}not a video that FFmpeg can decode")
 
     def _network_fault(self, error: av.FFmpegError) -> tuple[type[OSError], str]:
         assert self._address is not None
@@ -121,6 +131,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             codec = stream.codec_context
             if codec and not stream.disposition & stills and codec.name not in _TEXT_CODECS:
                 check_size(self.name, codec.width, codec.height)
+                self._lacks_size = not codec.width
                 return stream
         raise self.no_video()
 
@@ -141,21 +152,23 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
 
     def packets(self) -> Iterator[Coded]:
         """Yield the video's packets in the order of decoding, or raise `Broken` at a loss."""
-        last: Coded | None = None
-        offset = end = 0
+        offset = end = marked = 0
+        stamp, due = -self.period, None
         for packet in self.audit.checked(self._demux()):
-            stamp = packet.dts if packet.pts is None or self.audit.kind == "avi" else packet.pts
-            if stamp is None:
-                stamp = last.stamp - offset + self.period if last else 0
+            given = packet.dts if packet.pts is None or self.audit.kind == "avi" else packet.pts
+            stamp, before = stamp + self.period if given is None else given, due
             due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts
-            # Times go back where files were joined, or a camera's clock was reset.
-            joined = last is not None and stamp + offset < last.due - self.period
-            if joined:
+            # Time goes back where files were joined, and where a camera's clock is set.
+            back = 0 if before is None else float((before - due) * self._tick)
+            reset = back > _JITTER_SECONDS and stamp + offset < end
+            joined = (back > 0 and marked > 0) or (reset and packet.is_keyframe)
+            if joined or reset:
                 offset = end - stamp
+            # A transport stream's packets are marked just before a break in their count.
+            marked = 2 if packet.is_corrupt else max(marked - 1, 0)
             after = stamp + offset + (packet.duration or self.period)
-            end = max(end, after) if last else after
-            last = Coded(packet, stamp + offset, due + offset, joined, self.audit.is_cut)
-            yield last
+            end = after if before is None else max(end, after)
+            yield Coded(packet, stamp + offset, joined, self.audit.is_cut)
 
     def _demux(self) -> Iterator["av.Packet[Any]"]:
         try:

@@ -2,7 +2,8 @@
 
 FFmpeg ends a truncated file as it ends a whole one, and passes over damage to the next packet that
 it recognises. A shortfall of frames alone proves nothing: edit lists, long sound tracks and
-variable rates all give one.
+variable rates all give one. So where bytes of a file belong to no packet, the first few of them
+are looked at too.
 """
 
 import re
@@ -10,23 +11,28 @@ from collections.abc import Iterator
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import av
 from av.stream import Disposition
 
-_BLANK_BYTES = 4096
+Packet: TypeAlias = "av.Packet[Any]"
+
+_SECTOR = 512
+_TAIL = 4096
+_TRANSPORT_STREAMS = ("mpegts", "hls")
+_TS_PACKET_SIZES = (188, 192, 204)
 _NEW_RECORDING_SECONDS = 10  # FFmpeg, too, takes a longer jump for a discontinuity
+_TRIAL_PACKETS = 16  # a sign of damage that shows this early is only a habit of the recorder
 
-# What may follow a packet in a sound file, if the next is more than so many bytes away: padding,
-# an index or tags. Then the bytes from a packet's position to its data.
-_BETWEEN_PACKETS = {
-    "avi": (re.compile(rb".?(JUNK|LIST|RIFF|idx1|ix\d\d|\d\d[a-z]{2})", re.DOTALL), 16, 0),
-    "matroska": (re.compile(rb"\xec|\x1a\x45\xdf\xa3|\x1c\x53\xbb\x6b|\x12\x54\xc3\x67"), 96, 4),
+# The most bytes between two packets, and how a longer gap begins: as padding, an index or tags.
+_GAPS = {
+    "avi": (16, rb".?(JUNK|LIST|RIFF|idx1|ix\d\d|\d\d[a-z]{2})"),
+    "matroska": (56, rb"\xec|.{0,24}(\x1aE\xdf\xa3|\x1cS\xbbk|\x12T\xc3g|\x10C\xa7p|\x11M\x9bt)"),
 }
-_AVI_INDEX = re.compile(rb".?(\d\dd[bc]\0\0\0\0|idx1|ix\d\d)", re.DOTALL)  # or a dropped frame
-
-Packet = av.Packet
+_CUES = b"\x1cS\xbbk"
+_AFTER_AVI = rb".?(\d\dd[bc]\0\0\0\0|idx1|ix\d\d)"  # a dropped frame, or the index
+_AFTER_FRAGMENTS = rb"\Z|.{4}(?!moof|mdat)[a-z]{4}"
 
 
 class Broken(Exception):
@@ -43,17 +49,20 @@ class Audit:
     ) -> None:
         self._container, self._stream, self._file = container, stream, file
         self.kind = container.format.name.partition(",")[0]
-        self._period = 1 / float(frame_rate(stream) or 25)
         self.is_cut = False  # whether the file ends inside the packet last given
-        self._count = 0  # of video packets
-        self._last: Packet[Any] | None = None  # of video
-        self._byte = 0  # where the packets so far end
+        self._period = 1 / float(frame_rate(stream) or 25)
+        self._last: Packet | None = None  # of video
+        self._rewound = False  # whether its time has gone back
+        self._count = 0  # likewise
+        self._position = self._byte = 0  # where the last packet of any stream begins, and all end
         self._ends: dict[int, float] = {}  # in seconds, for each stream
 
-    def checked(self, packets: Iterator["Packet[Any]"]) -> Iterator["Packet[Any]"]:
+    def checked(self, packets: Iterator[Packet]) -> Iterator[Packet]:
         """Yield the video's packets, given those of all streams."""
         video = self._followed(packets)
-        if self.kind in ("mpegts", "hls"):
+        if self._stream.codec_context.name in ("h264", "hevc"):
+            video = _without_holes(video)
+        if self.kind in _TRANSPORT_STREAMS:
             yield from self._continuous(video)
         else:
             for packet in video:
@@ -63,56 +72,93 @@ class Audit:
                     self.is_cut = True
                 yield packet
         if self.is_cut or self._falls_short():
-            raise Truncated
-
-    def may_end_inside_a_frame(self) -> bool:
-        """A recorder stops a transport stream at any of its packets, and a cut is at any byte."""
-        if self.kind != "mpegts" or self._file is None:
-            return False
-        return any(self._file.stat().st_size % size == 0 for size in (188, 192))
+            has_index = self.kind == "matroska" and _CUES in self._tail()
+            raise Broken if has_index else Truncated
 
     def ends_blank(self) -> bool:
         """Recognise a download or copy that reserved the whole file and never filled it."""
-        return self._file is not None and not any(self._bytes(-_BLANK_BYTES, _BLANK_BYTES))
+        return self._file is not None and not any(self._tail())
+
+    def _tail(self) -> bytes:
+        return self._bytes(max(self._size() - _TAIL, 0), _TAIL)
+
+    def _size(self) -> int:
+        return self._file.stat().st_size if self._file else 0
 
     def _bytes(self, start: int, count: int) -> bytes:
-        assert self._file is not None
+        if self._file is None:
+            return b""
         with self._file.open("rb") as file:
-            file.seek(start if start >= 0 else max(self._file.stat().st_size + start, 0))
+            file.seek(start)
             return file.read(count)
 
-    def _followed(self, packets: Iterator["Packet[Any]"]) -> Iterator["Packet[Any]"]:
-        position = None
+    def _goes_on_with(self, pattern: bytes) -> bool:
+        return not self._file or bool(re.match(pattern, self._bytes(self._byte, 32), re.DOTALL))
+
+    def _followed(self, packets: Iterator[Packet]) -> Iterator[Packet]:
+        """Damage mostly begins inside a packet, so in a file each waits until the next is found."""
+        held = None
         for packet in packets:
-            if packet.stream.disposition & Disposition.attached_pic:
+            stream = packet.stream
+            if stream.disposition & Disposition.attached_pic:
                 continue
-            if packet.pos is not None and packet.pos != position:
-                position = packet.pos
-                self._check_gap(position)
-            self._byte += packet.size
-            if self.kind == "matroska":
-                self._byte += sum(each.data_size for each in packet.iter_sidedata())
+            self._advance(packet)
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = (stamp + (packet.duration or 0)) * float(packet.time_base)
-                index = packet.stream_index
-                self._ends[index] = max(end, self._ends.get(index, end))
-            if packet.stream_index == self._stream.index:
-                self._count, self._last = self._count + 1, packet
+                self._ends[stream.index] = max(end, self._ends.get(stream.index, end))
+            if stream is not self._stream:
+                continue
+            if self.kind in _TRANSPORT_STREAMS and self._last is not None:
+                self._rewound |= _step(self._last, packet) < 0
+                self._check_jump(self._last, packet)
+            self._count, self._last = self._count + 1, packet
+            if held is not None:
+                yield held
+            if self._file:
+                held = packet
+            else:
                 yield packet
+        is_suspect = self.kind == "mpegts" or self.ends_blank()  # others mark a short packet
+        if held is not None and not (is_suspect and self._falls_short()):
+            yield held
 
-    def _check_gap(self, position: int) -> None:
-        usual, room, header = _BETWEEN_PACKETS.get(self.kind, (None, 0, 0))
-        gap = position - self._byte if self._byte else 0
-        if usual and self._file and gap > room and not usual.match(self._bytes(self._byte, 8)):
+    def _advance(self, packet: Packet) -> None:
+        position, size = packet.pos, packet.size
+        if self.kind == "matroska":  # a position is that of a header, which sound packets may share
+            if packet.has_sidedata("matroska_block_additional"):  # such as alpha
+                size += packet.get_sidedata("matroska_block_additional").data_size
+            size += 1 if position == self._position else 4
+        if position is None or position == self._position:
+            self._byte += size
+            return
+        if self.kind in _GAPS and self._byte:
+            room, usual = _GAPS[self.kind]
+            if position - self._byte > room and not self._goes_on_with(usual):
+                raise Broken
+            # Bytes were taken out, and the last packet has run over into this one.
+            overlaps = self._position < position < self._byte - room
+            if overlaps and self._last is not None and self._last.pos == self._position:
+                raise Broken
+        self._position, self._byte = position, max(self._byte, position + size)
+
+    def _check_jump(self, before: Packet, after: Packet) -> None:
+        """Where time jumps in a transport stream, each of its packets must still begin with G."""
+        if self.kind != "mpegts" or before.pos is None or after.pos is None:
+            return
+        if _step(before, after) < 1.75 * self._period:
+            return
+        between = self._bytes(before.pos, min(max(after.pos - before.pos, 0), 2**24))
+        if not any(
+            not between[4 * (size == 192) :: size].strip(b"G") for size in _TS_PACKET_SIZES
+        ) and not (after.is_keyframe and _step(before, after) > _NEW_RECORDING_SECONDS):
             raise Broken
-        self._byte = position + header
 
-    def _continuous(self, packets: Iterator["Packet[Any]"]) -> Iterator["Packet[Any]"]:
+    def _continuous(self, packets: Iterator[Packet]) -> Iterator[Packet]:
         """A transport stream counts its own packets, and FFmpeg marks a frame just before a miss.
 
         The count also breaks where two files were joined, and some recorders keep none.
         """
-        held: list[Packet[Any]] = []
+        held: list[Packet] = []
         unmarked = 0
         for packet in packets:
             if held or packet.is_corrupt:
@@ -121,37 +167,60 @@ class Audit:
                 unmarked += 1
                 yield packet
             if len(held) == 3:
-                if not self._is_join(held, counted=unmarked > 3):
+                if not self._is_join(held, counted=unmarked > _TRIAL_PACKETS):
                     raise Broken
                 yield from held
                 held = []
         yield from held
 
-    def _is_join(self, packets: list["Packet[Any]"], counted: bool) -> bool:
-        times = [float(each.dts * each.time_base) for each in packets if each.dts is not None]
-        steps = [after - before for before, after in pairwise(times)] or [0]
+    def _is_join(self, packets: list[Packet], counted: bool) -> bool:
+        steps = [_step(*pair) for pair in pairwise(packets)]
         restarts = any(each.is_keyframe for each in packets[1:])
         if min(steps) < 0 or (restarts and max(steps) > _NEW_RECORDING_SECONDS):
             return True
         return max(steps) < 1.75 * self._period and (restarts or not counted)
 
     def _falls_short(self) -> bool:
-        stream, last = self._stream, self._last
+        stream, last, rest = self._stream, self._last, self._size() - self._byte
         if last is None:
             return bool(stream.frames or self._container.duration)
         if self.kind == "mov":
-            return self._count < sum(entry.size > 0 for entry in stream.index_entries)
+            if self._count < sum(entry.size > 0 for entry in stream.index_entries):
+                return True
+            return self._count > stream.frames and not self._ends_with_a_fragment()
         if self.kind == "avi":  # which numbers its frames, dropped ones too
             short = (last.dts or 0) + 1 < stream.frames < 2**30
-            return short and not (self._file and _AVI_INDEX.match(self._bytes(self._byte, 9)))
-        # A stream has a duration of its own here only where FFmpeg guessed one from the bit rate.
-        if self.kind in ("matroska", "flv") and self._container.duration and not stream.duration:
-            exact = self.kind == "matroska" and last.duration
-            slack = self._period / 2 if exact else max(2 * self._period, 1)
-            if (own := _tagged_duration(stream)) and self._ends[stream.index] > own - slack:
+            return short and not (self._file and self._goes_on_with(_AFTER_AVI))
+        if self.kind == "hls":  # FFmpeg passes over a segment that it cannot fetch
+            late = (self._container.start_time or 0) / av.time_base
+            slack = 0.25 + 0.05 * (self._container.duration or 0) / av.time_base  # for rounding
+            return not self._rewound and self._missing_seconds() + late > slack
+        if self.kind == "mxf":
+            return self._ends[stream.index] + self._period < (stream.duration or 0) * float(
+                last.time_base
+            )
+        if self.kind == "mpegts" and self._file and last.pos is not None:
+            whole = any((self._size() - last.pos) % size == 0 for size in _TS_PACKET_SIZES)
+            return not whole and not self.ends_blank()
+        if self.kind == "matroska" and self._file:
+            room, usual = _GAPS[self.kind]
+            if rest > 0 and self._goes_on_with(usual):  # its index or tags, which come last
                 return False
-            return max(self._ends.values()) < self._container.duration / av.time_base - slack
-        return False
+            if rest > room or (rest > 0 and self._missing_seconds() > 1.5 * self._period):
+                return True
+        return self.kind in ("matroska", "flv") and self._missing_seconds() > 1 + self._period
+
+    def _ends_with_a_fragment(self) -> bool:
+        listed = (entry for each in self._container.streams for entry in each.index_entries[-1:])
+        fits = not self._file or all(entry.pos + entry.size <= self._size() for entry in listed)
+        return fits and self._goes_on_with(_AFTER_FRAGMENTS)
+
+    def _missing_seconds(self) -> float:
+        duration = self._container.duration
+        # A stream has a duration of its own only where FFmpeg guessed one from the bit rate.
+        if not duration or self._stream.duration or not self._ends:
+            return 0
+        return duration / av.time_base - max(self._ends.values())
 
 
 def frame_rate(stream: av.VideoStream) -> Fraction | None:
@@ -160,6 +229,20 @@ def frame_rate(stream: av.VideoStream) -> Fraction | None:
     return guessed if not average or (guessed and average >= 2 * guessed) else average
 
 
-def _tagged_duration(stream: av.VideoStream) -> float | None:
-    stated = re.fullmatch(r"(\d+):(\d+):(\d+\.?\d*)", stream.metadata.get("DURATION", ""))
-    return int(stated[1]) * 3600 + int(stated[2]) * 60 + float(stated[3]) if stated else None
+def _step(before: Packet, after: Packet) -> float:
+    if before.dts is None or after.dts is None:
+        return 0
+    return (after.dts - before.dts) * float(after.time_base)
+
+
+def _without_holes(packets: Iterator[Packet]) -> Iterator[Packet]:
+    """H.264 and HEVC have runs of zeros only before a start code. Not every decoder minds one."""
+    habit = False
+    for count, packet in enumerate(packets):
+        data = b"" if habit or packet.size < 2 * _SECTOR else bytes(packet)
+        at = data.find(bytes(_SECTOR))
+        if at >= 0 and data[at:].lstrip(b"\0")[:1] > b"\1":
+            habit = count < _TRIAL_PACKETS
+            if not habit:
+                raise Broken
+        yield packet

@@ -112,6 +112,7 @@ class _Channel:
         # The garbage collector may run this in the very thread that it stops.
         if self.thread.is_alive() and self.thread is not threading.current_thread():
             self.thread.join(self._source.patience)
+            self._source.patience = 0
         self.given().next = self._end = None
 
 

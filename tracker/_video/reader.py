@@ -11,7 +11,7 @@ import numpy as np
 from tracker._contract.checks import choice, number
 from tracker._inputs.placement import read_device
 from tracker._video.addresses import SCHEMES, Address, is_address, without_secrets
-from tracker._video.camera import CameraSource, opencv_path
+from tracker._video.camera import CameraSource
 from tracker._video.image_folder import IMAGE_SUFFIXES, Images, is_tiff, not_a_video
 from tracker._video.prefetch import Prefetcher
 from tracker._video.source import ENDLESS, Picture, Source
@@ -157,7 +157,7 @@ def _open(source: Any, on_gpu: bool, device: Any, timeout: float) -> Source:
     if path.is_dir():
         return Images(path)
     if path.is_char_device():
-        return CameraSource(opencv_path(path), str(path))
+        return CameraSource(str(path.resolve()), str(path))
     return _open_file(path, on_gpu, device)
 
 

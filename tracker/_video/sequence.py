@@ -4,8 +4,9 @@ Each packet is followed through the decoder, so that a frame which is lost or sp
 noticed. Frames that are not wanted are counted by their packets, and not decoded.
 """
 
+import contextlib
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tracker._video.demuxer import Coded, Demuxer
 from tracker._video.integrity import Broken, Truncated
@@ -66,30 +67,37 @@ class Sequence:
         self._regular = self._intra or self._codec in _REGULAR_CODECS
         self._skip = skip and self._regular
         self._origin: int | None = None
-        self._key = self._stamp = self._serial = 0
+        self._key = self._stamp = self._latest = self._serial = 0
         self._pending: dict[int, _Entry] = {}  # in the decoder, by token
         self._held: list[tuple[_Entry, Any]] = []  # out of it, but perhaps made from a bad frame
         self._opening = 0  # the serial number of the packet that follows the run's first
-        self._spoilt = False  # whether a frame came out wrong, or not at all
+        self._fault: Broken | None = None  # once a frame has come out wrong, or not at all
         self._resumed = False  # whether the run began after a skip
         self._steady_from = _REORDER  # the count from which packets foretell frames
 
     def pictures(self) -> Iterator[Picture]:
         """Yield the wanted frames. At a fault, yield those before it and raise `Broken`."""
-        due = None
+        packets = self._needed(_from_key_frames(self._demuxer.packets()))
         try:
-            for coded in self._needed(_from_key_frames(self._demuxer.packets())):
+            for coded in packets:
                 if coded.joined:
                     yield from self._end_run()
-                    self._resumed, self._steady_from = False, self.count + _REORDER
-                due = coded.due
-                yield from self._accept(self._decoder.decode(coded, self._enter(coded)))
+                try:
+                    yield from self._accept(self._decoder.decode(coded, self._enter(coded)))
+                except Broken:
+                    if next(packets, None):
+                        raise  # or else the file ends here, which `_end_run` judges
                 if not self.wanted:
                     return
         except Broken:
-            # A lost frame is shown no sooner than it is decoded, so only later ones are misplaced.
-            if due is not None and not self._spoilt:
-                yield from self._accept(self._decoder.drain(), due + self._demuxer.period)
+            if not self._fault:
+                # The last few were waiting for frames that are lost, and are shown before them.
+                left, waiting = (
+                    self._decoder.drain(),
+                    self._demuxer.stream.codec_context.reorder_depth,
+                )
+                with contextlib.suppress(Broken):
+                    yield from self._accept(left[: max(len(left) - waiting, 0)])
             raise
         if not self._source.abandoned:
             yield from self._end_run()
@@ -152,23 +160,28 @@ class Sequence:
             self._pending[token] = entry
         return token
 
-    def _accept(self, frames: list[Decoded], until: float = float("inf")) -> Iterator[Picture]:
+    def _accept(self, frames: list[Decoded]) -> Iterator[Picture]:
         for token, image in frames:
             entry = self._pending.get(token) if token is not None else None
-            if image is None and entry and entry.leading:
+            if (
+                image is None
+                and entry
+                and entry.leading
+                and entry.serial <= self._opening + _REORDER
+            ):
                 continue
             if image is None:
-                self._spoilt = True
-                raise self._fault(entry)
+                self._fail(entry)
             if entry is None:
                 entry = _Entry(0, self._stamp + self._demuxer.period, False, False, False)
-            if entry.stamp > until:
-                return
             self._pending.pop(token, None)  # type: ignore[arg-type]
             self._held.append((entry, image))
             self._stamp = entry.stamp
-            if entry.key or len(self._held) > _REORDER:
+            if len(self._held) > _REORDER:
                 self._write_off(self._overdue())
+            elif entry.key:
+                late = [(t, self._pending[t]) for t in self._overdue()]
+                self._write_off([t for t, e in late if e.serial < entry.serial or e.leading])
             if not self._overdue():
                 yield from self._release()
 
@@ -182,7 +195,7 @@ class Sequence:
         """Give up packets that gave no frame."""
         reorders = self._demuxer.stream.codec_context.has_b_frames
         for token in tokens:
-            entry = self._pending.pop(token)
+            entry = self._pending[token]
             # Where times follow the order of decoding, leading frames are known only by position.
             if (entry.serial == self._opening and reorders) or entry.leading:
                 self._opening += entry.serial == self._opening
@@ -190,32 +203,40 @@ class Sequence:
             elif entry.optional or (self._codec == "h264" and self._decoder.interlaced):
                 self._skip = False
             else:
-                self._spoilt = True
-                raise self._fault(entry)
+                self._fail(entry)
+            del self._pending[token]
 
-    def _fault(self, entry: _Entry | None) -> Broken:
-        return Truncated() if entry and entry.serial == self._serial else Broken()
+    def _fail(self, entry: _Entry | None) -> NoReturn:
+        self._fault = Truncated() if entry and entry.serial == self._serial else Broken()
+        raise self._fault
 
     def _release(self) -> Iterator[Picture]:
         held, self._held = self._held, []
         # AVI files, and MP4 files made from raw streams, have their times in the order of decoding.
         for stamp, (_, image) in zip(sorted(entry.stamp for entry, _ in held), held, strict=True):
-            self._origin = stamp if self._origin is None else self._origin
+            if self._origin is None:
+                self._origin = self._latest = stamp
+            self._latest = max(self._latest, stamp)
             number, self.count = self.count, self.count + 1
             if number in self.wanted:
                 self.wanted = self.wanted[1:]
-                time = self._demuxer.seconds(stamp - self._origin)
+                time = self._demuxer.seconds(self._latest - self._origin)
                 yield Picture(number, time, self._decoder.finish(image))
 
     def _end_run(self) -> Iterator[Picture]:
         try:
-            yield from self._accept(self._decoder.drain())
+            left = self._decoder.drain()
+            if self._fault:
+                raise self._fault
+            yield from self._accept(left)
             self._write_off(list(self._pending))
             yield from self._release()
         except Truncated:
-            if not self._demuxer.audit.may_end_inside_a_frame():
+            # A recorder stops a transport stream at any of its packets, even inside a frame.
+            if self._demuxer.audit.kind != "mpegts":
                 raise
-        self._pending, self._held, self._spoilt, self._opening = {}, [], False, self._serial + 2
+        self._pending, self._held, self._fault, self._resumed = {}, [], None, False
+        self._opening, self._steady_from = self._serial + 2, self.count + _REORDER
 
 
 def _from_key_frames(packets: Iterator[Coded]) -> Iterator[Coded]:

@@ -17,7 +17,7 @@ class Picture(NamedTuple):
 class Source:
     """A file, stream, camera or folder. It is read in a thread of its own, so opening may block."""
 
-    patience = 5.0  # seconds that closing waits: a stalled pipe must not hold up the exit
+    patience = 5.0  # seconds that closing waits: a stalled camera must not hold up the exit
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -32,7 +32,9 @@ class Source:
 
     def count(self) -> int:
         """Return the exact number of frames."""
-        raise ValueError(f"start and stop cannot be negative for {self.name}, which has no end yet")
+        raise ValueError(
+            f"start and stop cannot be negative for {self.name}, which is no file or folder"
+        )
 
     def describe(self, number: int) -> str:
         return f"frame {number} of {self.name}"

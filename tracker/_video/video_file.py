@@ -73,15 +73,19 @@ class CpuDecoder:
         try:
             return self._convert(image)
         except (av.FFmpegError, ValueError):
-            raise ValueError(f"{self._name} has {image.format.name} pixels, which cannot be read") from None
+            raise ValueError(
+                f"{self._name} has {image.format.name} pixels, which cannot be read"
+            ) from None
 
 
 class VideoFile(Source):
     def __init__(self, place: Path | Address) -> None:
         super().__init__(str(place))
         self._place = place
-        if isinstance(place, Address):
-            self.patience = 0.5  # the thread ends by itself, at the timeout or before
+        self._counted = 0
+        self._is_file = isinstance(place, Path) and place.is_file()
+        if not self._is_file:
+            self.patience = 0.5  # nothing can end a stalled read, but the thread ends after it
 
     def decoder(self, demuxer: Demuxer) -> AbstractContextManager[Decoder]:
         return nullcontext(CpuDecoder(demuxer))
@@ -90,7 +94,7 @@ class VideoFile(Source):
         yield from self._read(wanted)
 
     def count(self) -> int:
-        if isinstance(self._place, Address) or not self._place.is_file():
+        if not self._is_file:
             return super().count()
         for _ in self._read(range(ENDLESS, ENDLESS + 1)):
             pass
@@ -127,5 +131,5 @@ class VideoFile(Source):
                 return ValueError(f"{self.name} is truncated, and none of its frames can be read")
             return ValueError(f"{self.name} is truncated: it breaks off after {count} frames")
         if not count:
-            return ValueError(f"{self.name} is damaged, or is not a video that FFmpeg can decode")
+            return demuxer.no_video(damaged=True)
         return ValueError(f"{self.name} is damaged: decoding fails after {count} frames")

@@ -1,0 +1,133 @@
+"""Damage is an error after the good frames, and an unusual file that is sound is none."""
+
+import av
+import cv2
+import numpy as np
+import pytest
+
+from tests.support.media import (
+    GOP,
+    OPEN_GOP,
+    assert_shows,
+    encode,
+    packet_spans,
+    read_all,
+    read_until_error,
+    remux,
+    views,
+)
+from tracker import read_video
+
+COUNT = 60
+UNEVEN = [n if n < 20 else 3 * n - 40 for n in range(COUNT)]
+FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "muxing"),
+    [
+        ("a.mkv", "libx264", None),
+        ("a.mkv", "libx265", None),
+        ("a.webm", "libvpx-vp9", {"live": "1"}),
+        ("a.ts", "libx264", None),
+        ("a.m2ts", "mpeg2video", None),
+        ("a.avi", "mpeg4", None),
+        ("a.avi", "mjpeg", None),
+        ("a.mp4", "libx264", {"movflags": "faststart"}),
+        ("a.mp4", "libx264", FRAGMENTS),
+    ],
+)
+def test_lost_bytes_are_an_error_after_a_true_beginning(tmp_path, name, codec, muxing):
+    path = encode(tmp_path / name, views(COUNT), codec, muxing=muxing)
+    whole, data, spans = list(read_video(path)), path.read_bytes(), packet_spans(path)
+    start, end = spans[34][0] + 5, spans[46][0] + 7
+    noise = np.random.default_rng(0).bytes(end - start)
+    for rest in (bytes(end - start) + data[end:], noise + data[end:], data[end:]):
+        path.write_bytes(data[:start] + rest)
+        frames = read_until_error(path, f"{name} is (damaged|truncated)")
+        assert 28 <= len(frames) <= 35
+        np.testing.assert_array_equal(frames, whole[: len(frames)])
+    assert len(list(read_video(path, stop=25))) == 25
+
+    path.write_bytes(data[: spans[40][0] + spans[40][1] // 2 | 1])
+    assert 35 <= len(read_until_error(path, f"{name} is truncated")) <= 41
+
+
+@pytest.mark.parametrize("codec", ["libx264", "libx265"])
+def test_a_blank_sector_inside_one_frame_is_an_error(tmp_path, codec):
+    path = encode(tmp_path / "a.mp4", views(25, (160, 120)), codec)
+    start, size = max(packet_spans(path)[17:22], key=lambda span: span[1])
+    data = bytearray(path.read_bytes())
+    data[start + size // 2 : start + size // 2 + 512] = bytes(512)
+    path.write_bytes(data)
+    assert 12 < len(read_until_error(path, "is damaged")) <= 20
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "muxing"),
+    [
+        ("a.mp4", "libx264", None),
+        ("a.mp4", "libx264", FRAGMENTS),
+        ("a.mkv", "libx264", None),
+        ("a.mkv", "libx264", {"live": "1"}),
+        ("a.ts", "libx264", {"muxrate": "300000"}),
+        ("a.flv", "libx264", None),
+        ("a.avi", "mjpeg", None),  # which has an empty chunk for each frame that is dropped
+    ],
+)
+def test_uneven_times_and_longer_sound_are_no_damage(tmp_path, name, codec, muxing):
+    path = encode(tmp_path / name, views(COUNT), codec, ticks=UNEVEN, muxing=muxing, sound=9)
+    _, times, frames = zip(*read_all(path), strict=True)
+    assert_shows(frames, views(COUNT))
+    np.testing.assert_allclose(times, np.divide(UNEVEN, 25), atol=1e-3)
+
+
+def test_an_edit_list_hides_frames(tmp_path):
+    whole = encode(tmp_path / "whole.mp4", views(COUNT), options=OPEN_GOP)
+    video = read_video(remux(whole, tmp_path / "a.mp4", shift=-13 / 25))
+    assert video.frame_count == COUNT - 13
+    assert_shows(list(video), views(COUNT)[13:])
+    assert video.time == pytest.approx((COUNT - 14) / 25)
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video", "mpeg4"])
+def test_a_recording_may_begin_and_end_anywhere_and_be_joined_to_another(tmp_path, codec):
+    path = encode(tmp_path / "a.ts", views(40), codec, options=OPEN_GOP)
+    data, spans = path.read_bytes(), packet_spans(path)
+    late = data[: spans[0][0]] + data[spans[3][0] :]
+    path.write_bytes(late)
+    first = 40 - len(frames := list(read_video(path)))
+    assert 3 < first <= GOP + 2
+    assert_shows(frames, views(40)[first:])
+
+    path.write_bytes(data + late + data)
+    _, times, frames = zip(*read_all(path), strict=True)
+    assert_shows(frames, views(40) + views(40)[first:] + views(40))
+    assert np.diff(times).min() > 0.039 and times[-1] < 5
+
+    start, size = max(spans[25:35], key=lambda span: span[1])
+    path.write_bytes(data[: start + size // 376 * 188])
+    assert_shows(list(read_video(path))[:25], views(25))
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_cover_art_is_not_the_video(tmp_path, name):
+    cover = cv2.imencode(".jpg", views(1, (32, 32))[0])[1].tobytes()
+    source = encode(tmp_path / "plain.mp4", views(5))
+    with av.open(str(source)) as old, av.open(str(tmp_path / name), "w") as new:
+        if name == "a.mkv":
+            new.add_attachment("cover.jpg", "image/jpeg", cover)
+        else:
+            art = new.add_stream("mjpeg", width=32, height=32, pix_fmt="yuvj420p")
+            art.disposition = av.stream.Disposition.attached_pic.value
+        stream = new.add_stream_from_template(old.streams.video[0])
+        if name == "a.mp4":
+            packet = av.Packet(cover)
+            packet.stream, packet.pts, packet.dts = art, 0, 0
+            new.mux(packet)
+        for packet in (each for each in old.demux() if each.size):
+            packet.stream = stream
+            new.mux(packet)
+    with av.open(str(tmp_path / name)) as made:
+        assert len(made.streams.video) == 2
+    assert_shows(list(read_video(tmp_path / name)), views(5))
