@@ -28,8 +28,12 @@ __device__ inline int warp_max(int value) {
 }
 
 __device__ inline int warp_or(int value) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_or_sync(ALL_LANES, value);
+#else
     for (int step = WARP / 2; step; step /= 2) value |= __shfl_xor_sync(ALL_LANES, value, step);
     return value;
+#endif
 }
 
 // The sum over this lane and those below it.

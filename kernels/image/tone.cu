@@ -1,112 +1,6 @@
 // From the samples of samples.cu to the bytes that are tracked, and to where they may be.
-#include "common/collective.cuh"
 #include "common/input_flags.cuh"
 #include "image/samples.cuh"
-
-constexpr int SUMMARY_THREADS = 288;  // a warp for each measure
-static_assert(SUMMARY_THREADS == MEASURES * WARP);
-
-// One measure of every tile, in a warp's registers.
-struct Keys {
-    int mine[TILES / WARP];
-
-    __device__ int count_from(int key) const {
-        int count = 0;
-#pragma unroll
-        for (const int each : mine) count += each >= key;
-        return warp_sum(count);
-    }
-    // The key that has `rank` others before it, from the greatest down.
-    __device__ int ranked(int rank) const {
-        unsigned key = unsigned(NO_KEY);
-#pragma unroll 1
-        for (unsigned step = 1u << 31; step; step /= 2)
-            if (count_from(key + step) > rank) key += step;
-        return key;
-    }
-    __device__ int greatest(int limit) const {
-        int key = NO_KEY;
-#pragma unroll
-        for (const int each : mine) key = max(key, each <= limit ? each : NO_KEY);
-        return warp_max(key);
-    }
-};
-
-// One block.
-KERNEL(SUMMARY_THREADS)
-void summarise(Batched<int> tiles,  // (MEASURES, TILES)
-               int count,           // of tiles
-               Batched<Summary> summary,
-               Batched<int> input_flags) {  // (1,), if given
-    __shared__ int found[MEASURES], ranked[TEXTURE + 1], grown[2], median;
-    const int measure = warp();
-    Keys keys;
-    int has = 0;
-#pragma unroll
-    for (int i = 0; i < TILES / WARP; ++i) {
-        const int tile = i * WARP + lane();
-        keys.mine[i] = tile < count ? tiles.mine()[measure * TILES + tile] : NO_KEY;
-        has |= keys.mine[i] & ~NO_KEY;
-    }
-    const int key = measure == HAS ? warp_or(has) : keys.greatest(~NO_KEY);
-    const int present = keys.count_from(NO_KEY + 1);
-    if (lane() == 0) found[measure] = key;
-    if (measure <= TEXTURE) {
-        const int rank = keys.ranked(present / (measure <= TILE_HIGH ? OUTER_TILES : 4));
-        if (lane() == 0) ranked[measure] = rank;
-    }
-    __syncthreads();
-    const bool has_bulk = value_of(ranked[TILE_LOW]) + value_of(ranked[TILE_HIGH]) > MIN_SPAN;
-    if (measure == TEXTURE) {
-        const int rank = keys.ranked(keys.count_from(1) / 2);  // of those that are not zero
-        if (lane() == 0) median = rank;
-    }
-    if (measure <= TILE_HIGH && has_bulk) {
-        int end = ranked[measure];
-#pragma unroll 1
-        for (int growths = 0; growths < MAX_GROWTHS; ++growths) {
-            const float width = value_of(end) + value_of(ranked[1 - measure]);
-            const int next = keys.greatest(key_of(value_of(end) + width));
-            const int brought = keys.count_from(end + 1) - keys.count_from(next + 1);
-            if (growths && brought * NEW_TILES < present) break;
-            end = next;
-        }
-        if (lane() == 0) grown[measure] = end;
-    }
-    __syncthreads();
-    if (threadIdx.x > 0) return;
-
-    const float tile_low = -value_of(found[TILE_LOW]), tile_high = value_of(found[TILE_HIGH]);
-    float cell_low = -value_of(found[CELL_LOW]), cell_high = value_of(found[CELL_HIGH]);
-    if (const float span = tile_high - tile_low; span > 0) {
-        if (cell_low < tile_low - span * PLATEAU_SLACK) cell_low = tile_low;
-        if (cell_high > tile_high + span * PLATEAU_SLACK) cell_high = tile_high;
-    }
-    Summary made = {found[HAS], true, summary.mine()->white, -value_of(found[LOW]),
-                    value_of(found[HIGH])};
-    made.cell_span = made.high - made.low;
-    if (cell_high > cell_low) {
-        made.cell_span = cell_high - cell_low;
-        made.low = fmaxf(made.low, cell_low - made.cell_span * SLACK);
-        made.high = fminf(made.high, cell_high + made.cell_span * SLACK);
-    }
-    made.bulk_low = made.low, made.bulk_high = made.high;
-    if (has_bulk) {
-        made.bulk_low = -value_of(grown[TILE_LOW]), made.bulk_high = value_of(grown[TILE_HIGH]);
-        const float noise = value_of(ranked[NOISE]), texture = value_of(ranked[TEXTURE]);
-        const float bulk = made.bulk_high - made.bulk_low;
-        if (noise > 0) made.max_gain = NOISE_LEVELS / noise;
-        if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE)
-            made.max_gain = infinity();
-        if (value_of(median) < bulk * SKIRTS) made.max_gain = 0;
-    }
-    *summary.mine() = made;
-
-    const float distance = fmaxf(-made.low, made.high), span = made.high - made.low;
-    if (input_flags.given() && (made.has & ROUNDED) && made.white > 0 &&
-        distance > EXACT_INTEGERS && span > 0 && span < distance * MIN_SHARE)
-        *input_flags.mine() = FAULT;
-}
 
 constexpr int THREADS = 256;
 constexpr int TILE_WIDTH = 128;  // a warp's 32 words
@@ -150,18 +44,20 @@ struct Toned {
     // A mean of the data met in four directions, weighted by their nearness.
     __device__ unsigned filled(int x, int y) const {
         int sum = FILL_GREY, weights = 1;
-#pragma unroll 1
+#pragma unroll
         for (int direction = 0; direction < 4; ++direction) {
             const int sign = direction % 2 ? -1 : 1;
-            for (int distance = 1; distance <= FILL_REACH; distance *= 2) {
+            int weight = 0, met = 0;
+#pragma unroll  // from far to near, so that every load is under way at once
+            for (int distance = FILL_REACH; distance; distance /= 2) {
                 const int column = direction < 2 ? x + sign * distance : x;
                 const int row = direction < 2 ? y : y + sign * distance;
-                if (unsigned(column) >= width || unsigned(row) >= height) break;
-                if (is_hole(row * pitch + column)) continue;
-                const int weight = FILL_REACH / distance * (FILL_REACH / distance);
-                sum += weight * byte(row * pitch + column), weights += weight;
-                break;
+                const bool inside = unsigned(column) < width && unsigned(row) < height;
+                const int at = inside ? row * pitch + column : y * pitch + x;
+                if (!is_hole(at))
+                    weight = FILL_REACH / distance * (FILL_REACH / distance), met = at;
             }
+            if (weight) sum += weight * byte(met), weights += weight;
         }
         return (sum + weights / 2) / weights;
     }

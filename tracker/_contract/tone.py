@@ -101,7 +101,7 @@ def read_samples(name: str, pixels: NDArray[Any], rgb: bool, value_range: ValueR
     levels, summary = value_range.levels(channels), Summary()
     if value_range.automatic:
         has = _classify(channels, levels, pixels.dtype, np.float32(value_range.high))
-        summary = _summarise(grey)._replace(has=has, white=np.float32(value_range.high))
+        summary = _summarise(grey, has)._replace(white=np.float32(value_range.high))
         if exceeds_float32(pixels.dtype) and _is_too_narrow(summary):
             raise ValueError(too_narrow(name))
     return Samples(as_bytes(levels), channels, grey, summary)
@@ -129,7 +129,7 @@ def _classify(channels: Floats, levels: Floats, dtype: np.dtype[Any], white: np.
     return 0
 
 
-def _summarise(grey: Floats) -> Summary:
+def _summarise(grey: Floats, has: int) -> Summary:
     a, b, c, d = corners_of_cells(grey)
     least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
     greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
@@ -145,10 +145,10 @@ def _summarise(grey: Floats) -> Summary:
     if (span := cell_high - cell_low) > 0:
         slack = span * _number("SLACK")
         low, high = max(low, cell_low - slack), min(high, cell_high + slack)
-    summary = Summary(0, _ZERO, low, high, span if span > 0 else high - low, low, high)
+    summary = Summary(has, _ZERO, low, high, span if span > 0 else high - low, low, high)
 
     below, above = (_ranked(each, constant(_FILE, "OUTER_TILES")) for each in (-lows, highs))
-    if not below + above > _number("MIN_SPAN"):
+    if not (has and below + above > _number("MIN_SPAN")):
         return summary
     bulk_low, bulk_high = -_grown(-lows, below, above), _grown(highs, above, below)
     tile = [2 * tile_size(cells) for cells in a.shape]

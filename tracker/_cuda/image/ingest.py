@@ -177,13 +177,13 @@ def image_pair(
     frames = pyramids.frame(0), pyramids.frame(1)
     if any(pixel_format.needs_samples for pixel_format in pixel_formats):
         both = [Samples.of_plan(graph, (images.width, images.height), reach) for _ in frames]
-        inputs: list[PixelInput] = [
-            SampleInput(plan, *each) for each in zip(pixel_formats, both, strict=True)
-        ]
+        first = SampleInput(plan, pixel_formats[0], both[0])
+        both[0].mark_gaps(graph)
+        with graph.branch(graph.tail if plan.input_flags else ()):  # which must be cleared first
+            second = SampleInput(plan, pixel_formats[1], both[1])
+            both[1].mark_gaps(graph)
         apply_tone(graph, both, frames)
-        for samples in both:
-            samples.mark_gaps(graph)
-        return inputs
+        return [first, second]
     if any(pixel_format.value_range for pixel_format in pixel_formats):
         return [ImageInput(plan, *each) for each in zip(pixel_formats, frames, strict=True)]
     arguments = dict.fromkeys(("first", "second", "output"))

@@ -1,4 +1,4 @@
-"""Launcher of samples.cu and tone.cu: frames that may need a tone curve, or lack data."""
+"""Launcher of samples.cu, summary.cu and tone.cu: frames that need a curve, or may lack data."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from tracker._runtime.kernels import constant
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div, round_up
 
-_READ, _TONE = "image/samples.cu", "image/tone.cu"
+_READ, _SUMMARY, _TONE = "image/samples.cu", "image/summary.cu", "image/tone.cu"
 _UNDO_BLOCKS = 64  # even idle ones take time
 
 
@@ -57,11 +57,11 @@ class Samples:
         threads = min(round_up(across * down, constant(_READ, "WARP")), constant(_READ, "THREADS"))
         defines = {"TYPE": number_type}
         node = graph.add(f"{_READ}:read_samples", blocks, arguments, defines, threads=threads)
-        summary = {"summary": self.gaps["summary"], "input_flags": input_flags}
+        count, warp = blocks[0] * blocks[1], constant(_READ, "WARP")
+        summary = {"tiles": measures, "count": count, "summary": self.gaps["summary"]}
+        threads = max(round_up(count, warp), constant(_SUMMARY, "RANKS") * warp)
         graph.add(
-            f"{_TONE}:summarise",
-            (1, 1),
-            summary | {"tiles": measures, "count": blocks[0] * blocks[1]},
+            f"{_SUMMARY}:summarise", (1, 1), summary | {"input_flags": input_flags}, threads=threads
         )
         return node
 

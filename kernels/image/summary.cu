@@ -1,0 +1,157 @@
+// The Summary of a frame, from the measures of its tiles. One block, with a thread for each tile.
+#include "common/collective.cuh"
+#include "common/input_flags.cuh"
+#include "image/samples.cuh"
+
+constexpr int THREADS = 1024;
+constexpr int RANKS = 5;  // the first four measures, and the textures that are not zero
+constexpr int MEDIAN = RANKS - 1;
+constexpr int BINS = 256, BINS_OF_LANE = BINS / WARP;
+static_assert(THREADS == TILES && MEDIAN == TEXTURE + 1);
+
+struct SummaryMemory {  // shared
+    int greatest[MEASURES];
+    int bins[RANKS][BINS];
+    int ranked[RANKS];
+    int present[RANKS];
+    int reached[MAX_GROWTHS][2];
+    int brought[MAX_GROWTHS][2];
+};
+
+// Radix selection, a byte at a time, of the keys that one in so many of their kind are above.
+// The block counts, and a warp for each kind finds its bin.
+__device__ inline void rank_keys(const int (&keys)[RANKS], SummaryMemory& memory) {
+    int rank = 0;
+#pragma unroll 1
+    for (int shift = 24; shift >= 0; shift -= 8) {
+#pragma unroll
+        for (int kind = 0; kind < RANKS; ++kind) {
+            const bool matches =
+                shift == 24 || (keys[kind] ^ memory.ranked[kind]) >> shift >> 8 == 0;
+            const int bin = unsigned(keys[kind] ^ ~NO_KEY) >> shift & 255;  // the greatest first
+            if (keys[kind] != NO_KEY && matches) atomicAdd(&memory.bins[kind][bin], 1);
+        }
+        __syncthreads();
+        if (const int kind = warp(); kind < RANKS) {
+            int counts[BINS_OF_LANE], sum = 0;
+#pragma unroll
+            for (int i = 0; i < BINS_OF_LANE; ++i) {
+                int& count = memory.bins[kind][lane() * BINS_OF_LANE + i];
+                sum += counts[i] = count, count = 0;
+            }
+            int before = warp_running_sum(sum) - sum;
+            if (shift == 24) {
+                const int present = warp_sum(sum);
+                rank = present / (kind <= TILE_HIGH ? OUTER_TILES : kind == MEDIAN ? 2 : 4);
+                if (lane() == 0) memory.present[kind] = present;
+            }
+            int rest = 0;
+#pragma unroll
+            for (int i = 0; i < BINS_OF_LANE; before += counts[i++]) {
+                if (rank < before || rank >= before + counts[i]) continue;
+                memory.ranked[kind] ^= unsigned(lane() * BINS_OF_LANE + i) << shift;
+                rest = rank - before;
+            }
+            rank = warp_sum(rest);
+        }
+        __syncthreads();
+    }
+}
+
+// Moves each of the bulk's two ends out, as far as tiles keep coming.
+__device__ inline void grow(const int (&keys)[RANKS], int (&ends)[2], SummaryMemory& memory) {
+    bool growing[] = {true, true};
+#pragma unroll 1
+    for (int turn = 0; turn < MAX_GROWTHS && (growing[0] || growing[1]); ++turn) {
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            const float end = value_of(ends[side]), width = end + value_of(memory.ranked[1 - side]);
+            const bool is_new = keys[side] > ends[side] && keys[side] <= key_of(end + width);
+            const int reached = warp_max(is_new ? keys[side] : ends[side]),
+                      brought = warp_sum(is_new);
+            if (lane() > 0) continue;
+            atomicMax(&memory.reached[turn][side], reached);
+            atomicAdd(&memory.brought[turn][side], brought);
+        }
+        __syncthreads();
+#pragma unroll
+        for (int side = 0; side < 2; ++side) {
+            growing[side] &=
+                !turn || memory.brought[turn][side] * NEW_TILES >= memory.present[side];
+            if (growing[side]) ends[side] = memory.reached[turn][side];
+        }
+    }
+}
+
+// With a bulk that is the whole.
+__device__ inline Summary extremes(const int (&greatest)[MEASURES], float white) {
+    const float tile_low = -value_of(greatest[TILE_LOW]), tile_high = value_of(greatest[TILE_HIGH]);
+    float cell_low = -value_of(greatest[CELL_LOW]), cell_high = value_of(greatest[CELL_HIGH]);
+    if (const float span = tile_high - tile_low; span > 0) {
+        if (cell_low < tile_low - span * PLATEAU_SLACK) cell_low = tile_low;
+        if (cell_high > tile_high + span * PLATEAU_SLACK) cell_high = tile_high;
+    }
+    float low = -value_of(greatest[LOW]), high = value_of(greatest[HIGH]), span = high - low;
+    if (cell_high > cell_low) {
+        span = cell_high - cell_low;
+        low = fmaxf(low, cell_low - span * SLACK), high = fminf(high, cell_high + span * SLACK);
+    }
+    return {greatest[HAS], true, white, low, high, span, low, high, 0};
+}
+
+// A block has at least RANKS warps.
+KERNEL(THREADS)
+void summarise(Batched<int> tiles,  // (MEASURES, TILES)
+               int count,           // of tiles
+               Batched<Summary> summary,
+               Batched<int> input_flags) {  // (1,), if given
+    __shared__ SummaryMemory memory;
+    const float white = summary.mine()->white;
+    int mine[MEASURES];
+#pragma unroll
+    for (int i = 0; i < MEASURES; ++i)
+        mine[i] = threadIdx.x < count ? tiles.mine()[i * TILES + threadIdx.x]
+                  : i == HAS          ? 0
+                                      : NO_KEY;
+    for (int i = threadIdx.x; i < RANKS * BINS; i += blockDim.x)
+        memory.bins[i / BINS][i % BINS] = 0;
+    if (const int i = threadIdx.x; i < 2 * MAX_GROWTHS) {
+        memory.reached[i / 2][i % 2] = NO_KEY, memory.brought[i / 2][i % 2] = 0;
+        if (i < MEASURES) memory.greatest[i] = i == HAS ? 0 : NO_KEY;
+        if (i < RANKS) memory.ranked[i] = ~NO_KEY;  // which is NaN, until a key is found
+    }
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < MEASURES; ++i) {
+        const int total = i == HAS ? warp_or(mine[i]) : warp_max(mine[i]);
+        if (lane() == 0)
+            i == HAS ? atomicOr(memory.greatest + i, total) : atomicMax(memory.greatest + i, total);
+    }
+    __syncthreads();
+    Summary made = extremes(memory.greatest, white);
+
+    if (white > 0 &&
+        (made.has & (FRACTIONS | BEYOND))) {  // or else the straight line loses nothing
+        const int keys[] = {mine[TILE_LOW], mine[TILE_HIGH], mine[NOISE], mine[TEXTURE],
+                            mine[TEXTURE] > 0 ? mine[TEXTURE] : NO_KEY};
+        rank_keys(keys, memory);
+        int ends[] = {memory.ranked[TILE_LOW], memory.ranked[TILE_HIGH]};
+        if (value_of(ends[0]) + value_of(ends[1]) > MIN_SPAN) {
+            grow(keys, ends, memory);
+            made.bulk_low = -value_of(ends[0]), made.bulk_high = value_of(ends[1]);
+            const float bulk = made.bulk_high - made.bulk_low;
+            const float noise = value_of(memory.ranked[NOISE]),
+                        texture = value_of(memory.ranked[TEXTURE]);
+            if (noise > 0) made.max_gain = NOISE_LEVELS / noise;
+            if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE)
+                made.max_gain = infinity();
+            if (value_of(memory.ranked[MEDIAN]) < bulk * SKIRTS) made.max_gain = 0;
+        }
+    }
+    if (threadIdx.x > 0) return;
+    *summary.mine() = made;
+    const float distance = fmaxf(-made.low, made.high), span = made.high - made.low;
+    if (input_flags.given() && (made.has & ROUNDED) && white > 0 && distance > EXACT_INTEGERS &&
+        span > 0 && span < distance * MIN_SHARE)
+        *input_flags.mine() = FAULT;
+}
