@@ -95,6 +95,17 @@ def test_a_signed_stack_is_tracked_and_drawn_in_a_given_range():
     assert np.median(np.abs(next(read_video("o.mp4"))[..., 1] - frames[0])) < 5
 
 
+def test_a_float_stack_with_holes_needs_no_range():
+    frames = 285 + np.float32([view(index)[..., 1] for index in range(FRAMES)]) / 20
+    frames[:, :8, :8] = np.nan
+    tifffile.imwrite("a.tif", frames)
+    assert run("track a.tif -o t.npz --video o.mp4") == 0
+    assert_follows_the_pan(load_tracks("t.npz"))
+    shown = next(read_video("o.mp4"))[8:, :, 1]
+    assert shown.std() > 30 and np.corrcoef(shown.ravel(), frames[0, 8:].ravel())[0, 1] > 0.8
+    assert run("bench a.tif --seconds 0.01 --max-features 10") == 0
+
+
 def test_a_folders_stacks_are_one_recording_unless_they_lie_among_videos():
     Path("stacks").mkdir()
     for part in (0, 1):

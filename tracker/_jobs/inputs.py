@@ -10,13 +10,12 @@ from pathlib import Path
 from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES
 from tracker._video.addresses import is_address, without_secrets
-from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from tracker._video.image_folder import IMAGE_SUFFIXES, TIFF_SUFFIXES, VIDEO_SUFFIXES
 from tracker._video.reader import read_video
 
 Name = str | os.PathLike[str]
 Input = Path | str  # a string is an address, which may hold a password
 
-TIFF_SUFFIXES = (".tif", ".tiff")
 _KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | set(SUFFIXES)
 _HEADER_BYTES = 1024  # a video has a zero among them, and text has none
 

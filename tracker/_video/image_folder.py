@@ -29,7 +29,7 @@ VIDEO_SUFFIXES = frozenset(
     | {".264", ".265", ".dv", ".f4v", ".ivf", ".m1v", ".m2t", ".m2v", ".mjpg", ".qt", ".vob"}
 )
 
-_TIFF_SUFFIXES = (".tif", ".tiff")
+TIFF_SUFFIXES = (".tif", ".tiff")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _COUNTED_FILES = 100  # more TIFFs are taken for a page each, if the first and the last are
 
@@ -118,7 +118,7 @@ class Images(Source):
 
     def _is_stack(self, path: Path, sniff: bool = False) -> bool:
         """A file that is passed over is opened only if its name says that it may have pages."""
-        named = self._alone or path.suffix.lower() in _TIFF_SUFFIXES
+        named = self._alone or path.suffix.lower() in TIFF_SUFFIXES
         return (named or sniff) and is_tiff(path)
 
     def _page_count(self, path: Path) -> int:
@@ -129,7 +129,7 @@ class Images(Source):
         return 1
 
     def _likely_count(self, paths: Sequence[Path]) -> int:
-        tiffs = [path for path in paths if path.suffix.lower() in _TIFF_SUFFIXES]
+        tiffs = [path for path in paths if path.suffix.lower() in TIFF_SUFFIXES]
         many = len(tiffs) > _COUNTED_FILES
         if many and self._page_count(tiffs[0]) == self._page_count(tiffs[-1]) == 1:
             return len(paths)
