@@ -54,7 +54,8 @@ class Decoder:
         self._codec = self._codec or av.CodecContext.create(self._name, "r")
         given = None
         if packet.bsl:
-            given = av.Packet(ctypes.string_at(packet.bsl_data, packet.bsl))
+            given = av.Packet(packet.bsl)  # with the padding that FFmpeg reads
+            given.update(ctypes.string_at(packet.bsl_data, packet.bsl))
             given.pts = packet.pts
         with contextlib.suppress(av.FFmpegError):
             self._waiting += self._codec.decode(given)

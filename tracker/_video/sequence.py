@@ -179,9 +179,11 @@ class Sequence:
             self._stamp = entry.stamp
             if len(self._held) > _REORDER:
                 self._write_off(self._overdue())
-            elif entry.key:
-                late = [(t, self._pending[t]) for t in self._overdue()]
-                self._write_off([t for t, e in late if e.serial < entry.serial or e.leading])
+            elif entry.key:  # which is shown after all that came before it, if it is marked rightly
+                for late in self._overdue():
+                    other = self._pending[late]
+                    if other.leading or (other.serial < entry.serial and self._is_excused(other)):
+                        self._write_off([late])
             if not self._overdue():
                 yield from self._release()
 
@@ -190,6 +192,9 @@ class Sequence:
         serial = max(entry.serial for entry, _ in self._held)
         stamp = max(entry.stamp for entry, _ in self._held)
         return [t for t, e in self._pending.items() if e.serial < serial or e.stamp < stamp]
+
+    def _is_excused(self, entry: _Entry) -> bool:
+        return entry.optional or (self._codec == "h264" and self._decoder.interlaced)
 
     def _write_off(self, tokens: list[int]) -> None:
         """Give up packets that gave no frame."""
@@ -200,7 +205,7 @@ class Sequence:
             if (entry.serial == self._opening and reorders) or entry.leading:
                 self._opening += entry.serial == self._opening
                 self.count += self._resumed
-            elif entry.optional or (self._codec == "h264" and self._decoder.interlaced):
+            elif self._is_excused(entry):
                 self._skip = False
             else:
                 self._fail(entry)
