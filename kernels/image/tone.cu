@@ -15,9 +15,10 @@ struct Step {
     Batched<int> started;
     Batched<int> input_flags;  // if given; a rejected frame changes neither image
 
+    __device__ bool is_first() const { return started.given() && !*started.mine(); }
     __device__ Summary summary(int frame) const {
         const Batched<Summary>& summary = frames[frame].gaps.summary;
-        const bool counts = summary.given() && (frame == 0 || !started.given() || *started.mine());
+        const bool counts = summary.given() && (frame == 0 || !is_first());
         return counts ? *summary.mine() : Summary{};
     }
 };
@@ -66,13 +67,14 @@ struct Toned {
 // Fills a step's images, borders too. blockIdx.y runs through the first's tiles, then the second's.
 KERNEL(THREADS)
 void apply_tone(const __grid_constant__ Step step, int bands) {  // rows of tiles in an image
-    const int frame = blockIdx.y / bands;
+    const Image& image = step.images[blockIdx.y / bands];
+    const int frame = step.is_first() ? 0 : blockIdx.y / bands;  // both pyramids are built
     const Samples& samples = step.frames[frame];
-    const Image& image = step.images[frame];
     const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
     const int top = blockIdx.y % bands * TILE_HEIGHT + warp() * ROWS - image.border;
     const Summary own = step.summary(frame), shared = own.shared_with(step.summary(1 - frame));
-    if (!own.present || is_rejected(step.input_flags) || x >= image.pitch - image.border) return;
+    const bool rejected = !step.is_first() && is_rejected(step.input_flags);
+    if (!own.present || rejected || x >= image.pitch - image.border) return;
     const Toned toned = {samples.grey.mine(), samples.scaled.mine(),  samples.pitch, image.width,
                          image.height,        shared.keeps_scaling(), Curve(shared)};
     unsigned words[ROWS] = {};  // every load is under way before the first store
