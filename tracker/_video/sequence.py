@@ -5,6 +5,7 @@ noticed. Frames that are not wanted are counted by their packets, and not decode
 """
 
 import contextlib
+import heapq
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol
 
@@ -70,6 +71,8 @@ class Sequence:
         self._key = self._stamp = self._latest = self._serial = 0
         self._pending: dict[int, _Entry] = {}  # in the decoder, by token
         self._held: list[tuple[_Entry, Any]] = []  # out of it, but perhaps made from a bad frame
+        # Theirs, as a heap: AVI, and MP4 made from a raw stream, has them in the order of decoding.
+        self._stamps: list[int] = []
         self._opening = 0  # the serial number of the packet that follows the run's first
         self._fault: Broken | None = None  # once a frame has come out wrong, or not at all
         self._resumed = False  # whether the run began after a skip
@@ -116,7 +119,8 @@ class Sequence:
                 if steady and self.count + ahead + _REORDER < self.wanted[0]:
                     if coded.packet.is_keyframe and not coded.packet.is_discard:
                         self.count += ahead
-                        self._pending, self._held, waiting, shown, skipped = {}, [], [], 0, True
+                        self._pending, self._held, self._stamps = {}, [], []
+                        waiting, shown, skipped = [], 0, True
                     waiting.append(coded)
                     shown += not coded.packet.is_discard
                     continue
@@ -176,22 +180,22 @@ class Sequence:
                 entry = _Entry(0, self._stamp + self._demuxer.period, False, False, False)
             self._pending.pop(token, None)  # type: ignore[arg-type]
             self._held.append((entry, image))
+            heapq.heappush(self._stamps, entry.stamp)
             self._stamp = entry.stamp
-            if len(self._held) > _REORDER:
-                self._write_off(self._overdue())
-            elif entry.key:  # which is shown after all that came before it, if it is marked rightly
-                for late in self._overdue():
-                    other = self._pending[late]
-                    if other.leading or (other.serial < entry.serial and self._is_excused(other)):
+            if entry.key:  # which is shown after all that came before it, if it is marked rightly
+                for late in self._before(entry):
+                    if self._pending[late].leading or self._is_excused(self._pending[late]):
                         self._write_off([late])
-            if not self._overdue():
-                yield from self._release()
+            if len(self._held) > _REORDER:
+                self._write_off(self._before(self._held[0][0]))
+                yield from self._release(1)
+            if not any(self._before(each) for each, _ in self._held):
+                yield from self._release(len(self._held))
 
-    def _overdue(self) -> list[int]:
-        """Return the packets in the decoder that come before a held frame, in either order."""
-        serial = max(entry.serial for entry, _ in self._held)
-        stamp = max(entry.stamp for entry, _ in self._held)
-        return [t for t, e in self._pending.items() if e.serial < serial or e.stamp < stamp]
+    def _before(self, entry: _Entry) -> list[int]:
+        """Return the packets in the decoder that come before this one, in either order."""
+        pending = self._pending.items()
+        return [t for t, e in pending if e.serial < entry.serial or e.stamp < entry.stamp]
 
     def _is_excused(self, entry: _Entry) -> bool:
         return entry.optional or (self._codec == "h264" and self._decoder.interlaced)
@@ -215,10 +219,9 @@ class Sequence:
         self._fault = Truncated() if entry and entry.serial == self._serial else Broken()
         raise self._fault
 
-    def _release(self) -> Iterator[Picture]:
-        held, self._held = self._held, []
-        # AVI files, and MP4 files made from raw streams, have their times in the order of decoding.
-        for stamp, (_, image) in zip(sorted(entry.stamp for entry, _ in held), held, strict=True):
+    def _release(self, count: int) -> Iterator[Picture]:
+        for _ in range(count):
+            image, stamp = self._held.pop(0)[1], heapq.heappop(self._stamps)
             if self._origin is None:
                 self._origin = self._latest = stamp
             self._latest = max(self._latest, stamp)
@@ -235,12 +238,13 @@ class Sequence:
                 raise self._fault
             yield from self._accept(left)
             self._write_off(list(self._pending))
-            yield from self._release()
+            yield from self._release(len(self._held))
         except Truncated:
             # A recorder stops a transport stream at any of its packets, even inside a frame.
             if self._demuxer.audit.kind != "mpegts":
                 raise
-        self._pending, self._held, self._fault, self._resumed = {}, [], None, False
+        self._pending, self._held, self._stamps = {}, [], []
+        self._fault, self._resumed = None, False
         self._opening, self._steady_from = self._serial + 2, self.count + _REORDER
 
 
