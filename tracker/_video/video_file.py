@@ -32,12 +32,20 @@ class CpuDecoder:
         return self._decoded(coded.packet)
 
     def drain(self) -> list[Decoded]:
+        frames: list[Decoded] = []
         try:
-            return self._decoded(None)
+            if self._codec.name == "h264" and self._codec.thread_count != 1:
+                # A frame is marked as spoilt only if its thread has ended by the time it is let
+                # out. So each thread first gets a packet with no picture.
+                self._codec.skip_frame = "NONREF"
+                for _ in range(self._codec.thread_count):
+                    frames += self._decoded(_delimiter())
+            frames += self._decoded(None)
         except Broken:
-            return []  # and their packets are missed
-        finally:
-            self._codec.flush_buffers()
+            pass  # and the frames that are lost with it are missed
+        self._codec.skip_frame = "DEFAULT"
+        self._codec.flush_buffers()
+        return frames
 
     def _decoded(self, packet: "av.Packet[Any] | None") -> list[Decoded]:
         try:
@@ -76,6 +84,13 @@ class CpuDecoder:
             raise ValueError(
                 f"{self._name} has {image.format.name} pixels, which cannot be read"
             ) from None
+
+
+def _delimiter() -> "av.Packet[Any]":
+    """H.264's, behind four bytes that serve both as a length and as a start code."""
+    packet: av.Packet[Any] = av.Packet(5)
+    packet.update(b"\0\0\0\1\x09")
+    return packet
 
 
 class VideoFile(Source):
