@@ -47,6 +47,14 @@ def decode_by_opencv(path):
     return sum(itertools.takewhile(bool, (capture.read()[0] for _ in itertools.count())))
 
 
+def decode_by_pyav(path):
+    import av
+
+    with av.open(str(path)) as container:
+        container.streams.video[0].thread_type = "AUTO"
+        return sum(1 for _ in container.decode(video=0))
+
+
 def decode_by_nvdec(path):
     import PyNvVideoCodec as library
 
@@ -68,8 +76,13 @@ def frames_tracked(inputs, folder, **options):
 
 
 def test_decoder_alone(record, video, decoder):
-    decode = decode_by_nvdec if decoder == "nvdec" else decode_by_opencv
+    decode = decode_by_nvdec if decoder == "nvdec" else decode_by_pyav
     measure(record, "The decoder alone, in a bare loop", decoder, lambda: decode(video))
+
+
+def test_video_capture(record, video):
+    """`read_video` should be no slower."""
+    measure(record, "`cv2.VideoCapture`, in a bare loop", "opencv", lambda: decode_by_opencv(video))
 
 
 def test_read_video_alone(record, video, decoder):

@@ -2,7 +2,8 @@
 
 It takes packets with their headers in line. Frames come four packets late, and damage is concealed.
 Each call overwrites the surfaces of the call before, on the stream that the decoder was given.
-Strides count samples, an odd width is padded, and deep samples fill 16 bits from the top.
+Strides and the offsets of planes count samples, an odd width is padded, and deep samples fill 16
+bits from the top.
 """
 
 import contextlib
@@ -85,7 +86,7 @@ class Decoder:
                 "strides": [plane.shape[1], 1, 1],
                 "typestr": f"|u{plane.itemsize}",
                 "stream": 2,
-                "data": (address + number * plane.nbytes, False),
+                "data": (address + number * plane.size, False),
             }
             for number, plane in enumerate(planes)
         ]

@@ -20,7 +20,7 @@ from tests.support.media import (
     remux,
     views,
 )
-from tests.video.test_formats import DISPLAYS, INTERLACED, displayed, resized
+from tests.video.test_formats import DISPLAYS, displayed, resized
 from tests.video.test_slices import COUNT, UNEVEN, assert_slices_match
 from tests.video.test_video import decoder_threads, move_index_to_front, view, write_video
 from tracker import CudaError, FeatureTracker, memory_stats, read_video, sample_video
@@ -101,7 +101,7 @@ def test_an_rgb_file_gives_grey(engine, tmp_path, pixels):
 
 @pytest.mark.parametrize(
     ("name", "options", "ticks"),
-    [("a.mp4", OPEN_GOP, UNEVEN), ("a.ts", INTERLACED, UNEVEN), ("a.avi", OPEN_GOP, None)],
+    [("a.mp4", OPEN_GOP, UNEVEN), ("a.ts", None, UNEVEN), ("a.avi", OPEN_GOP, None)],
 )
 def test_numbers_times_and_slices_are_those_of_the_cpu(engine, tmp_path, name, options, ticks):
     path = encode(tmp_path / name, views(COUNT), options=options, ticks=ticks)

@@ -134,7 +134,10 @@ class _GpuDecoder:
 
     def drain(self) -> list[Decoded]:
         running, self._running = self._running, False
-        return self._feed(None, 0) if running else []
+        frames = self._feed(None, 0) if running else []
+        if running and not self._started:
+            raise self._refusal("it gives no frame")
+        return frames
 
     def close(self) -> None:
         """Free the surfaces now, though a traceback may keep this object for long."""
@@ -199,22 +202,27 @@ class _GpuDecoder:
     def _plane(self, surface: Any) -> tuple[DeviceArray, int, int]:
         """Return the arguments of `copy_luma`. Of deep YUV, it takes the upper bytes."""
         width, height, name = self._format
-        pixels, planes = av.VideoFormat(name), [p.__cuda_array_interface__ for p in surface.cuda()]
-        address, step = planes[0]["data"][0], np.dtype(planes[0]["typestr"]).itemsize
-        row, column, _ = planes[0]["strides"]  # in samples, although bytes are the standard
+        pixels, planes = av.VideoFormat(name), surface.cuda()
         if pixels.is_rgb and (len(planes) != 3 or self._codec == "mjpeg"):
             raise self._refusal("its colours are not YUV")
-        plane_stride = planes[1]["data"][0] - address if pixels.is_rgb else 0
+        interface = planes[0].__cuda_array_interface__
+        (rows, columns, _), step = interface["shape"], np.dtype(interface["typestr"]).itemsize
+        # Strides, and the distances between planes, are in samples. The standard is bytes.
+        row = interface["strides"][0] * step // interface["strides"][1]
         bits = own_depth(pixels) or 8
         plane = DeviceArray(
-            address + (step - 1 if bits == 8 else 0),
-            (min(height, planes[0]["shape"][0]), min(width, planes[0]["shape"][1])),
-            (row * step // column, step),
+            interface["data"][0] + (step - 1 if bits == 8 else 0),
+            (min(height, rows), min(width, columns)),  # an odd width is padded
+            (row, step),
             np.dtype(np.uint8 if bits == 8 else np.uint16),
             self._context.handle,
             gpu=self._context.runtime.device.index,
         )
-        return _oriented(plane, self._orientation or Orientation()), bits, plane_stride
+        return (
+            _oriented(plane, self._orientation or Orientation()),
+            bits,
+            rows * row * pixels.is_rgb,
+        )
 
     def _refusal(self, cause: str) -> Exception:
         if re.search(r"out of memory|OUT_OF_MEMORY|returned error 2\b", cause):
