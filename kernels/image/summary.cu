@@ -83,20 +83,22 @@ __device__ inline void grow(const int (&keys)[RANKS], int (&ends)[2], SummaryMem
     }
 }
 
-// With a bulk that is the whole.
-__device__ inline Summary extremes(const int (&greatest)[MEASURES], float white) {
+// Leaves stuck pixels, dead lines and false plateaus out of the ends of `summary`.
+__device__ inline void trim(Summary& summary, const int (&greatest)[MEASURES], bool noisy) {
     const float tile_low = -value_of(greatest[TILE_LOW]), tile_high = value_of(greatest[TILE_HIGH]);
     float cell_low = -value_of(greatest[CELL_LOW]), cell_high = value_of(greatest[CELL_HIGH]);
-    if (const float span = tile_high - tile_low; span > 0) {
-        if (cell_low < tile_low - span * PLATEAU_SLACK) cell_low = tile_low;
-        if (cell_high > tile_high + span * PLATEAU_SLACK) cell_high = tile_high;
+    const float span = tile_high - tile_low;
+    if (span > 0 && cell_low < tile_low - span * PLATEAU_SLACK) cell_low = tile_low;
+    if (span > 0 && cell_high > tile_high + span * PLATEAU_SLACK) cell_high = tile_high;
+    if (cell_high > cell_low) summary.cell_span = cell_high - cell_low;
+    if (span > 0 && noisy) cell_low = tile_low, cell_high = tile_high;
+    if (const float cells = cell_high - cell_low; cells > 0) {
+        if (summary.low < cell_low - cells * PEAK_SLACK)
+            summary.low = cell_low - cells * DEFECT_SLACK;
+        if (summary.high > cell_high + cells * PEAK_SLACK)
+            summary.high = cell_high + cells * DEFECT_SLACK;
     }
-    float low = -value_of(greatest[LOW]), high = value_of(greatest[HIGH]), span = high - low;
-    if (cell_high > cell_low) {
-        span = cell_high - cell_low;
-        low = fmaxf(low, cell_low - span * SLACK), high = fminf(high, cell_high + span * SLACK);
-    }
-    return {greatest[HAS], true, white, low, high, span, low, high, 0};
+    summary.bulk_low = summary.low, summary.bulk_high = summary.high;
 }
 
 // A block has at least RANKS warps.
@@ -127,11 +129,13 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
         if (lane() == 0)
             i == HAS ? atomicOr(memory.greatest + i, total) : atomicMax(memory.greatest + i, total);
     }
-    __syncthreads();
-    Summary made = extremes(memory.greatest, white);
+    const bool noisy = 2 * __syncthreads_count(mine[NOISE] > 0) > count;
+    const float low = -value_of(memory.greatest[LOW]), high = value_of(memory.greatest[HIGH]);
+    Summary made = {memory.greatest[HAS], true, white, low, high, high - low, low, high, 0};
 
     if (white > 0 &&
         (made.has & (FRACTIONS | BEYOND))) {  // or else the straight line loses nothing
+        trim(made, memory.greatest, noisy);
         const int keys[] = {mine[TILE_LOW], mine[TILE_HIGH], mine[NOISE], mine[TEXTURE],
                             mine[TEXTURE] > 0 ? mine[TEXTURE] : NO_KEY};
         rank_keys(keys, memory);

@@ -16,8 +16,10 @@ constexpr int MIN_TILE = 4;          // cells, along a side
 // The bulk begins without one tile in OUTER_TILES at each end. It grows by up to its own width at a
 // time: once, and again while that brings in one tile in NEW_TILES.
 constexpr int OUTER_TILES = 5, NEW_TILES = 64, MAX_GROWTHS = 8;
-// How far flat cells, and single pixels, can extend the span of the others.
-constexpr float PLATEAU_SLACK = 2, SLACK = 0.125f;
+// How far flat cells, and single pixels, can extend the span of the others. In a frame that has
+// noise, what is flat is a defect or a border, and counts as single pixels do.
+constexpr float PLATEAU_SLACK = 2, PEAK_SLACK = 0.35f;
+constexpr float DEFECT_SLACK = 0.04f;  // left for the true peaks, if a pixel is further out
 // The bulk is given so many of the 255 levels if that is over MIN_STRETCH times what it has. A bend
 // costs a little accuracy, and fewer than one in fifty ordinary pictures then has one.
 constexpr float BULK_LEVELS = 224, MIN_STRETCH = 2;

@@ -62,6 +62,7 @@ DEEP = {
     "faint floats": (1e-9 * clip(SCENE), (0, 1e-9)),
     "stuck pixels": (with_value(THERMAL, np.s_[5::90, 5::130], 65_535), (29_300, 29_900)),
     "stuck cluster": (with_value(THERMAL, np.s_[:4, :4], 65_535), (29_300, 29_900)),
+    "dead cluster": (with_value(THERMAL - 28_500, np.s_[:4, :4], 0), (800, 1400)),
     "dead column": (with_value(THERMAL, np.s_[:, 139], 0), (29_300, 29_900)),
     "black border": (with_value(THERMAL, np.s_[:15, :], 0), (29_300, 29_900)),
     "hot object": (counts(29_300 + 600 * clip(with_hot_object(SCENE))), (29_300, 29_900)),

@@ -76,9 +76,3 @@ def too_narrow(name: str) -> str:
         f"{name} varies too little for its distance from zero, as samples are read as float32; "
         "subtract its least value first"
     )
-
-
-def as_bytes(levels: NDArray[np.float32]) -> NDArray[np.uint8]:
-    """It overwrites `levels`. NaN is black."""
-    np.fmin(np.fmax(levels, 0, out=levels), 255, out=levels)
-    return np.rint(levels, out=levels).astype(np.uint8)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.ranges import ValueRange, as_bytes, exceeds_float32, too_narrow
+from tracker._contract.ranges import ValueRange, exceeds_float32, too_narrow
 from tracker._runtime.kernels import constant, float_constant
 from tracker._runtime.sizes import ceil_div
 
@@ -19,6 +19,7 @@ _FRACTIONS, _BEYOND = constant(_FILE, "FRACTIONS"), constant(_FILE, "BEYOND")
 _WEIGHTS = [
     np.float32(constant("image/ingest.cuh", name) / (1 << 15)) for name in ("BLUE", "GREEN", "RED")
 ]
+_BAND_SAMPLES = 1 << 16  # converted at once, so that they stay in the cache
 _ZERO, _WHITE = np.float32(0), np.float32(255)
 
 
@@ -66,7 +67,10 @@ class Summary(NamedTuple):
         used = self.cell_span >= _number("USED_SHARE") * self.white and resolved
         return not self.has & _BEYOND and bool(used or not self.has & _FRACTIONS)
 
-    def levels(self, samples: Floats) -> Floats:
+    def toned(self, samples: Floats) -> NDArray[np.uint8]:
+        return np.concatenate([_as_bytes(self._levels(samples[rows])) for rows in _bands(samples)])
+
+    def _levels(self, samples: Floats) -> Floats:
         """`Curve`"""
         whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
         gain = min(_number("BULK_LEVELS") / bulk, self.max_gain)
@@ -90,21 +94,31 @@ class Samples(NamedTuple):
 @np.errstate(all="ignore")
 def read_samples(name: str, pixels: NDArray[Any], rgb: bool, value_range: ValueRange) -> Samples:
     channels = (pixels if pixels.ndim == 2 else pixels[..., :3]).astype(np.float32, order="C")
-    limit = _number("MAX_SAMPLE")
-    if not -limit < channels.min() <= channels.max() < limit:
-        absent = ~(np.abs(channels) < limit)
-        channels[absent if absent.ndim == 2 else absent.any(axis=2)] = np.nan
-    grey = channels
-    if channels.ndim == 3:
-        blue, green, red = np.moveaxis(channels, 2, 0)[:: -1 if rgb else 1]
-        grey = blue * _WEIGHTS[0] + green * _WEIGHTS[1] + red * _WEIGHTS[2]
-    levels, summary = value_range.levels(channels), Summary()
-    if value_range.automatic:
-        has = _classify(channels, levels, pixels.dtype, np.float32(value_range.high))
-        summary = _summarise(grey, has)._replace(white=np.float32(value_range.high))
-        if exceeds_float32(pixels.dtype) and _is_too_narrow(summary):
-            raise ValueError(too_narrow(name))
-    return Samples(as_bytes(levels), channels, grey, summary)
+    scaled, has = np.empty(channels.shape, np.uint8), 0
+    grey = channels if channels.ndim == 2 else np.empty(channels.shape[:2], np.float32)
+    white, limit = np.float32(value_range.white), _number("MAX_SAMPLE")
+    overshoot = _number("OVERSHOOT") if white == 1 else _ZERO
+    rounding = _number("HALF_ROUNDING" if pixels.dtype == np.float16 else "ROUNDING")
+    for rows in _bands(channels):
+        band = channels[rows]
+        least, greatest = band.min(), band.max()
+        if not -limit < least <= greatest < limit:
+            absent = ~(np.abs(band) < limit)
+            band[absent if band.ndim == 2 else absent.any(axis=2)] = np.nan
+            least, greatest = _least(band), _greatest(band)
+        if band.ndim == 3:
+            blue, green, red = np.moveaxis(band, 2, 0)[:: -1 if rgb else 1]
+            grey[rows] = blue * _WEIGHTS[0] + green * _WEIGHTS[1] + red * _WEIGHTS[2]
+        levels = value_range.levels(band)
+        if least < -overshoot or greatest > white + overshoot:
+            has |= _BEYOND
+        if not has and (np.abs(levels - np.rint(levels)) > np.abs(levels) * rounding).any():
+            has |= _FRACTIONS
+        scaled[rows] = _as_bytes(levels)
+    summary = _summarise(grey, has)._replace(white=white) if white else Summary()
+    if exceeds_float32(pixels.dtype) and _is_too_narrow(summary):
+        raise ValueError(too_narrow(name))
+    return Samples(scaled, channels, grey, summary)
 
 
 def tile_size(cells: int) -> int:
@@ -118,42 +132,52 @@ def corners_of_cells(plane: NDArray[Any]) -> list[NDArray[Any]]:
     return [plane[y::2, x::2] for y in range(2) for x in range(2)]
 
 
-def _classify(channels: Floats, levels: Floats, dtype: np.dtype[Any], white: np.float32) -> int:
-    overshoot = _number("OVERSHOOT") if white == 1 else _ZERO
-    if _least(channels) < -overshoot or _greatest(channels) > white + overshoot:
-        return _BEYOND  # after which fractions do not matter
-    rounding = _number("HALF_ROUNDING" if dtype == np.float16 else "ROUNDING")
-    for part in levels[:1], levels:  # the first row most often settles it
-        if (np.abs(part - np.rint(part)) > np.abs(part) * rounding).any():
-            return _FRACTIONS
-    return 0
+def _bands(samples: Floats) -> list[slice]:
+    rows = ceil_div(_BAND_SAMPLES, samples[0].size)
+    return [slice(top, top + rows) for top in range(0, len(samples), rows)]
+
+
+def _as_bytes(levels: Floats) -> NDArray[np.uint8]:
+    """It overwrites `levels`. NaN is black."""
+    levels.clip(0, 255, out=levels)
+    levels[np.isnan(levels)] = 0
+    return np.rint(levels, out=levels).astype(np.uint8)
 
 
 def _summarise(grey: Floats, has: int) -> Summary:
+    low, high = _least(grey), _greatest(grey)
+    if not has:  # the straight line loses nothing
+        return Summary(has, _ZERO, low, high, high - low, low, high)
     a, b, c, d = corners_of_cells(grey)
     least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
     greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
     cell_low, cell_high, flat = _least(greatest), _greatest(least), least == greatest
     least[flat] = greatest[flat] = np.nan
     lows, highs = _by_tile(np.fmin, greatest), _by_tile(np.fmax, least)
-    if (span := _greatest(highs) - _least(lows)) > 0:
-        if cell_low < _least(lows) - span * _number("PLATEAU_SLACK"):
-            cell_low = _least(lows)
-        if cell_high > _greatest(highs) + span * _number("PLATEAU_SLACK"):
-            cell_high = _greatest(highs)
-    low, high = _least(grey), _greatest(grey)
+    tile = [2 * tile_size(cells) for cells in a.shape]
+    noises, textures = _roughness(grey, tile, [2, 2]), _roughness(grey, tile, tile)
+
+    tile_low, tile_high = _least(lows), _greatest(highs)
+    if (span := tile_high - tile_low) > 0:
+        if cell_low < tile_low - span * _number("PLATEAU_SLACK"):
+            cell_low = tile_low
+        if cell_high > tile_high + span * _number("PLATEAU_SLACK"):
+            cell_high = tile_high
+    cell_span = cell_high - cell_low if cell_high > cell_low else high - low
+    if span > 0 and 2 * (noises > 0).sum() > noises.size:
+        cell_low, cell_high = tile_low, tile_high
     if (span := cell_high - cell_low) > 0:
-        slack = span * _number("SLACK")
-        low, high = max(low, cell_low - slack), min(high, cell_high + slack)
-    summary = Summary(has, _ZERO, low, high, span if span > 0 else high - low, low, high)
+        if low < cell_low - span * _number("PEAK_SLACK"):
+            low = cell_low - span * _number("DEFECT_SLACK")
+        if high > cell_high + span * _number("PEAK_SLACK"):
+            high = cell_high + span * _number("DEFECT_SLACK")
+    summary = Summary(has, _ZERO, low, high, cell_span, low, high)
 
     below, above = (_ranked(each, constant(_FILE, "OUTER_TILES")) for each in (-lows, highs))
-    if not (has and below + above > _number("MIN_SPAN")):
+    if not below + above > _number("MIN_SPAN"):
         return summary
     bulk_low, bulk_high = -_grown(-lows, below, above), _grown(highs, above, below)
-    tile = [2 * tile_size(cells) for cells in a.shape]
-    textures = _roughness(grey, tile, tile)
-    noise, texture = _ranked(_roughness(grey, tile, [2, 2]), 4), _ranked(textures, 4)
+    noise, texture = _ranked(noises, 4), _ranked(textures, 4)
     max_gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
     bulk = bulk_high - bulk_low
     if texture > noise * _number("TEXTURE_RATIO") and texture > bulk * _number("TEXTURE_SHARE"):

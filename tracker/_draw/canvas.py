@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.ranges import as_bytes, explicit_range
+from tracker._contract.ranges import explicit_range
 from tracker._contract.tone import read_samples
 from tracker._inputs.images import read_image
 
@@ -43,7 +43,7 @@ class Canvas(NamedTuple):
         planes = np.asarray(read.pixels)
         if read.value_range:
             planes, samples, _, summary = read_samples(name, planes, read.rgb, read.value_range)
-            planes = planes if summary.keeps_scaling else as_bytes(summary.levels(samples))
+            planes = planes if summary.keeps_scaling else summary.toned(samples)
         planes = np.atleast_3d(planes)
         pixels = np.empty((*planes.shape[:2], 3), np.uint8)
         pixels[...] = planes[..., :3]

@@ -46,6 +46,8 @@ class Gaps:
 
 def filled(pixels: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
     """Each hole is a mean of the data met in four directions, weighted by their nearness."""
+    if holes.all():
+        return np.full_like(pixels, _GAPS.FILL_GREY)
     reach = _GAPS.FILL_REACH
     known = np.pad(np.where(holes, np.int16(-1), pixels), reach, constant_values=-1)
     places = np.flatnonzero(np.pad(holes, reach))

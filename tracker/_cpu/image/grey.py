@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Image
-from tracker._contract.ranges import as_bytes
 from tracker._contract.tone import Summary, read_samples
 from tracker._cpu.image.gaps import Gaps, filled
 
@@ -32,5 +31,5 @@ class Frame:
     def grey(self, other: "Frame | None" = None) -> NDArray[Any]:
         """Return contiguous bytes, on the curve that it shares with the `other` frame of a step."""
         summary = self._summary.shared_with(other._summary) if other else self._summary
-        pixels = self._scaled if summary.keeps_scaling else as_bytes(summary.levels(self._samples))
+        pixels = self._scaled if summary.keeps_scaling else summary.toned(self._samples)
         return pixels if self._holes is None else filled(pixels, self._holes)
