@@ -49,9 +49,10 @@ def encode(
     """Write frames at `ticks` 25ths of a second, and `sound` seconds of silence."""
     with av.open(str(path), "w", container_options=muxing or {}) as container:
         stream = container.add_stream(codec, 25, _OPTIONS.get(codec, {}) | (options or {}))
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = pixels or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
-        stream.gop_size, stream.thread_count = GOP, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt = pixels or ("yuvj420p" if codec == "mjpeg" else "yuv420p")
+        encoder.gop_size, encoder.thread_count = GOP, 1
         prepare(stream)
         audio = container.add_stream("aac", 8000, layout="mono") if sound else None
         for tick, image in zip(ticks or range(len(frames)), frames, strict=True):

@@ -92,7 +92,7 @@ def test_an_edit_list_hides_frames(tmp_path):
 
 @pytest.mark.parametrize("codec", ["libx264", "mpeg2video", "mpeg4"])
 def test_a_recording_may_begin_and_end_anywhere_and_be_joined_to_another(tmp_path, codec):
-    path = encode(tmp_path / "a.ts", views(40), codec, options=OPEN_GOP)
+    path = encode(tmp_path / "a.ts", views(40), codec, options=OPEN_GOP if "264" in codec else None)
     data, spans = path.read_bytes(), packet_spans(path)
     late = data[: spans[0][0]] + data[spans[3][0] :]
     path.write_bytes(late)

@@ -64,6 +64,12 @@ def test_codecs_and_interlacing(tmp_path, name, codec, pixels, options):
     assert_shows(list(read_video(path)), views(4))
 
 
+def test_a_tag_need_not_be_utf8(tmp_path):
+    path = encode(tmp_path / "a.avi", views(2), "mjpeg")
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9t\xe9 "))
+    assert_shows(list(read_video(path)), views(2))
+
+
 def test_a_gif_has_its_own_times(tmp_path):
     frames = [np.where(view > 127, np.uint8(255), np.uint8(0)) for view in views(3)]
     path = encode(tmp_path / "a.gif", frames, "gif", pixels="rgb8", ticks=[0, 1, 5])
@@ -103,7 +109,14 @@ def test_the_stated_colour_matrix_and_range_are_used(tmp_path, matrix, red, blue
         return state(av.VideoFrame.from_ndarray(planes, "yuv444p"))
 
     path = tmp_path / "a.mkv"
-    encode(path, views(1, (16, 16)), "ffv1", pixels="yuv444p", prepare=state, convert=convert)
+    encode(
+        path,
+        views(1, (16, 16)),
+        "ffv1",
+        pixels="yuv444p",
+        prepare=lambda stream: state(stream.codec_context),
+        convert=convert,
+    )
     np.testing.assert_allclose(next(read_video(path))[8, 8], colour, atol=2)
 
 

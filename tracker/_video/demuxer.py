@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 import ssl
+import warnings
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,11 @@ from tracker._video.integrity import Audit, Broken, frame_rate
 from tracker._video.source import check_size
 
 DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
+
+# Before version 19, PyAV by default refuses a file with a tag that is not UTF-8.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
+)
 
 # FFmpeg renders text files as a terminal would show them, and calls that a video.
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")
@@ -81,14 +87,17 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             options = {"protocol_whitelist": "file,crypto,data", "pattern_type": "none"}
         else:
             url, timeout, options = source.url, source.timeout, _network_options()
+        # Most options are for one format or protocol. Each time, as the caller may reset filters.
+        warnings.filterwarnings("ignore", ".* did not use these options", module=__name__)
         try:
-            return av.open(
+            container: av.container.InputContainer = av.open(
                 url,
                 container_options=options,
                 options=DECODER_OPTIONS,
-                metadata_errors="replace",
                 timeout=timeout,
+                **_ANY_TAGS,
             )
+            return container
         except av.FFmpegError as error:
             failure = self._cannot_open(error)
         raise failure  # outside the handler, since PyAV's error holds the whole address
@@ -189,6 +198,7 @@ def _network_options() -> dict[str, str]:
     options = {
         "protocol_whitelist": "http,https,httpproxy,tcp,tls,rtp,udp,crypto,data",
         "rtsp_flags": "prefer_tcp",  # over UDP, a busy reader loses packets
+        "http_persistent": "0",  # or FFmpeg 9.1 aborts if a playlist's last segment is missing
         "tls_verify": "1",
     }
     if authorities := ssl.get_default_verify_paths().cafile:

@@ -82,12 +82,12 @@ class _GpuDecoder:
 
     def __init__(self, library: Any, context: StreamContext, demuxer: Demuxer) -> None:
         self._library, self._context, self._name = library, context, demuxer.name
-        stream = demuxer.stream
-        self._codec = stream.codec_context.codec.canonical_name
+        stream, stated = demuxer.stream, demuxer.stream.codec_context
+        self._codec = stated.codec.canonical_name
         if self._codec not in _CODECS:
             raise ValueError(f"nvdec does not support the codec of {self._name}; {_ADVICE}")
         self._cpu = CpuDecoder(demuxer, threads=1)
-        self._format = _Format(stream.width, stream.height, stream.pix_fmt or "yuv420p")
+        self._format = _Format(stated.width, stated.height, stated.pix_fmt or "yuv420p")
         self._orientation: Orientation | None = None
         with av.open(io.BytesIO(), "w", "null") as nowhere:
             filtered = nowhere.add_stream_from_template(stream, opaque=True)
@@ -96,7 +96,7 @@ class _GpuDecoder:
         if self._codec not in ("h264", "mpeg1video", "mpeg2video", "mpeg4", "vc1"):
             self._headers = b""  # their key frames have their own
         # For the codecs whose headers cannot be had alone.
-        self._sizer: Any = av.CodecContext.create(stream.codec_context.name, "r")
+        self._sizer: Any = av.CodecContext.create(stated.name, "r")
         self._sizer.skip_frame, self._sizer.thread_count = "ALL", 1
         self._signature: object = None
         self._engine: Any = None
