@@ -116,7 +116,7 @@ class Sequence:
                 self._skip &= not (self._may_be_blank(coded) or _changes_state(coded))
                 ahead = len(self._pending) + len(self._held) + shown
                 steady = self._skip and self.count > self._steady_from and not coded.joined
-                if steady and self.count + ahead + _REORDER < self.wanted[0]:
+                if steady and self.count + ahead + _REORDER < self.wanted.start:
                     if coded.packet.is_keyframe and not coded.packet.is_discard:
                         self.count += ahead
                         self._pending, self._held, self._stamps = {}, [], []
