@@ -49,7 +49,7 @@ def test_a_late_start_is_exact_and_decodes_little(
     np.testing.assert_allclose(times, np.divide(ticks or range(COUNT), 25), atol=1e-3)
 
     decoded, decode, begin = [], CpuDecoder.decode, CpuDecoder.__init__
-    monkeypatch.setattr(CpuDecoder, "__init__", lambda *given: begin(*given, threads=1))
+    monkeypatch.setattr(CpuDecoder, "__init__", lambda self, demuxer, _: begin(self, demuxer, 1))
     monkeypatch.setattr(CpuDecoder, "decode", lambda *given: decoded.append(1) or decode(*given))
     assert len(read_all(path, start=COUNT - 1)) == 1
     assert len(decoded) < 6 * GOP

@@ -14,11 +14,13 @@ from tracker._video.pixels import Converter
 from tracker._video.sequence import CannotSkip, Decoded, Decoder, Sequence
 from tracker._video.source import ENDLESS, Picture, Source, check_size
 
+_LIVE_THREADS = 4  # each but the first holds a frame back
+
 
 class CpuDecoder:
     """FFmpeg's own decoder."""
 
-    def __init__(self, demuxer: Demuxer, threads: int = 0) -> None:
+    def __init__(self, demuxer: Demuxer, threads: int) -> None:
         self._name, self._codec = demuxer.name, demuxer.stream.codec_context
         self._codec.thread_type, self._codec.options = "AUTO", dict(DECODER_OPTIONS)
         self._codec.thread_count = threads  # 0 lets FFmpeg choose
@@ -103,7 +105,8 @@ class VideoFile(Source):
             self.patience = 0.5  # nothing can end a stalled read, but the thread ends after it
 
     def decoder(self, demuxer: Demuxer) -> AbstractContextManager[Decoder]:
-        return nullcontext(CpuDecoder(demuxer))
+        is_live = isinstance(self._place, Address) and not demuxer.can_reopen
+        return nullcontext(CpuDecoder(demuxer, _LIVE_THREADS if is_live else 0))
 
     def read(self, wanted: range) -> Generator[Picture, None, None]:
         yield from self._read(wanted)
