@@ -1,5 +1,7 @@
 """Damage is an error after the good frames, and an unusual file that is sound is none."""
 
+import struct
+
 import av
 import cv2
 import numpy as np
@@ -90,6 +92,47 @@ def test_an_edit_list_hides_frames(tmp_path):
     assert video.time == pytest.approx((COUNT - 14) / 25)
 
 
+def test_an_edit_list_joins_two_parts(tmp_path):
+    path = encode(
+        tmp_path / "a.mp4",
+        views(COUNT),
+        prepare=lambda stream: setattr(stream.codec_context, "gop_size", 25),
+    )
+    data = bytearray(path.read_bytes())
+    at = data.rindex(b"elst") + 8
+    scale, delay = (
+        struct.unpack_from(">I", data, data.rindex(b"mdhd") + 16)[0],
+        struct.unpack_from(">I", data, at + 8)[0],
+    )
+    second = struct.unpack_from(">I", data, data.rindex(b"mvhd") + 16)[0]
+    data[at : at + 16] = struct.pack(
+        ">7I", 2, second // 5, delay, 1 << 16, second * 2 // 5, delay + 45 * scale // 25, 1 << 16
+    )
+    for box in (b"elst", b"edts", b"trak", b"moov"):
+        size = data.rindex(box) - 4
+        struct.pack_into(">I", data, size, struct.unpack_from(">I", data, size)[0] + 12)
+    path.write_bytes(data)
+    _, times, frames = zip(*read_all(path), strict=True)
+    assert_shows(frames, views(COUNT)[:5] + views(COUNT)[45:55])
+    with av.open(str(path)) as container:
+        assert times == pytest.approx([frame.time for frame in container.decode(video=0)])
+
+
+def test_a_first_packet_may_hold_headers_alone(tmp_path):
+    """As from apps that hand a phone encoder's first buffer to the muxer."""
+    source = encode(tmp_path / "a.ts", views(5), options={"bf": "0"})
+    with av.open(str(source)) as old, av.open(str(tmp_path / "a.mp4"), "w") as new:
+        stream = new.add_stream_from_template(old.streams.video[0])
+        packets = [each for each in old.demux() if each.size]
+        headers = av.Packet(old.streams.video[0].codec_context.extradata)
+        headers.is_keyframe, headers.time_base = True, packets[0].time_base
+        headers.pts = headers.dts = packets[0].dts - 1
+        for packet in [headers, *packets]:
+            packet.stream = stream
+            new.mux(packet)
+    assert_shows(list(read_video(tmp_path / "a.mp4")), views(5))
+
+
 @pytest.mark.parametrize("codec", ["libx264", "mpeg2video", "mpeg4"])
 def test_a_recording_may_begin_and_end_anywhere_and_be_joined_to_another(tmp_path, codec):
     path = encode(tmp_path / "a.ts", views(40), codec, options=OPEN_GOP if "264" in codec else None)
@@ -104,6 +147,9 @@ def test_a_recording_may_begin_and_end_anywhere_and_be_joined_to_another(tmp_pat
     _, times, frames = zip(*read_all(path), strict=True)
     assert_shows(frames, views(40) + views(40)[first:] + views(40))
     assert np.diff(times).min() > 0.039 and times[-1] < 5
+
+    path.write_bytes(data + b"a dashcam's notes" * 99)
+    assert len(list(read_video(path))) == 40
 
     start, size = max(spans[25:35], key=lambda span: span[1])
     path.write_bytes(data[: start + size // 376 * 188])

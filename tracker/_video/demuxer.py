@@ -168,7 +168,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             stamp, before = stamp + self.period if given is None else given, due
             due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts
             # Time goes back where files were joined, and where a camera's clock is set.
-            back = 0 if before is None else float((before - due) * self._tick)
+            back = 0 if before is None or packet.is_discard else float((before - due) * self._tick)
             reset = back > _JITTER_SECONDS and stamp + offset < end
             joined = (back > 0 and marked > 0) or (reset and packet.is_keyframe)
             if joined or reset:

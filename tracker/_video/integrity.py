@@ -52,6 +52,7 @@ class Audit:
         self.is_cut = False  # whether the file ends inside the packet last given
         self._period = 1 / float(frame_rate(stream) or 25)
         self._last: Packet | None = None  # of video
+        self._timed: Packet | None = None  # the last with a time and a position
         self._rewound = False  # whether its time has gone back
         self._count = 0  # likewise
         self._position = self._byte = 0  # where the last packet of any stream begins, and all end
@@ -108,9 +109,9 @@ class Audit:
                 self._ends[stream.index] = max(end, self._ends.get(stream.index, end))
             if stream is not self._stream:
                 continue
-            if self.kind in _TRANSPORT_STREAMS and self._last is not None:
-                self._rewound |= _step(self._last, packet) < 0
-                self._check_jump(self._last, packet)
+            if self.kind in _TRANSPORT_STREAMS and None not in (packet.dts, packet.pos):
+                self._check_jump(self._timed or packet, packet)
+                self._timed = packet
             self._count, self._last = self._count + 1, packet
             if held is not None:
                 yield held
@@ -142,16 +143,17 @@ class Audit:
         self._position, self._byte = position, max(self._byte, position + size)
 
     def _check_jump(self, before: Packet, after: Packet) -> None:
-        """Where time jumps in a transport stream, each of its packets must still begin with G."""
-        if self.kind != "mpegts" or before.pos is None or after.pos is None:
+        step = _step(before, after)
+        self._rewound |= step < 0
+        if step < 1.75 * self._period or (after.is_keyframe and step > _NEW_RECORDING_SECONDS):
             return
-        if _step(before, after) < 1.75 * self._period:
-            return
-        between = self._bytes(before.pos, min(max(after.pos - before.pos, 0), 2**24))
-        if not any(
-            not between[4 * (size == 192) :: size].strip(b"G") for size in _TS_PACKET_SIZES
-        ) and not (after.is_keyframe and _step(before, after) > _NEW_RECORDING_SECONDS):
+        if self.kind == "mpegts" and not self._packet_sizes(before.pos or 0, after.pos or 0):
             raise Broken
+
+    def _packet_sizes(self, start: int, end: int) -> list[int]:
+        """Return the sizes by which a stretch is a transport stream, whose packets begin with G."""
+        data = self._bytes(start, min(max(end - start, 0), 2**24))
+        return [n for n in _TS_PACKET_SIZES if not data[4 * (n == 192) :: n].strip(b"G")]
 
     def _continuous(self, packets: Iterator[Packet]) -> Iterator[Packet]:
         """A transport stream counts its own packets, and FFmpeg marks a frame just before a miss.
@@ -166,7 +168,7 @@ class Audit:
             else:
                 unmarked += 1
                 yield packet
-            if len(held) == 3:
+            if sum(each.dts is not None for each in held) == 3 or len(held) > _TRIAL_PACKETS:
                 if not self._is_join(held, counted=unmarked > _TRIAL_PACKETS):
                     raise Broken
                 yield from held
@@ -174,7 +176,9 @@ class Audit:
         yield from held
 
     def _is_join(self, packets: list[Packet], counted: bool) -> bool:
-        steps = [_step(*pair) for pair in pairwise(packets)]
+        steps = [
+            _step(*pair) for pair in pairwise(each for each in packets if each.dts is not None)
+        ] or [0]
         restarts = any(each.is_keyframe for each in packets[1:])
         if min(steps) < 0 or (restarts and max(steps) > _NEW_RECORDING_SECONDS):
             return True
@@ -199,9 +203,12 @@ class Audit:
             return self._ends[stream.index] + self._period < (stream.duration or 0) * float(
                 last.time_base
             )
-        if self.kind == "mpegts" and self._file and last.pos is not None:
-            whole = any((self._size() - last.pos) % size == 0 for size in _TS_PACKET_SIZES)
-            return not whole and not self.ends_blank()
+        if self.kind == "mpegts" and self._file and self._timed:
+            start, end = self._timed.pos or 0, self._size()
+            if sizes := self._packet_sizes(start, end):
+                return all((end - start) % size for size in sizes)
+            # Dashcams end with padding or notes, but after damage the stream goes on.
+            return bool(self._packet_sizes(max(end - 5 * 188, 0), end))
         if self.kind == "matroska" and self._file:
             room, usual = _GAPS[self.kind]
             if rest > 0 and self._goes_on_with(usual):  # its index or tags, which come last
@@ -230,9 +237,7 @@ def frame_rate(stream: av.VideoStream) -> Fraction | None:
 
 
 def _step(before: Packet, after: Packet) -> float:
-    if before.dts is None or after.dts is None:
-        return 0
-    return (after.dts - before.dts) * float(after.time_base)
+    return ((after.dts or 0) - (before.dts or 0)) * float(after.time_base)
 
 
 def _without_holes(packets: Iterator[Packet]) -> Iterator[Packet]:

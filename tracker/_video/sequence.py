@@ -88,6 +88,7 @@ class Sequence:
                 try:
                     yield from self._accept(self._decoder.decode(coded, self._enter(coded)))
                 except Broken:
+                    self._skip = False
                     if next(packets, None):
                         raise  # or else the file ends here, which `_end_run` judges
                 if not self.wanted:
@@ -95,10 +96,8 @@ class Sequence:
         except Broken:
             if not self._fault:
                 # The last few were waiting for frames that are lost, and are shown before them.
-                left, waiting = (
-                    self._decoder.drain(),
-                    self._demuxer.stream.codec_context.reorder_depth,
-                )
+                left = self._decoder.drain()
+                waiting = self._demuxer.stream.codec_context.reorder_depth
                 with contextlib.suppress(Broken):
                     yield from self._accept(left[: max(len(left) - waiting, 0)])
             raise
@@ -167,12 +166,8 @@ class Sequence:
     def _accept(self, frames: list[Decoded]) -> Iterator[Picture]:
         for token, image in frames:
             entry = self._pending.get(token) if token is not None else None
-            if (
-                image is None
-                and entry
-                and entry.leading
-                and entry.serial <= self._opening + _REORDER
-            ):
+            at_start = entry and entry.leading and entry.serial <= self._opening + _REORDER
+            if image is None and at_start:
                 continue
             if image is None:
                 self._fail(entry)
