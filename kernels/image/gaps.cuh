@@ -8,6 +8,7 @@
 constexpr int CELLS_PER_GAP = 30;
 // A hole looks for data 1, 2, 4... pixels away, up to this, and fades to FILL_GREY past them.
 constexpr int FILL_REACH = 32, FILL_GREY = 128;
+constexpr int CORNER_WEIGHT = 512;  // a weight is (FILL_REACH / distance)^2
 
 // Not given for a frame whose type has no way to lack data.
 struct Gaps {

@@ -19,7 +19,7 @@ struct SummaryMemory {  // shared
 };
 
 // Radix selection, a byte at a time, of the keys that one in so many of their kind are above.
-// The block counts, and a warp for each kind finds its bin.
+// The block counts, and a warp for each kind finds its bin. A kind with no keys is left as it is.
 __device__ inline void rank_keys(const int (&keys)[RANKS], SummaryMemory& memory) {
     int rank = 0;
 #pragma unroll 1
@@ -66,7 +66,8 @@ __device__ inline void grow(const int (&keys)[RANKS], int (&ends)[2], SummaryMem
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
             const float end = value_of(ends[side]), width = end + value_of(memory.ranked[1 - side]);
-            const bool is_new = keys[side] > ends[side] && keys[side] <= key_of(end + width);
+            const bool is_new =
+                keys[side] > ends[side] && keys[side] <= key_of(end + width * GROWTH);
             const int reached = warp_max(is_new ? keys[side] : ends[side]),
                       brought = warp_sum(is_new);
             if (lane() > 0) continue;
@@ -76,8 +77,7 @@ __device__ inline void grow(const int (&keys)[RANKS], int (&ends)[2], SummaryMem
         __syncthreads();
 #pragma unroll
         for (int side = 0; side < 2; ++side) {
-            growing[side] &=
-                !turn || memory.brought[turn][side] * NEW_TILES >= memory.present[side];
+            growing[side] &= memory.brought[turn][side] * NEW_TILES >= memory.present[side];
             if (growing[side]) ends[side] = memory.reached[turn][side];
         }
     }
@@ -132,25 +132,32 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
     const bool noisy = 2 * __syncthreads_count(mine[NOISE] > 0) > count;
     const float low = -value_of(memory.greatest[LOW]), high = value_of(memory.greatest[HIGH]);
     Summary made = {memory.greatest[HAS], true, white, low, high, high - low, low, high, 0};
+    if (white == 255 && high - low < MIN_COUNTS) made.has |= FRACTIONS;
 
     if (white > 0 &&
         (made.has & (FRACTIONS | BEYOND))) {  // or else the straight line loses nothing
         trim(made, memory.greatest, noisy);
-        const int keys[] = {mine[TILE_LOW], mine[TILE_HIGH], mine[NOISE], mine[TEXTURE],
-                            mine[TEXTURE] > 0 ? mine[TEXTURE] : NO_KEY};
+        const int rough = mine[TEXTURE] > 0 ? mine[TEXTURE] : NO_KEY;
+        rank_keys({NO_KEY, NO_KEY, mine[NOISE], mine[TEXTURE], rough}, memory);
+        const float noise = value_of(memory.ranked[NOISE]),
+                    texture = value_of(memory.ranked[TEXTURE]);
+        const bool busy = value_of(mine[TEXTURE]) > noise * TEXTURE_RATIO;
+        const bool counts = __syncthreads_count(busy) * BUSY_TILES <= count || busy;
+        const int keys[] = {counts ? mine[TILE_LOW] : NO_KEY, counts ? mine[TILE_HIGH] : NO_KEY,
+                            NO_KEY, NO_KEY, NO_KEY};
         rank_keys(keys, memory);
         int ends[] = {memory.ranked[TILE_LOW], memory.ranked[TILE_HIGH]};
         if (value_of(ends[0]) + value_of(ends[1]) > MIN_SPAN) {
             grow(keys, ends, memory);
             made.bulk_low = -value_of(ends[0]), made.bulk_high = value_of(ends[1]);
             const float bulk = made.bulk_high - made.bulk_low;
-            const float noise = value_of(memory.ranked[NOISE]),
-                        texture = value_of(memory.ranked[TEXTURE]);
-            if (noise > 0) made.max_gain = NOISE_LEVELS / noise;
+            if (noise > 0) made.max_gain = fminf(NOISE_LEVELS / noise, PLAIN_LEVELS / bulk);
             if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE)
                 made.max_gain = infinity();
             if (value_of(memory.ranked[MEDIAN]) < bulk * SKIRTS) made.max_gain = 0;
         }
+        if (made.max_gain < infinity() && made.cell_span >= (high - low) * PEAK_SHARE)
+            made.cell_span = high - low;
     }
     if (threadIdx.x > 0) return;
     *summary.mine() = made;

@@ -42,7 +42,8 @@ struct Toned {
     }
     __device__ bool is_hole(int at) const { return grey[at] != grey[at]; }
 
-    // A mean of the data met in four directions, weighted by their nearness.
+    // A mean of the data met in four directions, and where dead lines cross at the corners too,
+    // weighted by their nearness.
     __device__ unsigned filled(int x, int y) const {
         int sum = FILL_GREY, weights = 1;
 #pragma unroll
@@ -59,6 +60,13 @@ struct Toned {
                     weight = FILL_REACH / distance * (FILL_REACH / distance), met = at;
             }
             if (weight) sum += weight * byte(met), weights += weight;
+        }
+        const bool is_crossing = weights <= FILL_REACH * FILL_REACH;  // no neighbour has data
+        for (int corner = 0; corner < 4 && is_crossing; ++corner) {
+            const int column = x + corner % 2 * 2 - 1, row = y + corner / 2 * 2 - 1;
+            if (unsigned(column) < width && unsigned(row) < height &&
+                !is_hole(row * pitch + column))
+                sum += CORNER_WEIGHT * byte(row * pitch + column), weights += CORNER_WEIGHT;
         }
         return (sum + weights / 2) / weights;
     }

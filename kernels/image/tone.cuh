@@ -13,15 +13,16 @@ constexpr float MAX_SAMPLE = 1e30f;  // what is not smaller is no data, as files
 constexpr float MIN_SPAN = 1e-30f;   // a frame that spans less is blank
 constexpr int MAX_TILES = 32;        // along a side
 constexpr int MIN_TILE = 4;          // cells, along a side
-// The bulk begins without one tile in OUTER_TILES at each end. It grows by up to its own width at a
-// time: once, and again while that brings in one tile in NEW_TILES.
-constexpr int OUTER_TILES = 5, NEW_TILES = 64, MAX_GROWTHS = 8;
+// Only tiles with texture count, if one in BUSY_TILES has any. The bulk begins without one in
+// OUTER_TILES at each end, and grows by a share of its width while that brings in one in NEW_TILES.
+constexpr int BUSY_TILES = 16, OUTER_TILES = 4, NEW_TILES = 64, MAX_GROWTHS = 16;
+constexpr float GROWTH = 0.25f;
 // How far flat cells, and single pixels, can extend the span of the others. In a frame that has
 // noise, what is flat is a defect or a border, and counts as single pixels do.
 constexpr float PLATEAU_SLACK = 2, PEAK_SLACK = 0.35f;
 constexpr float DEFECT_SLACK = 0.04f;  // left for the true peaks, if a pixel is further out
 // The bulk is given so many of the 255 levels if that is over MIN_STRETCH times what it has. A bend
-// costs a little accuracy, and fewer than one in fifty ordinary pictures then has one.
+// costs a little accuracy, and few ordinary pictures then have one.
 constexpr float BULK_LEVELS = 224, MIN_STRETCH = 2;
 // Texture and noise are the upper quartile of |a - b - c + d|, at the corners of tiles and of cells
 // (Donoho and Johnstone 1994). There is texture if that is so many times the noise, and this share
@@ -33,9 +34,15 @@ constexpr float SKIRTS = 1e-4f;
 // Without texture, the noise is stretched to at most these grey levels: a standard deviation of
 // 0.6, which is resolved and yet is not tracked.
 constexpr float NOISE_LEVELS = 1.4f;
+constexpr float PLAIN_LEVELS = 64;  // and the bulk to at most these
 // A frame uses its type's range if its cells span this share of it; and there its bulk has so many
 // grey levels (12 bits in a uint16 have 16), or would not be stretched.
 constexpr float USED_SHARE = 0.5f, USED_BULK = 20;
+// In a frame without texture, single pixels count for that if the cells span this share of them:
+// they are then the peaks of stars or particles.
+constexpr float PEAK_SHARE = 0.125f;
+// Integers that span fewer levels are the counts of a faint scene, and not an 8-bit picture.
+constexpr float MIN_COUNTS = 64;
 constexpr float OVERSHOOT = 0.5f;  // that resampling may give to floats in 0..1
 // How near, relatively, a sample must be to a grey level to be one: a float16, and any other.
 constexpr float HALF_ROUNDING = 1e-3f, ROUNDING = 1e-6f;

@@ -66,6 +66,11 @@ DEEP = {
     "dead column": (with_value(THERMAL, np.s_[:, 139], 0), (29_300, 29_900)),
     "black border": (with_value(THERMAL, np.s_[:15, :], 0), (29_300, 29_900)),
     "hot object": (counts(29_300 + 600 * clip(with_hot_object(SCENE))), (29_300, 29_900)),
+    "cold sky": (
+        with_value(THERMAL, np.s_[:30, :], np.c_[24_000:27_000:100] + THERMAL[0, :30] % 3),
+        (29_300, 29_900),
+    ),
+    "few counts": (np.int16(np.rint(12 * clip(SCENE))), (0, 12)),
     "mostly sky": (counts(100 + 4000 * clip(under_a_sky(scenes.photo("gravel") / 255))), (0, 4095)),
 }
 
@@ -135,7 +140,7 @@ def test_both_frames_of_a_step_have_one_curve(rig, mode):
 def test_8_bit_pictures_give_their_own_bytes_in_any_type_and_order(rig, mode):
     frames = [
         frame // dimming
-        for frame, dimming in zip(scenes.pan(6, shape=SHAPE), [1, 1, 9, 9, 9, 9], strict=True)
+        for frame, dimming in zip(scenes.pan(6, shape=SHAPE), [1, 1, 9, 9, 2, 2], strict=True)
     ]
     forms = [
         np.uint8,
@@ -154,7 +159,8 @@ def test_8_bit_pictures_give_their_own_bytes_in_any_type_and_order(rig, mode):
 def test_a_frame_that_uses_its_types_range_keeps_that_range(rig, white):
     y, x = np.indices(SHAPE)
     spot = np.exp(-((x - 30.0) ** 2 + (y - 40.0) ** 2) / 30)
-    for picture in clip(SCENE)[1], spot:
+    stars = cv2.GaussianBlur(scenes.dots(SHAPE, 40) / 255, (0, 0), 0.8)
+    for picture in clip(SCENE)[1], spot, stars / stars.max():
         frame = (picture * white).astype(type(white))
         expected = corner_response(frame, value_range=(0, white))
         np.testing.assert_array_equal(corner_response(frame), expected)

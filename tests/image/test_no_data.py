@@ -52,6 +52,11 @@ def test_the_rest_of_the_frame_is_tracked_and_nothing_pulls_it(rig, mode, kind):
     assert len(errors) >= 17 and errors[inner].max() < (0.2 if filled_in else 0.05)
 
 
+def test_dead_lines_that_cross_leave_no_mark(rig):
+    grid = (X % 16 == 8) | (Y % 16 == 8)
+    assert not corner_response(np.ma.masked_array(np.full(SHAPE, 20, np.uint8), grid)).any()
+
+
 def test_every_way_to_mark_no_data_gives_one_result(rig):
     def tracked(mark, **options):
         klt = FeatureTracker(12, **options)

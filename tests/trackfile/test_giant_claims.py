@@ -6,6 +6,7 @@ import sys
 import zipfile
 
 import numpy as np
+import pytest
 
 from tests.trackfile.test_trackfile import save
 from tracker import load_tracks
@@ -55,7 +56,6 @@ def test_each_is_refused_by_name_under_a_memory_cap(tmp_path):
         ),
         "bzip2.npz": (npz(zipfile.ZIP_BZIP2), "NumPy does not write"),
         "frame.csv": (b"frame,id,x,y,age\n1000000000000,1,2,3,0\n", "out of range"),
-        "time.csv": (b"frame,id,x,y,age,time\n2000000000,1,2,3,0,1\n", "the limit is"),
     }
     for name, (content, _) in cases.items():
         (tmp_path / name).write_bytes(content)
@@ -66,3 +66,10 @@ def test_each_is_refused_by_name_under_a_memory_cap(tmp_path):
 
     (tmp_path / "compressed.npz").write_bytes(npz(zipfile.ZIP_DEFLATED))
     assert len(load_tracks(tmp_path / "compressed.npz").ids) == 6
+
+
+def test_a_csv_with_too_many_frames_for_its_times_loads_without_them(tmp_path):
+    (tmp_path / "time.csv").write_text("frame,id,x,y,age,time\n2000000000,1,2,3,0,1\n")
+    with pytest.warns(UserWarning, match="frames have no row"):
+        history = load_tracks(tmp_path / "time.csv")
+    assert history.frames.tolist() == [2_000_000_000] and history.times is None

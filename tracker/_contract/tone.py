@@ -115,7 +115,7 @@ def read_samples(name: str, pixels: NDArray[Any], rgb: bool, value_range: ValueR
         if not has and (np.abs(levels - np.rint(levels)) > np.abs(levels) * rounding).any():
             has |= _FRACTIONS
         scaled[rows] = _as_bytes(levels)
-    summary = _summarise(grey, has)._replace(white=white) if white else Summary()
+    summary = _summarise(grey, has, white) if white else Summary()
     if exceeds_float32(pixels.dtype) and _is_too_narrow(summary):
         raise ValueError(too_narrow(name))
     return Samples(scaled, channels, grey, summary)
@@ -144,10 +144,13 @@ def _as_bytes(levels: Floats) -> NDArray[np.uint8]:
     return np.rint(levels, out=levels).astype(np.uint8)
 
 
-def _summarise(grey: Floats, has: int) -> Summary:
+def _summarise(grey: Floats, has: int, white: np.float32) -> Summary:
     low, high = _least(grey), _greatest(grey)
+    whole = high - low
+    if white == _WHITE and whole < _number("MIN_COUNTS"):
+        has |= _FRACTIONS
     if not has:  # the straight line loses nothing
-        return Summary(has, _ZERO, low, high, high - low, low, high)
+        return Summary(has, white, low, high, whole, low, high)
     a, b, c, d = corners_of_cells(grey)
     least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
     greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
@@ -163,7 +166,7 @@ def _summarise(grey: Floats, has: int) -> Summary:
             cell_low = tile_low
         if cell_high > tile_high + span * _number("PLATEAU_SLACK"):
             cell_high = tile_high
-    cell_span = cell_high - cell_low if cell_high > cell_low else high - low
+    cell_span = cell_high - cell_low if cell_high > cell_low else whole
     if span > 0 and 2 * (noises > 0).sum() > noises.size:
         cell_low, cell_high = tile_low, tile_high
     if (span := cell_high - cell_low) > 0:
@@ -171,20 +174,31 @@ def _summarise(grey: Floats, has: int) -> Summary:
             low = cell_low - span * _number("DEFECT_SLACK")
         if high > cell_high + span * _number("PEAK_SLACK"):
             high = cell_high + span * _number("DEFECT_SLACK")
-    summary = Summary(has, _ZERO, low, high, cell_span, low, high)
+    bulk_low, bulk_high, max_gain = _bulk(lows, highs, noises, textures) or (low, high, _ZERO)
+    if max_gain < np.inf and cell_span >= whole * _number("PEAK_SHARE"):
+        cell_span = whole
+    return Summary(has, white, low, high, cell_span, bulk_low, bulk_high, max_gain)
 
+
+def _bulk(
+    lows: Floats, highs: Floats, noises: Floats, textures: Floats
+) -> tuple[np.float32, np.float32, np.float32] | None:
+    """Return its ends and its greatest gain, from each tile's measures."""
+    noise, texture = _ranked(noises, 4), _ranked(textures, 4)
+    busy = textures > noise * _number("TEXTURE_RATIO")
+    if busy.sum() * constant(_FILE, "BUSY_TILES") > busy.size:
+        lows, highs = lows[busy], highs[busy]
     below, above = (_ranked(each, constant(_FILE, "OUTER_TILES")) for each in (-lows, highs))
     if not below + above > _number("MIN_SPAN"):
-        return summary
-    bulk_low, bulk_high = -_grown(-lows, below, above), _grown(highs, above, below)
-    noise, texture = _ranked(noises, 4), _ranked(textures, 4)
-    max_gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
-    bulk = bulk_high - bulk_low
-    if texture > noise * _number("TEXTURE_RATIO") and texture > bulk * _number("TEXTURE_SHARE"):
-        max_gain = np.float32(np.inf)
-    if _ranked(textures[textures > 0], 2) < bulk * _number("SKIRTS"):
-        max_gain = _ZERO
-    return summary._replace(bulk_low=bulk_low, bulk_high=bulk_high, max_gain=max_gain)
+        return None
+    low, high = -_grown(-lows, below, above), _grown(highs, above, below)
+    if _ranked(textures[textures > 0], 2) < (high - low) * _number("SKIRTS"):
+        return low, high, _ZERO
+    shading = (high - low) * _number("TEXTURE_SHARE")
+    if texture > noise * _number("TEXTURE_RATIO") and texture > shading:
+        return low, high, np.float32(np.inf)
+    gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
+    return low, high, min(gain, _number("PLAIN_LEVELS") / (high - low))
 
 
 def _ranked(values: Floats, part: int) -> np.float32:
@@ -195,11 +209,11 @@ def _ranked(values: Floats, part: int) -> np.float32:
 
 def _grown(ends: Floats, end: np.float32, other_end: np.float32) -> np.float32:
     ends = ends[~np.isnan(ends)]
-    for growths in range(constant(_FILE, "MAX_GROWTHS")):
-        new = ends[(ends > end) & (ends <= end + (end + other_end))]
-        if growths and len(new) * constant(_FILE, "NEW_TILES") < len(ends):
+    for _ in range(constant(_FILE, "MAX_GROWTHS")):
+        new = ends[(ends > end) & (ends <= end + (end + other_end) * _number("GROWTH"))]
+        if len(new) * constant(_FILE, "NEW_TILES") < len(ends):
             break
-        end = new.max(initial=end)
+        end = new.max()
     return end
 
 

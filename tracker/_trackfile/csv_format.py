@@ -112,10 +112,8 @@ def _history(table: _Table, left_out: dict[str, str]) -> TrackHistory:
     for name, unknown in _UNKNOWN.items():
         if name in table:
             if frame_count > len(frames) + _MAX_EMPTY_FRAMES:
-                raise ValueError(
-                    f"it has {len(frames):,} rows for {frame_count:,} frames; with a {name} "
-                    f"column, the limit is {_MAX_EMPTY_FRAMES:,} more frames than rows"
-                )
+                left_out[name] = f"over {_MAX_EMPTY_FRAMES:,} frames have no row"
+                continue
             rows, values = column(name, type(unknown)), np.full(frame_count, unknown)
             given = ~np.isnan(rows)
             values[frames[given]] = rows[given]

@@ -61,6 +61,11 @@ def filled(pixels: NDArray[Any], holes: NDArray[np.bool_]) -> NDArray[np.uint8]:
             sums[rows[found]] += met[found].astype(int) * weight
             weights[rows[found]] += weight
             rows, distance = rows[~found], 2 * distance
+    rows = np.flatnonzero(weights <= reach**2)  # no neighbour has data, as where dead lines cross
+    for corner in np.add.outer([-known.shape[1], known.shape[1]], [-1, 1]).flat:
+        met = known.take(places[rows] + corner).astype(int)
+        sums[rows] += met.clip(0) * _GAPS.CORNER_WEIGHT
+        weights[rows] += (met >= 0) * _GAPS.CORNER_WEIGHT
     pixels = pixels.copy()
     pixels[holes] = (sums + weights // 2) // weights
     return pixels
