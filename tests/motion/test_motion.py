@@ -319,7 +319,7 @@ def test_different_lengths_are_an_error(rig):
 
 def test_a_failed_input_fails_the_motion(gpu):
     frames, klt = scenes.pan(2), FeatureTracker(30)
-    bad = gpu.to_device(frames[1].astype(np.float32))
+    bad = gpu.to_device(scenes.refused(frames[1]))
     corners = detect_corners(frames[0], 30)
     klt.update(frames[0]), klt.update(frames[1])
     for motion in (fit(klt.update(bad)), fit(corners, track_points(frames[0], bad, corners))):

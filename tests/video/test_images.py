@@ -175,6 +175,7 @@ def test_a_truncated_stack_gives_its_pages_and_then_an_error(tmp_path, maker, ca
     np.testing.assert_array_equal(read_until_error(path, "a.tif is .*damaged"), frames[:3])
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pytest would keep one for each page
 def test_memory_is_flat_over_a_long_stack(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((1200, 32, 32), np.uint16))
     with read_video(tmp_path / "a.tif") as video:

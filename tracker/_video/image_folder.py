@@ -119,7 +119,7 @@ class Images(Source):
     def _is_stack(self, path: Path, sniff: bool = False) -> bool:
         """A file that is passed over is opened only if its name says that it may have pages."""
         named = self._alone or path.suffix.lower() in TIFF_SUFFIXES
-        return (named or sniff) and is_tiff(path)
+        return (named or (sniff and path.is_file())) and is_tiff(path)  # a pipe is read once
 
     def _page_count(self, path: Path) -> int:
         with contextlib.suppress(OSError, ValueError):  # raised in its turn, after earlier frames
