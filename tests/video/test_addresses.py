@@ -118,10 +118,15 @@ def test_no_error_shows_a_secret(folder, coded, capfd):
 @pytest.mark.parametrize(
     ("given", "shown"),
     [
-        ("rtsp://admin:p@ss/w#r?d@camera:554/live", "rtsp://camera:554/live"),
+        ("rtsp://admin:p@ss/w#rd@camera:554/live", "rtsp://camera:554/live"),
+        ("rtsp://a:x@secret?a=b@camera/live", "rtsp://***"),
+        ("rtsp://admin:12?secret=x@camera/live", "rtsp://***"),
+        ("rtsp://admin:secret/live", "rtsp://***"),
+        ("https://host/a.mp4?mail=a@b&token=secret", "https://host/a.mp4"),
         ("rtsp://admin:123/456@camera/live", "rtsp://camera/live"),
         ("https://token@[::1]:8443/a.mp4#key", "https://[::1]:8443/a.mp4"),
-        ("https://host:8443/a.mp4?mail=a@b&token=secret", "https://host:8443/a.mp4"),
+        ("https://host:8443/a.mp4?mail=a@b&token=secret", "https://***"),
+        ("https://me:secret@host:8443/a.mp4?token=secret", "https://host:8443/a.mp4"),
         ("https://host/@name/a.mp4", "https://host/@name/a.mp4"),
         ("rtsp://camera/user=me&password=secret&ch=1", "rtsp://camera/user=me&password=***&ch=1"),
         ("clips/a:b@c?.mp4", "clips/a:b@c?.mp4"),

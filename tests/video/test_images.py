@@ -186,3 +186,13 @@ def test_memory_is_flat_over_a_long_stack(tmp_path):
             assert tracemalloc.get_traced_memory()[0] < 300_000
         finally:
             tracemalloc.stop()
+
+
+def test_an_error_spells_out_the_control_characters_of_a_name(tmp_path):
+    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((8, 8), np.uint8))
+    for name in ("b\n\x1b[2J.png", "b\n\x1b[2J.mp4"):
+        (tmp_path / name).write_text("no picture")
+    for source in (tmp_path, *tmp_path.glob("b*"), tmp_path / "b\n\x1b[2J.absent"):
+        with pytest.raises((OSError, ValueError)) as raised:
+            list(read_video(source))
+        assert r"b\n\x1b[2J" in str(raised.value) and str(raised.value).isprintable()

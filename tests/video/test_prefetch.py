@@ -1,5 +1,6 @@
 """After Ctrl-C, a video goes on with the next frame."""
 
+import copy
 import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -69,3 +70,11 @@ def test_threads_that_share_a_video_share_out_its_frames():
     with counting(2000) as video, ThreadPoolExecutor(4) as pool:
         shares = list(pool.map(list, [video] * 4))
     assert sorted(itertools.chain(*shares)) == list(range(2000))
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_is_refused(duplicate):
+    frames = counting(3)
+    with pytest.raises(TypeError, match="call read_video again"):
+        duplicate(frames)
+    assert list(frames) == [0, 1, 2]

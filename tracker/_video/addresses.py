@@ -7,7 +7,7 @@ SCHEMES = ("http", "https", "rtsp", "rtsps")
 
 # pathlib leaves one slash of the two.
 _SCHEME = re.compile(rf"[a-z][a-z0-9+.-]+://|(?:{'|'.join(SCHEMES)}):[/\\]", re.IGNORECASE)
-_HAS_HOST = re.compile(r"([^/?]*@)?(\[[^\]]*\]|[^:@/?]*)(:\d+)?[/?]")
+_HOST = re.compile(r"(\[[^\]]*\]|[^:/?#]*)(:\d*)?([/\\?#]|$)")
 # Some cameras take a login in the path, as in /user=admin&password=secret.
 _NAMED_SECRET = re.compile(r"((?:pass|pwd|token|key|secret|auth|sig)\w*=)[^&;/]*", re.IGNORECASE)
 
@@ -31,9 +31,10 @@ def without_secrets(source: str) -> str:
     if scheme is None:
         return source
     rest = source[scheme.end() :]
-    # A password may hold any of @/?# unescaped. So the login runs to the last @ before the query,
-    # which is known by its first name.
-    rest = re.split(r"\?[\w.-]+=", rest)[0] if _HAS_HOST.match(rest) else rest
+    # A password may hold any of @/?# unescaped, so the login runs to the last @. But a query may
+    # hold an @ too, and where both are possible, either side of it may be the secret.
     if re.match(r"[^/]*[:@]", rest):
-        rest = rest.rpartition("@")[2]
+        login, _, rest = rest.rpartition("@")
+        if "?" in login or not _HOST.match(rest):
+            return scheme[0] + "***"
     return scheme[0] + _NAMED_SECRET.sub(r"\1***", re.split(r"[?#]", rest)[0])

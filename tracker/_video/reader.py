@@ -1,8 +1,9 @@
 """Read frames from a video file, a stream, a camera, a TIFF stack or a folder of images."""
 
+import contextlib
 import operator
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from tracker._contract.checks import choice, number
 from tracker._inputs.placement import read_device
+from tracker._runtime.text import printable
 from tracker._video.addresses import SCHEMES, Address, is_address, without_secrets
 from tracker._video.camera import CameraSource
 from tracker._video.image_folder import IMAGE_SUFFIXES, Images, is_tiff, not_a_video
@@ -92,7 +94,8 @@ def read_video(
         raise ValueError("device is for decoder='nvdec'; the opencv decoder runs on the CPU")
     part = slice(_frame_number("start", start), _frame_number("stop", stop), _step(step))
     timeout = number("timeout", timeout, 0, 86_400, open_low=True)
-    opened = _open(source, on_gpu, device, timeout)
+    with _printable_errors():
+        opened = _open(source, on_gpu, device, timeout)
     frames = VideoFrames(opened, _sliced(opened, part))
     frames.fps, count = opened.fps, opened.frame_count
     frames.frame_count = None if count is None else len(range(count)[part])
@@ -101,7 +104,18 @@ def read_video(
 
 def describe_frame(frames: VideoFrames, index: int) -> str:
     """Name the frame with that `index` so that the user can find it: by its file, or its number."""
-    return frames._source.describe(index)
+    return printable(frames._source.describe(index))
+
+
+@contextlib.contextmanager
+def _printable_errors() -> Iterator[None]:
+    """Messages hold the names of files, which may hold a terminal's control sequences."""
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        if len(error.args) == 1 and isinstance(error.args[0], str):
+            error.args = (printable(error.args[0]),)
+        raise
 
 
 def _frame_number(name: str, value: Any) -> int | None:
@@ -120,9 +134,10 @@ def _step(value: Any) -> int | None:
 
 
 def _sliced(source: Source, part: slice) -> Generator[Picture, None, None]:
-    if min(part.start or 0, part.stop or 0) >= 0:
-        yield from source.read(range(ENDLESS)[part])
-    else:
+    with _printable_errors():
+        if min(part.start or 0, part.stop or 0) >= 0:
+            yield from source.read(range(ENDLESS)[part])
+            return
         count = source.count()
         for picture in source.read(range(count)[part]):
             source.frame_count = count
