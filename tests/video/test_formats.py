@@ -64,6 +64,16 @@ def test_codecs_and_interlacing(tmp_path, name, codec, pixels, options):
     assert_shows(list(read_video(path)), views(4))
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts"])
+def test_deep_h264_is_grey_only_if_it_has_no_chroma(tmp_path, name):
+    frames = [view[..., 1].astype(np.uint16) * 4 for view in views(2, (90, 62))]
+    grey = {"pixels": "gray10le", "given": "gray10le", "options": {"x264-params": "qp=0"}}
+    assert_shows(list(read_video(encode(tmp_path / name, frames, **grey))), frames, tolerance=1e-9)
+    assert_shows(
+        list(read_video(encode(tmp_path / name, views(2), pixels="yuv420p10le"))), views(2)
+    )
+
+
 def test_a_tag_need_not_be_utf8(tmp_path):
     path = encode(tmp_path / "a.avi", views(2), "mjpeg")
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"\xe9t\xe9 "))

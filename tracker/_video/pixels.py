@@ -1,9 +1,11 @@
 """Turn a decoded frame into an upright array."""
 
+import re
 import struct
-from typing import Any
+from typing import Any, cast
 
-from av import VideoFormat, VideoFrame
+import numpy as np
+from av import CodecContext, VideoFormat, VideoFrame
 from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
@@ -15,6 +17,9 @@ _MOST_THREADS, _PIXELS_PER_THREAD = 4, 200_000
 
 # For the colour matrices that FFmpeg does not convert, BT.601 or BT.2020. They keep the luma.
 _NEAREST_MATRIX = {8: 6, 16: 6, 17: 6} | dict.fromkeys(range(10, 16), 9)
+
+# How H.264's parameters begin in a profile of over 8 bits, if they go on to state no chroma.
+_GREY_H264 = re.compile(rb"[\x27\x47\x67][\x6e\x7a\xf4]..[\xc0-\xff]", re.DOTALL)
 
 
 def orientation_of(frame: VideoFrame) -> Orientation:
@@ -41,13 +46,22 @@ def own_depth(pixels: VideoFormat) -> int | None:
     return colours[0].bits if deep else None
 
 
+def hides_grey(codec: CodecContext) -> bool:
+    """FFmpeg decodes grey H.264 as YUV, with blank chroma."""
+    return codec.name == "h264" and bool(_GREY_H264.search((codec.extradata or b"")[:16]))
+
+
 class Converter:
     """Makes arrays of the frames of one video."""
 
-    def __init__(self, first: VideoFrame) -> None:
+    def __init__(self, first: VideoFrame, grey: bool = False) -> None:
+        self._grey = grey
         self._orientation, self._scaler = orientation_of(first), VideoReformatter()
 
     def __call__(self, frame: VideoFrame) -> NDArray[Any]:
+        if self._grey and frame.format.components[0].bits > 8:
+            luma = np.frombuffer(cast(Any, frame.planes[0]), np.uint16).reshape(frame.height, -1)
+            return self._orientation.apply(luma[:, : frame.width].copy())
         frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
         bits = own_depth(frame.format)
         target = _deep_format(frame.format, bits) if bits else "bgr24"

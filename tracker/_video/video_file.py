@@ -10,7 +10,7 @@ import av
 from tracker._video.addresses import Address
 from tracker._video.demuxer import DECODER_OPTIONS, Coded, Demuxer, Disconnected
 from tracker._video.integrity import Broken, Truncated
-from tracker._video.pixels import Converter
+from tracker._video.pixels import Converter, hides_grey
 from tracker._video.sequence import CannotSkip, Decoded, Decoder, Sequence
 from tracker._video.source import ENDLESS, Picture, Source, check_size
 
@@ -57,7 +57,7 @@ class CpuDecoder:
             raise Broken from None
         for frame in frames:
             check_size(self._name, frame.width, frame.height)
-            self._convert = self._convert or Converter(frame)
+            self._convert = self._convert or Converter(frame, hides_grey(self._codec))
             self.interlaced |= frame.interlaced_frame
         return [Decoded(frame.pts, frame if self._serves(frame) else None) for frame in frames]
 
