@@ -84,6 +84,69 @@ def test_uneven_times_and_longer_sound_are_no_damage(tmp_path, name, codec, muxi
     np.testing.assert_allclose(times, np.divide(UNEVEN, 25), atol=1e-3)
 
 
+@pytest.mark.parametrize(("name", "muxing"), [("a.mkv", None), ("a.mp4", FRAGMENTS)])
+def test_a_spoilt_first_frame_is_no_late_start(tmp_path, name, muxing):
+    path = encode(tmp_path / name, views(30), muxing=muxing)
+    data, (start, size) = bytearray(path.read_bytes()), packet_spans(path)[0]
+    data[start + 4 : start + size - 4] = b"\xff" * (size - 8)
+    path.write_bytes(data)
+    assert read_until_error(path, "is damaged") == []
+
+
+def test_damage_that_begins_like_padding_is_an_error(tmp_path):
+    path = encode(
+        tmp_path / "a.webm", views(30), "libvpx-vp9", muxing={"cluster_time_limit": "300"}
+    )
+    data, (start, size) = bytearray(path.read_bytes()), packet_spans(path)[12]
+    data[start + size + 4 : start + size + 24] = b"\xec" + b"\1" * 19
+    path.write_bytes(data)
+    assert len(read_until_error(path, "is damaged")) == 12
+
+
+def test_an_avi_must_give_the_frames_in_its_index(tmp_path):
+    path = encode(tmp_path / "a.avi", views(9), "mjpeg")
+    data, (start, _) = bytearray(path.read_bytes()), packet_spans(path)[4]
+    data[start - 4 : start] = b"\xff" * 4
+    path.write_bytes(data)
+    assert len(read_until_error(path, "is damaged|is truncated")) < 9
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels", "blank"),
+    [
+        ("a.ts", "libx264", None, True),
+        ("a.wmv", "wmv2", None, True),
+        ("a.gif", "gif", "rgb8", False),
+        ("a.mjpeg", "mjpeg", None, False),
+        ("a.y4m", "rawvideo", None, False),
+    ],
+)
+def test_a_missing_end_is_noticed_where_no_length_is_stated(tmp_path, name, codec, pixels, blank):
+    path = encode(tmp_path / name, views(30, (192, 144)), codec, pixels=pixels)
+    data, spans = path.read_bytes(), packet_spans(path)
+    start, size = spans[20]
+    if blank:  # padding after the whole is no fault
+        path.write_bytes(data + bytes(100_000))
+    whole = list(read_video(path))
+    assert len(whole) == 30
+    path.write_bytes(data[: start + size // 2 | 1].ljust(blank * len(data), b"\0"))
+    before = sum(span[0] < start for span in spans)  # frames of a WMV share their positions
+    frames = read_until_error(path, "is truncated")
+    assert before - 6 <= len(frames) <= 21  # some wait for a later frame
+    np.testing.assert_array_equal(frames[:before], whole[: min(before, len(frames))])
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.mkv"])
+def test_a_recording_with_intra_refresh_may_begin_anywhere(tmp_path, name):
+    refreshed = {"x264-params": "intra-refresh=1:scenecut=0", "bf": "0"}
+    whole = encode(tmp_path / name, views(COUNT), options=refreshed)
+    late = remux(whole, tmp_path / f"late{name}", keep=lambda number: number >= GOP)
+    _, times, frames = zip(*read_all(late), strict=True)
+    assert COUNT - 3 * GOP <= len(frames) < COUNT - GOP
+    assert_shows(frames, views(COUNT)[-len(frames) :])
+    np.testing.assert_allclose(times, np.arange(len(frames)) / 25, atol=1e-3)
+
+
 def test_an_edit_list_hides_frames(tmp_path):
     whole = encode(tmp_path / "whole.mp4", views(COUNT), options=OPEN_GOP)
     video = read_video(remux(whole, tmp_path / "a.mp4", shift=-13 / 25))

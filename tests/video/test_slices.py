@@ -66,6 +66,11 @@ def test_slices_of_unusual_files_are_exact(tmp_path):
     assert_slices_match(late)
     raw = assert_slices_match(encode(tmp_path / "a.h264", views(COUNT)))
     assert {time for _, time, _ in raw} == {None}
+    # Its leading frames have no times to be known by, and some are as small as a header.
+    mixed = {"crf": "4", "x265-params": "log-level=none:pools=none:b-adapt=0:keyint=12:scenecut=0"}
+    assert_slices_match(
+        encode(tmp_path / "a.hevc", views(COUNT, (192, 144)), "libx265", options=mixed)
+    )
 
 
 def test_the_attributes_follow_the_slice(tmp_path):

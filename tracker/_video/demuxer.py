@@ -50,6 +50,7 @@ class Coded(NamedTuple):
     stamp: int  # when it is shown, in the stream's time base; it runs on across a join
     joined: bool  # whether another recording begins here
     partial: bool  # whether the file ends inside it
+    listed_key: bool = False  # whether the index begins with it, as a key frame
 
 
 class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
@@ -85,6 +86,8 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             # The prefix makes FFmpeg take any name literally. The list binds playlists too.
             url, timeout = f"file:{source.absolute()}", None
             options = {"protocol_whitelist": "file,crypto,data", "pattern_type": "none"}
+            if self._file:  # or a transport stream with long padding loses its last frames
+                options["resync_size"] = str(2**31 - 1)
         else:
             url, timeout, options = source.url, source.timeout, _network_options()
         # Most options are for one format or protocol. Each time, as the caller may reset filters.
@@ -177,7 +180,15 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             marked = 2 if packet.is_corrupt else max(marked - 1, 0)
             after = stamp + offset + (packet.duration or self.period)
             end = after if before is None else max(end, after)
-            yield Coded(packet, stamp + offset, joined, self.audit.is_cut)
+            listed = before is None and self._is_listed_key(packet)
+            yield Coded(packet, stamp + offset, joined, self.audit.is_cut, listed)
+
+    def _is_listed_key(self, first: "av.Packet[Any]") -> bool:
+        """FFmpeg goes by a packet's content, so a damaged key frame looks like a late start."""
+        keys = [entry.timestamp for entry in self.stream.index_entries[:2] if entry.is_keyframe]
+        stamp = first.pts if self.audit.kind == "matroska" else first.dts
+        lists_all = len(keys) == 2 and keys[1] - keys[0] < 2 * self.period
+        return keys[:1] == [stamp] and not lists_all
 
     def _demux(self) -> Iterator["av.Packet[Any]"]:
         try:

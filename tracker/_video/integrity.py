@@ -20,6 +20,7 @@ Packet: TypeAlias = "av.Packet[Any]"
 
 _SECTOR = 512
 _TAIL = 4096
+_MOST_EXAMINED = 2**24  # bytes
 _TRANSPORT_STREAMS = ("mpegts", "hls")
 _TS_PACKET_SIZES = (188, 192, 204)
 _NEW_RECORDING_SECONDS = 10  # FFmpeg, too, takes a longer jump for a discontinuity
@@ -28,10 +29,19 @@ _TRIAL_PACKETS = 16  # a sign of damage that shows this early is only a habit of
 # The most bytes between two packets, and how a longer gap begins: as padding, an index or tags.
 _GAPS = {
     "avi": (16, rb".?(JUNK|LIST|RIFF|idx1|ix\d\d|\d\d[a-z]{2})"),
-    "matroska": (56, rb"\xec|.{0,24}(\x1aE\xdf\xa3|\x1cS\xbbk|\x12T\xc3g|\x10C\xa7p|\x11M\x9bt)"),
+    "matroska": (
+        56,
+        rb"\xec.{1,8}\0{4}|.{0,24}(\x1aE\xdf\xa3|\x1cS\xbbk|\x12T\xc3g|\x10C\xa7p|\x11M\x9bt)",
+    ),
 }
 _CUES = b"\x1cS\xbbk"
 _AFTER_AVI = rb".?(\d\dd[bc]\0\0\0\0|idx1|ix\d\d)"  # a dropped frame, or the index
+# What shows that the last packet is whole, where the container states no length.
+_LAST_BYTES = {
+    "gif": rb"(?s)(\0;(\0*|.{0,256})|[^\0]\0)\Z",  # some lack the semicolon, or go on after it
+    "mjpeg": rb"\xff\xd9",
+    "jpeg_pipe": rb"\xff\xd9",
+}
 _AFTER_FRAGMENTS = rb"\Z|.{4}(?!moof|mdat)[a-z]{4}"
 
 
@@ -54,7 +64,8 @@ class Audit:
         self._last: Packet | None = None  # of video
         self._timed: Packet | None = None  # the last with a time and a position
         self._rewound = False  # whether its time has gone back
-        self._count = 0  # likewise
+        self._count = 0  # of video
+        self._ends_short = False  # whether the last packet of any stream is shorter than stated
         self._position = self._byte = 0  # where the last packet of any stream begins, and all end
         self._ends: dict[int, float] = {}  # in seconds, for each stream
 
@@ -104,6 +115,7 @@ class Audit:
             if stream.disposition & Disposition.attached_pic:
                 continue
             self._advance(packet)
+            self._ends_short = packet.is_corrupt
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
                 end = (stamp + (packet.duration or 0)) * float(packet.time_base)
                 self._ends[stream.index] = max(end, self._ends.get(stream.index, end))
@@ -152,7 +164,7 @@ class Audit:
 
     def _packet_sizes(self, start: int, end: int) -> list[int]:
         """Return the sizes by which a stretch is a transport stream, whose packets begin with G."""
-        data = self._bytes(start, min(max(end - start, 0), 2**24))
+        data = self._bytes(start, min(max(end - start, 0), _MOST_EXAMINED))
         return [n for n in _TS_PACKET_SIZES if not data[4 * (n == 192) :: n].strip(b"G")]
 
     def _continuous(self, packets: Iterator[Packet]) -> Iterator[Packet]:
@@ -169,7 +181,7 @@ class Audit:
                 unmarked += 1
                 yield packet
             if sum(each.dts is not None for each in held) == 3 or len(held) > _TRIAL_PACKETS:
-                if not self._is_join(held, counted=unmarked > _TRIAL_PACKETS):
+                if not self._is_join(held, counted=unmarked > 2):
                     raise Broken
                 yield from held
                 held = []
@@ -188,34 +200,49 @@ class Audit:
         stream, last, rest = self._stream, self._last, self._size() - self._byte
         if last is None:
             return bool(stream.frames or self._container.duration)
+        if self.kind in ("avi", "flv") and self._ends_short:
+            return True
+        if self.kind == "yuv4mpegpipe":
+            return rest > 0
+        if self.kind in _LAST_BYTES:
+            return not re.search(_LAST_BYTES[self.kind], bytes(last))
         if self.kind == "mov":
-            if self._count < sum(entry.size > 0 for entry in stream.index_entries):
+            if self._lacks_listed_frames():
                 return True
             return self._count > stream.frames and not self._ends_with_a_fragment()
         if self.kind == "avi":  # which numbers its frames, dropped ones too
             short = (last.dts or 0) + 1 < stream.frames < 2**30
-            return short and not (self._file and self._goes_on_with(_AFTER_AVI))
+            ends_well = self._file and self._goes_on_with(_AFTER_AVI)
+            return short and (not ends_well or self._lacks_listed_frames())
         if self.kind == "hls":  # FFmpeg passes over a segment that it cannot fetch
             late = (self._container.start_time or 0) / av.time_base
             slack = 0.25 + 0.05 * (self._container.duration or 0) / av.time_base  # for rounding
             return not self._rewound and self._missing_seconds() + late > slack
-        if self.kind == "mxf":
-            return self._ends[stream.index] + self._period < (stream.duration or 0) * float(
-                last.time_base
-            )
+        if self.kind == "mxf" or (self.kind in ("asf", "ivf") and self.ends_blank()):
+            return self._lacks_stated_frames(last)
         if self.kind == "mpegts" and self._file and self._timed:
             start, end = self._timed.pos or 0, self._size()
+            # A recorder's padding follows a whole frame, but a reserved file is blank anywhere.
+            if bytes(last).endswith(b"\0") and not any(self._tail()[-max(_TS_PACKET_SIZES) :]):
+                end = start + len(self._bytes(start, _MOST_EXAMINED).rstrip(b"\0"))
             if sizes := self._packet_sizes(start, end):
                 return all((end - start) % size for size in sizes)
             # Dashcams end with padding or notes, but after damage the stream goes on.
             return bool(self._packet_sizes(max(end - 5 * 188, 0), end))
         if self.kind == "matroska" and self._file:
             room, usual = _GAPS[self.kind]
-            if rest > 0 and self._goes_on_with(usual):  # its index or tags, which come last
+            if rest > 0 and self._goes_on_with(rb"\xec|" + usual):  # its index or tags, old or new
                 return False
             if rest > room or (rest > 0 and self._missing_seconds() > 1.5 * self._period):
                 return True
         return self.kind in ("matroska", "flv") and self._missing_seconds() > 1 + self._period
+
+    def _lacks_listed_frames(self) -> bool:
+        return self._count < sum(entry.size > 0 for entry in self._stream.index_entries)
+
+    def _lacks_stated_frames(self, last: Packet) -> bool:
+        stated = (self._stream.duration or 0) * float(last.time_base)
+        return self._ends.get(self._stream.index, stated) + self._period < stated
 
     def _ends_with_a_fragment(self) -> bool:
         listed = (entry for each in self._container.streams for entry in each.index_entries[-1:])

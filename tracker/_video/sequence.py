@@ -76,6 +76,7 @@ class Sequence:
         self._opening = 0  # the serial number of the packet that follows the run's first
         self._fault: Broken | None = None  # once a frame has come out wrong, or not at all
         self._resumed = False  # whether the run began after a skip
+        self._refreshing = False  # whether the run began at a key frame, and has given no frame yet
         self._steady_from = _REORDER  # the count from which packets foretell frames
 
     def pictures(self) -> Iterator[Picture]:
@@ -85,6 +86,7 @@ class Sequence:
             for coded in packets:
                 if coded.joined:
                     yield from self._end_run()
+                    self._refreshing = self._codec == "h264" and coded.packet.is_keyframe
                 try:
                     yield from self._accept(self._decoder.decode(coded, self._enter(coded)))
                 except Broken:
@@ -174,12 +176,16 @@ class Sequence:
             if entry is None:
                 entry = _Entry(0, self._stamp + self._demuxer.period, False, False, False)
             self._pending.pop(token, None)  # type: ignore[arg-type]
+            if self._refreshing and not entry.key:
+                # With intra refresh, frames are withheld until every part of the picture is known.
+                self._pending = {t: e for t, e in self._pending.items() if e.stamp > entry.stamp}
+            self._refreshing = False
             self._held.append((entry, image))
             heapq.heappush(self._stamps, entry.stamp)
             self._stamp = entry.stamp
             if entry.key:  # which is shown after all that came before it, if it is marked rightly
                 for late in self._before(entry):
-                    if self._pending[late].leading or self._is_excused(self._pending[late]):
+                    if self._leads(self._pending[late]) or self._is_excused(self._pending[late]):
                         self._write_off([late])
             if len(self._held) > _REORDER:
                 self._write_off(self._before(self._held[0][0]))
@@ -192,16 +198,19 @@ class Sequence:
         pending = self._pending.items()
         return [t for t, e in pending if e.serial < entry.serial or e.stamp < entry.stamp]
 
+    def _leads(self, entry: _Entry) -> bool:
+        """Where times follow the order of decoding, leading frames are known only by position."""
+        reorders = self._demuxer.stream.codec_context.has_b_frames
+        return entry.leading or (entry.serial == self._opening and reorders)
+
     def _is_excused(self, entry: _Entry) -> bool:
         return entry.optional or (self._codec == "h264" and self._decoder.interlaced)
 
     def _write_off(self, tokens: list[int]) -> None:
         """Give up packets that gave no frame."""
-        reorders = self._demuxer.stream.codec_context.has_b_frames
         for token in tokens:
             entry = self._pending[token]
-            # Where times follow the order of decoding, leading frames are known only by position.
-            if (entry.serial == self._opening and reorders) or entry.leading:
+            if self._leads(entry):
                 self._opening += entry.serial == self._opening
                 self.count += self._resumed
             elif self._is_excused(entry):
@@ -251,7 +260,7 @@ def _from_key_frames(packets: Iterator[Coded]) -> Iterator[Coded]:
             early = []
         if early is None:
             yield coded
-        elif coded.packet.is_keyframe:
+        elif coded.packet.is_keyframe or coded.listed_key:
             yield coded._replace(joined=True)
             early = None
         elif len(early) < _SEARCH:
