@@ -1,6 +1,7 @@
 """Addresses, on servers that the tests start; and files that must open no connection."""
 
 import shutil
+import socket
 import ssl
 import subprocess
 import traceback
@@ -74,6 +75,14 @@ def test_a_lost_stream_is_an_error_after_its_frames(folder, coded, name, ending,
         frames = read_until_error(address, f"//{server.host}/{name} broke off", error, timeout=0.4)
     assert len(frames) > 25
     assert_shows(frames, views(len(frames)))
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "rtsp"])
+def test_a_server_that_never_answers_is_a_timeout(scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        address = f"{scheme}://127.0.0.1:{silent.getsockname()[1]}/live"
+        with pytest.raises(TimeoutError, match=f"cannot open {address}: no data came"):
+            read_video(address, timeout=0.2)
 
 
 @pytest.mark.parametrize("lost", ["a1.ts", "a2.ts"])

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import re
 import ssl
+import time
 import warnings
 from collections.abc import Iterator
 from fractions import Fraction
@@ -92,6 +93,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             url, timeout, options = source.url, source.timeout, _network_options()
         # Most options are for one format or protocol. Each time, as the caller may reset filters.
         warnings.filterwarnings("ignore", ".* did not use these options", module=__name__)
+        began = time.monotonic()
         try:
             container: av.container.InputContainer = av.open(
                 url,
@@ -102,7 +104,12 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             )
             return container
         except av.FFmpegError as error:
-            failure = self._cannot_open(error)
+            if timeout and time.monotonic() - began >= timeout:  # RTSP and TLS name another cause
+                failure: Exception = TimeoutError(
+                    f"cannot open {self.name}: no data came for {timeout:g} s"
+                )
+            else:
+                failure = self._cannot_open(error)
         raise failure  # outside the handler, since PyAV's error holds the whole address
 
     def _cannot_open(self, error: av.FFmpegError) -> Exception:
