@@ -87,7 +87,7 @@ def write(path: Path, frames: Iterable[tuple[Array, float | None]], fps: float) 
             codec.color_range = VIDEO_RANGE
             for picture, time in frames:
                 below, right = (side % 2 for side in picture.shape[:2])  # H.264 needs even sides
-                even = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
+                even: Array = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
                 frame = av.VideoFrame.from_ndarray(even, "bgr24").reformat(
                     format="yuv420p", dst_colorspace=BT709, dst_color_range=VIDEO_RANGE
                 )

@@ -93,8 +93,8 @@ def add_sound(source: str | None, video: Any) -> Iterator[Any]:
         if not file.streams.audio:
             return iter(())
         layout = "mono" if file.streams.audio[0].channels == 1 else "stereo"
-        origin = next(file.decode(file.streams.best("video"))).time or 0
-    return encode_sound(name, origin, video.add_stream("aac", SAMPLE_RATE, layout=layout))
+        first: Any = next(file.decode(file.streams.best("video")))
+    return encode_sound(name, first.time or 0, video.add_stream("aac", SAMPLE_RATE, layout=layout))
 
 
 def encode_sound(source: str, origin: float, stream: Any) -> Iterator[Any]:
@@ -139,7 +139,7 @@ def write(
             sound, heard = add_sound(source, video), 0
             for picture, time in frames:
                 below, right = (side % 2 for side in picture.shape[:2])  # H.264 needs even sides
-                even = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
+                even: Array = cv2.copyMakeBorder(picture, 0, below, 0, right, cv2.BORDER_REPLICATE)
                 frame = av.VideoFrame.from_ndarray(even, "bgr24").reformat(
                     format="yuv420p", dst_colorspace=BT709, dst_color_range=VIDEO_RANGE
                 )

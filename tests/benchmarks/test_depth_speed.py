@@ -19,7 +19,7 @@ def with_a_gap(frame):
 
 TYPES = {
     "uint8": np.copy,
-    "uint16, thermal": lambda frame: frame * np.uint16(3) + np.uint16(29_300),
+    "uint16, thermal": lambda frame: np.uint16(frame) * 3 + 29_300,
     "float32, 0 to 1": lambda frame: frame / np.float32(255),
     "float32, a tenth NaN": with_a_gap,
 }

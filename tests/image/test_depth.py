@@ -91,7 +91,7 @@ def test_deep_frames_are_tracked_as_well_as_with_a_range_set_by_hand(kind, optio
     ours = errors(frames, backend="cpu", **options)
     by_hand = errors(frames, backend="cpu", value_range=value_range, **options)
     assert (ours < 0.3).sum() >= 0.9 * (by_hand < 0.3).sum() > 10
-    assert np.median(ours) <= np.median(by_hand) + 0.01
+    assert np.median(ours) <= 1.1 * np.median(by_hand) + 0.005
 
 
 @pytest.mark.parametrize("kind", DEEP)
@@ -145,7 +145,7 @@ def test_8_bit_pictures_give_their_own_bytes_in_any_type_and_order(rig, mode):
     forms = [
         np.uint8,
         lambda a: a / 255,
-        lambda a: a * np.uint16(257),
+        lambda a: np.uint16(a) * 257,
         np.uint8,
         np.int32,
         np.int32,
@@ -172,7 +172,7 @@ def test_each_camera_of_a_batch_has_its_own_type_and_curve(rig, mode):
     for index, (plain, warm, cold) in enumerate(video[1:]):
         frames = [
             plain,
-            warm * np.uint16(3) + np.uint16(30_000 + 9 * index),
+            np.uint16(warm) * 3 + 30_000 + 9 * index,
             cold - np.float32(400),
         ]
         frames[index % 3] = None

@@ -68,7 +68,7 @@ def test_every_way_to_mark_no_data_gives_one_result(rig):
     expected = tracked(lambda frame: with_nan(frame, BLOCK))
     for mark in (
         lambda frame: np.ma.masked_array(np.where(BLOCK, np.uint8(255), frame), BLOCK),
-        lambda frame: np.ma.masked_array(frame * np.uint16(257), BLOCK),
+        lambda frame: np.ma.masked_array(np.uint16(frame) * 257, BLOCK),
         lambda frame: np.ma.masked_invalid(one_channel(frame).transpose(2, 0, 1)),
         lambda frame: np.where(BLOCK, -np.inf, frame / 255),
         lambda frame: np.where(BLOCK, np.finfo("f4").min, frame / 255),
