@@ -113,9 +113,17 @@ void read_samples(Source source, Batched<Source> scattered, const __grid_constan
     const int measure = threadIdx.x, tile = blockIdx.y * gridDim.x + blockIdx.x;
     if (measure >= MEASURES) return;
     const bool rounded = format.type >= U32 && format.type != F16 && format.type != F32;
-    int total = NO_KEY, has = rounded ? ROUNDED : 0;
-    for (int i = 0; i < blockDim.x / WARP; ++i)
-        total = max(total, of_warps[measure][i]), has |= of_warps[HAS][i];
+    const auto greatest = [&](int measure) {
+        int key = NO_KEY;
+        for (int i = 0; i < blockDim.x / WARP; ++i) key = max(key, of_warps[measure][i]);
+        return key;
+    };
+    int total = greatest(measure), has = rounded ? ROUNDED : 0;
+    for (int i = 0; i < blockDim.x / WARP; ++i) has |= of_warps[HAS][i];
+    // Where a frame was enlarged by repeating its pixels, every cell is flat.
+    if (measure <= TILE_HIGH && total == NO_KEY &&
+        value_of(greatest(CELL_HIGH)) > -value_of(greatest(CELL_LOW)))
+        total = greatest(CELL_LOW + measure);
     if (measure == NOISE || measure == TEXTURE) {
         const int left = 2 * blockIdx.x * across, top = 2 * blockIdx.y * down;
         const int right = min(left + (measure == NOISE ? 2 : 2 * across), width) - 1;

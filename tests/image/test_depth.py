@@ -63,6 +63,10 @@ DEEP = {
     "stuck pixels": (with_value(THERMAL, np.s_[5::90, 5::130], 65_535), (29_300, 29_900)),
     "stuck cluster": (with_value(THERMAL, np.s_[:4, :4], 65_535), (29_300, 29_900)),
     "dead cluster": (with_value(THERMAL - 28_500, np.s_[:4, :4], 0), (800, 1400)),
+    "enlarged": (
+        with_value(THERMAL[:, ::2, ::2], np.s_[2, 2], 65_535).repeat(2, 1).repeat(2, 2),
+        (29_300, 29_900),
+    ),
     "dead column": (with_value(THERMAL, np.s_[:, 139], 0), (29_300, 29_900)),
     "black border": (with_value(THERMAL, np.s_[:15, :], 0), (29_300, 29_900)),
     "hot object": (counts(29_300 + 600 * clip(with_hot_object(SCENE))), (29_300, 29_900)),

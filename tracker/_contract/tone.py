@@ -154,9 +154,12 @@ def _summarise(grey: Floats, has: int, white: np.float32) -> Summary:
     a, b, c, d = corners_of_cells(grey)
     least = np.minimum(np.minimum(a, b), np.minimum(c, d))  # NaN unless the cell is whole
     greatest = np.maximum(np.maximum(a, b), np.maximum(c, d))
-    cell_low, cell_high, flat = _least(greatest), _greatest(least), least == greatest
+    cell_lows, cell_highs = _by_tile(np.fmin, greatest), _by_tile(np.fmax, least)
+    cell_low, cell_high, flat = _least(cell_lows), _greatest(cell_highs), least == greatest
     least[flat] = greatest[flat] = np.nan
     lows, highs = _by_tile(np.fmin, greatest), _by_tile(np.fmax, least)
+    enlarged = np.isnan(lows) & (cell_highs > cell_lows)  # by repeating pixels
+    lows[enlarged], highs[enlarged] = cell_lows[enlarged], cell_highs[enlarged]
     tile = [2 * tile_size(cells) for cells in a.shape]
     noises, textures = _roughness(grey, tile, [2, 2]), _roughness(grey, tile, tile)
 
