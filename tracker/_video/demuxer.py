@@ -16,7 +16,7 @@ from av.stream import Disposition
 
 from tracker._inputs.images import MAX_SIDE
 from tracker._video.addresses import Address
-from tracker._video.integrity import Audit, Broken, frame_rate
+from tracker._video.integrity import MAX_PLAUSIBLE_FRAMES, Audit, Broken, frame_rate
 from tracker._video.source import check_size
 
 DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
@@ -28,10 +28,6 @@ _ANY_TAGS: dict[str, Any] = (
 
 # FFmpeg renders text files as a terminal would show them, and calls that a video.
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")
-
-# A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
-_MAX_PLAUSIBLE_FRAMES = 2**30 - 1
-
 
 _MOST_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
 _JITTER_SECONDS = 0.5
@@ -167,7 +163,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             elif container.duration:
                 late = (container.start_time or 0) if self.audit.kind == "matroska" else 0
                 count = round((container.duration - late) / av.time_base * self.fps)
-        return count if 1 <= count <= _MAX_PLAUSIBLE_FRAMES else None
+        return count if 1 <= count <= MAX_PLAUSIBLE_FRAMES else None
 
     def packets(self) -> Iterator[Coded]:
         """Yield the video's packets in the order of decoding, or raise `Broken` at a loss."""

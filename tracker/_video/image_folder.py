@@ -6,17 +6,12 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
-
 from tracker._video.name_order import in_order
 from tracker._video.source import Picture, Source
 from tracker._video.still import read_still
 
 if TYPE_CHECKING:
     from tracker._video.tiff import Stack
-
-Frame = NDArray[np.uint8]
 
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".jp2", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}

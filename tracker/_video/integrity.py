@@ -18,6 +18,9 @@ from av.stream import Disposition
 
 Packet: TypeAlias = "av.Packet[Any]"
 
+# A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
+MAX_PLAUSIBLE_FRAMES = 2**30 - 1
+
 _SECTOR = 512
 _TAIL = 4096
 _MOST_EXAMINED = 2**24  # bytes
@@ -211,7 +214,7 @@ class Audit:
                 return True
             return self._count > stream.frames and not self._ends_with_a_fragment()
         if self.kind == "avi":  # which numbers its frames, dropped ones too
-            short = (last.dts or 0) + 1 < stream.frames < 2**30
+            short = (last.dts or 0) + 1 < stream.frames <= MAX_PLAUSIBLE_FRAMES
             ends_well = self._file and self._goes_on_with(_AFTER_AVI)
             return short and (not ends_well or self._lacks_listed_frames())
         if self.kind == "hls":  # FFmpeg passes over a segment that it cannot fetch
