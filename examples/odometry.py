@@ -92,6 +92,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("source", nargs="?", help="a video or a folder; by default the sample clip")
     parser.add_argument("--intrinsics", nargs=4, type=float, metavar=("FX", "FY", "CX", "CY"))
+    parser.add_argument(
+        "--size", nargs=2, type=int, metavar=("W", "H"), help="that the intrinsics are for"
+    )
     parser.add_argument("--distortion", nargs="+", type=float, help="in cv2's order")
     parser.add_argument("--model", choices=["pinhole", "fisheye"], default="pinhole")
     parser.add_argument("--frames", type=int, help="stop after so many")
@@ -112,7 +115,8 @@ def main(arguments: list[str] | None = None) -> None:
         fx, fy, cx, cy = options.intrinsics or (width, width, (width - 1) / 2, (height - 1) / 2)
         if not options.intrinsics:
             print(f"No --intrinsics: guessing a focal length of {fx} pixels", file=sys.stderr)
-        camera = Camera([[fx, 0, cx], [0, fy, cy], [0, 0, 1]], options.distortion, options.model)
+        matrix = [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]
+        camera = Camera(matrix, options.distortion, options.model, options.size)
         rest = itertools.islice(frames, options.frames and options.frames - 1)
         poses = np.array(list(odometry(itertools.chain([first], rest), camera)))
     if options.output:

@@ -43,8 +43,9 @@ def test_a_file_in_a_folder_is_the_one_that_the_single_command_writes(format):
     assert result.output.read_bytes() == Path(f"one.{format}").read_bytes()
 
 
-def test_any_option_of_the_tracker_is_used_and_recorded():
-    camera = Camera([[90, 0, 40], [0, 90, 32], [0, 0, 1]], [0.01, 0, 0, 0], "fisheye")
+@pytest.mark.parametrize("size", [None, (80, 64)])
+def test_any_option_of_the_tracker_is_used_and_recorded(size):
+    camera = Camera([[90, 0, 40], [0, 90, 32], [0, 0, 1]], [0.01, 0, 0, 0], "fisheye", size)
     options = {"camera": camera, "reject": "homography", "epsilon": np.float32(0.5)}
     options |= {"quality": Fraction(1, 50), "max_features": Fraction(30)}
     options |= {"value_range": deque([0, 255])}

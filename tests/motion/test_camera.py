@@ -97,6 +97,9 @@ def test_a_camera_comes_in_many_forms(rig):
         ((K, [np.inf] * 4), "camera distortion must be finite"),
         ((K, [0] * 5, "fisheye"), "fisheye camera has a row of 4 "),
         ((K, None, "omni"), "model must be one of"),
+        ((K, None, "pinhole", 640), r"camera size must be \(width, height\)"),
+        ((K, None, "pinhole", (480, 640, 3)), r"camera size must be \(width, height\)"),
+        ((K, None, "pinhole", (640, 0)), "each side of camera size"),
     ],
 )
 def test_a_bad_camera_is_refused(camera, message):

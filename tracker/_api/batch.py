@@ -16,7 +16,7 @@ from tracker._contract.batch import Batch, BatchEngine, Views
 from tracker._contract.inputs import Image
 from tracker._contract.tracker import Prediction, TrackState
 from tracker._inputs.batch import is_array, read_each, read_masks, read_views
-from tracker._inputs.camera import read_lenses
+from tracker._inputs.camera import check_frame_size, lens_of, read_cameras
 from tracker._inputs.images import (
     describe_size,
     example_frames,
@@ -62,8 +62,10 @@ class BatchTracker(Copyable):
         lone = FeatureTracker(max_features, **options)  # which checks them
         self._capacity, self._backend = lone._capacity, lone.backend
         self._channels, self._value_range = lone._channels, lone._value_range
-        lenses = [None] * self._cameras if camera is None else read_lenses(camera, self._cameras)
-        settings = [lone._settings._replace(lens=lens) for lens in lenses]
+        self._calibrations = [] if camera is None else read_cameras(camera, self._cameras)
+        lenses = {each: lens_of(each) for each in set(self._calibrations)}
+        settings = [lone._settings._replace(lens=lenses[each]) for each in self._calibrations]
+        settings = settings or [lone._settings] * self._cameras
         self._create_engine = functools.partial(lone._run.create_batch_engine, settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
@@ -117,6 +119,8 @@ class BatchTracker(Copyable):
             size = batch.frames.size or self._size
             if size != self._size and size and self._size and self._has_started():
                 raise size_changed(size, self._size)
+            if size != self._size:
+                self._check_calibrations(size)
             if batch.predicted:
                 lined_up = read_each("predicted", batch.predicted, self._cameras, self._lined_up)
                 batch = batch._replace(predicted=lined_up if any(lined_up) else None)
@@ -143,6 +147,7 @@ class BatchTracker(Copyable):
         if isinstance(frames, (tuple, list)) and all(np.isscalar(side) for side in frames):
             frames = [example_frames(frames, self._channels)[0]] * self._cameras
         batch = self._read(frames, mask, predicted, None if isinstance(right, bool) else right)
+        self._check_calibrations(batch.frames.size)
         if right is True:
             batch = batch._replace(right=batch.frames._replace(name="right"))
         # The plain call comes last, since it is read and the prediction need not fit.
@@ -215,6 +220,11 @@ class BatchTracker(Copyable):
 
     def _has_started(self) -> bool:
         return any(self._engine.get_state(camera).started for camera in range(self._cameras))
+
+    def _check_calibrations(self, size: tuple[int, int] | None) -> None:
+        """Those of skipped cameras too, since all share the size."""
+        if size and (given := self._calibrations):
+            read_each("camera", given, self._cameras, lambda _, each: check_frame_size(each, size))
 
     def _lined_up(self, camera: int, prediction: Prediction) -> Prediction | None:
         return self._editors[camera].lined_up(prediction)

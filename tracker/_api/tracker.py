@@ -24,7 +24,7 @@ from tracker._contract.settings import (
     patch_settings,
 )
 from tracker._contract.tracker import MAX_TRACKS, Extras, Prediction, TrackerSettings
-from tracker._inputs.camera import read_lens
+from tracker._inputs.camera import check_frame_size, lens_of, read_camera
 from tracker._inputs.images import (
     CHANNEL_ORDERS,
     describe_size,
@@ -80,7 +80,8 @@ class FeatureTracker(Copyable):
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
-        Adds the field `undistorted`, and makes `reject` work on undistorted points.
+        Adds the field `undistorted`, and makes `reject` work on undistorted points. A frame of
+        another size than it is for raises `ValueError`.
     reject : "fundamental" or "homography", optional
         Fit this motion to each frame's tracks, and end its outliers before the refill. If there is
         no fit that can be trusted, none is ended.
@@ -141,6 +142,7 @@ class FeatureTracker(Copyable):
             max_features, "shi-tomasi", quality, min_distance, block_size, harris_k, grid
         )
         fast_threshold = checks.integer("fast_threshold", fast_threshold, 0, 255)
+        self._camera = None if camera is None else read_camera(camera)
         self._settings = TrackerSettings(
             corners._replace(
                 method=checks.choice("detector", detector, (*CORNER_METHODS, "fast")),
@@ -151,7 +153,7 @@ class FeatureTracker(Copyable):
             flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue),
             checks.number("max_backward_error", max_backward_error, 0, MAX_DISTANCE, open_low=True),
             checks.number("min_correlation", min_correlation, -1, 1),
-            None if camera is None else read_lens(camera),
+            None if self._camera is None else lens_of(self._camera),
             rejection_settings(reject, reject_threshold),
             _ORB_PATCH if checks.flag("describe", describe) else None,
             rules if robust else None,
@@ -216,6 +218,8 @@ class FeatureTracker(Copyable):
         with self._lock:
             if size != self._size and self._size and self._engine.get_state().started:
                 raise size_changed(size, self._size)
+            if size != self._size and self._camera:
+                check_frame_size(self._camera, size)
             if extras and extras.predicted:
                 extras = Extras(self._editor.lined_up(extras.predicted), extras.right)
                 extras = extras if extras.predicted or extras.right else None
@@ -251,6 +255,8 @@ class FeatureTracker(Copyable):
             read_image("frame", example, channels, self._value_range, backend)
             for example in example_frames(frame, channels)
         ]
+        if self._camera:
+            check_frame_size(self._camera, images[0].size)
         masks = [None] if mask is None else [None, read_mask(mask, images[0], backend)]
         prediction = self._read_prediction(predicted)
         view = None if isinstance(right, bool) else self._read_right(right, images[0])

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
-from tracker._contract.checks import choice
+from tracker._contract.checks import choice, integer
 from tracker._contract.settings import Lens
 from tracker._inputs.batch import read_each
+from tracker._inputs.camera_size import check_size
+from tracker._inputs.images import MAX_SIDE
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
 
@@ -33,6 +35,9 @@ class Camera:
         ``cv2.fisheye.calibrate`` does. By default they are all zero.
     model : "pinhole" or "fisheye"
         Kalibr calls their distortions "radtan" and "equidistant".
+    size : (width, height), optional
+        Of the frames that `matrix` is for. A tracker refuses any other. Without it, the tracker
+        judges by the centre (cx, cy), which must be near the frame's middle. State it for a crop.
 
     Examples
     --------
@@ -40,12 +45,15 @@ class Camera:
     >>> rays = FeatureTracker(camera=camera).update(frame).undistorted
     """
 
-    __slots__ = ("_matrix", "_distortion", "_model")
+    __slots__ = ("_matrix", "_distortion", "_model", "_size")
 
-    def __init__(self, matrix: Any, distortion: Any = None, model: str = "pinhole") -> None:
+    def __init__(
+        self, matrix: Any, distortion: Any = None, model: str = "pinhole", size: Any = None
+    ) -> None:
         self._model = choice("model", model, tuple(_LENGTHS))
         self._matrix = _read_matrix(matrix)
         self._distortion = _read_distortion(distortion, model)
+        self._size = None if size is None else _read_size(size)
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -62,17 +70,37 @@ class Camera:
         """The kind of lens: "pinhole" or "fisheye"."""
         return self._model
 
+    @property
+    def size(self) -> tuple[int, int] | None:
+        """(width, height), if it was stated."""
+        return self._size
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return Camera, (self._matrix, self._distortion, self._model)
+        return Camera, arguments_of(self)
 
     def __repr__(self) -> str:
-        return f"Camera({self._matrix.tolist()}, {self._distortion.tolist()}, {self._model!r})"
+        lens = f"{self._matrix.tolist()}, {self._distortion.tolist()}, {self._model!r}"
+        return f"Camera({lens}, size={self._size})" if self._size else f"Camera({lens})"
 
 
-def read_lens(camera: Any) -> Lens:
+def arguments_of(camera: Camera) -> tuple[Any, ...]:
+    """What makes an equal camera, and what `read_camera` takes for one."""
+    lens = camera.matrix, camera.distortion, camera.model
+    return (*lens, camera.size) if camera.size else lens
+
+
+def read_camera(camera: Any) -> Camera:
     """Check a `Camera`, a matrix or a (matrix, distortion) pair."""
-    if not isinstance(camera, Camera):
-        camera = Camera(*camera) if _is_arguments(camera) else Camera(camera)
+    if isinstance(camera, Camera):
+        return camera
+    return Camera(*camera) if _is_arguments(camera) else Camera(camera)
+
+
+def check_frame_size(camera: Camera, size: tuple[int, int]) -> None:
+    check_size(camera.matrix, camera.size, size)
+
+
+def lens_of(camera: Camera) -> Lens:
     (fx, _, cx), (_, fy, cy), _ = camera.matrix.tolist()
     given, fisheye = camera.distortion.tolist(), camera.model == "fisheye"
     pinhole = [] if fisheye else given
@@ -91,7 +119,7 @@ def read_lens(camera: Any) -> Lens:
     )
 
 
-def read_lenses(given: Any, cameras: int) -> list[Lens]:
+def read_cameras(given: Any, cameras: int) -> list[Camera]:
     """Check one calibration for every camera, or a list with one for each."""
     # Of two cameras, [matrix, None] could also be a matrix and its distortion.
     is_list = isinstance(given, (tuple, list)) and len(given) == cameras
@@ -100,14 +128,14 @@ def read_lenses(given: Any, cameras: int) -> list[Lens]:
             "camera has None for a calibration; give one for each, or a Camera for all"
         )
     try:
-        return [read_lens(given)] * cameras
+        return [read_camera(given)] * cameras
     except (TypeError, ValueError):
         listed = isinstance(given, (tuple, list, np.ndarray)) and np.iterable(given)
         if not (listed and all(map(_is_one, given))):
             raise
     if len(given) != cameras:
         raise ValueError(f"camera has {len(given)} calibrations, but there are {cameras} cameras")
-    return read_each("camera", given, cameras, lambda _, each: read_lens(each))
+    return read_each("camera", given, cameras, lambda _, each: read_camera(each))
 
 
 def _is_one(item: Any) -> bool:
@@ -116,7 +144,7 @@ def _is_one(item: Any) -> bool:
 
 def _is_arguments(camera: Any) -> bool:
     """Whether it is a matrix and what follows that, and not the rows of a matrix."""
-    if not (isinstance(camera, (tuple, list)) and 1 <= len(camera) <= 3):
+    if not (isinstance(camera, (tuple, list)) and 1 <= len(camera) <= 4):
         return False
     return len(as_array("camera", camera[0]).shape) == 2
 
@@ -141,6 +169,13 @@ def _read_matrix(values: Any) -> NDArray[np.float64]:
             f"{name} must be {form} with fx and fy above 0, not {matrix.tolist()}{hint}"
         )
     return matrix
+
+
+def _read_size(size: Any) -> tuple[int, int]:
+    if not (isinstance(size, (tuple, list)) or np.ndim(size) == 1) or len(size) != 2:
+        raise ValueError(f"camera size must be (width, height), not {size!r}")
+    width, height = (integer("each side of camera size", side, 1, MAX_SIDE) for side in size)
+    return width, height
 
 
 def _read_distortion(values: Any, model: str) -> NDArray[np.float64]:

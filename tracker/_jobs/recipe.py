@@ -11,7 +11,7 @@ from tracker._api import backends
 from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
 from tracker._contract.robust import ROBUST_BLOCK_SIZE
-from tracker._inputs.camera import Camera
+from tracker._inputs.camera import Camera, arguments_of
 from tracker._video.reader import DECODERS
 
 DEFAULTS = {
@@ -93,7 +93,7 @@ def start_backend(recipe: Recipe) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Camera):
-        return value.matrix, value.distortion, value.model
+        return arguments_of(value)
     if hasattr(value, "tolist"):  # an array, or one of its scalars
         return value.tolist()
     return list(value) if isinstance(value, Iterable) else float(value)
