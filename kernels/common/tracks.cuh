@@ -14,6 +14,7 @@ struct Tracks {
     Batched<float2> points;      // (capacity,)
     Batched<float2> previous;    // (capacity,)
     Batched<int> ages;           // (capacity,)
+    Batched<bool> added;         // (capacity,): by the caller, and not by the detector
     Batched<int64> lost_ids;     // (2 * capacity,)
 };
 
@@ -30,6 +31,7 @@ class Births {
         tracks_.ids.mine()[count_ + index] = next_id_ + index;
         tracks_.previous.mine()[count_ + index] = point;
         tracks_.ages.mine()[count_ + index] = 0;
+        tracks_.added.mine()[count_ + index] = false;
     }
 
     // Every thread of the block must call.

@@ -94,12 +94,13 @@ class Spacer {
             remember_last_batch();
             present = settle(point, present && !is_near_kept(point));
         }
-        const Prefix prefix = block_count(present, memory_.warp_sums);
-        place = kept_ + prefix.before;
-        kept_ += prefix.total;
-        crowded_ |= prefix.total == 0;
-        last_point_ = point, last_place_ = present ? place : NONE;
-        return present;
+        return admit(point, present, place);
+    }
+
+    // As `take`, for points that are kept whatever is near them.
+    __device__ bool force(float2 point, bool present, int& place) {
+        if (spacing_.squared > 0) remember_last_batch();
+        return admit(point, present, place);
     }
 
     // Whether no kept point is near. Every thread of the block must call.
@@ -118,6 +119,15 @@ class Spacer {
     }
 
   private:
+    __device__ bool admit(float2 point, bool present, int& place) {
+        const Prefix prefix = block_count(present, memory_.warp_sums);
+        place = kept_ + prefix.before;
+        kept_ += prefix.total;
+        crowded_ |= prefix.total == 0;
+        last_point_ = point, last_place_ = present ? place : NONE;
+        return present;
+    }
+
     // Cells are over twice the distance wide, so all near points are in the 2x2 cells that start
     // at the cell of (x - distance, y - distance).
     __device__ int slot(float2 point, float shift, int neighbour, int slots) const {

@@ -21,17 +21,16 @@ struct Frames {
 
 // The state of a table's row as the last frame left it, or a new one. Returns its slot in the last
 // state buffer, or -1.
-__device__ inline int load_state(const Tracks& tracks, const RobustColumns& robust, int row,
-                                 bool started, const StateBuffer& last, RobustState& state) {
+__device__ inline int load_state(const Tracks& tracks, int row, bool started,
+                                 const StateBuffer& last, RobustState& state) {
     const int64 id = tracks.ids.mine()[row];
-    const int64 first_added = *tracks.next_id.mine() - *robust.added_count.mine();
     const int age = tracks.ages.mine()[row], count = started ? *last.count.mine() : 0;
     state = {id, tracks.points.mine()[row]};
     int slot = slot_of(id, last.states, count);
     const RobustState old = slot < count ? last.states.at(slot) : RobustState{-1};
     if (old.id == id) state = old;
     else slot = -1;
-    state.added |= id >= first_added;
+    state.added = tracks.added.mine()[row];
     state.row = row, state.age = age, state.found = nowhere(), state.score = 0;
     if (age == 0) {
         const GlobalMotion& before = *last.motion.mine();
@@ -120,7 +119,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     if (first) {
         slot = row + count_below(tracks.ids.mine()[row], robust.remembered_ids.mine(), 1,
                                  *robust.remembered_count.mine());
-        last_slot = load_state(tracks, robust, row, started, last, state);
+        last_slot = load_state(tracks, row, started, last, state);
     } else {
         slot = early.slots.mine()[row];
         if (exists((is_last ? moved : early.points).mine()[row])) return;

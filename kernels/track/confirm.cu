@@ -13,7 +13,7 @@ struct Normalised {
 };
 
 // Whether a track that is known to be another point is there: the caller's, or one that was live
-// at the same time as this one.
+// at the same time as this one. No track keeps one of the caller's from its place.
 __device__ inline bool is_taken(const RobustState& state, const EarlyResults& early, int count,
                                 float squared) {
     bool taken = false;
@@ -45,7 +45,8 @@ void confirm_returns(const __grid_constant__ Normalised normalised, float crowdi
     AmbiguousMatch match = {};
     if (slot >= 0) {
         const RobustState state = buffer.states.at(slot);
-        const bool taken = is_taken(state, early, *tracks.count.mine(), crowding_squared);
+        const bool taken =
+            !state.added && is_taken(state, early, *tracks.count.mine(), crowding_squared);
         int2 period = {0, 0};
         if (!taken)
             period = Sample(normalised.image, normalised.shrink * state.found).period(shared);

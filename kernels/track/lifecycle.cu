@@ -6,6 +6,7 @@
 
 constexpr int LAST_RANK = 1022, FORGOTTEN = LAST_RANK + 1;  // the latter in place of `missing`
 static_assert(MAX_MISSING < LAST_RANK && FORGOTTEN == BATCH - 1);
+constexpr int RANKS = 2 * BATCH;       // those of the caller's tracks, and then of detected ones
 constexpr float RESIDUAL_RATE = 0.3f;  // weight of the latest step in a track's mean residual
 
 // Moves a track's state on to this frame.
@@ -33,11 +34,19 @@ __device__ inline void advance(RobustState& state, const GlobalMotion& motion, c
     state.step = step, ++state.age;
 }
 
-// The order in which lost tracks are kept: the latest first. Those that were never tracked, such as
-// the corners of a dark frame's noise, come last.
+// The order in which lost tracks are kept: the caller's before detected ones, and the latest first.
+// Those that were never tracked, such as the corners of a dark frame's noise, come last. A track
+// that is live or forgotten has the last rank of all.
 __device__ inline int rank_of(const RobustState& state) {
-    const bool never_tracked = state.missing == state.age && state.missing % FORGOTTEN;
-    return never_tracked ? min(MAX_MISSING + state.missing, LAST_RANK) : state.missing;
+    if (state.missing == 0 || state.missing == FORGOTTEN) return RANKS - 1;
+    const bool never_tracked = state.missing == state.age;
+    return (state.added ? 0 : BATCH) +
+           (never_tracked ? min(MAX_MISSING + state.missing, LAST_RANK) : state.missing);
+}
+
+// Whether a track was found in this frame, and is no outlier.
+__device__ inline bool is_found(const RobustState& state, const float2* moved) {
+    return exists(state.found) && (state.row == REMEMBERED || exists(moved[state.row]));
 }
 
 // Whether a lost track could still be told from others, if it came into view.
@@ -57,7 +66,7 @@ void keep_tracks(
     Tracks tracks, RobustColumns robust,
     Survivors occupied) {  // with room for 2 * capacity points
     __shared__ SpacingMemory memory;
-    __shared__ int by_rank[BATCH];  // how many lost tracks have each rank
+    __shared__ int by_rank[RANKS];  // how many lost tracks have each rank
     __shared__ int sums[WARP];
     if (is_rejected(input_flags)) {
         if (threadIdx.x == 0) *occupied.wanted.mine() = *occupied.count.mine() = 0;
@@ -67,39 +76,47 @@ void keep_tracks(
     const GlobalMotion motion = *buffer.motion.mine();
     const int count = *buffer.count.mine(), removed = *tracks.removed_count.mine();
 
-    // The oldest visible tracks stay live. A reacquired one never displaces one of the caller's.
-    int room = 0;
-    by_rank[threadIdx.x] = 0;
-    for (int i = threadIdx.x; i < count; i += BATCH) {
-        const RobustState state = states.at(i);
-        room += (state.added != 0) & exists(state.found) & (state.row != REMEMBERED);
-    }
-    room = capacity - block_sum(room, sums);
+    // The caller's tracks are never crowded out, so they take their room first.
+    by_rank[threadIdx.x] = by_rank[BATCH + threadIdx.x] = 0;
+    bool any_added = false;
+    for (int i = threadIdx.x; i < count; i += BATCH) any_added |= states.at(i).added != 0;
+    any_added = __syncthreads_or(any_added);
     Spacer spacer(crowding, grid, occupied.points.mine(), memory);
-    int live = 0, lost = 0;
+    int place, added_room = capacity;
+    for (int base = 0; any_added && base < count; base += BATCH) {
+        RobustState state = {};
+        if (base + threadIdx.x < count) state = states.at(base + threadIdx.x);
+        const bool visible = state.added && is_found(state, moved.mine());
+        if (spacer.force(state.found, visible, place)) occupied.points.mine()[place] = state.found;
+        added_room -= __syncthreads_count(visible && state.row != REMEMBERED);
+    }
+
+    // The caller's live tracks stay, then those of the caller's that return, and then the oldest.
+    int room = capacity - spacer.kept(), live = 0, lost = 0;
     for (int base = 0; base < count; base += BATCH) {
         const bool present = base + threadIdx.x < count;
         RobustState state = {};
         if (present) state = states.at(base + threadIdx.x);
         const bool was_live = present && state.row != REMEMBERED;
         const bool found = present && exists(state.found);
-        const bool outlier = was_live && !exists(moved.mine()[state.row]);
+        bool visible = present && is_found(state, moved.mine());
         const bool has_template = state.age > 0 || is_inside(state.point, frame);
         const float2 before = state.point;
         advance(state, motion, rules);
 
-        int place;
-        const bool visible = spacer.take(state.point, found && !outlier, place);
-        if (visible) occupied.points.mine()[place] = state.point;
-        const bool exempt = state.added && was_live;
-        const Prefix competing = block_count(visible && !exempt, sums);
-        const bool stays = visible && (exempt || competing.before < room);
-        room -= competing.total;
+        const bool spaced = spacer.take(state.point, visible && !state.added, place);
+        if (spaced) occupied.points.mine()[place] = state.point;
+        if (!state.added) visible = spaced;
+        const Prefix waiting =
+            block_scan(spaced | (visible && state.added && !was_live) << 16, sums);
+        const bool stays = visible && (state.added ? was_live || waiting.before >> 16 < added_room
+                                                   : (waiting.before & 0xffff) < room);
+        room -= waiting.total & 0xffff, added_room -= waiting.total >> 16;
         const Prefix rows = block_scan(stays | (was_live && !stays) << 16, sums);
         if (stays) {
             const int row = live + (rows.before & 0xffff);
             tracks.ids.mine()[row] = state.id, tracks.ages.mine()[row] = state.age;
-            tracks.points.mine()[row] = state.point;
+            tracks.points.mine()[row] = state.point, tracks.added.mine()[row] = state.added;
             tracks.previous.mine()[row] = was_live ? before : state.point - state.step;
             robust.scores.mine()[row] = state.score, robust.returned.mine()[row] = !was_live;
         } else if (was_live) {
@@ -116,9 +133,11 @@ void keep_tracks(
 
     // If there are too many to remember, those of the last ranks go.
     __syncthreads();
-    const int mine = by_rank[threadIdx.x], fewer = block_scan(mine, sums).before;
-    by_rank[threadIdx.x] = fewer;
-    const int last_kept = __syncthreads_count(fewer < capacity && threadIdx.x < FORGOTTEN) - 1;
+    int* const mine = by_rank + 2 * threadIdx.x;
+    const int first = mine[0], fewer = block_scan(first + mine[1], sums).before;
+    mine[0] = fewer, mine[1] = fewer + first;
+    const int with_room = block_sum((fewer < capacity) + (fewer + first < capacity), sums);
+    const int last_kept = min(with_room, RANKS - 1) - 1;
     int ties = capacity - by_rank[last_kept];
     int remembered = 0, taken = spacer.kept(), reserved = 0;
     for (int base = 0; base < count; base += BATCH) {
@@ -126,7 +145,7 @@ void keep_tracks(
         if (base + threadIdx.x < count) state = states.at(base + threadIdx.x);
         const int rank = rank_of(state);
         const Prefix tied = block_count(rank == last_kept, sums);
-        const bool kept = rank > 0 && rank <= last_kept - (tied.before >= ties);
+        const bool kept = rank <= last_kept - (tied.before >= ties);
         ties -= tied.total;
         const bool blocks_refill = kept && motion.known && !exists(state.found) &&
                                    is_inside(state.point, frame) &&
@@ -144,7 +163,7 @@ void keep_tracks(
     if (threadIdx.x > 0) return;
     reserved = motion.known ? min(reserved, int(rules.reserved_share * capacity)) : 0;
     *tracks.count.mine() = live, *tracks.lost_count.mine() = removed + lost;
-    *tracks.removed_count.mine() = *robust.added_count.mine() = 0;
+    *tracks.removed_count.mine() = 0;
     *tracks.started.mine() = 1;
     *robust.remembered_count.mine() = remembered;
     *occupied.count.mine() = taken, *occupied.wanted.mine() = max(capacity - live - reserved, 0);

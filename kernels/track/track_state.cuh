@@ -129,7 +129,6 @@ struct StateBuffer {
 // Robust mode's part of the tracker's table.
 struct RobustColumns {
     Batched<int> remembered_count;  // (1,)
-    Batched<int> added_count;       // (1,): the last so many ids are the caller's
     Batched<int64> remembered_ids;  // (capacity,), rising
     Batched<float> scores;          // (capacity,)
     Batched<bool> returned;         // (capacity,)

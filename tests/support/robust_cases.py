@@ -38,10 +38,12 @@ class Audited(FeatureTracker):
         self.capacity, self.options = max_features, options
         self.frame, self.births, self.last_seen = 0, {}, {}
         self.live, self.remembered, self.given = set(), set(), set()
+        self.own = []
 
     def add(self, points):
         ids = super().add(points)
         self.given |= set(ids.tolist())
+        self.own += ids.tolist()
         self.births |= dict.fromkeys(ids.tolist(), max(self.frame - 1, 0))
         return ids
 
@@ -66,7 +68,8 @@ class Audited(FeatureTracker):
         assert oracle.inside(tracks.points, frame).all() and np.isfinite(tracks.previous).all()
         assert (tracks.scores <= 1).all() and (tracks.scores[tracks.ages == 0] == 1).all()
         assert (tracks.scores >= np.float32(self.options.get("min_score", 0))).all()
-        apart = oracle.distances(tracks.points, tracks.points)[np.triu_indices(len(tracks), 1)]
+        own = np.isin(tracks.ids, self.own)
+        apart = oracle.distances(tracks.points, tracks.points)[np.triu(~np.outer(own, own), 1)]
         assert (apart >= self.options.get("min_distance", 10) / 2 - 1e-3).all()
 
     def _check_history(self, tracks):

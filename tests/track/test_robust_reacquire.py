@@ -114,9 +114,9 @@ def test_dropped_tracks_never_return_whether_live_or_remembered(rig):
 
 def test_tracks_that_add_displaced_or_that_were_crowded_out_are_not_remembered(rig):
     klt, first = on_spots()
-    (added,) = klt.add(first.points[0] + (2, 0))
+    klt.add(first.points[0] + (2, 0))
     tracks = klt.update(view(), mask=NOWHERE)
-    assert tracks.lost_ids.tolist() == [5, added] and len(tracks.remembered_ids) == 0
+    assert tracks.lost_ids.tolist() == [5, 0] and len(tracks.remembered_ids) == 0
 
 
 def test_rejected_tracks_never_return(rig):

@@ -82,28 +82,6 @@ def test_bookkeeping_over_a_pan(rig):
         seen.update(tracks.ids)
 
 
-def test_the_older_track_wins_and_a_dropped_one_displaces_nobody(rig):
-    frame = scenes.pan(1)[0]
-    klt = FeatureTracker(4)
-    ids = klt.add([[50, 50], [53, 50], [56, 50], [56, 55]])
-    tracks = klt.update(frame)
-    np.testing.assert_array_equal(tracks.ids[:3], ids[[0, 2, 3]])
-    np.testing.assert_array_equal(tracks.lost_ids, ids[[1]])
-    assert not tracks.ages.any()
-
-
-def test_crowding_holds_across_thousands_of_tracks(rig):
-    points = np.random.default_rng(0).uniform(0, 149, (2500, 2)).astype(np.float32)
-    klt = FeatureTracker(2500, min_distance=4)
-    ids = klt.add(points)
-    keep, near = np.ones(2500, bool), oracle.distances(points, points) < 2
-    for row in range(2500):
-        keep[row] = not (near[row, :row] & keep[:row]).any()
-    tracks = klt.update(np.zeros((150, 150), np.uint8))
-    np.testing.assert_array_equal(tracks.ids, ids[keep])
-    np.testing.assert_array_equal(tracks.lost_ids, ids[~keep])
-
-
 def test_a_constant_frame_empties_the_tracker_and_it_seeds_again(rig):
     frame, klt = scenes.pan(1)[0], FeatureTracker(40)
     blank = np.full_like(frame, 128)

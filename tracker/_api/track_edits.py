@@ -49,22 +49,20 @@ class TrackEditor:
             raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")
         ids = np.full(len(rows), -1, np.int64)
         state = self._state_to_edit()
-        by_priority = np.argsort(self._is_reported(state), kind="stable")
+        # The caller's new points, then the caller's older ones, then detected tracks.
+        by_priority = np.lexsort((self._is_reported(state), ~state.added))
         leaving = np.zeros(len(state.ids), bool)
         leaving[by_priority[self._capacity - count :]] = True
         state = self._without(state, leaving)
         ids[wanted] = state.next_id + np.arange(count)
         ages = np.full(count, 0 if state.started else UNBORN, np.int32)
         self._engine.set_state(
-            TrackState(
-                np.concatenate([state.ids, ids[wanted]]),
-                np.concatenate([state.points, rows[wanted]]),
-                np.concatenate([state.ages, ages]),
-                state.removed_ids,
-                state.next_id + count,
-                state.started,
-                state.added_count + count,
-                state.remembered_ids,
+            state._replace(
+                ids=np.concatenate([state.ids, ids[wanted]]),
+                points=np.concatenate([state.points, rows[wanted]]),
+                ages=np.concatenate([state.ages, ages]),
+                added=np.concatenate([state.added, np.ones(count, bool)]),
+                next_id=state.next_id + count,
             )
         )
         return ids
@@ -125,6 +123,7 @@ class TrackEditor:
             ids=state.ids[staying],
             points=state.points.compress(staying, axis=0),
             ages=state.ages[staying],
+            added=state.added[staying],
             removed_ids=np.concatenate([state.removed_ids, removed]),
         )
 

@@ -45,9 +45,9 @@ class FeatureTracker(Copyable):
     In classic mode each `update` tracks every point by Lucas-Kanade and back again, as a program on
     cv2 would. Robust mode measures each point against a patch from when it began, so that it does
     not drift, and finds lost tracks again. Both drop a track that fails their checks, leaves the
-    frame, or comes within half of `min_distance` of an older one. Then they refill with the
-    strongest corners that are at least `min_distance` from every survivor. Any thread may call a
-    tracker; calls are serialised.
+    frame, or comes within half of `min_distance` of an older one; points from `add` are never
+    crowded out. Then they refill with the strongest corners that are at least `min_distance` from
+    every survivor. Any thread may call a tracker; calls are serialised.
 
     Parameters
     ----------
@@ -280,9 +280,10 @@ class FeatureTracker(Copyable):
     def add(self, points: Any) -> NDArray[np.int64]:
         """Start tracks at points of the latest frame, or of the first if there was none yet.
 
-        A full tracker gives up its youngest tracks for them, sparing for as long as it can those
-        added since the latest frame. The next `update` checks them like any other track. This
-        waits for the latest frame.
+        They outrank detected tracks for life. A detected track that comes too near one ends, and
+        they may coincide with each other. A full tracker gives up its detected tracks for them,
+        the youngest first; only then earlier points of yours, and last those added since the latest
+        frame. Each `update` checks them like any other track. This waits for the latest frame.
 
         Parameters
         ----------

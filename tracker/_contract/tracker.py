@@ -64,16 +64,16 @@ class TrackState(NamedTuple):
     ids: NDArray[np.int64]  # (N,)
     points: NDArray[np.float32]  # (N, 2)
     ages: NDArray[np.int32]  # (N,); UNBORN for a point added before the first frame
+    added: NDArray[np.bool_]  # (N,); by the caller, whose tracks outrank detected ones
     removed_ids: NDArray[np.int64]  # taken out by the caller; the next result reports them
     next_id: int
     started: bool = False  # a frame has been accepted since the last reset
-    added_count: int = 0  # the last so many ids were given by the caller, since the latest frame
     remembered_ids: NDArray[np.int64] = np.empty(0, np.int64)  # robust mode's lost tracks, rising
 
     @classmethod
     def empty(cls, next_id: int = 0) -> "TrackState":
-        no_ids = np.empty(0, np.int64)
-        return cls(no_ids, np.empty((0, 2), np.float32), np.empty(0, np.int32), no_ids, next_id)
+        ids, points = np.empty(0, np.int64), np.empty((0, 2), np.float32)
+        return cls(ids, points, np.empty(0, np.int32), np.empty(0, bool), ids, next_id)
 
 
 class Engine(Protocol):

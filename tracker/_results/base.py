@@ -25,6 +25,7 @@ class Result:
 
     __slots__ = ("_columns", "_table", "_capacity", "_read_ahead", "__weakref__")
     _FIELDS: ClassVar[tuple[str, ...]]  # all that it can have; the first has a row for each item
+    _STATE: ClassVar[tuple[str, ...]] = ()  # columns of its table that only its maker reads
 
     def __init__(self, output: Output, capacity: int) -> None:
         self._capacity = capacity
@@ -77,7 +78,8 @@ class Result:
         """Return a copy that holds no GPU memory."""
         names = self._columns if self._table is None else self._table.layout.columns
         every = dict.fromkeys([*names, *self._fields()])  # a field may be a scalar
-        return type(self)({name: self._column(name).copy() for name in every}, self._capacity)
+        columns = {name: self._column(name).copy() for name in every if name not in self._STATE}
+        return type(self)(columns, self._capacity)
 
     def record_stream(self, stream: Any) -> None:
         """Declare that `stream` will read the arrays of `gpu`.
@@ -287,6 +289,7 @@ class Tracks(PointResult):
         "described": "FeatureTracker(describe=True)",
     }
     _FIELDS = ("ids", "points", "previous", "ages", "lost_ids", *_OPTIONS)
+    _STATE = ("added",)
 
     @property
     def ids(self) -> NDArray[np.int64]:

@@ -151,13 +151,17 @@ class _Search:
             self._accept(rows, found, good)
 
     def _is_taken(self, rows: Rows, points: Floats) -> Flags:
-        """By a track known to be another point: the caller's, or one live at the same time."""
+        """By a track known to be another point: the caller's, or one live at the same time.
+
+        No track keeps one of the caller's from its place.
+        """
         states, others = self._states, np.flatnonzero(~np.isnan(self._votes[:, 0]))
         ages = np.where(states["added"], np.inf, states["age"])[others]
         crowding = self._settings.corners.min_distance / 2
         near = cKDTree(self._votes[others]).query_ball_point(points, crowding)
         gaps = states["missing"][rows]
-        return np.array([(ages[each] >= gap).any() for each, gap in zip(near, gaps, strict=True)])
+        taken = [(ages[each] >= gap).any() for each, gap in zip(near, gaps, strict=True)]
+        return np.asarray(taken & ~states["added"][rows])
 
     def _is_ambiguous(self, rows: Rows, points: Floats, motion: GlobalMotion) -> Flags:
         """On a repeated pattern it needs support: a live track there that has kept its place."""

@@ -22,6 +22,7 @@ class Survivors(NamedTuple):
     points: NDArray[np.float32]
     previous: NDArray[np.float32]
     ages: NDArray[np.int32]
+    added: NDArray[np.bool_]
     lost_ids: NDArray[np.int64]
     occupied: NDArray[np.float32]  # points that new tracks keep away from
     reserved: int = 0  # places that stay free
@@ -39,6 +40,19 @@ def outliers(
         starts, ends = undistort(lens, starts) * focal, undistort(lens, ends) * focal
     fit = estimate_motion(PointPairs(starts, ends), len(starts), settings.reject, seed=0)
     return np.asarray(fit["ok"] & np.isfinite(starts + ends).all(axis=1) & ~fit["inliers"])
+
+
+def keep_apart(
+    points: NDArray[np.float32], added: NDArray[np.bool_], distance: float
+) -> NDArray[np.bool_]:
+    """Keep all of the caller's points, and space the rest from them and from each other."""
+    keep = ~added
+    if added.any() and keep.any():
+        own, rest = np.unique(points[added], axis=0), points[keep]
+        nearest = own[cKDTree(own).query(rest)[1]]
+        keep[keep] = np.square(nearest - rest).sum(axis=1) >= np.float32(distance**2)
+    keep[keep] = uncrowded(points[keep], distance)
+    return keep | added
 
 
 def uncrowded(points: NDArray[np.float32], distance: float) -> NDArray[np.bool_]:

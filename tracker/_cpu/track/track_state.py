@@ -10,7 +10,7 @@ from tracker._contract.tracker import UNBORN, TrackerSettings, TrackState
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside
 from tracker._cpu.track.global_motion import GlobalMotion, is_steady
-from tracker._cpu.track.survivors import Survivors, outliers, uncrowded
+from tracker._cpu.track.survivors import Survivors, keep_apart, outliers
 from tracker._cpu.track.template import TEMPLATE
 
 States = NDArray[Any]
@@ -58,7 +58,7 @@ def load(last: StateBuffer | None, table: TrackState, pixels: NDArray[Any]) -> S
         states[here] = last.states[there]
     live = states["missing"] == 0
     states["point"][live], states["age"][live] = table.points, table.ages
-    states["added"] |= ids >= table.next_id - table.added_count
+    states["added"][live] = table.added
     unborn = (states["age"] == UNBORN) & inside(states["point"], pixels.shape[::-1])
     states["found"], states["score"] = np.where(unborn[:, None], states["point"], np.nan), unborn
     return states
@@ -77,22 +77,23 @@ def expected(states: States, motion: GlobalMotion, rules: Rules) -> Floats:
 
 
 def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Survivors:
-    """The oldest visible tracks stay live. A reacquired one never displaces one of the caller's."""
+    """The caller's live tracks stay, then the caller's that return, and then the oldest."""
     states, motion, size = buffer.states, buffer.motion, buffer.pixels.shape[::-1]
     before, found, was_live = states["point"].copy(), is_found(states), states["missing"] == 0
     capacity = settings.corners.max_features
-    visible, exempt = found.copy(), states["added"] & was_live
+    visible, added = found.copy(), states["added"]
     if settings.reject:
         judged = was_live & found & (states["age"] != UNBORN)
         visible[judged] = ~outliers(before[judged], states["found"][judged], settings)
-    visible[visible] = uncrowded(states["found"][visible], settings.corners.min_distance / 2)
-    stays = visible & (exempt | (np.cumsum(visible & ~exempt) <= capacity - (exempt & found).sum()))
+    crowding = settings.corners.min_distance / 2
+    visible[visible] = keep_apart(states["found"][visible], added[visible], crowding)
+    stays = _first(visible, np.where(added, ~was_live, 2), capacity)
     has_template = (states["age"] > 0) | inside(before, size)
 
     _advance(states, motion, rules)
     states["missing"] = np.where(stays, 0, states["missing"] + 1)
     lost = ~stays & has_template & (visible | ~found) & _can_return(states, size, rules)
-    lost[np.flatnonzero(lost)[np.argsort(_ranks(states)[lost], kind="stable")][capacity:]] = False
+    lost = _first(lost, _ranks(states), capacity)
 
     points, missing = states["point"], states["missing"]
     blocks_refill = lost & ~found & (states["score"] >= rules.blocking_score) & inside(points, size)
@@ -103,11 +104,19 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
         points=points[stays],
         previous=np.where(was_live[:, None], before, points - states["step"])[stays],
         ages=states["age"][stays],
+        added=added[stays],
         lost_ids=states["id"][was_live & ~stays],
         occupied=points[visible | blocks_refill],
         reserved=min(waiting, int(rules.reserved_share * capacity)) if motion.known else 0,
         robust=(states["score"][stays], ~was_live[stays], states["id"][lost]),
     )
+
+
+def _first(wanted: Flags, ranks: NDArray[Any], room: int) -> Flags:
+    """Those of the wanted tracks that there is room for, by rank and then by id."""
+    chosen = wanted.copy()
+    chosen[np.flatnonzero(wanted)[np.argsort(ranks[wanted], kind="stable")][room:]] = False
+    return chosen
 
 
 def _guessed_steps(states: States, motion: GlobalMotion, rules: Rules) -> Floats:
@@ -148,6 +157,11 @@ def _can_return(states: States, size: tuple[int, int], rules: Rules) -> Flags:
 
 
 def _ranks(states: States) -> NDArray[Any]:
-    """The latest lost come first. Those never tracked, such as a dark frame's noise, come last."""
+    """The caller's come before detected ones, and the latest lost first.
+
+    Those never tracked, such as a dark frame's noise, come last.
+    """
     missing, never_tracked = states["missing"], states["missing"] == states["age"]
-    return np.where(never_tracked, np.minimum(MAX_MISSING + missing, _LIFECYCLE.LAST_RANK), missing)
+    last = _LIFECYCLE.LAST_RANK
+    ranks = np.where(never_tracked, np.minimum(MAX_MISSING + missing, last), missing)
+    return np.where(states["added"], ranks, last + ranks)

@@ -18,7 +18,7 @@ from tracker._cpu.image.grey import Frame
 from tracker._cpu.motion.lens import undistort
 from tracker._cpu.track import robust
 from tracker._cpu.track.predict import guesses_of
-from tracker._cpu.track.survivors import Survivors, clear_discs, outliers, uncrowded
+from tracker._cpu.track.survivors import Survivors, clear_discs, keep_apart, outliers
 from tracker._cpu.track.track_state import StateBuffer
 from tracker._runtime.arrays import Array
 
@@ -92,8 +92,9 @@ class CpuEngine:
             columns["returned"] = np.concatenate([returned, np.zeros(len(fresh), bool)])
             columns["remembered_ids"] = remembered.copy()
         next_id = state.next_id + len(fresh)
+        added = np.concatenate([kept.added, np.zeros(len(fresh), bool)])
         state = TrackState(
-            ids.copy(), points.copy(), ages.copy(), ids[:0], next_id, True, 0, remembered
+            ids.copy(), points.copy(), ages.copy(), added, ids[:0], next_id, True, remembered
         )
         self._state, self._previous, self._buffer = state, current, buffer
         return columns
@@ -102,9 +103,12 @@ class CpuEngine:
         state, settings = self._state, self._settings
         if settings.reject and state.started:
             alive[alive] = ~outliers(state.points[alive], moved[alive], settings)
-        alive[alive] = uncrowded(moved[alive], settings.corners.min_distance / 2)
+        alive[alive] = keep_apart(
+            moved[alive], state.added[alive], settings.corners.min_distance / 2
+        )
         points, previous, ages = moved[alive], state.points[alive], state.ages[alive] + 1
-        return Survivors(state.ids[alive], points, previous, ages, state.ids[~alive], points)
+        added, lost_ids = state.added[alive], state.ids[~alive]
+        return Survivors(state.ids[alive], points, previous, ages, added, lost_ids, points)
 
     def _optional_columns(
         self, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None

@@ -136,5 +136,6 @@ def _naming(camera: int, check: Check, input_flags: int) -> str | None:
 def _stacked(layout: Layout, cameras: int) -> Layout:
     columns = {"count": Column(np.int32, (cameras,), None)}
     for name, (dtype, shape, _) in layout.columns.items():
-        columns[name] = Column(dtype, (cameras, *shape), None)
+        if name != "added":  # which is no field of a result
+            columns[name] = Column(dtype, (cameras, *shape), None)
     return Layout({}, columns)

@@ -46,6 +46,7 @@ def track_layout(capacity: int, robust: bool = False) -> Layout:
             "points": Column(np.float32, (capacity, 2)),
             "previous": Column(np.float32, (capacity, 2)),
             "ages": Column(np.int32, (capacity,)),
+            "added": Column(np.bool_, (capacity,)),
             "lost_ids": Column(np.int64, (2 * capacity,), "lost_count"),
         }
         | (robust_columns(capacity) if robust else {}),
@@ -229,6 +230,7 @@ class FramePlan(Plan):
             "crowding": spacing(space.settings.corners.min_distance / 2),
             "grid": space.corners.kept_grid,
             "tracks": space.tracks,
+            "kept": self.graph.buffer(8 * space.settings.corners.max_features),
             "wanted": space.wanted,
         }
         self.graph.add("track/tracks.cu:drop_tracks", (1, 1), arguments)

@@ -21,7 +21,7 @@ _ATTEMPTS = enumerators("track/align.cu", "Attempt")
 _MAX_SUPPORT_BLOCKS, _AMBIGUOUS_AT_ONCE = 20, 64  # these affect only speed
 
 # `RobustColumns` in track_state.cuh.
-ROBUST_SCALARS = dict.fromkeys(("remembered_count", "added_count"), np.int32)
+ROBUST_SCALARS = {"remembered_count": np.int32}
 
 
 def robust_columns(capacity: int) -> dict[str, Column]:

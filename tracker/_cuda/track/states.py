@@ -19,13 +19,13 @@ def read_state(table: TrackState | DeviceTable) -> TrackState:
         field("ids"),
         field("points"),
         field("ages"),
+        field("added"),
         removed,
         int(field("next_id")),
         bool(field("started")),
     )
     if "remembered_ids" in table.layout.columns:
-        added, remembered = int(field("added_count")), field("remembered_ids")
-        state = state._replace(added_count=added, remembered_ids=remembered)
+        state = state._replace(remembered_ids=field("remembered_ids"))
     return state
 
 
@@ -41,8 +41,8 @@ def pack_state(layout: Layout, state: TrackState) -> NDArray[np.uint8]:
         "ids": state.ids,
         "points": state.points,
         "ages": state.ages,
+        "added": state.added,
         "lost_ids": removed,
-        "added_count": state.added_count,
         "remembered_count": len(state.remembered_ids),
         "remembered_ids": state.remembered_ids,
     }
