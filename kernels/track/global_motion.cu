@@ -78,6 +78,7 @@ KERNEL(THREADS)
 void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robust,
                        StateBuffer last, StateBuffer buffer,
                        Batched<int> input_flags,  // about the frame, if given
+                       Batched<float4> probes,    // (cells,), if given: from probe.cu
                        EarlyResults early) {
     __shared__ int voters[THREADS], by_uncertainty[THREADS];
     __shared__ float4 votes[THREADS];
@@ -118,10 +119,16 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     }
     found = block_sum(found, sums);
     const int voter = voters[threadIdx.x];
-    const Prefix listed = block_count(voter != NO_VOTER, sums);
+    const float4 probe = probes.given() ? probes.mine()[threadIdx.x] : float4{};
+    const bool has_probe = probes.given() && probe.z == probe.z;
+    const int tried = probes.given() ? THREADS : 0;
+    const int probed = tried ? __syncthreads_count(has_probe) : 0;
+    const Prefix listed = block_count(voter != NO_VOTER || has_probe, sums);
     if (voter != NO_VOTER) {
         const float2 from = tracks.points.mine()[voter], to = early.points.mine()[voter];
         votes[listed.before] = {from.x, from.y, to.x, to.y};
+    } else if (has_probe) {
+        votes[listed.before] = probe;
     }
     const Prefix matched = block_scan(by_uncertainty[threadIdx.x], sums);
     const int median = __syncthreads_count(2 * matched.before < matched.total);
@@ -129,9 +136,10 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     GlobalMotion motion;
     if (MEDIAN_RATIO * matched.total >= count) motion.median_uncertainty = median / BINS_PER_PIXEL;
     motion.known = found > 0 && KNOWN_RATIO * found >= count;  // after a cut, a few are by chance
+    motion.known |= KNOWN_RATIO * probed >= THREADS;
     bool agreed = false;
     if (motion.known) motion.homography = fit_votes({votes, listed.total}, frame, agreed);
-    motion.needs_shift = 2 * found < count && !agreed;
+    motion.needs_shift = 2 * (found + probed) < count + tried && !agreed;
     const float2 middle = make_float2(frame.width / 2, frame.height / 2);
     const float2 step = motion.homography * middle - middle;
     motion.steady = !before.known || is_steady(step, before.homography * middle - middle);

@@ -20,6 +20,7 @@ VARIANTS = {
     "image/samples.cu": [{"TYPE": -1}],
     "flow/points.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
     "track/align.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
+    "track/probe.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
     "flow/stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],
     "boxes/flow.cu": [geometry(FLOW.window).defines()],
 }

@@ -12,6 +12,7 @@ def tour_robust(put):
     _losses_and_returns(put)
     _renewal(put)
     _wide_window(put)
+    _no_detector(put)
     _several_batches(put)
 
 
@@ -52,6 +53,14 @@ def _wide_window(put):
     klt.reset()
     klt.add([[0, 0]])
     assert [len(klt.update(put(BLACK[:1, :1]))) for _ in range(3)] == [1, 0, 0]
+
+
+def _no_detector(put):
+    klt = FeatureTracker(2, mode="robust", detector=None)
+    klt.add([[64, 48], [64, 48]])
+    klt.update(put(view()))
+    assert len(klt.update(put(BLACK))) == 0
+    assert klt.update(put(view())).returned.tolist() == [True, True]
 
 
 def _several_batches(put):

@@ -62,6 +62,7 @@ class BatchTracker(Copyable):
         lone = FeatureTracker(max_features, **options)  # which checks them
         self._capacity, self._backend = lone._capacity, lone.backend
         self._channels, self._value_range = lone._channels, lone._value_range
+        self._detects = lone._settings.detects
         self._calibrations = [] if camera is None else read_cameras(camera, self._cameras)
         lenses = {each: lens_of(each) for each in set(self._calibrations)}
         settings = [lone._settings._replace(lens=lenses[each]) for each in self._calibrations]
@@ -242,7 +243,7 @@ class BatchTracker(Copyable):
             )
         if predicted is not None:
             predictions = self._read_predictions(predicted, present)
-        return Batch(present, views, masks, second, predictions)
+        return Batch(present, views, masks if self._detects else None, second, predictions)
 
     def _read_image(self, name: str, image: Any) -> Image:
         return read_image(name, image, self._channels, self._value_range, self._backend)

@@ -35,6 +35,7 @@ from tracker._inputs.images import (
 )
 from tracker._inputs.predictions import read_prediction
 from tracker._results.base import Tracks
+from tracker._runtime.arrays import Array
 
 _ORB_PATCH = patch_settings(1.2, 31, 31)  # the defaults of describe_orb
 
@@ -53,7 +54,9 @@ class FeatureTracker(Copyable):
     ----------
     max_features : int, 1 to 100,000
     mode : "classic" or "robust"
-    detector : "shi-tomasi", "harris" or "fast"
+    detector : "shi-tomasi", "harris", "fast" or None
+        With None it follows only the points given to `add`, and the options for corners, `grid`
+        and a `mask` have no effect.
     min_distance, quality, block_size, harris_k
         As for `detect_corners` with the survivors' surroundings masked out, so `quality` is
         relative to the strongest response left. A distance below one pixel counts as one.
@@ -106,7 +109,7 @@ class FeatureTracker(Copyable):
         max_features: int = 1000,
         *,
         mode: str = "classic",
-        detector: str = "shi-tomasi",
+        detector: str | None = "shi-tomasi",
         min_distance: float = 10,
         quality: float = 0.01,
         block_size: int | None = None,
@@ -143,9 +146,11 @@ class FeatureTracker(Copyable):
         )
         fast_threshold = checks.integer("fast_threshold", fast_threshold, 0, 255)
         self._camera = None if camera is None else read_camera(camera)
+        if detector is not None:
+            methods = *CORNER_METHODS, "fast"
+            corners = corners._replace(method=checks.choice("detector", detector, methods))
         self._settings = TrackerSettings(
             corners._replace(
-                method=checks.choice("detector", detector, (*CORNER_METHODS, "fast")),
                 # With less than a pixel, each refill would start new tracks on the live ones.
                 min_distance=max(corners.min_distance, 1.0),
                 fast_threshold=lowest_threshold(fast_threshold, corners.grid),
@@ -157,6 +162,7 @@ class FeatureTracker(Copyable):
             rejection_settings(reject, reject_threshold),
             _ORB_PATCH if checks.flag("describe", describe) else None,
             rules if robust else None,
+            detector is not None,
         )
         self._channels = checks.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)
@@ -211,7 +217,7 @@ class FeatureTracker(Copyable):
         elif stream is not None:
             backends.choose(self._backend, None, stream)  # which checks it
         image = read_image("frame", frame, self._channels, self._value_range, self._backend)
-        allowed = read_mask(mask, image, self._backend)
+        allowed = self._read_mask(mask, image)
         size, extras = image.size, None
         if predicted is not None or right is not None:
             extras = Extras(self._read_prediction(predicted), self._read_right(right, image))
@@ -257,7 +263,7 @@ class FeatureTracker(Copyable):
         ]
         if self._camera:
             check_frame_size(self._camera, images[0].size)
-        masks = [None] if mask is None else [None, read_mask(mask, images[0], backend)]
+        masks = [None] if mask is None else [None, self._read_mask(mask, images[0])]
         prediction = self._read_prediction(predicted)
         view = None if isinstance(right, bool) else self._read_right(right, images[0])
         calls = []
@@ -321,6 +327,10 @@ class FeatureTracker(Copyable):
         with self._lock:
             state = self._engine.get_state()
         return not (state.started or len(state.ids))
+
+    def _read_mask(self, mask: Any, frame: Image) -> Array | None:
+        allowed = read_mask(mask, frame, self._backend)
+        return allowed if self._settings.detects else None
 
     def _read_prediction(self, predicted: Any) -> Prediction | None:
         return None if predicted is None else read_prediction(predicted, self._backend)

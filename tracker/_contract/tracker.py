@@ -29,12 +29,13 @@ class TrackerSettings(NamedTuple):
     reject: MotionSettings | None = None
     describe: PatchSettings | None = None
     robust: Rules | None = None
+    detects: bool = True  # or else it follows only the caller's points
 
     @property
     def reach(self) -> int:
         """The pixels around a track that find it and follow it, each way."""
         template = constant("track/template.cuh", "RADIUS") if self.robust else 0
-        return max(self.flow.reach, self.corners.reach, template)
+        return max(self.flow.reach, self.corners.reach if self.detects else 0, template)
 
 
 class Prediction(NamedTuple):

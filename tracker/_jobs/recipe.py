@@ -47,6 +47,10 @@ def read_recipe(
     for name in ("device", "stream"):
         if given.pop(name, None) is not None:
             raise ValueError(f"{name} cannot be given; choose GPUs with CUDA_VISIBLE_DEVICES")
+    if given.get("detector", "") is None:
+        raise ValueError(
+            "detector=None follows only points from add, so a file would have no tracks"
+        )
     argument, backend = "backend", given.pop("backend", None)
     if backend is None:
         argument, backend = "TRACKER_BACKEND", backends.default()

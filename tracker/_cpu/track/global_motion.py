@@ -47,24 +47,35 @@ def is_steady(steps: Floats, before: Floats) -> Flags:
 
 
 def fit_global_motion(
-    starts: Floats, ends: Floats, uncertainties: Floats, size: tuple[int, int], before: GlobalMotion
+    starts: Floats,
+    ends: Floats,
+    uncertainties: Floats,
+    size: tuple[int, int],
+    before: GlobalMotion,
+    probes: Floats,
 ) -> GlobalMotion:
-    """Each cell of a grid votes through its oldest track that was found."""
+    """Each cell of a grid votes through its oldest track that was found, or else through its probe.
+
+    `probes` is (2, N, 2): where each began, and where it went or NaN.
+    """
     found = np.flatnonzero(~np.isnan(ends[:, 0]))
     known = len(found) > 0 and _FIT.KNOWN_RATIO * len(found) >= len(starts)
+    probed = probes[:, ~np.isnan(probes[1, :, 0])]
+    known |= _FIT.KNOWN_RATIO * probed.shape[1] >= _FIT.CELLS**2
     motion, agreed = GlobalMotion(known=known), False
     bins = np.sort(uncertainties[uncertainties < 1] * _FIT.BINS_PER_PIXEL) // 1
     if len(bins) and _FIT.MEDIAN_RATIO * len(bins) >= len(starts):
         median = float(bins[(len(bins) - 1) // 2] + 1) / _FIT.BINS_PER_PIXEL
         motion = motion._replace(median_uncertainty=median)
     if known:
-        cells = starts[found].astype(int) * _FIT.CELLS // size @ (1, _FIT.CELLS)
-        voters = found[np.unique(cells, return_index=True)[1]]
-        homography, agreed = _fit_votes(starts[voters], ends[voters], size)
+        votes = np.concatenate([[starts[found], ends[found]], probed], axis=1)
+        cells = votes[0].astype(int) * _FIT.CELLS // size @ (1, _FIT.CELLS)
+        voters = np.unique(cells, return_index=True)[1]
+        homography, agreed = _fit_votes(votes[0, voters], votes[1, voters], size)
         motion = motion._replace(homography=homography)
     middle = np.array([size]) // 2
     steady = is_steady(motion.warp(middle) - middle, before.warp(middle) - middle)
-    needs_shift = 2 * len(found) < len(starts) and not agreed
+    needs_shift = 2 * (len(found) + probed.shape[1]) < len(starts) + probes.shape[1] and not agreed
     return motion._replace(steady=not before.known or bool(steady[0]), needs_shift=needs_shift)
 
 

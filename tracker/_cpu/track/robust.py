@@ -17,6 +17,7 @@ from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track import track_state
 from tracker._cpu.track.global_motion import GlobalMotion, find_coarse_shift, fit_global_motion
+from tracker._cpu.track.probe import follow_probes, probe_points
 from tracker._cpu.track.repeats import Shift, period, repeats_at
 from tracker._cpu.track.survivors import Survivors
 from tracker._cpu.track.template import Alignment, align, capture, stretch
@@ -66,6 +67,8 @@ class _Search:
         self._live = self._states["missing"] == 0
         self._votes = self._states["found"].copy()  # for the global motion
         self._uncertainties = np.full(len(self._states), np.inf)  # the lowest of its matches
+        cells = probe_points(self._size)[: 0 if settings.detects or not len(self._states) else None]
+        self._probes = np.array([cells, cells * np.nan])  # where each begins, and where it went
 
     def run(self, guesses: Floats | None) -> GlobalMotion:
         """Each attempt takes the live tracks that are still not found."""
@@ -82,18 +85,31 @@ class _Search:
             predicted[given] = guesses[given[live]]
         self._attempt(searched, predicted, given)
         starts, errors = points[live], self._uncertainties[live]
-        motion = fit_global_motion(starts, self._votes[live], errors, self._size, last.motion)
+        cells, scene = self._probes[0], (self._size, last.motion, self._probes)
+        self._probe(last.motion.warp(cells) if last.motion.steady else cells)
+        motion = fit_global_motion(starts, self._votes[live], errors, *scene)
         if motion.needs_shift:
             scale = 2 ** (len(self._levels) - 1) / self._shrink
             shift = scale * find_coarse_shift(last.levels[-1], self._levels[-1])
             failed = searched & np.isnan(self._votes[:, 0])
             self._attempt(failed, points + shift, np.zeros_like(live))
-            motion = fit_global_motion(starts, self._votes[live], errors, self._size, last.motion)
+            self._probe(cells + shift)
+            motion = fit_global_motion(starts, self._votes[live], errors, *scene)
 
         predicted = expected(states, motion, self._rules)
         self._reacquire(predicted, motion)
         self._attempt(searched & ~is_found(states), predicted, live, motion)
         return motion
+
+    def _probe(self, guesses: Floats) -> None:
+        """Follow the probes that are still not found."""
+        rows, shrink = np.isnan(self._probes[1, :, 0]), self._shrink
+        if rows.any():
+            ends = shrink * self._probes[0, rows], shrink * guesses[rows]
+            flow = start_flow(self._settings.flow)
+            found = follow_probes(self._last.levels, self._levels, *ends, flow) / shrink
+            found[~inside(found, self._size) | self._gaps.are_near(found)] = np.nan
+            self._probes[1, rows] = found
 
     def _attempt(
         self, searched: Flags, predicted: Floats, trusted: Flags, motion: GlobalMotion | None = None

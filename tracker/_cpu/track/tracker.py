@@ -58,7 +58,7 @@ class CpuEngine:
         predicted, right = extras or (None, None)
         current = Frame(frame, settings.reach, kept=True)
         previous = self._previous if state.started else None
-        pixels, mask = current.grey(previous), current.gaps.allowed(mask)
+        pixels = current.grey(previous)
         guesses = None if predicted is None else guesses_of(predicted, state.points)
         buffer = self._buffer if state.started else None
         if settings.robust:
@@ -70,7 +70,9 @@ class CpuEngine:
         else:
             kept = self._keep(*self._track(previous, current, pixels, guesses))
         fresh = np.empty((0, 2), np.float32)
-        if (wanted := corners.max_features - len(kept.ids) - kept.reserved) > 0:
+        wanted = corners.max_features - len(kept.ids) - kept.reserved
+        if settings.detects and wanted > 0:
+            mask = current.gaps.allowed(mask)
             allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
             clear_discs(allowed, kept.occupied, corners.min_distance)
             refill = corners._replace(max_features=wanted)

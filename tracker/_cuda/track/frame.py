@@ -90,8 +90,10 @@ class Workspace:
         self.pyramids = Pyramids(
             allocate, size, settings.flow, geometry(settings.flow.window).border
         )
-        self.corners = corner_stages(allocate, size, settings.corners)
-        self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
+        self.corners = self.mask = None
+        if settings.detects:
+            self.corners = corner_stages(allocate, size, settings.corners)
+            self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
         self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
         self.tracks = {name: table.fields[name] for name in track_layout(0).offsets}
         self.robust = None
@@ -135,7 +137,8 @@ class FramePlan(Plan):
                     `-> corner response -------^
 
     Options add: predict before the pyramid; reject before drop; undistort, describe and stereo
-    after the refill. With `samples`, the ingest is: read -> summarise -> tone -> gaps.
+    after the refill. With `samples`, the ingest is: read -> summarise -> tone -> gaps. With no
+    detector there is no response, candidates or refill.
     """
 
     def __init__(
@@ -159,6 +162,7 @@ class FramePlan(Plan):
         self.image = frame_input(self, pixel_format, grey, samples, self.scattered.get("frame"))
         self.mask = self.right = None
         if mask_dtype is not None:
+            assert space.mask
             self.mask = MaskInput(graph, mask_dtype, space.mask, self.scattered.get("mask"))
         if right:
             self.right = image_input(
@@ -187,15 +191,15 @@ class FramePlan(Plan):
             robust.keep(graph, current, self.input_flags, moved, space.wanted)
         else:
             self._drop(space)
-        # Started earlier it would hold up the pyramid, while the slowest point leaves the GPU idle.
-        with graph.branch(idle):
-            corners.respond(graph, grey)
-
-        occupied = (
-            robust.occupied if robust else {name: tracks[name] for name in ("points", "count")}
-        )
-        mask = space.mask if self.mask or samples else None
-        corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
+        if corners:
+            # Started earlier it would hold up the pyramid; the slowest point leaves the GPU idle.
+            with graph.branch(idle):
+                corners.respond(graph, grey)
+            occupied = (
+                robust.occupied if robust else {name: tracks[name] for name in ("points", "count")}
+            )
+            mask = space.mask if self.mask or samples else None
+            corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
         self.publish(self._add_optional_columns(space, grey, built))
 
     def set_extras(self, extras: Extras, right: Any, *predicted: Any) -> None:
@@ -223,12 +227,13 @@ class FramePlan(Plan):
         )
 
     def _drop(self, space: Workspace) -> None:
+        corners = space.corners  # with none, every track is the caller's, and none is crowded out
         arguments = {
             "moved": space.moved,
             "input_flags": self.input_flags,
             "capacity": space.settings.corners.max_features,
-            "crowding": spacing(space.settings.corners.min_distance / 2),
-            "grid": space.corners.kept_grid,
+            "crowding": spacing(space.settings.corners.min_distance / 2 if corners else 0),
+            "grid": corners and corners.kept_grid,
             "tracks": space.tracks,
             "kept": self.graph.buffer(8 * space.settings.corners.max_features),
             "wanted": space.wanted,

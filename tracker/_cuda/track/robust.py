@@ -37,6 +37,8 @@ class RobustStages:
 
     contrast -> align -> fit -> coarse shift -> align -> fit -> align ---------------------> keep
                                 (if most tracks failed)    `-> reacquire -> confirm -> support
+
+    With no detector, the scene is probed beside each of the first two alignments.
     """
 
     def __init__(
@@ -69,6 +71,8 @@ class RobustStages:
             "ambiguous": allocate(capacity * constant("track/confirm.cu", "AMBIGUOUS_MATCH_BYTES")),
             "grid": kept_grids(allocate, 2 * capacity, 1),
         }
+        self._cells = constant("track/global_motion.cu", "CELLS")  # a side
+        self._fixed["probes"] = None if settings.detects else allocate(16 * self._cells**2)
         self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
 
     def track(
@@ -96,14 +100,24 @@ class RobustStages:
             own = {"attempt": _ATTEMPTS[attempt], "pyramids": pyramids}
             add_lucas_kanade(graph, kernel, capacity, self._flow, _select(kernel, pool) | own)
 
-        align("PREDICTION", normalised)
+        def search(attempt: str) -> None:
+            start = graph.tail
+            align(attempt, normalised)
+            if pool["probes"] is not None:
+                kernel, cells = "track/probe.cu:probe_scene", self._cells
+                own = {"again": attempt != "PREDICTION", "pyramids": normalised}
+                arguments = _select(kernel, pool) | own | {"index": current, "shrink": shrink}
+                with graph.branch(start):
+                    add_lucas_kanade(graph, kernel, cells, self._flow, arguments, cells)
+
+        search("PREDICTION")
         idle = graph.tail
         _add(graph, "track/global_motion.cu:fit_global_motion", (1, 1), pool | {"again": False})
         pool["previous"] = normalised.frame(1 - current, -1)
         pool["current"] = normalised.frame(current, -1)
         blocks = self._shift_rows, 1
         _add(graph, "track/global_motion.cu:find_coarse_shift", blocks, pool)
-        align("COARSE_SHIFT", normalised)
+        search("COARSE_SHIFT")
         _add(graph, "track/global_motion.cu:fit_global_motion", (1, 1), pool | {"again": True})
         fitted, near = graph.tail, copy.copy(normalised)
         near.top_level = min(normalised.top_level, NEAR_LEVELS - 1)
