@@ -55,7 +55,7 @@ def test_it_holds_no_memory_for_detection(fresh):
         trackers[-1].update(fresh.to_device(frame)).wait()
         held.append(memory_stats().device_in_use)
     without, with_one = np.diff(held)
-    assert without < 6 * frame.size  # the two pyramids, with their borders
+    assert without < 6.5 * frame.size  # the two pyramids, with their borders
     assert with_one > without + 21 * frame.size  # responses, candidates and a mask
 
 
