@@ -72,7 +72,7 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
                           trial == RENEWAL ? search.change : search.change * state.shape);
         const bool matches = found.score >= rules.min_score && !frames.gaps.are_near(found.point);
         const float uncertainty = matches ? found.uncertainty : infinity();
-        const bool good = uncertainty < search.max_uncertainty;
+        const bool good = uncertainty < state.max_uncertainty(search.max_uncertainty, rules);
         if (trial == AS_PREDICTED && !(found.score >= rules.prediction_score)) continue;
         outcome.uncertainty = fminf(outcome.uncertainty, uncertainty);
         if (trial == AS_PREDICTED && !good) continue;

@@ -7,7 +7,6 @@
 constexpr int LAST_RANK = 1022, FORGOTTEN = LAST_RANK + 1;  // the latter in place of `missing`
 static_assert(MAX_MISSING < LAST_RANK && FORGOTTEN == BATCH - 1);
 constexpr int RANKS = 2 * BATCH;       // those of the caller's tracks, and then of detected ones
-constexpr float RESIDUAL_RATE = 0.3f;  // weight of the latest step in a track's mean residual
 
 // Moves a track's state on to this frame.
 __device__ inline void advance(RobustState& state, const GlobalMotion& motion, const Rules& rules) {
@@ -53,7 +52,7 @@ __device__ inline bool is_found(const RobustState& state, const float2* moved) {
 __device__ inline bool can_return(const RobustState& state, const Image& frame,
                                   const Rules& rules) {
     return state.age > 0 && state.missing <= rules.max_missing &&
-           state.drift_bound <= rules.max_drift &&
+           (state.added || state.drift_bound <= rules.max_drift) &&
            fabsf(state.point.x - 0.5f * frame.width) < frame.width &&
            fabsf(state.point.y - 0.5f * frame.height) < frame.height;
 }

@@ -1,6 +1,7 @@
 // Reacquires lost tracks: a warp aligns one's template where the global motion has carried it.
 #include "common/input_flags.cuh"
 #include "image/gaps.cuh"
+#include "track/companion.cuh"
 #include "track/template.cuh"
 #include "track/track_state.cuh"
 
@@ -20,15 +21,19 @@ void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant
     copy_template(last.templates.mine()[last_slot], patch);
     copy_template(patch, buffer.templates.mine()[slot]);
 
+    const float2 offset =
+        is_rejected(input_flags) ? float2{0, 0} : follow_companion(state, last, rules);
     const GlobalMotion& motion = *buffer.motion.mine();
-    const float2 start = state.expected(motion, rules);
+    const float2 start = state.expected(motion, rules) + offset;
     state.row = REMEMBERED, state.found = nowhere(), state.score = 0;
     if (is_inside(start, frame) && !is_rejected(input_flags)) {
         const Linear shape = motion.homography.jacobian(state.point) * state.shape;
         const Alignment found = Aligner(frame, rules, memory).align(patch, start, shape);
         state.score = found.score;
-        if (found.score >= fmaxf(rules.min_score, rules.return_score) &&
-            found.uncertainty < motion.max_uncertainty(rules) &&
+        const bool adrift = state.drift_bound > rules.max_drift;
+        if (found.score >=
+                fmaxf(rules.min_score, adrift ? rules.adrift_score : rules.return_score) &&
+            found.uncertainty < state.max_uncertainty(motion.max_uncertainty(rules), rules) &&
             norm(found.point - start) < rules.reach && !gaps.are_near(found.point))
             state.found = found.point, state.shape = found.shape;
     }

@@ -23,6 +23,7 @@ struct Rules {
     float drift_share;
     float max_drift;
     float return_score;
+    float adrift_score;
     float prediction_score;
     float max_slip;
     float blocking_score;

@@ -11,6 +11,7 @@
 
 constexpr int REMEMBERED = -1;  // in place of a row of the table
 constexpr float STEADY_RATIO = 0.9f;
+constexpr float RESIDUAL_RATE = 0.3f;  // weight of the latest step in a track's mean residual
 
 // How the scene as a whole moved into a frame.
 struct GlobalMotion {
@@ -76,6 +77,11 @@ struct alignas(16) RobustState {
     int added;    // by the caller
 
     __device__ float2 momentum() const { return steady ? step : float2{0, 0}; }
+
+    // No other corner would do for one of the caller's, so its limit is always fully relaxed.
+    __device__ float max_uncertainty(float usual, const Rules& rules) const {
+        return added ? 2 * rules.max_uncertainty : usual;
+    }
 
     // The part of its next step that the global motion does not give.
     __device__ float2 guessed_step(const GlobalMotion& motion, const Rules& rules) const {

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support import oracle, scenes
 from tests.support.robust_cases import BLACK, NOWHERE, SPOTS, Audited, covered, on_spots, view
-from tracker import FeatureTracker
+from tracker import BatchTracker, FeatureTracker
 
 INNER = np.pad(np.ones((56, 88), bool), 20)
 
@@ -114,3 +114,36 @@ def test_a_point_returns_to_a_place_that_another_track_is_near(rig, detected):
     assert klt.update(hidden, mask=NOWHERE).remembered_ids.tolist() == [mine]
     tracks = klt.update(view(), mask=NOWHERE)
     assert tracks.ids[tracks.returned].tolist() == [mine] and (other in tracks.ids) != detected
+
+
+def on_a_card(x):
+    """A card that has gone so far across a still scene."""
+    frame = view(shape=(200, 240))
+    frame[20:90, 10 + x : 80 + x] = view(shape=(70, 70), name="grass")
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("count", "steps"), [(1, [5] * 9), (2, [4, 4, 4, 3, 1, 0, -1, -3, -3])], ids=["1", "2"]
+)
+def test_a_point_on_an_object_goes_on_as_before_or_as_its_companion_does(rig, count, steps):
+    klt = BatchTracker(1, 2, mode="robust", detector=None)
+    points = np.float32([[30, 40], [60, 72]])[:count]
+    klt.add(0, points)
+    for index, x in enumerate(np.cumsum([0, *steps])):
+        hidden = 3 <= index < len(steps)
+        (tracks,) = klt.update([covered(on_a_card(x), points[0] + (x, 0), 12 * hidden)])
+        assert (0 in tracks.ids) != hidden
+        if index == 5:
+            klt.update([None])  # which must not move it
+    np.testing.assert_allclose(tracks.points, np.add(points, (x, 0)), atol=0.2)
+
+
+def test_a_point_too_uncertain_for_a_detected_track_is_kept_and_returns(rig):
+    strict = FeatureTracker(1, mode="robust", max_uncertainty=0.008)
+    (point,) = strict.update(view(), mask=INNER).points
+    strict.update(BLACK)
+    assert 0 not in strict.update(view()).ids
+    klt = Audited(1, detector=None, max_uncertainty=0.008)
+    klt.add(point)
+    assert [len(klt.update(frame)) for frame in (view(), view(), BLACK, view())] == [1, 1, 0, 1]

@@ -79,7 +79,8 @@ class FeatureTracker(Copyable):
         In robust mode, the least of `scores` at which a track lives on.
     max_uncertainty : float
         In robust mode, the greatest estimated standard error of a position, in pixels. Raise it for
-        more tracks, and lower it for better ones. On poor footage it gives way, up to twice.
+        more tracks, and lower it for better ones. On poor footage it gives way, up to twice; for
+        points from `add` it is always twice.
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional

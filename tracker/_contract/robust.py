@@ -39,6 +39,7 @@ class Rules(NamedTuple):
     drift_share: float = 0.25  # of the part of a lost track's path that was not measured
     max_drift: float = 6.0  # pixels; beyond this a neighbour could be taken for it
     return_score: float = 0.85  # or `min_score`, if that is higher
+    adrift_score: float = 0.95  # in its place past `max_drift`, where only the caller's are sought
     prediction_score: float = 0.92  # a match this good at the prediction beats Lucas-Kanade's
     max_slip: float = 2.0  # pixels that a track may move against the scene, and count as still
     blocking_score: float = 0.3  # no new track starts where a lost one scores this well

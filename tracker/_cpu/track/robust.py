@@ -16,6 +16,7 @@ from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside, pyramid, track
 from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track import track_state
+from tracker._cpu.track.companion import follow_companions
 from tracker._cpu.track.global_motion import GlobalMotion, find_coarse_shift, fit_global_motion
 from tracker._cpu.track.probe import follow_probes, probe_points
 from tracker._cpu.track.repeats import Shift, period, repeats_at
@@ -96,8 +97,9 @@ class _Search:
             self._probe(cells + shift)
             motion = fit_global_motion(starts, self._votes[live], errors, *scene)
 
+        offsets = follow_companions(states, last, self._rules)
         predicted = expected(states, motion, self._rules)
-        self._reacquire(predicted, motion)
+        self._reacquire(predicted + offsets, motion)
         self._attempt(searched & ~is_found(states), predicted, live, motion)
         return motion
 
@@ -157,7 +159,8 @@ class _Search:
         states, rules = self._states, self._rules
         rows = np.flatnonzero(~self._live & inside(predicted, self._size))
         found = self._align(rows, predicted, motion.jacobian(states["point"]))
-        score = max(rules.min_score, rules.return_score)
+        adrift = states["drift_bound"][rows] > rules.max_drift
+        score = np.where(adrift, rules.adrift_score, rules.return_score).clip(rules.min_score)
         good = self._is_good(rows, found, motion.max_uncertainty(rules), score)
         good &= np.hypot(*(found.points - predicted[rows]).T) < rules.reach
         states["score"][rows] = np.where(good, 0, found.scores)  # if refused, it blocks no refill
@@ -200,11 +203,13 @@ class _Search:
         shapes = changes[rows] @ self._states["shape"][rows]
         return align(self._image, self._states["template"][rows], starts[rows], shapes, self._rules)
 
-    def _is_good(self, rows: Rows, found: Alignment, limit: float, score: float) -> Flags:
+    def _is_good(self, rows: Rows, found: Alignment, limit: float, score: float | Floats) -> Flags:
         matches = (found.scores >= score) & ~self._gaps.are_near(found.points)
         uncertainties = np.where(matches, found.uncertainties, np.inf)
         self._uncertainties[rows] = np.fmin(self._uncertainties[rows], uncertainties)
-        return np.asarray(uncertainties < limit)
+        # No other corner would do for one of the caller's, so its limit is always fully relaxed.
+        limits = np.where(self._states["added"][rows], 2 * self._rules.max_uncertainty, limit)
+        return np.asarray(uncertainties < limits)
 
     def _accept(self, rows: Rows, found: Alignment, good: Flags) -> None:
         states, rows = self._states, rows[good]

@@ -153,7 +153,9 @@ def _can_return(states: States, size: tuple[int, int], rules: Rules) -> Flags:
     """Whether each could still be told from others, if it came into view."""
     near = (np.abs(states["point"] - np.divide(size, 2)) < size).all(axis=1)
     recent = (states["age"] > 0) & (states["missing"] <= rules.max_missing)
-    return np.asarray(near & recent & (states["drift_bound"] <= rules.max_drift))
+    return np.asarray(
+        near & recent & (states["added"] | (states["drift_bound"] <= rules.max_drift))
+    )
 
 
 def _ranks(states: States) -> NDArray[Any]:
