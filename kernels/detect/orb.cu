@@ -205,7 +205,7 @@ void describe_given(const __grid_constant__ Levels levels, ScaleSpace space, Pat
 
 // For a tracker: what describe_given makes of bare points, for each camera's own.
 KERNEL(THREADS)
-void describe_tracks(Level level, ScaleSpace space, Patch patch, int margin,
+void describe_tracks(Level level, ScaleSpace space, Patch patch, int margin, Gaps gaps,
                      Batched<int> count,             // (1,)
                      Batched<float2> points,         // (capacity,)
                      Batched<unsigned> descriptors,  // (capacity, DESCRIPTOR_WORDS)
@@ -214,7 +214,7 @@ void describe_tracks(Level level, ScaleSpace space, Patch patch, int margin,
     for (int row = first_item(); row < rows; row += item_step()) {
         const float2 point = points.mine()[row];
         const int x = __float2int_rn(point.x), y = __float2int_rn(point.y);
-        const bool valid = level.in(space.images).surrounds(x, y, margin);
+        const bool valid = level.in(space.images).surrounds(x, y, margin) && !gaps.are_near(point);
         float angle = not_a_number();
         const unsigned word = valid ? describe(level, space, patch, x, y, angle) : 0;
         if (lane() < DESCRIPTOR_WORDS) descriptors.mine()[row * DESCRIPTOR_WORDS + lane()] = word;

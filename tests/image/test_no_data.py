@@ -120,6 +120,16 @@ def test_a_frame_with_no_data_is_an_empty_result(rig, mode):
     assert len(again) == 10 and np.isin(again.ids, first.ids).all() == (mode == "robust")
 
 
+def test_a_track_whose_patch_reaches_a_gap_is_not_described(rig):
+    frame, klt = with_nan(FRAMES[0], BLOCK), FeatureTracker(99, min_distance=4, describe=True)
+    tracks = klt.update(frame)
+    expected, whole = (describe_orb(each, tracks.points) for each in (frame, FRAMES[0]))
+    np.testing.assert_array_equal(tracks.described, expected.valid)
+    np.testing.assert_array_equal(tracks.descriptors, expected.descriptors)
+    assert (whole.valid & ~tracks.described).any() and tracks.described.any()
+    assert distance(tracks.points[tracks.described], BLOCK).min() > 13
+
+
 def test_a_gap_in_the_right_view_has_no_match(rig):
     klt = FeatureTracker(40)
     tracks = klt.update(FRAMES[0], right=with_nan(FRAMES[1], BLOCK))

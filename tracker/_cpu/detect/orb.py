@@ -63,9 +63,10 @@ def describe_orb(
 
 
 def describe_tracks(
-    pixels: NDArray[Any], points: NDArray[np.float32], settings: PatchSettings
+    frame: Frame, pixels: NDArray[Any], points: NDArray[np.float32], settings: PatchSettings
 ) -> Columns:
-    found = _describe(pixels, {"points": points}, settings)
+    blind = frame.gaps_within(settings.reach).are_near(points)
+    found = _describe(pixels, {"points": points}, settings, blind=blind)
     return {"descriptors": found["descriptors"], "described": found["valid"]}
 
 

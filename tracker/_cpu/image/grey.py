@@ -28,6 +28,9 @@ class Frame:
             pixels = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY if image.rgb else cv2.COLOR_BGR2GRAY)
         self._scaled = pixels.copy() if kept and np.may_share_memory(pixels, given) else pixels
 
+    def gaps_within(self, reach: int) -> Gaps:
+        return Gaps(self._holes, reach)
+
     def grey(self, other: "Frame | None" = None) -> NDArray[Any]:
         """Return contiguous bytes, on the curve that it shares with the `other` frame of a step."""
         summary = self._summary.shared_with(other._summary) if other else self._summary

@@ -86,7 +86,7 @@ class CpuEngine:
             "previous": np.concatenate([kept.previous, fresh]),
             "ages": ages,
             "lost_ids": np.concatenate([state.removed_ids, kept.lost_ids]),
-        } | self._optional_columns(pixels, points, right)
+        } | self._optional_columns(current, pixels, points, right)
         remembered = ids[:0]
         if kept.robust:
             scores, returned, remembered = kept.robust
@@ -113,14 +113,14 @@ class CpuEngine:
         return Survivors(state.ids[alive], points, previous, ages, added, lost_ids, points)
 
     def _optional_columns(
-        self, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None
+        self, frame: Frame, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None
     ) -> dict[str, NDArray[Any]]:
         settings = self._settings
         columns: dict[str, NDArray[Any]] = {}
         if settings.lens:
             columns["undistorted"] = undistort(settings.lens, points)
         if settings.describe:
-            columns |= describe_tracks(pixels, points, settings.describe)
+            columns |= describe_tracks(frame, pixels, points, settings.describe)
         if right:
             columns |= match_stereo(pixels, right, points, settings)
         return columns

@@ -23,7 +23,7 @@ from tracker._cuda.common.points import (
 from tracker._cuda.detect.detector import DetectorPlan, Inputs, corner_layout, detect
 from tracker._cuda.detect.levels import Levels, blur_image
 from tracker._cuda.image.ingest import PixelFormat
-from tracker._cuda.image.samples import gaps_of
+from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._cuda.image.staging import staged
 from tracker._runtime import gpus
 from tracker._runtime.arrays import Array
@@ -63,15 +63,18 @@ def add_track_descriptors(
     capacity: int,
     fields: Mapping[str, Buffer],
     image: Bordered,
+    samples: Samples | None,
     image_ready: tuple[Node, ...],
 ) -> None:
     """Write "descriptors" and "described" for the "points" of a table."""
     with graph.branch(image_ready):
         level, blurred = blur_image(graph, image)
+        gaps = samples.gaps_within(graph, settings.reach) if samples else None
     arguments = {
         "level": level,
         "space": {"images": image.origin, "blurred": blurred},
         "margin": settings.edge_threshold,
+        "gaps": gaps,
         **{name: fields[name] for name in ("count", "points", "descriptors", "described")},
     }
     _add_describing(graph, "describe_tracks", capacity, settings.patch_size, arguments)

@@ -1,5 +1,6 @@
 """Launcher of samples.cu, summary.cu and tone.cu: frames that need a curve, or may lack data."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,6 +82,13 @@ class Samples:
             "is_given": is_given,
         }
         graph.add(f"{_TONE}:mark_gaps", tiles(_TONE, self._size), arguments)
+
+    def gaps_within(self, graph: Graph, reach: int) -> dict[str, Any]:
+        """Mark a second map of the gaps, for another `reach`."""
+        other, cells = copy.copy(self), self.gaps["columns"] * self.gaps["rows"]
+        other._reach, other.gaps = ceil_div(reach, 2), self.gaps | {"near": graph.buffer(cells)}
+        other.mark_gaps(graph)
+        return other.gaps
 
     def undo_rejected(self, graph: Graph, arguments: dict[str, Any]) -> None:
         graph.add(f"{_TONE}:undo_samples", (_UNDO_BLOCKS, 1), arguments | {"samples": self})

@@ -200,7 +200,9 @@ class FramePlan(Plan):
             )
             mask = space.mask if self.mask or samples else None
             corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
-        self.publish(self._add_optional_columns(space, grey, built))
+        self.publish(
+            self._add_optional_columns(space, grey, samples[0] if samples else None, built)
+        )
 
     def set_extras(self, extras: Extras, right: Any, *predicted: Any) -> None:
         """The arrays are what the stream context made of those of `extras`."""
@@ -241,7 +243,7 @@ class FramePlan(Plan):
         self.graph.add("track/tracks.cu:drop_tracks", (1, 1), arguments)
 
     def _add_optional_columns(
-        self, space: Workspace, grey: Bordered, ingested: tuple[Node, ...]
+        self, space: Workspace, grey: Bordered, samples: Samples | None, ingested: tuple[Node, ...]
     ) -> Table:
         """Each stage reads the final tracks, and writes columns of its own."""
         graph, settings = self.graph, space.settings
@@ -252,7 +254,9 @@ class FramePlan(Plan):
             lists = fields["count"], fields["points"], fields["undistorted"]
             add_undistortion(graph, space.lenses, capacity, *lists)
         if settings.describe:
-            add_track_descriptors(graph, settings.describe, capacity, fields, grey, ingested)
+            add_track_descriptors(
+                graph, settings.describe, capacity, fields, grey, samples, ingested
+            )
         if self.right:
             space.stereo().match(graph, settings, fields, grey, self.right.samples, ingested)
         return table
