@@ -19,8 +19,10 @@ def test_the_motorcycle(rig, mode):
     x, y = np.rint(tracks.points).astype(int).T
     truth = tracks.points - np.column_stack([disparities[y, x], 0 * x])
     judged = tracks.right_found & np.isfinite(disparities[y, x])
-    assert tracks.right_found.mean() >= 0.6
-    assert (np.hypot(*(tracks.right_points - truth)[judged].T) <= 1).mean() >= 0.85
+    share_right = (np.hypot(*(tracks.right_points - truth)[judged].T) <= 1).mean()
+    assert share_right >= 0.88 and share_right * tracks.right_found.mean() >= 0.53
+    shifts = (tracks.points - tracks.right_points)[tracks.right_found]
+    assert (shifts[:, 0] > 0).all() and (np.abs(shifts[:, 1]) <= 1).mean() > 0.98
     np.testing.assert_array_equal(np.isnan(tracks.right_points).T, [~tracks.right_found] * 2)
 
 
@@ -42,9 +44,11 @@ def test_another_exposure_and_a_large_disparity(rig):
     assert errors[tracks.right_found].max() < 0.5
 
 
-def test_an_unrelated_or_blank_view_matches_next_to_nothing(rig):
+def test_an_unrelated_or_blank_view_matches_nothing(rig):
     klt = FeatureTracker(300, min_distance=5)
-    assert klt.update(LEFT, right=scenes.photo("grass")[:100, :160]).right_found.mean() < 0.03
+    for top in (0, 100, 200):
+        other = scenes.photo("grass")[top : top + 100, :160]
+        assert not klt.update(LEFT, right=other).right_found.any()
     assert not klt.update(LEFT, right=np.zeros_like(LEFT)).right_found.any()
     assert len(FeatureTracker().update(LEFT[:1, :1], right=LEFT[:1, :1]).right_points) == 0
 

@@ -10,6 +10,7 @@ from tracker._contract.settings import FlowSettings
 from tracker._contract.stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
 from tracker._contract.tracker import TrackerSettings
 from tracker._cpu.flow.lucas_kanade import correlations, inside, pyramid, track_levels
+from tracker._cpu.flow.stereo_check import agreeing
 from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.grey import Frame
 
@@ -36,5 +37,6 @@ def match_stereo(
     found = np.square(ends - rough).sum(axis=1) < np.float32(MAX_REFINEMENT**2)
     similarity = correlations(lefts[0], rights[0], starts[found], ends[found], REFINEMENT.window)
     found[found] = similarity >= settings.min_correlation
+    found[found] = agreeing(lefts[0], rights[0], starts, ends, found)
     ends[~found] = np.nan
     return {"right_points": ends, "right_found": found}

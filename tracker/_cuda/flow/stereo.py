@@ -1,5 +1,6 @@
-"""The stage of a tracker's `right`. Launcher of stereo.cu."""
+"""The stage of a tracker's `right`. Launcher of stereo.cu, stereo_rig.cu and stereo_check.cu."""
 
+import ctypes
 import math
 from collections.abc import Callable, Mapping
 
@@ -12,6 +13,9 @@ from tracker._cuda.image.ingest import copy_image
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._runtime.graph import Buffer, Graph, Node
+from tracker._runtime.kernels import constant, value_type
+
+_RIG, _CHECK = "flow/stereo_rig.cu", "flow/stereo_check.cu"
 
 
 class Stereo:
@@ -65,3 +69,21 @@ class Stereo:
         kernel = "flow/stereo.cu:match_stereo"
         add_lucas_kanade(graph, kernel, self._capacity, SEARCH, shared | search)
         add_lucas_kanade(graph, kernel, self._capacity, REFINEMENT, shared | refinement)
+        self._check(graph, fields)
+
+    def _check(self, graph: Graph, fields: Mapping[str, Buffer]) -> None:
+        """Drop the matches that disagree with the rest."""
+        baselines, votes = constant(_RIG, "BASELINES"), constant(_RIG, "VOTES")
+        left, right = map(self._normalised.frame, range(2))
+        rig_bytes = ctypes.sizeof(value_type(_RIG, "Rig"))
+        fitted = {"votes": graph.buffer(16 * votes), "rigs": graph.buffer(baselines * rig_bytes)}
+        matches = {
+            "count": fields["count"],
+            "starts": fields["points"],
+            "ends": fields["right_points"],
+        }
+        graph.add(f"{_RIG}:fit_rig", (baselines, 1), fitted | matches | {"image": left})
+        shared = fitted | {"left": left, "right": right, "anchors": graph.buffer(votes)}
+        graph.add(f"{_CHECK}:find_anchors", (votes, 1), shared)
+        arguments = shared | matches | {"found": fields["right_found"]}
+        graph.add(f"{_CHECK}:check_stereo", (self._capacity, 1), arguments)

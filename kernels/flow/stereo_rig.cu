@@ -1,0 +1,188 @@
+// Fits the geometry of stereo_rig.cuh to a frame's matches, by reweighted Gauss-Newton on the
+// Geman-McClure loss with a narrowing cutoff. A Gaussian prior holds what the matches leave open,
+// as those of a plane do. A block starts from one baseline, and a thread has one vote.
+#include "common/collective.cuh"
+#include "flow/stereo_rig.cuh"
+
+constexpr int STEPS = 6;
+constexpr float CUTOFF = 2;  // pixels; the first step has none, and the last has the tolerance
+// The first steps fit only the linear terms of a. A free fit would bend to a patch of wrong
+// matches.
+constexpr int STIFF_STEPS = 3, LINEAR_TERMS = 3;
+constexpr float STIFFNESS = 1e5f;   // of the other terms' prior
+constexpr float SCORE_UNITS = 256;  // of a vote, since only integers add alike in any order
+// The prior's deviations: of the terms of a, in pixels, and of those of b and c.
+constexpr float CANTED_OFFSET = 20, ALIGNED_OFFSET = 1, SLOPE = 0.15f;
+constexpr float HELD_SLOPE = 0.0015f;  // of the one term that sets the equation's scale
+constexpr float DAMPING = 1e-5f;       // of the diagonal; it outweighs the rounding of floats
+// Views are aligned if this share of the matches move along their row, or their column.
+constexpr float ALIGNED_SHARE = 0.667f;
+// They are rectified too if, of the matches within NEAR_ROW pixels of it, this share are on it.
+constexpr float RECTIFIED_SHARE = 0.875f, NEAR_ROW = 3;
+constexpr float ONE_SIDE_SHARE = 0.8f;  // of those on it, whose disparities have one sign
+
+constexpr int SIDE = TERMS + 1;       // of the normal equations, with their right-hand side
+constexpr int TILE = 4, SLICES = 16;  // a thread sums one tile of them over one slice of votes
+constexpr int TILES = SIDE / TILE;    // a side
+static_assert(SIDE % TILE == 0 && TILES * (TILES + 1) / 2 * SLICES <= VOTES);
+
+struct Census {
+    int votes, matches, near_row, on_row, rising, falling;
+};
+
+// Counts the matches of this thread's run of rows, and returns the first, or NaN.
+__device__ inline float4 take_census(const float2* starts, const float2* ends, int count,
+                                     Census& total) {
+    const int run = (count + VOTES - 1) / VOTES, first = threadIdx.x * run;
+    float4 vote = {0, 0, not_a_number(), not_a_number()};
+    Census mine = {};
+#pragma unroll 4
+    for (int row = min(first + run, count) - 1; row >= first; --row) {
+        const float2 start = starts[row], end = ends[row];
+        const float4 match = {start.x, start.y, end.x, end.y};
+        const float2 shift = turned(shift_of(match), blockIdx.x);
+        const bool on_row = fabsf(shift.y) <= TOLERANCE;
+        if (end.x == end.x) vote = match, mine.votes = 1, ++mine.matches;
+        mine.near_row += fabsf(shift.y) <= NEAR_ROW, mine.on_row += on_row;
+        mine.rising += on_row && shift.x > TOLERANCE;
+        mine.falling += on_row && shift.x < -TOLERANCE;
+    }
+    add_up(total.votes, mine.votes), add_up(total.matches, mine.matches);
+    add_up(total.near_row, mine.near_row), add_up(total.on_row, mine.on_row);
+    add_up(total.rising, mine.rising), add_up(total.falling, mine.falling);
+    return vote;
+}
+
+// products = rows' rows. Every thread of the block must call.
+__device__ inline void multiply(const float (&rows)[VOTES][SIDE], float (&products)[SIDE][SIDE]) {
+    int down = 0, across = threadIdx.x / SLICES;
+    while (down < TILES - 1 && across > down) across -= ++down;
+    const bool is_spare = across > down;
+    float sums[TILE][TILE] = {};
+#pragma unroll 4
+    for (int vote = threadIdx.x % SLICES; vote < VOTES; vote += SLICES) {
+        const float4* row = reinterpret_cast<const float4*>(rows[vote]);
+        const float4 a = row[down], b = row[min(across, down)];
+        const float left[TILE] = {a.x, a.y, a.z, a.w}, right[TILE] = {b.x, b.y, b.z, b.w};
+#pragma unroll
+        for (int i = 0; i < TILE * TILE; ++i)
+            sums[i / TILE][i % TILE] =
+                fmaf(left[i / TILE], right[i % TILE], sums[i / TILE][i % TILE]);
+    }
+    float mine = 0;  // of the tile's sums, each of its threads keeps one
+#pragma unroll
+    for (int i = 0; i < TILE * TILE; ++i) {
+        float sum = sums[i / TILE][i % TILE];
+#pragma unroll
+        for (int step = SLICES / 2; step; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
+        if (i == threadIdx.x % SLICES) mine = sum;
+    }
+    if (is_spare) return;
+    const int i = TILE * down + threadIdx.x % SLICES / TILE, j = TILE * across + threadIdx.x % TILE;
+    products[i][j] = mine;
+    if (down != across) products[j][i] = mine;
+}
+
+// Gauss-Jordan elimination by one warp, with a row in each lane. It leaves the inverse in place
+// of the matrix, and the solution in place of the right-hand side.
+__device__ inline void invert(float (&row)[SIDE]) {
+#pragma unroll
+    for (int k = 0; k < TERMS; ++k) {
+        const float inverse = reciprocal(__shfl_sync(ALL_LANES, row[k], k));
+        const float factor = lane() == k ? inverse : -row[k] * inverse;
+#pragma unroll
+        for (int j = 0; j < SIDE; ++j)
+            if (j != k)
+                row[j] = fmaf(factor, __shfl_sync(ALL_LANES, row[j], k), lane() == k ? 0 : row[j]);
+        row[k] = factor;
+    }
+}
+
+// One coefficient's. Forward, a shift points along the midpoint: x v - y u = 0.
+struct Prior {
+    float mean, weight;
+
+    __device__ Prior(int term, bool aligned) {
+        const bool forward = blockIdx.x == FORWARD, held = term == V_TERMS + forward;
+        const float offset = aligned ? ALIGNED_OFFSET : CANTED_OFFSET;
+        mean = held ? 1 : forward && term == U_TERMS + 2 ? -1 : 0;
+        weight = square(NOISE / (held ? HELD_SLOPE : term < U_TERMS ? offset : SLOPE));
+    }
+};
+
+KERNEL(VOTES)
+void fit_rig(Image image,
+             Batched<int> count,      // (1,)
+             Batched<float2> starts,  // (capacity,)
+             Batched<float2> ends,    // (capacity,); NaN for a point that has failed
+             Batched<float4> votes,   // (VOTES,); likewise
+             Batched<Rig> rigs) {     // (BASELINES,)
+    __shared__ Census census;
+    __shared__ int score;
+    __shared__ float4 storage[VOTES * TILES];
+    __shared__ float products[SIDE][SIDE], coefficients[TERMS];
+    auto& rows = reinterpret_cast<float (&)[VOTES][SIDE]>(storage);
+    const int baseline = blockIdx.x, term = min(int(threadIdx.x), TERMS - 1);
+    Rig& rig = rigs.mine()[baseline];
+    if (threadIdx.x == 0) census = {}, score = 0;
+    __syncthreads();
+    const float4 vote = take_census(starts.mine(), ends.mine(), *count.mine(), census);
+    if (baseline == 0) votes.mine()[threadIdx.x] = vote;
+    __syncthreads();
+    const bool aligned =
+        baseline <= COLUMNS && census.rising + census.falling > ALIGNED_SHARE * census.matches;
+    const Prior prior(term, aligned);
+    if (threadIdx.x < TERMS) coefficients[term] = prior.mean;
+    __syncthreads();
+
+#pragma unroll 1
+    for (int step = 0;; ++step) {
+        const EpipolarLine line(coefficients, vote, baseline, image);
+        if (step == STEPS) {
+            float merit = fmaxf(1 - square(line.distance / TOLERANCE), 0);  // zero for NaN
+            if (threadIdx.x < TERMS)
+                merit -= prior.weight * square(coefficients[term] - prior.mean);
+            add_up(score, __float2int_rn(SCORE_UNITS * fmaxf(merit, -VOTES)));
+            break;
+        }
+        const float cutoff = aligned || step == STEPS - 1 ? TOLERANCE : step ? CUTOFF : infinity();
+        const float root_weight = reciprocal(1 + square(line.distance / cutoff));
+#pragma unroll
+        for (int i = 0; i < SIDE; ++i) {
+            const float value = i < TERMS ? line.gradient[i] : line.distance;
+            rows[threadIdx.x][i] = vote.z == vote.z ? root_weight * value : 0;
+        }
+        __syncthreads();
+        multiply(rows, products);
+        __syncthreads();
+        if (warp() == 0) {
+            const bool is_stiff = step < STIFF_STEPS && term >= LINEAR_TERMS;
+            const float weight = is_stiff ? STIFFNESS * prior.weight : prior.weight;
+            float row[SIDE];
+#pragma unroll
+            for (int i = 0; i < SIDE; ++i) {
+                row[i] = products[term][i];
+                if (i == term) row[i] = (row[i] + weight) * (1 + DAMPING);
+            }
+            const float coefficient = lane() < TERMS ? coefficients[term] : 0;
+            row[TERMS] += weight * (coefficient - prior.mean);
+            invert(row);
+            if (lane() < TERMS) coefficients[term] = coefficient - row[TERMS];
+            if (lane() < TERMS && step == STEPS - 1) {
+                rig.coefficients[term] = coefficients[term];
+#pragma unroll
+                for (int i = 0; i < TERMS; ++i) rig.covariance[i * TERMS + term] = row[i];
+            }
+        }
+        __syncthreads();
+    }
+    __syncthreads();
+    if (threadIdx.x != 0) return;
+    // That views are aligned is no accident, so it outranks whatever another baseline explains.
+    rig.score = score / SCORE_UNITS + aligned * VOTES;
+    rig.votes = census.votes, rig.matches = census.matches;
+    const bool rectified = aligned && census.on_row >= RECTIFIED_SHARE * census.near_row;
+    const float most = ONE_SIDE_SHARE * census.on_row;
+    rig.rectified = rectified;
+    rig.side = rectified * ((census.rising > most) - (census.falling > most));
+}
