@@ -240,9 +240,12 @@ def test_frames_before_a_truncation_are_saved():
 def test_frames_in_flight_at_a_truncation_are_saved(rig, suffix, capfd):
     path = write_video(Path(f"cut{suffix}"), 40)
     whole = move_index_to_front(path.read_bytes()) if suffix == ".mp4" else path.read_bytes()
-    path.write_bytes(whole[: len(whole) // 2])
-    capture = cv2.VideoCapture(str(path))
-    readable = sum(capture.read()[0] for _ in range(40))
+    reads = []
+    for part in (whole, whole[: len(whole) // 2]):
+        path.write_bytes(part)
+        capture = cv2.VideoCapture(str(path))
+        reads.append([capture.read()[1] for _ in range(40)])
+    readable = sum(map(np.array_equal, *reads))  # cv2 also gives one that it has partly made up
     capfd.readouterr()
     assert run(f"track {path} -o t.npz --max-features 4") == 1
     assert f"first {readable} frames are saved" in error_line(capfd)

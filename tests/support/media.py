@@ -23,6 +23,7 @@ _OPTIONS = {
     "mpeg4": {"qmax": "3", "bf": "2"},
     "mpeg2video": {"qmax": "3", "bf": "2"},
     "mjpeg": {"qmax": "3"},
+    "wmv2": {"qmax": "3"},
 }
 OPEN_GOP = {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}
 

@@ -37,6 +37,8 @@ FRAGMENTS = {"movflags": "frag_keyframe+empty_moov"}
         ("a.avi", "mjpeg", None),
         ("a.mp4", "libx264", {"movflags": "faststart"}),
         ("a.mp4", "libx264", FRAGMENTS),
+        ("a.flv", "libx264", None),
+        ("a.mxf", "mpeg2video", None),
     ],
 )
 def test_lost_bytes_are_an_error_after_a_true_beginning(tmp_path, name, codec, muxing):
@@ -52,7 +54,36 @@ def test_lost_bytes_are_an_error_after_a_true_beginning(tmp_path, name, codec, m
     assert len(list(read_video(path, stop=25))) == 25
 
     path.write_bytes(data[: spans[40][0] + spans[40][1] // 2 | 1])
-    assert 35 <= len(read_until_error(path, f"{name} is truncated")) <= 41
+    frames = read_until_error(path, f"{name} is truncated")
+    assert 35 <= len(frames) <= 41
+    np.testing.assert_array_equal(frames, whole[: len(frames)])
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels"),
+    [("a.wmv", "wmv2", None), ("a.ogv", "libvpx", None), ("a.gif", "gif", "rgb8")],
+)
+def test_a_break_in_a_chain_of_pages_or_blocks_is_an_error(tmp_path, name, codec, pixels):
+    path = encode(tmp_path / name, views(40, (192, 144)), codec, pixels=pixels)
+    whole, data = list(read_video(path)), path.read_bytes()
+    start, end = len(data) // 2 | 1, len(data) * 3 // 4 | 7
+    noise = np.random.default_rng(0).bytes(end - start)
+    rests = [b"", bytes(end - start) + data[end:], noise + data[end:], data[end:]]
+    for rest in rests[: 3 if codec == "gif" else 4]:  # a GIF's blocks fall back into step
+        path.write_bytes(data[:start] + rest)
+        frames = read_until_error(path, f"{name} is (damaged|truncated)")
+        assert 8 <= len(frames) <= 20 and len(whole) == 40
+        np.testing.assert_array_equal(frames, whole[: len(frames)])
+    path.write_bytes(data + b"a recorder's notes" * 9)
+    assert len(list(read_video(path))) == 40
+
+
+def test_an_ogg_page_that_is_missing_or_spoilt_is_an_error(tmp_path):
+    path = encode(tmp_path / "a.ogv", views(30), "libvpx", muxing={"page_duration": "1"})
+    pages = [b"OggS" + page for page in path.read_bytes().split(b"OggS")[1:]]
+    for middle in (b"", pages[17][:-1] + bytes([pages[17][-1] ^ 1])):
+        path.write_bytes(b"".join([*pages[:17], middle, *pages[18:]]))
+        assert 12 <= len(read_until_error(path, "is damaged")) <= 16
 
 
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
@@ -74,6 +105,7 @@ def test_a_blank_sector_inside_one_frame_is_an_error(tmp_path, codec):
         ("a.mkv", "libx264", {"live": "1"}),
         ("a.ts", "libx264", {"muxrate": "300000"}),
         ("a.flv", "libx264", None),
+        ("a.wmv", "wmv2", None),
         ("a.avi", "mjpeg", None),  # which has an empty chunk for each frame that is dropped
     ],
 )
@@ -133,7 +165,7 @@ def test_a_missing_end_is_noticed_where_no_length_is_stated(tmp_path, name, code
     before = sum(span[0] < start for span in spans)  # frames of a WMV share their positions
     frames = read_until_error(path, "is truncated")
     assert before - 6 <= len(frames) <= 21  # some wait for a later frame
-    np.testing.assert_array_equal(frames[:before], whole[: min(before, len(frames))])
+    np.testing.assert_array_equal(frames, whole[: len(frames)])
 
 
 @pytest.mark.parametrize("name", ["a.ts", "a.mkv"])

@@ -348,7 +348,7 @@ class Tracks(PointResult):
 
     @property
     def described(self) -> NDArray[np.bool_]:
-        """bool (N,), with `describe`: false near an edge (31 pixels) or a gap. Those never match."""
+        """bool (N,), with `describe`: false within 31 pixels of an edge, or near a gap."""
         return self._optional("described")
 
     def _optional(self, name: str) -> NDArray[Any]:

@@ -16,8 +16,8 @@ from av.stream import Disposition
 
 from tracker._inputs.images import MAX_SIDE
 from tracker._video.addresses import Address
-from tracker._video.integrity import MAX_PLAUSIBLE_FRAMES, Audit, Broken, frame_rate
-from tracker._video.source import check_size
+from tracker._video.integrity import MAX_PLAUSIBLE_FRAMES, Audit, frame_rate
+from tracker._video.source import Broken, check_size
 
 DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
 
@@ -73,6 +73,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         self.frame_count = self._stated_count()
 
     def __exit__(self, *exception: object) -> None:
+        self.audit.framing.close()
         self._container.close()
 
     def seconds(self, ticks: int) -> float | None:

@@ -16,6 +16,9 @@ from typing import Any, TypeAlias
 import av
 from av.stream import Disposition
 
+from tracker._video.framing import Framing
+from tracker._video.source import Broken, Truncated
+
 Packet: TypeAlias = "av.Packet[Any]"
 
 # A recorder that cannot seek back leaves a placeholder such as 2**30 for the count.
@@ -48,20 +51,13 @@ _LAST_BYTES = {
 _AFTER_FRAGMENTS = rb"\Z|.{4}(?!moof|mdat)[a-z]{4}"
 
 
-class Broken(Exception):
-    """The video does not go on, or not without a gap."""
-
-
-class Truncated(Broken):
-    pass
-
-
 class Audit:
     def __init__(
         self, container: "av.container.InputContainer", stream: av.VideoStream, file: Path | None
     ) -> None:
         self._container, self._stream, self._file = container, stream, file
         self.kind = container.format.name.partition(",")[0]
+        self.framing = Framing(self.kind, file)
         self.is_cut = False  # whether the file ends inside the packet last given
         self._period = 1 / float(frame_rate(stream) or 25)
         self._last: Packet | None = None  # of video
@@ -117,6 +113,7 @@ class Audit:
             stream = packet.stream
             if stream.disposition & Disposition.attached_pic:
                 continue
+            self.framing.check_before(packet.pos or 0)
             self._advance(packet)
             self._ends_short = packet.is_corrupt
             if (stamp := packet.dts if packet.pts is None else packet.pts) is not None:
@@ -134,7 +131,9 @@ class Audit:
                 held = packet
             else:
                 yield packet
-        is_suspect = self.kind == "mpegts" or self.ends_blank()  # others mark a short packet
+        self.framing.check_end()
+        # Other containers mark a short packet.
+        is_suspect = self.kind in ("mpegts", *_LAST_BYTES) or self.ends_blank()
         if held is not None and not (is_suspect and self._falls_short()):
             yield held
 

@@ -25,10 +25,10 @@ from tracker._runtime.context import StreamContext
 from tracker._runtime.errors import CudaError
 from tracker._runtime.table import DeviceTable
 from tracker._video.demuxer import Coded, Demuxer
-from tracker._video.integrity import Broken, Truncated
 from tracker._video.orientation import Orientation
 from tracker._video.pixels import orientation_of, own_depth
 from tracker._video.sequence import Decoded, Decoder
+from tracker._video.source import Broken, Truncated
 from tracker._video.video_file import CpuDecoder, VideoFile
 
 _ADVICE = "use the opencv decoder"

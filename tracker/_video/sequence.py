@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tracker._video.demuxer import Coded, Demuxer
-from tracker._video.integrity import Broken, Truncated
-from tracker._video.source import Picture, Source
+from tracker._video.source import Broken, Picture, Source, Truncated
 
 _REORDER = 16  # the most frames that come between a frame's decoding and its display
 _SEARCH = 1000  # packets to wait for a key frame, before deciding that none is marked

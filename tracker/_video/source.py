@@ -8,6 +8,14 @@ from tracker._inputs.images import MAX_SIDE
 ENDLESS = 2**62  # the `stop` of a read to the end
 
 
+class Broken(Exception):
+    """The video does not go on, or not without a gap."""
+
+
+class Truncated(Broken):
+    pass
+
+
 class Picture(NamedTuple):
     number: int
     time: float | None  # seconds from frame 0

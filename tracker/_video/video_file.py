@@ -9,10 +9,9 @@ import av
 
 from tracker._video.addresses import Address
 from tracker._video.demuxer import DECODER_OPTIONS, Coded, Demuxer, Disconnected
-from tracker._video.integrity import Broken, Truncated
 from tracker._video.pixels import Converter, hides_grey
 from tracker._video.sequence import CannotSkip, Decoded, Decoder, Sequence
-from tracker._video.source import ENDLESS, Picture, Source, check_size
+from tracker._video.source import ENDLESS, Broken, Picture, Source, Truncated, check_size
 
 _LIVE_THREADS = 4  # each but the first holds a frame back
 
@@ -62,9 +61,8 @@ class CpuDecoder:
         return [Decoded(frame.pts, frame if self._serves(frame) else None) for frame in frames]
 
     def _serves(self, frame: av.VideoFrame) -> bool:
-        """The frame in which a file breaks off serves if the decoder has filled in the rest."""
-        is_last = self._partial is not None and frame.pts == self._partial
-        return frame.is_corrupt == is_last
+        """Not the frame in which a file breaks off, though the decoder may fill in the rest."""
+        return not frame.is_corrupt and (self._partial is None or frame.pts != self._partial)
 
     def alone(self, coded: Coded) -> av.VideoFrame | None:
         """Decode one packet without any other."""
