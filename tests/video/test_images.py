@@ -138,7 +138,6 @@ def test_thumbnails_and_pyramids_are_no_frames(tmp_path):
     [
         ({"imagej": True}, {"finterval": 0.5}, np.arange(6) / 2),
         ({"imagej": True, "truncate": True}, {"finterval": 20, "tunit": "ms"}, np.arange(6) / 50),
-        ({"imagej": True}, {"finterval": 2, "axes": "TCYX"}, [0, 0, 2, 2, 4, 4]),
         ({"ome": True}, {"TimeIncrement": 1, "TimeIncrementUnit": "min"}, np.arange(6) * 60),
         ({"ome": True}, {"Plane": {"DeltaT": [1, 2, 4, 5, 7, 11]}}, [0, 1, 3, 4, 6, 10]),
         ({"truncate": True}, {}, [None] * 6),
@@ -146,11 +145,30 @@ def test_thumbnails_and_pyramids_are_no_frames(tmp_path):
 )
 def test_microscope_stacks_and_their_times(tmp_path, options, stated, times):
     frames = GREY * np.uint16(16)
-    data = frames.reshape(3, 2, 16, 24) if "axes" in stated else frames
     path = tmp_path / "a.tif"
-    tifffile.imwrite(path, data, byteorder=">", metadata={"axes": "TYX"} | stated, **options)
+    tifffile.imwrite(path, frames, byteorder=">", metadata={"axes": "TYX"} | stated, **options)
     assert_reads(path, frames)
     assert [time for _, time, _ in read_all(path, start=1)] == pytest.approx(list(times[1:]))
+
+
+@pytest.mark.parametrize(
+    ("kind", "axes"), [("imagej", "TCYX"), ("imagej", "TZYX"), ("imagej", "ZCYX"), ("ome", "TCYX")]
+)
+def test_a_hyperstack_is_read_one_channel_or_slice_at_a_time(tmp_path, kind, axes):
+    path, stated = tmp_path / "a.tif", {"axes": axes, "finterval": 2, "TimeIncrement": 2}
+    tifffile.imwrite(path, GREY.reshape(3, 2, 16, 24), metadata=stated, **{kind: True})
+    for step in (None, 3):
+        with pytest.raises(ValueError, match=r"2 channels or slices in turn; .* a step of 2"):
+            list(read_video(path, step=step))
+    _, times, frames = zip(*read_all(path, start=1, step=2), strict=True)
+    np.testing.assert_array_equal(frames, GREY[1::2])
+    assert times == (0, 2, 4)
+
+
+@pytest.mark.parametrize("kind", ["imagej", "ome"])
+def test_a_plain_stack_may_call_its_pages_channels(tmp_path, kind):
+    tifffile.imwrite(tmp_path / "a.tif", GREY, metadata={"axes": "CYX"}, **{kind: True})
+    assert_reads(tmp_path / "a.tif", GREY)
 
 
 def test_times_run_on_through_a_folder(tmp_path):

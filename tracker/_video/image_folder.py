@@ -88,6 +88,7 @@ class Images(Source):
                 first, elapsed = first + 1, None
                 continue
             with _open_stack(path) as stack:
+                stack.check_step(wanted.step)
                 clock = stack.clock
                 if first == 0:
                     self._adopt(stack)

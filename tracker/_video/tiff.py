@@ -15,7 +15,7 @@ from tifffile import COMPRESSION, PHOTOMETRIC
 
 from tracker._video.orientation import Orientation
 from tracker._video.source import check_size
-from tracker._video.tiff_times import Clock, read_clock
+from tracker._video.tiff_times import Clock, interleaved_pages, read_clock
 
 _EXAMINED_PAGES = 500  # in a longer stack whose first and last pages are alike, all are frames
 _MOST_SAMPLES = 64
@@ -45,6 +45,14 @@ class Stack(contextlib.ExitStack):
 
     def __len__(self) -> int:
         return len(self._pages)
+
+    def check_step(self, step: int) -> None:
+        """Tracks cannot follow from one channel or slice into another."""
+        if step % (pages := interleaved_pages(self._tiff)) and len(self) > pages:
+            raise ValueError(
+                f"{self._path} has {pages} channels or slices in turn; take one of them with a "
+                f"step of {pages}, and a start from 0 to {pages - 1}"
+            )
 
     def check_end(self) -> None:
         if self._is_cut:
