@@ -12,7 +12,8 @@ __device__ inline float from_half(unsigned bits) {
     return bits >> 15 ? -size : size;
 }
 
-__device__ inline float load_number(const char* at, int type) {
+template <class T = float>
+__device__ inline T load_number(const char* at, int type) {
     switch (type) {
         case U8: return *reinterpret_cast<const uchar*>(at);
         case BOOL: return *at != 0;

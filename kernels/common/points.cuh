@@ -19,9 +19,16 @@ __device__ inline int length(const PointSource& source) {
     return source.count ? *source.count : source.rows;
 }
 
-__device__ inline float2 load_point(const PointSource& source, int type, int row) {
-    if (row >= length(source) || (source.kept && !source.kept[row]))
-        return make_float2(not_a_number(), not_a_number());
+template <class T>
+__device__ inline void load_point(const PointSource& source, int type, int row, T& x, T& y) {
+    x = y = not_a_number();
+    if (row >= length(source) || (source.kept && !source.kept[row])) return;
     const char* at = source.data + row * source.row_stride;
-    return make_float2(load_number(at, type), load_number(at + source.column_stride, type));
+    x = load_number<T>(at, type), y = load_number<T>(at + source.column_stride, type);
+}
+
+__device__ inline float2 load_point(const PointSource& source, int type, int row) {
+    float2 point;
+    load_point(source, type, row, point.x, point.y);
+    return point;
 }

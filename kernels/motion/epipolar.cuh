@@ -167,8 +167,8 @@ __device__ inline void descend(const float (&step)[UNKNOWNS], float (&m)[9]) {
 }
 
 // In the caller's coordinates, of unit norm, and with its largest element positive.
-__device__ inline void export_matrix(const Fit& fit, double (&m)[9]) {
-    const LocalFrame& frame = fit.frame;
+__device__ inline void export_matrix(const Fit& fit, double (&m)[9], const Origins& origins = {}) {
+    const CallersFrame frame(fit.frame, origins);
 #pragma unroll
     for (int i = 0; i < 9; ++i) m[i] = fit.m[i];
     make_singular(m);

@@ -40,8 +40,22 @@ struct Fit {
     }
 };
 
+// A LocalFrame for the caller's own coordinates.
+struct CallersFrame {
+    double source_scale, source_x, source_y;
+    double target_scale, target_x, target_y;
+
+    __device__ CallersFrame(const LocalFrame& frame, const Origins& origins)
+        : source_scale(frame.source_scale),
+          source_x(frame.source_x - source_scale * origins.source_x),
+          source_y(frame.source_y - source_scale * origins.source_y),
+          target_scale(frame.target_scale),
+          target_x(frame.target_x - target_scale * origins.target_x),
+          target_y(frame.target_y - target_scale * origins.target_y) {}
+};
+
 // Makes a matrix that acts on local sources act on the caller's.
-__device__ inline void denormalise_sources(const LocalFrame& frame, double (&m)[9]) {
+__device__ inline void denormalise_sources(const CallersFrame& frame, double (&m)[9]) {
 #pragma unroll
     for (int i = 0; i < 9; i += 3) {
         m[i + 2] += m[i] * frame.source_x + m[i + 1] * frame.source_y;

@@ -126,8 +126,8 @@ __device__ inline void descend(const float (&step)[UNKNOWNS], float (&m)[9]) {
 }
 
 // In the caller's coordinates, with a last element of one unless that is zero.
-__device__ inline void export_matrix(const Fit& fit, double (&m)[9]) {
-    const LocalFrame& frame = fit.frame;
+__device__ inline void export_matrix(const Fit& fit, double (&m)[9], const Origins& origins = {}) {
+    const CallersFrame frame(fit.frame, origins);
 #pragma unroll
     for (int i = 0; i < 9; ++i) m[i] = fit.m[i];
     denormalise_sources(frame, m);

@@ -3,7 +3,6 @@
 // search_motion: a thread solves one random sample and scores it on a few pairs. Each warp scores
 // its best on more, and the block refits the best of those into one candidate.
 // finish_motion: one block a camera refits the best candidate on every pair, and flags the inliers.
-#include "common/collective.cuh"
 #include "motion/verdict.cuh"
 
 constexpr int SEARCH_THREADS = 128;
@@ -14,12 +13,18 @@ constexpr int DRAWS = 16;           // tries at a good sample; one in five of pu
 constexpr int SEARCH_STEPS = 8;
 constexpr int FINISH_STEPS = 20;
 constexpr int WIDENINGS = 3;  // blocks start their refit at 1, 2 and 4 times the cutoff in turn
+// Blocks take turns to draw tracks by their votes, by the squares of those, and evenly. So there is
+// a candidate for a sparse scene behind a dense foreground, and for a dense one among stray tracks.
+constexpr int BALLOTS = 3;
+constexpr int BALLOT_PAIRS = 512;
+constexpr int FULL_VOTE = 4194304;  // as an integer; all votes together are under 2 ** 8 of them
 
 struct Candidate {
     Fit fit;
     float score;  // zero if there is no fit
+    bool is_pulled;
 };
-constexpr int CANDIDATE_BYTES = 64;
+constexpr int CANDIDATE_BYTES = 68;
 static_assert(sizeof(Candidate) == CANDIDATE_BYTES);
 
 // Copies all the pairs, or one at random from each of SEARCH_PAIRS equal stretches.
@@ -34,6 +39,31 @@ __device__ inline Pairs take_subset(Pairs all, Random& random, float4 (&subset)[
     }
     __syncthreads();
     return {subset, min(all.count, SEARCH_PAIRS)};
+}
+
+// Repeats each pair in proportion to its vote, or the square of that: systematic resampling.
+__device__ static Pairs take_ballot(Pairs all, bool squared, float4 (&subset)[SEARCH_PAIRS]) {
+    __shared__ int of_warps[WARP];
+    const auto weight = [&](float vote) {
+        return 1 + int(FULL_VOTE * vote * (squared ? vote : 1));
+    };
+    int own = 0;
+#pragma unroll 8
+    for (int row = threadIdx.x; row < all.count; row += SEARCH_THREADS)
+        own += weight(all.votes[row]);
+    const Prefix weights = block_scan(own, of_warps);
+    const float scale = (BALLOT_PAIRS + 0.5f) / weights.total;
+    int sum = weights.before, place = sum * scale;
+    all.share_out([&](float4 pair, float vote, int) {
+        sum += weight(vote);
+        for (const int end = sum * scale; place < end; ++place) subset[place] = pair;
+    });
+    __syncthreads();
+    return {subset, BALLOT_PAIRS};
+}
+
+__device__ inline Pairs pairs_of(const PairList& list, const Survey& survey) {
+    return {list.pairs.mine(), survey.count, list.votes.given() ? list.votes.mine() : nullptr};
 }
 
 // Floyd's way to draw without repeats.
@@ -117,7 +147,8 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     __shared__ float4 subset[SEARCH_PAIRS];
     __shared__ Candidate of_warps[SEARCH_THREADS / WARP];
     __shared__ SumMemory memory;
-    const Pairs all = {list.pairs.mine(), *list.count.mine()};
+    const Survey survey = *list.survey.mine();
+    const Pairs all = pairs_of(list, survey);
     Candidate& output = candidates.mine()[blockIdx.x];
     if (all.count < MIN_INLIERS) {
         if (threadIdx.x == 0) output = {};
@@ -125,7 +156,10 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     }
     const int iteration = blockIdx.x * SEARCH_THREADS + threadIdx.x;
     Random random(seed, iteration);
-    const Pairs pairs = take_subset(all, random, subset);
+    const int ballot = blockIdx.x % BALLOTS,
+              widening = 1 << (ballot + blockIdx.x / BALLOTS) % WIDENINGS;
+    const Pairs pairs = all.votes && ballot < 2 ? take_ballot(all, ballot == 1, subset)
+                                                : take_subset(all, random, subset);
 
     Fit fit;
     Quality quality = propose(pairs, threshold, random, fit);
@@ -143,9 +177,9 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
 
     Candidate best = best_of(of_warps);
     if (best.score > 0) {
-        refit(best.fit, pairs, threshold, 1 << blockIdx.x % WIDENINGS, SEARCH_STEPS, memory);
-        const InlierStats stats = inlier_stats(best.fit, all, threshold, memory);
-        best.score = is_sound(best.fit, stats) ? stats.score : 0;
+        refit(best.fit, pairs, threshold, widening, SEARCH_STEPS, memory);
+        const Standing standing = assess(best.fit, all, threshold, survey.reach, memory);
+        best.score = standing.merit, best.is_pulled = standing.is_pulled;
     }
     if (threadIdx.x == 0) output = best;
 }
@@ -154,13 +188,14 @@ KERNEL(FINISH_THREADS)
 void finish_motion(PairRows rows, PairList list, float threshold,
                    Batched<Candidate> candidates,  // (candidate_count,)
                    int candidate_count,
-                   Batched<double> matrix,  // (3, 3); NaN unless ok
-                   Batched<bool> inliers,   // (capacity,)
-                   Batched<bool> ok) {      // (1,)
+                   Batched<Origins> origins,  // (1,), if given
+                   Batched<double> matrix,    // (3, 3); NaN unless ok
+                   Batched<bool> inliers,     // (capacity,)
+                   Batched<bool> ok) {        // (1,)
     __shared__ Candidate of_warps[FINISH_THREADS / WARP];
-    __shared__ FewInliers few;
     __shared__ SumMemory memory;
-    const Pairs pairs = {list.pairs.mine(), *list.count.mine()};
+    const Survey survey = *list.survey.mine();
+    const Pairs pairs = pairs_of(list, survey);
     const int count = *rows.count.mine();
     Candidate best = {};
 #pragma unroll 1
@@ -174,18 +209,20 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     Fit& fit = best.fit;
     bool trusted = best.score > 0;
     if (trusted) {
-        refit(fit, pairs, threshold, 1, FINISH_STEPS, memory);
-        trusted = is_trusted(fit, pairs, threshold, few, memory);
+        // Where the tracks move as one, equal weights are the more precise.
+        refit(fit, best.is_pulled ? pairs : Pairs{pairs.at, pairs.count}, threshold, 1,
+              FINISH_STEPS, memory);
+        trusted = is_trusted(fit, pairs, threshold, survey, list.provenance, memory);
     }
 #pragma unroll 4
     for (int row = threadIdx.x; row < count; row += FINISH_THREADS) {
         const float4 pair = rows.at(row);
-        const bool agrees = is_within(fit, inlier_error(fit, fit.frame.local(pair)), threshold);
+        const bool agrees = is_inlier(fit, fit.frame.local(pair), threshold);
         inliers.mine()[row] = trusted && is_usable(pair) && agrees;
     }
     if (threadIdx.x == 0) {
         double m[9];
-        export_matrix(fit, m);
+        export_matrix(fit, m, origins.given() ? *origins.mine() : Origins{});
 #pragma unroll
         for (int i = 0; i < 9; ++i) matrix.mine()[i] = trusted ? m[i] : not_a_number();
         *ok.mine() = trusted;

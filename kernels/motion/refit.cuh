@@ -21,20 +21,34 @@ constexpr float MIN_PIVOT = 1e-6f;          // share of its diagonal element
 struct Pairs {
     const float4* at;
     int count;
+    const float* votes = nullptr;  // if not given, each has one
 
-    // Calls `visit` on this thread's share, loading ahead of it.
+    __device__ float vote(int row) const { return votes ? votes[row] : 1; }
+
+    // Calls `visit` on each pair of this thread's share, its vote and its row, loading ahead.
     template <class Visit>
     __device__ void share_out(Visit visit) const {
         if (threadIdx.x >= count) return;
         float4 next = at[threadIdx.x];
+        float next_vote = vote(threadIdx.x);
 #pragma unroll 1
         for (int row = threadIdx.x; row < count; row += blockDim.x) {
             const float4 pair = next;
-            next = at[min(row + int(blockDim.x), count - 1)];
-            visit(pair);
+            const float own_vote = next_vote;
+            const int ahead = min(row + int(blockDim.x), count - 1);
+            next = at[ahead], next_vote = vote(ahead);
+            visit(pair, own_vote, row);
         }
     }
 };
+
+__device__ inline bool is_within(const Fit& fit, float squared_error, float threshold) {
+    return squared_error <= square(threshold * fit.frame.target_scale);
+}
+
+__device__ inline bool is_inlier(const Fit& fit, float4 local_pair, float threshold) {
+    return is_within(fit, inlier_error(fit, local_pair), threshold);
+}
 
 // A pair's closeness falls from one to zero. Its square is a weight, and its cube a score.
 struct Biweight {
@@ -91,12 +105,13 @@ __device__ inline void refit(Fit& fit, Pairs pairs, float threshold, float widen
     for (; steps; --steps, widening = fmaxf(1, widening * NARROWING)) {
         const Biweight biweight(fit, widening * CUTOFF * threshold);
         Equations equations = {};
-        pairs.share_out([&](float4 given) {
+        pairs.share_out([&](float4 given, float vote, int) {
             const float4 pair = fit.frame.local(given);
             const float closeness = biweight.closeness(fit_error(fit, pair));
             if (closeness == 0) return;
-            equations.score() += square(closeness) * closeness;
-            linearise(fit, pair, square(closeness), equations);
+            const float weight = vote * square(closeness);
+            equations.score() += weight * closeness;
+            linearise(fit, pair, weight, equations);
         });
         block_sums(equations.sums, memory);
         if (equations.score() <= MIN_SCORE_RATIO * score_before) {

@@ -1,24 +1,24 @@
-// Whether a fit can be trusted: it is not degenerate, and passes an a-contrario test (after Moisan
-// and Stival 2004). A block judges one fit. docs/features.md gives the rules.
+// The merit of a candidate, and whether the winner can be trusted. A block judges one fit.
+// docs/features.md gives the rules.
 #pragma once
-#include "motion/refit.cuh"
+#include "motion/chance.cuh"
+#include "motion/conditioning.cuh"
 
 constexpr int MIN_INLIERS = MODEL == FUNDAMENTAL ? 8 : SAMPLE;  // 7 can have three solutions
 constexpr float MIN_VARIANCE_RATIO = 4e-6f;  // variance across a set of points, over that along it
-constexpr float NOISE_FACTOR = 2;         // least variance of the inliers, in mean squared errors
-constexpr float MAX_FALSE_ALARMS = 0.1f;  // fits as good to be expected of unrelated points
-constexpr float MAX_CHANCE = 0.5f;
-constexpr int FEW_INLIERS = 256;           // up to so many, those at one place count once
-constexpr float DUPLICATE_RADIUS = 2;      // thresholds
-constexpr int FREE_OUTLIERS = SAMPLE - 2;  // that a fit to a line of points is free to meet
-constexpr float MIN_LEVERAGE = 4;          // squared Mahalanobis distance; a line's ends are at 3
+constexpr float NOISE_FACTOR = 2;     // least variance of the inliers, in mean squared errors
+constexpr float MIN_SPAN = 0.05f;     // of the reach: the width that a line of tracks spans
+constexpr float SPARE_INLIER = 0.1f;  // so that a sample alone has some merit
+constexpr int SPARE_PER_STRAY = 4;    // inliers beyond a sample, for each that may be a stray
+constexpr float MIN_PULL = 1.1f;      // the mean error by count, over that by votes
 
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
 
-__device__ inline void add_moments(float2 p, float* sums) {
-    sums[0] += 1, sums[1] += p.x, sums[2] += p.y;
-    sums[3] += p.x * p.x, sums[4] += p.x * p.y, sums[5] += p.y * p.y;
+__device__ inline void add_moments(float2 p, float weight, float* sums) {
+    const float x = weight * p.x, y = weight * p.y;
+    sums[0] += weight, sums[1] += x, sums[2] += y;
+    sums[3] += x * p.x, sums[4] += x * p.y, sums[5] += y * p.y;
 }
 
 struct Covariance {
@@ -34,152 +34,142 @@ struct Covariance {
         const float middle = (xx + yy) / 2, apart = sqrtf(square((xx - yy) / 2) + square(xy));
         along = middle + apart, across = middle - apart;
     }
-
-    // Whether the points vary by more than `noise` in as many directions as the model needs.
-    __device__ bool exceeds(float noise) const {
-        if (MODEL == SIMILARITY) return along > fmaxf(noise, MIN_VARIANCE_RATIO);
-        return across > fmaxf(noise, MIN_VARIANCE_RATIO * along);
-    }
-
-    // Whether a point's squared Mahalanobis distance is at most `limit`.
-    __device__ bool holds(float2 p, float limit) const {
-        const float dx = p.x - x, dy = p.y - y;
-        return yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy <= limit * along * across;
-    }
 };
 
-struct InlierStats {
-    float score;
-    float noise;                  // a variance that the inliers' errors could explain
-    Covariance sources, targets;  // of the inliers
-    Covariance all_targets;
-};
-
-__device__ inline bool is_within(const Fit& fit, float squared_error, float threshold) {
-    return squared_error <= square(threshold * fit.frame.target_scale);
-}
-
-__device__ inline InlierStats inlier_stats(const Fit& fit, Pairs pairs, float threshold,
-                                           SumMemory& memory) {
-    enum { SCORE, ERROR, SOURCES, TARGETS = SOURCES + MOMENTS, ALL = TARGETS + MOMENTS };
-    const Biweight biweight(fit, CUTOFF * threshold);
-    float sums[ALL + MOMENTS] = {};
-    pairs.share_out([&](float4 given) {
-        const float4 pair = fit.frame.local(given);
-        const float error = inlier_error(fit, pair);
-        sums[SCORE] += biweight.score(error);
-        add_moments(target_of(pair), sums + ALL);
-        if (!is_within(fit, error, threshold)) return;
-        sums[ERROR] += error;
-        add_moments(source_of(pair), sums + SOURCES);
-        add_moments(target_of(pair), sums + TARGETS);
-    });
-    block_sums(sums, memory);
-    const Covariance sources(sums + SOURCES), targets(sums + TARGETS), all(sums + ALL);
-    return {sums[SCORE], NOISE_FACTOR * sums[ERROR] * reciprocal(targets.count), sources, targets,
-            all};
-}
-
-// A homography can send nearly every source to one place, and yet a few by its horizon far enough
-// to spread the targets. So this asks what area it leaves the sources at their typical depth.
-__device__ inline bool collapses(const Fit& fit, const InlierStats& stats) {
+// Whether a fit leaves its inliers no more width than their errors, as when many points match one.
+// It would have more inliers than the true motion, and must not hide that.
+__device__ inline bool collapses(const Fit& fit, const Covariance& sources,
+                                 const Covariance& targets, float noise) {
+    if (MODEL == SIMILARITY) return !(targets.along > fmaxf(noise, MIN_VARIANCE_RATIO));
+    if (!(targets.across > noise && sources.across > MIN_VARIANCE_RATIO * sources.along))
+        return true;
+    if (MODEL != HOMOGRAPHY) return false;
+    // A few sources by its horizon can spread the targets, so ask at the typical depth.
     const float (&m)[9] = fit.m;
-    const Covariance& sources = stats.sources;
     const float determinant = m[6] * (m[1] * m[5] - m[2] * m[4]) +
                               m[7] * (m[2] * m[3] - m[0] * m[5]) +
                               m[8] * (m[0] * m[4] - m[1] * m[3]);
     const float depth = square(fit.row(2, sources.x, sources.y)) + square(m[6]) * sources.xx +
                         2 * m[6] * m[7] * sources.xy + square(m[7]) * sources.yy;  // mean square
     return square(determinant) * sources.along * sources.across <=
-           stats.noise * stats.targets.along * square(depth) * depth;
+           noise * targets.along * square(depth) * depth;
 }
 
-// Whether the inliers fix the model, and it does not collapse the plane.
-__device__ inline bool is_sound(const Fit& fit, const InlierStats& stats) {
-    return stats.targets.count >= MIN_INLIERS && stats.sources.exceeds(0) &&
-           stats.targets.exceeds(stats.noise) && !(MODEL == HOMOGRAPHY && collapses(fit, stats));
-}
-
-struct FewInliers {               // shared
-    float2 targets[FEW_INLIERS];  // in any order
-    int rows[FEW_INLIERS];
-    int count;
+struct Standing {
+    // The sum of the pairs' scores, or zero. With votes it is their sum times the area that they
+    // span, as a scene lies around its foreground, and less by the share that any sample has.
+    float merit;
+    bool is_pulled;  // crowded tracks fit it worse than the rest, so they would draw it their way
 };
 
-// The inliers whose target is at the place of an earlier one's. Many wrong matches go to one
-// keypoint, and ORB finds a corner on several levels, so such inliers are no further evidence.
-__device__ inline int count_duplicates(const Fit& fit, Pairs pairs, float threshold,
-                                       FewInliers& few, SumMemory& memory) {
-    if (threadIdx.x == 0) few.count = 0;
-    __syncthreads();
-    for (int row = threadIdx.x; row < pairs.count; row += blockDim.x) {
-        const float4 pair = fit.frame.local(pairs.at[row]);
-        if (!is_within(fit, inlier_error(fit, pair), threshold)) continue;
-        const int place = atomicAdd(&few.count, 1);
-        few.targets[place] = target_of(pair), few.rows[place] = row;
-    }
-    __syncthreads();
-    float duplicates[1] = {};
-    for (int i = threadIdx.x; i < few.count; i += blockDim.x) {
-        bool duplicate = false;
-        for (int j = 0; j < few.count; ++j)
-            duplicate |= few.rows[j] < few.rows[i] &&
-                         is_within(fit, squared_distance(few.targets[i], few.targets[j]),
-                                   DUPLICATE_RADIUS * threshold);
-        duplicates[0] += duplicate;
-    }
-    block_sums(duplicates, memory);
-    return duplicates[0];
-}
-
-// Chernoff's bound on the chance that so many unrelated pairs agree with a sample, times the
-// number of samples.
-__device__ inline bool beats_chance(const InlierStats& stats, float inliers, float threshold) {
-    const Covariance& all = stats.all_targets;
-    // The sides of a box that is evenly filled with the same variance.
-    const float width = sqrtf(fmaxf(12 * all.along, square(2 * threshold)));
-    const float height = sqrtf(fmaxf(12 * all.across, square(2 * threshold)));
-    const float expected = fminf(chance(threshold, width, height), MAX_CHANCE);
-    const float others = all.count - SAMPLE, share = (inliers - SAMPLE) / others;
-    float samples = 0;  // its logarithm
-#pragma unroll 1
-    for (int i = 0; i < SAMPLE; ++i) samples += logf((all.count - i) / (i + 1));
-    const float divergence =
-        share * logf(share / expected) + (1 - share) * logf((1 - share) / (1 - expected));
-    return share > expected && samples - others * divergence < logf(MAX_FALSE_ALARMS);
-}
-
-// Whether the inliers' targets are a line but for a few, which the fit would have met anywhere.
-// Each round leaves out those that are far enough from the rest to be one of so few.
-__device__ inline bool is_nearly_collinear(const Fit& fit, Pairs pairs, float threshold,
-                                           const InlierStats& stats, SumMemory& memory) {
-    Covariance rest = stats.targets;
-#pragma unroll 1
-    for (int round = 0; round < FREE_OUTLIERS; ++round) {
-        const float limit = fmaxf(MIN_LEVERAGE, rest.count / (FREE_OUTLIERS + 1));
-        float sums[MOMENTS] = {};
-        pairs.share_out([&](float4 given) {
-            const float4 pair = fit.frame.local(given);
-            if (is_within(fit, inlier_error(fit, pair), threshold) &&
-                rest.holds(target_of(pair), limit))
-                add_moments(target_of(pair), sums);
-        });
-        block_sums(sums, memory);
-        if (sums[0] == rest.count || sums[0] < stats.targets.count - FREE_OUTLIERS) break;
-        rest = Covariance(sums);
-        if (!rest.exceeds(stats.noise)) return true;
-    }
-    return false;
-}
-
-__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold, FewInliers& few,
+__device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, float reach,
                                   SumMemory& memory) {
-    const InlierStats stats = inlier_stats(fit, pairs, threshold, memory);
-    if (!is_sound(fit, stats)) return false;
-    if (stats.targets.count == pairs.count) return true;  // nothing was picked to suit the fit
-    float inliers = stats.targets.count;
-    if (inliers <= FEW_INLIERS && 2 * inliers < pairs.count)
-        inliers -= count_duplicates(fit, pairs, threshold, few, memory);
-    return beats_chance(stats, inliers, threshold * fit.frame.target_scale) &&
-           !is_nearly_collinear(fit, pairs, threshold, stats, memory);
+    enum { ERROR, SCORE, MISS, VOTED_MISS, SOURCES };
+    enum { TARGETS = SOURCES + MOMENTS, VOTERS = TARGETS + MOMENTS };
+    const Biweight biweight(fit, CUTOFF * threshold);
+    float sums[VOTERS + MOMENTS] = {};
+    pairs.share_out([&](float4 given, float vote, int) {
+        const float4 pair = fit.frame.local(given);
+        const float error = inlier_error(fit, pair), score = biweight.score(error);
+        if (score == 0) return;
+        const float miss = score * quick_sqrt(error);
+        sums[SCORE] += score, sums[MISS] += miss, sums[VOTED_MISS] += vote * miss;
+        add_moments(source_of(pair), vote * score, sums + VOTERS);
+        if (!is_within(fit, error, threshold)) return;
+        sums[ERROR] += error;
+        add_moments(source_of(pair), 1, sums + SOURCES);
+        add_moments(target_of(pair), 1, sums + TARGETS);
+    });
+    block_sums(sums, memory);
+    const Covariance sources(sums + SOURCES), targets(sums + TARGETS), voters(sums + VOTERS);
+    const float inliers = targets.count, noise = NOISE_FACTOR * sums[ERROR] * reciprocal(inliers);
+    if (inliers < MIN_INLIERS || collapses(fit, sources, targets, noise)) return {};
+    if (!pairs.votes) return {voters.count};
+    const float unit = square(fit.frame.source_scale * reach), least = square(MIN_SPAN);
+    const float span = sqrtf((voters.along / unit + least) * (voters.across / unit + least));
+    return {voters.count * span * (inliers - SAMPLE + SPARE_INLIER) / (inliers + SAMPLE),
+            sums[MISS] * voters.count > MIN_PULL * sums[VOTED_MISS] * sums[SCORE]};
+}
+
+// What a verdict rests on, in local units.
+struct Evidence {
+    Layout layout;
+    Covariance inliers, all;  // of the targets
+    float error;              // the inliers' sum of squares
+    float still, still_votes;
+
+    __device__ static Evidence of(const Fit& fit, Pairs pairs, float threshold, SumMemory& memory) {
+        enum { ERROR, STILL, STILL_VOTES, INLIERS, ALL = INLIERS + MOMENTS, REST = ALL + MOMENTS };
+        float sums[REST + Layout::SUMS] = {};
+        Layout layout = {};
+        pairs.share_out([&](float4 given, float vote, int) {
+            const float4 pair = fit.frame.local(given);
+            const float error = inlier_error(fit, pair);
+            add_moments(target_of(pair), 1, sums + ALL);
+            if (!is_within(fit, error, threshold)) return;
+            sums[ERROR] += error;
+            if (is_still(given, threshold)) sums[STILL] += 1, sums[STILL_VOTES] += vote;
+            add_moments(target_of(pair), 1, sums + INLIERS);
+            layout.add(target_of(pair), 1);
+        });
+#pragma unroll
+        for (int i = 0; i < Layout::SUMS; ++i) sums[REST + i] = layout.sums[i];
+        block_sums(sums, memory);
+#pragma unroll
+        for (int i = 0; i < Layout::SUMS; ++i) layout.sums[i] = sums[REST + i];
+        return {layout,      Covariance(sums + INLIERS), Covariance(sums + ALL), sums[ERROR],
+                sums[STILL], sums[STILL_VOTES]};
+    }
+    // Half the length of an evenly filled line with the inliers' greatest variance.
+    __device__ float radius() const { return sqrtf(3 * inliers.along); }
+};
+
+__device__ inline bool beats_chance(const Fit& fit, Pairs pairs, float threshold,
+                                    const Evidence& evidence, const Survey& survey, int provenance,
+                                    SumMemory& memory) {
+    const float found = evidence.inliers.count, scale = fit.frame.target_scale;
+    if (found == pairs.count && 2 * found > survey.tried) return true;  // none was picked to suit
+    const float outliers = pairs.count - found, local = threshold * scale;
+    const float spread = evidence.error / fmaxf(found - SAMPLE, 1);
+    const float precision = fminf(fmaxf(PRECISION * sqrtf(spread), MIN_PRECISION * local), local);
+    // The sides of a box that is evenly filled with the targets' variance.
+    const float widest = provenance >= FLOW ? STRAY_BOX * scale : infinity();
+    const float width = fminf(sqrtf(fmaxf(12 * evidence.all.along, square(2 * local))), widest);
+    const float height = fminf(sqrtf(fmaxf(12 * evidence.all.across, square(2 * local))), widest);
+    const float expected = fminf(chance(precision, width, height), MAX_CHANCE);
+    const float limit =
+        logf(MAX_FALSE_ALARMS) - SURVIVAL_POWER * logf(float(survey.tried) / pairs.count);
+
+    const auto suffice = [&](float inliers, bool with_still) {
+        if (inliers >= 2 * SAMPLE && inliers >= MOST_PAIRS * (inliers + outliers) &&
+            inliers >= MANY_TRIED * survey.tried)
+            return true;
+        const float places = count_places(fit, pairs, threshold, inliers, with_still,
+                                          DUPLICATE_RADIUS * local, memory);
+        return log_false_alarms(places, places + outliers, expected) < limit;
+    };
+    const bool with_still =
+        provenance == GIVEN || evidence.still_votes >= MIN_STILL_SHARE * survey.all_votes;
+    if (suffice(with_still ? found : found - evidence.still, with_still)) return true;
+    if (with_still) return false;
+    const float apart = SCATTER_RADIUS * evidence.radius();
+    return count_places(fit, pairs, threshold, found, true, apart, memory) >= MIN_SCATTERED &&
+           suffice(found, true);
+}
+
+__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold,
+                                  const Survey& survey, int provenance, SumMemory& memory) {
+    const Evidence evidence = Evidence::of(fit, pairs, threshold, memory);
+    const int inliers = evidence.inliers.count;
+    if (inliers < MIN_INLIERS) return false;
+    const float scale = fit.frame.target_scale, radius = evidence.radius();
+    const float prior = fminf(PRIOR_NOISE * threshold * scale, MAX_PRIOR_NOISE * radius);
+    const int redundancy = (inliers - SAMPLE) * (MODEL == FUNDAMENTAL ? 1 : 2);
+    const float noise = (evidence.error + square(prior)) / (redundancy + 1);
+    const float reach = MODEL == FUNDAMENTAL ? 0 : survey.reach * fit.frame.source_scale;
+    const Region region = {{evidence.inliers.x, evidence.inliers.y}, fmaxf(radius, reach)};
+    const int strays =
+        min(min(STRAYS, survey.tried - inliers), (inliers - SAMPLE) / SPARE_PER_STRAY);
+    return fixes_model(fit, pairs, threshold, evidence.layout, region, noise, strays) &&
+           beats_chance(fit, pairs, threshold, evidence, survey, provenance, memory);
 }

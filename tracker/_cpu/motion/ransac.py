@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from tracker._contract.motion import MotionSettings, PointPairs
 from tracker._cpu.constants import Constants
 from tracker._cpu.motion.models import MODELS, Flags, Floats, Model
-from tracker._cpu.motion.verdict import is_trusted, sound_targets
+from tracker._cpu.motion.survey import Survey, list_pairs
+from tracker._cpu.motion.verdict import Problem, area, closeness, is_pulled, is_trusted, merit
 from tracker._runtime.sizes import ceil_div
 
 _RANSAC = Constants("motion/ransac.cu")
@@ -35,6 +36,7 @@ _MANY_INLIERS = 16  # for each pair of a sample
 _LARGE_SHARE = 0.75  # share of the pairs
 _NEAR_MISS = 2, 8  # thresholds; a fit that is bent in one part of the image leaves such errors
 _MAX_NEAR_MISSES = 0.05  # near misses for each inlier
+_CLEAR_LEAD = 2  # the area that a fit's tracks stand for, over that of all the others
 
 # The search here differs from the kernel's: it works in float64, and on batches of samples.
 _SEARCH_CONVERGED, _FINISH_CONVERGED = 1e-2, 1e-3  # share of the error that a last step removes
@@ -58,33 +60,33 @@ class _Fit(NamedTuple):
 def estimate_motion(
     pairs: PointPairs, capacity: int, settings: MotionSettings, seed: int
 ) -> dict[str, NDArray[Any]]:
-    source, target = np.asarray(pairs.source), np.asarray(pairs.target)
-    columns = np.ones((2, 3, len(source)))
-    columns[0, :2], columns[1, :2] = source.T, target.T
-    inliers = np.abs(columns).max(axis=(0, 1)) < _RANSAC.MAX_COORDINATE
     with np.errstate(all="ignore"):
-        fit = _fit(columns.compress(inliers, axis=2), settings, seed)
+        usable, inliers, survey = list_pairs(pairs)
+        fit = _fit(usable, survey, settings, seed)
     matrix, inliers[inliers] = fit or (np.full((3, 3), np.nan), False)
     return {"inliers": inliers, "matrix": matrix, "ok": np.array(fit is not None)}
 
 
-def _fit(pairs: Floats, settings: MotionSettings, seed: int) -> tuple[Floats, Flags] | None:
+def _fit(
+    given: Floats, survey: Survey, settings: MotionSettings, seed: int
+) -> tuple[Floats, Flags] | None:
     """Return the caller's matrix and the inliers, if there is a fit."""
-    model, count = MODELS[settings.model], pairs.shape[2]
+    model, count = MODELS[settings.model], given.shape[2]
     if count < model.min_inliers:
         return None
-    random, to_local = np.random.default_rng(seed), _local_frames(pairs)
-    pairs = to_local @ pairs
-    threshold = max(settings.threshold * float(to_local[1, 0, 0]), _MIN_THRESHOLD)
+    random, to_local = np.random.default_rng(seed), _local_frames(given)
+    pairs, scale = to_local @ given, float(to_local[1, 0, 0])
+    threshold = max(settings.threshold * scale, _MIN_THRESHOLD)
+    x, y = given[1, :2] - given[0, :2]
+    still = x * x + y * y <= min(_RANSAC.STILL_PIXELS, settings.threshold) ** 2
+    problem = Problem(model, pairs, threshold, survey, scale, still)
     chosen = random.choice(count, min(count, _RANSAC.SEARCH_PAIRS), replace=False)
     subset = pairs.take(chosen, axis=2)
     samples, rows = _CV2_BUDGETS[settings.model]
     samples = min(samples, settings.iterations)
-    first = _cv2_fit(settings.model, subset[..., :rows], threshold, samples)
-    fit = _finish(model, first, pairs, threshold)
-    if not (fit and _is_conclusive(fit.errors, threshold, model.sample_size, samples)):
-        best = _search(model, pairs, subset, threshold, settings.iterations, random)
-        fit = _finish(model, best, pairs, threshold)
+    fit = _finish(problem, _cv2_fit(settings.model, subset[..., :rows], threshold, samples))
+    if not (fit and _is_conclusive(problem, fit.errors, samples)):
+        fit = _finish(problem, _search(problem, subset, settings.iterations, random))
     if fit is None:
         return None
     return model.export(fit.matrix, *to_local), fit.errors <= threshold**2
@@ -114,10 +116,15 @@ def _cv2_fit(model: str, shuffled: Floats, threshold: float, samples: int) -> Fl
     return whole
 
 
-def _is_conclusive(errors: Floats, threshold: float, sample_size: int, samples: int) -> bool:
+def _is_conclusive(problem: Problem, errors: Floats, samples: int) -> bool:
     """Whether cv2 had enough samples, and a rival fit would have little to gain."""
+    threshold, sample_size = problem.threshold, problem.model.sample_size
     inliers, close, near = (int((errors <= (k * threshold) ** 2).sum()) for k in (1, *_NEAR_MISS))
     share = inliers / len(errors)
+    if (votes := problem.survey.votes) is not None:
+        won = votes * closeness(errors, _RANSAC.CUTOFF * threshold) ** 3
+        if _CLEAR_LEAD * area(problem, votes - won) > area(problem, won):
+            return False
     return (
         share**sample_size * samples >= -math.log(1 - _CONFIDENCE)
         and (share >= _LARGE_SHARE or inliers >= _MANY_INLIERS * sample_size)
@@ -125,13 +132,20 @@ def _is_conclusive(errors: Floats, threshold: float, sample_size: int, samples: 
     )
 
 
-def _finish(model: Model, matrix: Floats | None, pairs: Floats, threshold: float) -> _Fit | None:
+def _finish(problem: Problem, matrix: Floats | None) -> _Fit | None:
     """Refit on every pair. Returns None for a fit that cannot be trusted."""
     if matrix is None:
         return None
-    matrix = refit(model, matrix, pairs, threshold, 1, _RANSAC.FINISH_STEPS, _FINISH_CONVERGED)
+    model, pairs, threshold, survey = problem[:4]
+    steps, votes = _RANSAC.FINISH_STEPS, survey.votes
+    if votes is not None:
+        matrix = refit(model, matrix, pairs, threshold, 1, 1, _FINISH_CONVERGED, votes)
+        if not is_pulled(problem, model.errors(matrix, pairs), votes):
+            votes = None  # equal weights are then the more precise
+    matrix = refit(model, matrix, pairs, threshold, 1, steps, _FINISH_CONVERGED, votes)
     errors = model.errors(matrix, pairs)
-    return _Fit(matrix, errors) if is_trusted(model, matrix, pairs, errors, threshold) else None
+    trusted = merit(problem, matrix, errors) and is_trusted(problem, errors)
+    return _Fit(matrix, errors) if trusted else None
 
 
 def _local_frames(pairs: Floats) -> Floats:
@@ -146,32 +160,42 @@ def _local_frames(pairs: Floats) -> Floats:
 
 
 def _search(
-    model: Model,
-    pairs: Floats,
-    subset: Floats,
-    threshold: float,
-    iterations: int,
-    random: np.random.Generator,
+    problem: Problem, subset: Floats, iterations: int, random: np.random.Generator
 ) -> Floats | None:
-    """Return the best sound fit, after refits from the leaders of each batch."""
+    """Return the fit of most merit, after refits from the leaders of each batch."""
+    model, pairs, threshold, survey = problem[:4]
+    pools = [(pairs, subset)]  # to draw from, and to score on
+    if survey.votes is not None:
+        ballots = (_ballot(pairs, survey.votes**power, random) for power in (1, 2))
+        pools = [*((ballot, ballot) for ballot in ballots), *pools]
     all_samples = math.perm(pairs.shape[2], model.sample_size)
-    best, best_score = None, 0.0
+    best, best_merit = None, 0.0
     widenings = itertools.cycle(1 << i for i in range(_RANSAC.WIDENINGS))
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
-        matrices = _propose(model, pairs, threshold, batch, random)[:iterations]
-        for matrix in _rank(model, matrices, subset, threshold)[:_LEADERS]:
-            widening, steps = next(widenings), _RANSAC.SEARCH_STEPS
-            matrix = refit(model, matrix, subset, threshold, widening, steps, _SEARCH_CONVERGED)
-            errors = model.errors(matrix, pairs)
-            score = float(_scores(errors, threshold))
-            if score > best_score and sound_targets(model, matrix, pairs, errors, threshold):
-                best, best_score = matrix, score
-                clean = math.perm(int((errors <= threshold**2).sum()), model.sample_size)
-                needed = min(needed, _CLEAN_SAMPLES * all_samples // clean)
-        drawn, iterations = drawn + batch, iterations - len(matrices)
+        for pool, judges in pools:
+            matrices = _propose(model, pool, threshold, batch // len(pools), random)[:iterations]
+            iterations -= len(matrices)
+            for matrix in _rank(model, matrices, judges, threshold)[
+                : ceil_div(_LEADERS, len(pools))
+            ]:
+                widening, steps = next(widenings), _RANSAC.SEARCH_STEPS
+                matrix = refit(model, matrix, judges, threshold, widening, steps, _SEARCH_CONVERGED)
+                errors = model.errors(matrix, pairs)
+                if (own := merit(problem, matrix, errors)) > best_merit:
+                    best, best_merit = matrix, own
+                    clean = math.perm(int((errors <= threshold**2).sum()), model.sample_size)
+                    needed = min(needed, _CLEAN_SAMPLES * all_samples // clean)
+        drawn += batch
         batch = min(4 * batch, _MAX_BATCH, max(needed - drawn, _FIRST_BATCH))
     return best
+
+
+def _ballot(pairs: Floats, weights: Floats, random: np.random.Generator) -> Floats:
+    """Repeat each pair in proportion to its weight, in a random order."""
+    sums, size = weights.cumsum(), _RANSAC.BALLOT_PAIRS
+    rows: NDArray[np.intp] = sums.searchsorted((random.permutation(size) + 0.5) * sums[-1] / size)
+    return pairs.take(rows, axis=2)
 
 
 def _propose(
@@ -202,14 +226,9 @@ def _rank(model: Model, matrices: Floats, subset: Floats, threshold: float) -> F
     return matrices[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]]
 
 
-def _closeness(errors: Floats, cutoff: float) -> Floats:
-    """From one down to zero, and zero for NaN. Its square is a weight, and its cube a score."""
-    return np.fmax(1 - errors / cutoff**2, 0)
-
-
 def _scores(errors: Floats, threshold: float) -> Floats:
-    closeness = _closeness(errors, _RANSAC.CUTOFF * threshold)
-    scores: Floats = np.einsum("...n,...n->...", closeness * closeness, closeness)
+    near = closeness(errors, _RANSAC.CUTOFF * threshold)
+    scores: Floats = np.einsum("...n,...n->...", near * near, near)
     return scores
 
 
@@ -221,18 +240,21 @@ def refit(
     widening: float,
     steps: int,
     converged: float,
+    votes: Floats | None = None,
 ) -> Floats:
     """Reweighted Gauss-Newton on Tukey's biweight, starting at `widening` times its cutoff."""
     before, score_before = matrix, 0.0
+    roots = 1 if votes is None else np.sqrt(votes)
     for _ in range(steps):
         cutoff = widening * _RANSAC.CUTOFF * threshold
-        closeness = _closeness(model.fit_errors(matrix, pairs), cutoff)
-        score = float(closeness**2 @ closeness)
+        near = closeness(model.fit_errors(matrix, pairs), cutoff)
+        scales = near * roots
+        score = float(scales**2 @ near)
         if score <= _RANSAC.MIN_SCORE_RATIO * score_before:
             return before
         before, score_before = matrix, score if widening == 1 else 0
-        near = closeness.nonzero()[0]
-        rows, directions = model.linearise(matrix, pairs.take(near, axis=2), closeness[near])
+        kept = near.nonzero()[0]
+        rows, directions = model.linearise(matrix, pairs.take(kept, axis=2), scales[kept])
         sums = rows @ rows.T
         normal, gradient = directions @ sums[:9, :9] @ directions.T, directions @ sums[9, :9]
         normal.flat[:: len(normal) + 1] *= _DAMPING

@@ -1,109 +1,160 @@
-"""Whether a fit is degenerate or could be chance, as in kernels/motion/verdict.cuh."""
+"""The merit of a candidate, and whether the winner can be trusted, as in kernels/motion/verdict.cuh
+and chance.cuh. Everything is in local units."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from tracker._cpu.constants import Constants
-from tracker._cpu.motion.models import Floats, Model
+from tracker._cpu.motion.conditioning import fixes_model
+from tracker._cpu.motion.models import Flags, Floats, Model
+from tracker._cpu.motion.survey import Survey
 
 _RULES = Constants("motion/verdict.cuh")
 
 
-class _Covariance:
-    """The variance of points (2, N)."""
-
-    def __init__(self, points: Floats) -> None:
-        self.count: int = points.shape[1]
-        offsets = points - points[:, :1]  # exactly zero where they coincide
-        offsets -= offsets.sum(axis=1, keepdims=True) / self.count
-        (xx, xy), (_, yy) = (offsets @ offsets.T / self.count).tolist()
-        middle, apart = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
-        self.along: float = middle + apart
-        self.across: float = middle - apart
-        self._offsets, self._adjugate = offsets, ((yy, -xy), (-xy, xx))
-
-    def exceeds(self, noise: float, model: Model) -> bool:
-        """Whether they vary by more than `noise` in as many directions as the model needs."""
-        if model.sample_size == 2:
-            return self.along > noise
-        return self.across > max(noise, _RULES.MIN_VARIANCE_RATIO * self.along)
-
-    def within(self, limit: float) -> Floats:
-        """The points whose squared Mahalanobis distance is at most `limit`, less the mean."""
-        distances = (np.dot(self._adjugate, self._offsets) * self._offsets).sum(axis=0)
-        return self._offsets.compress(distances <= limit * self.along * self.across, axis=1)
+class Problem(NamedTuple):
+    model: Model
+    pairs: Floats
+    threshold: float
+    survey: Survey
+    scale: float  # local units in one of the caller's
+    still: Flags  # the pairs that did not move
 
 
-def is_trusted(
-    model: Model, matrix: Floats, pairs: Floats, errors: Floats, threshold: float
-) -> bool:
-    """Whether a fit is sound, and its inliers are no accident."""
-    sound = sound_targets(model, matrix, pairs, errors, threshold)
-    if sound is None:
-        return False
-    targets, noise = sound
-    if targets.count == len(errors):  # nothing was picked to suit the fit
-        return True
-    duplicates = 0
-    if targets.count <= _RULES.FEW_INLIERS and 2 * targets.count < len(errors):
-        x, y = pairs[1, :2].compress(errors <= threshold**2, axis=1)
-        radius = _RULES.DUPLICATE_RADIUS * threshold
-        near = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 <= radius**2
-        duplicates = int(np.tril(near, -1).any(axis=1).sum())
-    if not _beats_chance(model, targets.count - duplicates, _Covariance(pairs[1, :2]), threshold):
-        return False
-    return not _is_nearly_collinear(model, targets, noise)
+def closeness(errors: Floats, cutoff: float) -> Floats:
+    """From one down to zero, and zero for NaN. Its square is a weight, and its cube a score."""
+    return np.fmax(1 - errors / cutoff**2, 0)
 
 
-def sound_targets(
-    model: Model, matrix: Floats, pairs: Floats, errors: Floats, threshold: float
-) -> tuple[_Covariance, float] | None:
-    """Return the inliers' targets and a variance that their errors could explain, if the fit is
-    sound: its inliers fix the model, and it does not collapse the plane."""
+def merit(problem: Problem, matrix: Floats, errors: Floats) -> float:
+    """The sum of the pairs' scores, or zero. With votes, the area that they stand for."""
+    model, pairs, threshold = problem[:3]
     rows = (errors <= threshold**2).nonzero()[0]
     if len(rows) < model.min_inliers:
-        return None
-    inliers = pairs.take(rows, axis=2)
+        return 0
     noise = _RULES.NOISE_FACTOR * float(errors[rows].sum()) / len(rows)
-    sources, targets = _Covariance(inliers[0, :2]), _Covariance(inliers[1, :2])
-    if not (sources.exceeds(0, model) and targets.exceeds(noise, model)):
-        return None
-    if model.sample_size == 4:
-        # A homography can send nearly every source to one place, and yet a few by its horizon far
-        # enough to spread the targets. So ask what area it leaves them at their typical depth.
-        depths = matrix[2] @ inliers[0]
-        shrinking = np.linalg.det(matrix) ** 2 / (depths @ depths / len(rows)) ** 3
-        if shrinking * sources.along * sources.across <= noise * targets.along:
-            return None
-    return targets, noise
+    if _collapses(model, matrix, pairs.take(rows, axis=2), noise):
+        return 0
+    near = closeness(errors, _RULES.CUTOFF * threshold)
+    if problem.survey.votes is None:
+        return float(near**2 @ near)
+    size = model.sample_size
+    spare = (len(rows) - size + float(_RULES.SPARE_INLIER)) / (len(rows) + size)
+    return area(problem, near * near * near * problem.survey.votes) * spare
 
 
-def _beats_chance(model: Model, inliers: int, targets: _Covariance, threshold: float) -> bool:
-    """Chernoff's bound on the chance that so many unrelated pairs agree with a sample, times the
-    number of samples."""
-    # The sides of a box that is evenly filled with the same variance.
-    width = math.sqrt(max(12 * targets.along, 4 * threshold**2))
-    height = math.sqrt(max(12 * targets.across, 4 * threshold**2))
-    expected = min(model.chance(threshold, width, height), _RULES.MAX_CHANCE)
-    others = targets.count - model.sample_size
-    share = (inliers - model.sample_size) / others
-    if share <= expected:
+def is_pulled(problem: Problem, errors: Floats, votes: Floats) -> bool:
+    """Whether crowded tracks fit worse than the rest, so that they would draw the fit their way."""
+    scores = closeness(errors, _RULES.CUTOFF * problem.threshold) ** 3
+    misses = scores * np.sqrt(np.where(scores > 0, errors, 0))
+    return bool(misses.sum() * (votes @ scores) > _RULES.MIN_PULL * (votes @ misses) * scores.sum())
+
+
+def area(problem: Problem, votes: Floats) -> float:
+    """The sum of votes times the area that they span, as a scene lies around its foreground."""
+    if not (total := float(votes.sum())):
+        return 0
+    least = (_RULES.MIN_SPAN * problem.survey.reach * problem.scale) ** 2
+    along, across = _variances(problem.pairs[0, :2], votes / total)
+    return total * math.sqrt((along + least) * (across + least))
+
+
+def is_trusted(problem: Problem, errors: Floats) -> bool:
+    """Whether the inliers of a fit with some merit fix the model, and are no accident."""
+    model, pairs, threshold, survey = problem[:4]
+    rows = (errors <= threshold**2).nonzero()[0]
+    targets, error = pairs[1, :2].take(rows, axis=1), float(errors[rows].sum())
+    radius, spare = math.sqrt(3 * _variances(targets)[0]), len(rows) - model.sample_size
+    is_mapping = model.sample_size <= 4
+    prior = min(_RULES.PRIOR_NOISE * threshold, _RULES.MAX_PRIOR_NOISE * radius)
+    noise = (error + prior**2) / (spare * (2 if is_mapping else 1) + 1)
+    region = radius
+    if survey.reach and is_mapping:
+        before = math.sqrt(3 * _variances(pairs[0, :2].take(rows, axis=1))[0])
+        region *= max(1, survey.reach * problem.scale / before)
+    strays = min(max(model.sample_size - 2, 1), survey.tried - len(rows), spare // _RULES.SPARE_PER_STRAY)
+    if not fixes_model(model, targets, region, noise, strays):
         return False
+    if len(rows) == len(errors) and 2 * len(rows) > survey.tried:  # none was picked to suit
+        return True
+
+    outliers, rms = len(errors) - len(rows), math.sqrt(error / max(spare, 1))
+    still = problem.still[rows]
+    still_votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
+    if survey.provenance == "given" or still_votes >= _RULES.MIN_STILL_SHARE * survey.all_votes:
+        return _beats_chance(problem, targets, outliers, rms)
+    return _beats_chance(problem, targets.compress(~still, axis=1), outliers, rms) or (
+        _count_places(targets, _RULES.SCATTER_RADIUS * radius) >= _RULES.MIN_SCATTERED
+        and _beats_chance(problem, targets, outliers, rms)
+    )
+
+
+def _variances(points: Floats, shares: Floats | None = None) -> tuple[float, float]:
+    """The greatest and least variance of points (2, N) in any direction."""
+    if shares is None:
+        shares = np.full(points.shape[1], 1 / points.shape[1])
+    offsets = points - points[:, :1]  # exactly zero where they coincide
+    offsets -= (offsets @ shares)[:, None]
+    (xx, xy), (_, yy) = (offsets * shares @ offsets.T).tolist()
+    middle, apart = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
+    return middle + apart, max(middle - apart, 0)
+
+
+def _collapses(model: Model, matrix: Floats, inliers: Floats, noise: float) -> bool:
+    """Whether a fit leaves its inliers no more width than their errors."""
+    along, across = _variances(inliers[1, :2])
+    if model.sample_size == 2:
+        return not along > noise
+    length, width = _variances(inliers[0, :2])
+    if not (across > noise and width > _RULES.MIN_VARIANCE_RATIO * length):
+        return True
+    if model.sample_size != 4:
+        return False
+    # A few sources by its horizon can spread the targets, so ask at the typical depth.
+    depths = matrix[2] @ inliers[0]
+    shrinking = np.linalg.det(matrix) ** 2 / (depths @ depths / len(depths)) ** 3
+    return bool(shrinking * length * width <= noise * along)
+
+
+def _count_places(targets: Floats, radius: float) -> int:
+    """Of a few targets, those that are beyond `radius` of each earlier one."""
+    x, y = targets
+    if len(x) > _RULES.FEW_INLIERS:
+        return len(x)
+    near = (x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 <= radius**2
+    return len(x) - int(np.tril(near, -1).any(axis=1).sum())
+
+
+def _beats_chance(problem: Problem, targets: Floats, outliers: int, rms: float) -> bool:
+    """Whether inliers with these targets are more than unrelated points would give."""
+    model, pairs, threshold, survey = problem[:4]
+    inliers, size = targets.shape[1], model.sample_size
+    most, many = _RULES.MOST_PAIRS * (inliers + outliers), _RULES.MANY_TRIED * survey.tried
+    if inliers >= max(2 * size, most, many):
+        return True
+    # The sides of a box that is evenly filled with the targets' variance.
+    followed = survey.provenance in ("flow", "tracks")
+    widest = _RULES.STRAY_BOX * problem.scale if followed else math.inf
+    width, height = (
+        min(max(math.sqrt(12 * variance), 2 * threshold), widest)
+        for variance in _variances(pairs[1, :2])
+    )
+    precision = min(max(_RULES.PRECISION * rms, _RULES.MIN_PRECISION * threshold), threshold)
+    expected = min(model.chance(precision, width, height), _RULES.MAX_CHANCE)
+    places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
+    limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried) ** _RULES.SURVIVAL_POWER
+    return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
+
+
+def _log_false_alarms(inliers: int, pairs: int, size: int, expected: float) -> float:
+    """The number of samples, times Chernoff's bound on the chance that so many of the other pairs
+    agree with one, if each does with the chance `expected`."""
+    others = pairs - size
+    if inliers <= size or (share := (inliers - size) / others) <= expected:
+        return math.inf
     divergence = share * math.log(share / expected)
-    divergence += (1 - share) * math.log((1 - share) / (1 - expected))
-    samples = math.log(math.comb(targets.count, model.sample_size))
-    return samples - others * divergence < math.log(_RULES.MAX_FALSE_ALARMS)
-
-
-def _is_nearly_collinear(model: Model, targets: _Covariance, noise: float) -> bool:
-    """Whether the targets are a line but for a few, which the fit would have met anywhere."""
-    free_outliers, rest = model.sample_size - 2, targets
-    for _ in range(free_outliers):
-        kept = rest.within(max(_RULES.MIN_LEVERAGE, rest.count / (free_outliers + 1)))
-        if not targets.count - free_outliers <= kept.shape[1] < rest.count:
-            break
-        rest = _Covariance(kept)
-        if not rest.exceeds(noise, model):
-            return True
-    return False
+    if share < 1:
+        divergence += (1 - share) * math.log((1 - share) / (1 - expected))
+    return math.log(math.comb(pairs, size)) - others * divergence

@@ -33,12 +33,17 @@ class Survivors(NamedTuple):
 def outliers(
     starts: NDArray[np.float32], ends: NDArray[np.float32], settings: TrackerSettings
 ) -> NDArray[np.bool_]:
-    """As kernels/track/reject.cu: none if the fit is not trusted, nor where undistortion fails."""
+    """As kernels/track/reject.cu: none if the fit is not trusted, nor where undistortion fails.
+
+    A track that failed has NaN in `ends`.
+    """
     assert settings.reject
+    pixels = starts
     if lens := settings.lens:
         focal = np.array(lens.focal, np.float32)
         starts, ends = undistort(lens, starts) * focal, undistort(lens, ends) * focal
-    fit = estimate_motion(PointPairs(starts, ends), len(starts), settings.reject, seed=0)
+    pairs = PointPairs(starts, ends, provenance="tracks", starts=pixels)
+    fit = estimate_motion(pairs, len(starts), settings.reject, seed=0)
     return np.asarray(fit["ok"] & np.isfinite(starts + ends).all(axis=1) & ~fit["inliers"])
 
 

@@ -83,8 +83,8 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
     capacity = settings.corners.max_features
     visible, added = found.copy(), states["added"]
     if settings.reject:
-        judged = was_live & found & (states["age"] != UNBORN)
-        visible[judged] = ~outliers(before[judged], states["found"][judged], settings)
+        judged = was_live & (states["age"] != UNBORN)
+        visible[judged] &= ~outliers(before[judged], states["found"][judged], settings)
     crowding = settings.corners.min_distance / 2
     visible[visible] = keep_apart(states["found"][visible], added[visible], crowding)
     stays = _first(visible, np.where(added, ~was_live, 2), capacity)

@@ -104,7 +104,7 @@ class CpuEngine:
     def _keep(self, moved: NDArray[np.float32], alive: NDArray[np.bool_]) -> Survivors:
         state, settings = self._state, self._settings
         if settings.reject and state.started:
-            alive[alive] = ~outliers(state.points[alive], moved[alive], settings)
+            alive &= ~outliers(state.points, np.where(alive[:, None], moved, np.nan), settings)
         alive[alive] = keep_apart(
             moved[alive], state.added[alive], settings.corners.min_distance / 2
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker._contract.motion import MotionSettings, PointPairs
+from tracker._contract.motion import MotionSettings, PointPairs, Provenance, is_wide
 from tracker._cuda.common.geometry import planned_rows
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import (
@@ -22,7 +22,7 @@ from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.gpus import Place
 from tracker._runtime.graph import Buffer, Graph
-from tracker._runtime.kernels import constant
+from tracker._runtime.kernels import constant, enumerators
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import Column, DeviceTable, Layout
@@ -30,15 +30,21 @@ from tracker._runtime.table import Column, DeviceTable, Layout
 _MIN_CAPACITY = 1024
 _MAX_BLOCKS = 128  # of ingest, so that a capacity far above the count costs nothing
 _COUNT_WORD = POINT_SOURCE.index("count")
+_PROVENANCES = enumerators("motion/pairs.cuh", "Provenance")
+_TRIALS = ("ages", "returned", "lost", "matched", "failed")
 
 
 @dataclass(frozen=True)
 class PairRows:
-    """`PairRows` in pairs.cuh."""
+    """`PairRows` in pairs.cuh, and what else pairs.cu may know of them."""
 
     source: Buffer
     target: Buffer
     count: Buffer
+    provenance: Provenance = "given"
+    starts: Buffer | None = None  # the sources as pixels, if they are not
+    failed: Buffer | None = None
+    origins: Buffer | None = None
 
 
 def add_motion_fit(
@@ -53,8 +59,16 @@ def add_motion_fit(
     Returns the node parameter of the seed, which starts as 0.
     """
     defines = {"MODEL": settings.model.upper()}
-    usable = {"pairs": graph.buffer(16 * capacity), "count": graph.buffer(4)}
-    graph.add("motion/pairs.cu:list_pairs", (1, 1), {"rows": rows, "list": usable})
+    usable = {
+        "pairs": graph.buffer(16 * capacity),
+        "votes": graph.buffer(4 * capacity) if rows.provenance == "tracks" else None,
+        "survey": graph.buffer(constant("motion/pairs.cuh", "SURVEY_BYTES")),
+        "provenance": _PROVENANCES[rows.provenance.upper()],
+    }
+    arguments: dict[str, Any] = {"rows": rows, "starts": rows.starts or rows.source}
+    graph.add(
+        "motion/pairs.cu:list_pairs", (1, 1), arguments | {"failed": rows.failed, "list": usable}
+    )
 
     threads = constant("motion/ransac.cu", "SEARCH_THREADS")
     blocks = ceil_div(settings.iterations, threads)
@@ -63,7 +77,7 @@ def add_motion_fit(
     arguments = common | {"iterations": settings.iterations, "seed": 0}
     search = graph.add("motion/ransac.cu:search_motion", (blocks, 1), arguments, defines)
 
-    arguments = common | {"rows": rows, "candidate_count": blocks}
+    arguments = common | {"rows": rows, "candidate_count": blocks, "origins": rows.origins}
     arguments |= {name: output[name] for name in ("matrix", "inliers", "ok")}
     graph.add("motion/ransac.cu:finish_motion", (1, 1), arguments, defines)
     return graph.parameter(search, "seed")
@@ -78,24 +92,35 @@ class PairsInput:
         capacity: int,
         dtypes: tuple[np.dtype[Any], np.dtype[Any]],
         checked: bool,
+        provenance: Provenance,
         count: Buffer,
     ) -> None:
         graph, threads = plan.graph, constant("motion/pairs.cu", "THREADS")
-        self.rows = PairRows(graph.buffer(8 * capacity), graph.buffer(8 * capacity), count)
+        origins_bytes = constant("motion/pairs.cuh", "ORIGINS_BYTES")
+        self.rows = PairRows(
+            graph.buffer(8 * capacity),
+            graph.buffer(8 * capacity),
+            count,
+            provenance,
+            failed=graph.buffer(4) if provenance in ("matches", "tracks") else None,
+            origins=graph.buffer(origins_bytes) if any(map(is_wide, dtypes)) else None,
+        )
         arguments = {
             "source": None,
             "source_type": NUMBER_TYPES[dtypes[0]],
             "target": None,
             "target_type": NUMBER_TYPES[dtypes[1]],
-            "ages": None,
+            "trials": None,
             "rows": self.rows,
+            "origins": self.rows.origins,
+            "failed": self.rows.failed,
             "input_flags": plan.add_check(two_sets_check("source", "target")) if checked else None,
         }
         blocks = (min(ceil_div(capacity, threads), _MAX_BLOCKS), 1)
         node = graph.add("motion/pairs.cu:ingest_pairs", blocks, arguments)
         self._source = graph.parameter(node, "source", POINT_SOURCE)
         self._target = graph.parameter(node, "target", POINT_SOURCE)
-        self._ages = graph.parameter(node, "ages", ("of_rows", "returned"), "source")
+        self._trials = graph.parameter(node, "trials", _TRIALS, "source")
 
     def set(
         self,
@@ -109,11 +134,13 @@ class PairsInput:
             first[_COUNT_WORD] = second[_COUNT_WORD] = first[_COUNT_WORD] or second[_COUNT_WORD]
         self._source.set(*first)
         self._target.set(*second)
-        if pairs.columns[0] == "previous" and isinstance(source, DeviceTable):
-            returned = source.address("returned") if "returned" in source.layout.columns else 0
-            self._ages.set(source.address("ages"), returned)
+        if self.rows.failed and isinstance(source, DeviceTable):
+            fields, offsets = ("ages", "returned", "lost_count", "pairs"), source.layout.offsets
+            self._trials.set(
+                *[source.address(name) if name in offsets else 0 for name in fields], 0
+            )
         else:
-            self._ages.set(0, 0)
+            self._trials.set(0, 0, 0, 0, pairs.failed or 0)
 
 
 class MotionPlan(Plan):
@@ -125,6 +152,7 @@ class MotionPlan(Plan):
         capacity: int,
         dtypes: tuple[np.dtype[Any], np.dtype[Any]],
         checked: bool,
+        provenance: Provenance,
         settings: MotionSettings,
     ) -> None:
         super().__init__(runtime)
@@ -133,7 +161,7 @@ class MotionPlan(Plan):
             {"matrix": Column(np.float64, (3, 3), None), "inliers": Column(np.bool_, (capacity,))},
         )
         table = self.table(layout)
-        self.pairs = PairsInput(self, capacity, dtypes, checked, table.fields["count"])
+        self.pairs = PairsInput(self, capacity, dtypes, checked, provenance, table.fields["count"])
         self.seed = add_motion_fit(self.graph, self.pairs.rows, capacity, settings, table.fields)
         self.publish(table)
 
@@ -154,6 +182,7 @@ def estimate_motion(
             (dtype_of(source), dtype_of(target)),
             # Beside another side, a table has a length that only the device can compare.
             may_be_faulty(source) if source is target else DeviceTable in map(type, given),
+            pairs.provenance,
             settings,
         )
         plan.pairs.set(source, target, pairs)

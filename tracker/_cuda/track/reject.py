@@ -20,9 +20,10 @@ def add_rejection(
 ) -> None:
     """Fit a motion from the tracks' points to `moved`, and set its outliers there to NaN."""
     count = tracks["count"]
-    rows = PairRows(tracks["points"], moved, count)
+    rows = PairRows(tracks["points"], moved, count, "tracks")
     if lenses is not None:
-        rows = PairRows(graph.buffer(8 * capacity), graph.buffer(8 * capacity), count)
+        sides = graph.buffer(8 * capacity), graph.buffer(8 * capacity)
+        rows = PairRows(*sides, count, "tracks", starts=tracks["points"])
         for pixels, points in (tracks["points"], rows.source), (moved, rows.target):
             add_undistortion(graph, lenses, capacity, count, pixels, points, in_pixels=True)
     verdict = {"ok": graph.buffer(1), "inliers": graph.buffer(capacity)}
