@@ -13,16 +13,17 @@ constexpr int DRAWS = 16;           // tries at a good sample; one in five of pu
 constexpr int SEARCH_STEPS = 8;
 constexpr int FINISH_STEPS = 20;
 constexpr int WIDENINGS = 3;  // blocks start their refit at 1, 2 and 4 times the cutoff in turn
-// Blocks take turns to draw tracks by their votes, by the squares of those, and evenly. So there is
-// a candidate for a sparse scene behind a dense foreground, and for a dense one among stray tracks.
-constexpr int BALLOTS = 3;
+
+// Blocks take turns in how they draw and score tracks: by their votes or the squares of those, or
+// evenly. So there is a candidate for a sparse scene behind a dense foreground, and for a dense one
+// among stray tracks.
+enum Turn { TIGHTLY_BY_VOTES, TIGHTLY_BY_SQUARES, BY_VOTES, EVENLY, TURNS };
 constexpr int BALLOT_PAIRS = 512;
 constexpr int FULL_VOTE = 4194304;  // as an integer; all votes together are under 2 ** 8 of them
 
 struct Candidate {
     Fit fit;
-    float score;  // zero if there is no fit
-    bool is_pulled;
+    Standing standing;
 };
 constexpr int CANDIDATE_BYTES = 68;
 static_assert(sizeof(Candidate) == CANDIDATE_BYTES);
@@ -137,7 +138,7 @@ __device__ inline Candidate best_of(const Candidate (&of_warps)[WARPS]) {
     int best = 0;
 #pragma unroll
     for (int i = 1; i < WARPS; ++i)
-        if (of_warps[i].score > of_warps[best].score) best = i;
+        if (of_warps[i].standing.merit > of_warps[best].standing.merit) best = i;
     return of_warps[best];
 }
 
@@ -156,30 +157,30 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     }
     const int iteration = blockIdx.x * SEARCH_THREADS + threadIdx.x;
     Random random(seed, iteration);
-    const int ballot = blockIdx.x % BALLOTS,
-              widening = 1 << (ballot + blockIdx.x / BALLOTS) % WIDENINGS;
-    const Pairs pairs = all.votes && ballot < 2 ? take_ballot(all, ballot == 1, subset)
-                                                : take_subset(all, random, subset);
+    const int turn = all.votes ? blockIdx.x % TURNS : EVENLY;
+    const Pairs pairs = turn == EVENLY ? take_subset(all, random, subset)
+                                       : take_ballot(all, turn == TIGHTLY_BY_SQUARES, subset);
+    const float tolerance = turn <= TIGHTLY_BY_SQUARES ? tightened(threshold) : threshold;
+    const int widening = tolerance < threshold ? 1 : 1 << blockIdx.x % WIDENINGS;
 
     Fit fit;
     Quality quality = propose(pairs, threshold, random, fit);
     if (iteration >= iterations) quality = DEGENERATE;
     const bool proposed = quality == (__syncthreads_or(quality == GOOD) ? GOOD : POOR);
     const int stride = (pairs.count + PREVIEW_PAIRS - 1) / PREVIEW_PAIRS;
-    const float preview = proposed ? score(fit, pairs, warp() % stride, stride, threshold) : 0;
+    const float preview = proposed ? score(fit, pairs, warp() % stride, stride, tolerance) : 0;
     Candidate& leader = of_warps[warp()];
-    if (lane() == best_lane(preview)) leader = {fit, preview};
+    if (lane() == best_lane(preview)) leader = {fit, {preview}};
     __syncwarp();
-    const float total =
-        warp_total(leader.score > 0 ? score(leader.fit, pairs, lane(), WARP, threshold) : 0);
+    const float total = warp_total(
+        leader.standing.merit > 0 ? score(leader.fit, pairs, lane(), WARP, tolerance) : 0);
     __syncwarp();
-    if (lane() == 0) leader.score = total;
+    if (lane() == 0) leader.standing.merit = total;
 
     Candidate best = best_of(of_warps);
-    if (best.score > 0) {
-        refit(best.fit, pairs, threshold, widening, SEARCH_STEPS, memory);
-        const Standing standing = assess(best.fit, all, threshold, survey.reach, memory);
-        best.score = standing.merit, best.is_pulled = standing.is_pulled;
+    if (best.standing.merit > 0) {
+        refit(best.fit, pairs, tolerance, widening, SEARCH_STEPS, memory);
+        best.standing = assess(best.fit, all, threshold, survey.reach, memory);
     }
     if (threadIdx.x == 0) output = best;
 }
@@ -201,17 +202,17 @@ void finish_motion(PairRows rows, PairList list, float threshold,
 #pragma unroll 1
     for (int i = threadIdx.x; i < candidate_count; i += FINISH_THREADS) {
         const Candidate other = candidates.mine()[i];
-        if (other.score > best.score) best = other;
+        if (other.standing.merit > best.standing.merit) best = other;
     }
-    if (lane() == best_lane(best.score)) of_warps[warp()] = best;
+    if (lane() == best_lane(best.standing.merit)) of_warps[warp()] = best;
     best = best_of(of_warps);
 
     Fit& fit = best.fit;
-    bool trusted = best.score > 0;
+    bool trusted = best.standing.merit > 0;
     if (trusted) {
-        // Where the tracks move as one, equal weights are the more precise.
-        refit(fit, best.is_pulled ? pairs : Pairs{pairs.at, pairs.count}, threshold, 1,
-              FINISH_STEPS, memory);
+        const Pairs weighted = best.standing.by_votes ? pairs : Pairs{pairs.at, pairs.count};
+        const float tolerance = best.standing.is_tight ? tightened(threshold) : threshold;
+        refit(fit, weighted, tolerance, 1, FINISH_STEPS, memory);
         trusted = is_trusted(fit, pairs, threshold, survey, list.provenance, memory);
     }
 #pragma unroll 4

@@ -10,7 +10,12 @@ constexpr float NOISE_FACTOR = 2;     // least variance of the inliers, in mean 
 constexpr float MIN_SPAN = 0.05f;     // of the reach: the width that a line of tracks spans
 constexpr float SPARE_INLIER = 0.1f;  // so that a sample alone has some merit
 constexpr int SPARE_PER_STRAY = 4;    // inliers beyond a sample, for each that may be a stray
-constexpr float MIN_PULL = 1.1f;      // the mean error by count, over that by votes
+// Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
+// they are scored at a tight tolerance too.
+constexpr float TIGHT_PIXELS = 0.5f;
+constexpr float TIGHT_SHARE = 0.75f;    // of a track's score
+constexpr float MAX_TIGHT_MISS = 0.4f;  // of that tolerance; a mean error for which it is enough
+constexpr float MIN_PULL = 1.1f;        // the mean error by count, over that by votes
 
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
@@ -55,40 +60,58 @@ __device__ inline bool collapses(const Fit& fit, const Covariance& sources,
            noise * targets.along * square(depth) * depth;
 }
 
+__device__ inline float tightened(float threshold) {
+    return MODEL == FUNDAMENTAL ? threshold : fminf(threshold, TIGHT_PIXELS);
+}
+
+// A candidate's merit, and how to refit it on every pair.
 struct Standing {
-    // The sum of the pairs' scores, or zero. With votes it is their sum times the area that they
-    // span, as a scene lies around its foreground, and less by the share that any sample has.
-    float merit;
-    bool is_pulled;  // crowded tracks fit it worse than the rest, so they would draw it their way
+    float merit;    // zero if there is no fit
+    bool is_tight;  // its tracks agree within the tight tolerance
+    bool by_votes;  // crowded tracks fit worse, and would pull; else equal weights are more precise
 };
 
+// Merit is the sum of the pairs' scores. For tracks it is that of their votes, times the area that
+// they span, as a scene lies around its foreground; and less by the share that any sample has.
+// Votes have the power 1.5 there, since a foreground also takes the tracks that a scene would have.
 __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, float reach,
                                   SumMemory& memory) {
-    enum { ERROR, SCORE, MISS, VOTED_MISS, SOURCES };
+    enum { ERROR, SCORE, MISS, VOTED_SCORE, VOTED_MISS, SOURCES };
     enum { TARGETS = SOURCES + MOMENTS, VOTERS = TARGETS + MOMENTS };
-    const Biweight biweight(fit, CUTOFF * threshold);
+    const float tolerance = pairs.votes ? tightened(threshold) : threshold;
+    const Biweight loose(fit, CUTOFF * threshold), tight(fit, CUTOFF * tolerance);
     float sums[VOTERS + MOMENTS] = {};
     pairs.share_out([&](float4 given, float vote, int) {
         const float4 pair = fit.frame.local(given);
-        const float error = inlier_error(fit, pair), score = biweight.score(error);
-        if (score == 0) return;
-        const float miss = score * quick_sqrt(error);
-        sums[SCORE] += score, sums[MISS] += miss, sums[VOTED_MISS] += vote * miss;
-        add_moments(source_of(pair), vote * score, sums + VOTERS);
+        const float error = inlier_error(fit, pair), loose_score = loose.score(error);
+        if (loose_score == 0) return;
+        const float score = tight.score(error);
+        sums[SCORE] += score;
+        if (pairs.votes) {
+            const float miss = score * quick_sqrt(error);
+            sums[MISS] += miss, sums[VOTED_SCORE] += vote * score, sums[VOTED_MISS] += vote * miss;
+            const float agreement = TIGHT_SHARE * score + (1 - TIGHT_SHARE) * loose_score;
+            add_moments(source_of(pair), vote * quick_sqrt(vote) * agreement, sums + VOTERS);
+        }
         if (!is_within(fit, error, threshold)) return;
         sums[ERROR] += error;
         add_moments(source_of(pair), 1, sums + SOURCES);
         add_moments(target_of(pair), 1, sums + TARGETS);
     });
     block_sums(sums, memory);
-    const Covariance sources(sums + SOURCES), targets(sums + TARGETS), voters(sums + VOTERS);
+    const Covariance sources(sums + SOURCES), targets(sums + TARGETS);
     const float inliers = targets.count, noise = NOISE_FACTOR * sums[ERROR] * reciprocal(inliers);
     if (inliers < MIN_INLIERS || collapses(fit, sources, targets, noise)) return {};
-    if (!pairs.votes) return {voters.count};
-    const float unit = square(fit.frame.source_scale * reach), least = square(MIN_SPAN);
-    const float span = sqrtf((voters.along / unit + least) * (voters.across / unit + least));
-    return {voters.count * span * (inliers - SAMPLE + SPARE_INLIER) / (inliers + SAMPLE),
-            sums[MISS] * voters.count > MIN_PULL * sums[VOTED_MISS] * sums[SCORE]};
+    if (!pairs.votes) return {sums[SCORE]};
+    const Covariance voters(sums + VOTERS);
+    const float per_unit = reciprocal(square(fit.frame.source_scale * reach));
+    const float span = quick_sqrt((voters.along * per_unit + square(MIN_SPAN)) *
+                                  (voters.across * per_unit + square(MIN_SPAN)));
+    const float miss = sums[MISS] * reciprocal(sums[SCORE]);
+    return {voters.count * span * (inliers - SAMPLE + SPARE_INLIER) * reciprocal(inliers + SAMPLE),
+            miss<MAX_TIGHT_MISS * tolerance * fit.frame.target_scale,
+                 miss * sums[VOTED_SCORE]> MIN_PULL *
+                sums[VOTED_MISS]};
 }
 
 // What a verdict rests on, in local units.

@@ -17,7 +17,15 @@ from tracker._contract.motion import MotionSettings, PointPairs
 from tracker._cpu.constants import Constants
 from tracker._cpu.motion.models import MODELS, Flags, Floats, Model
 from tracker._cpu.motion.survey import Survey, list_pairs
-from tracker._cpu.motion.verdict import Problem, area, closeness, is_pulled, is_trusted, merit
+from tracker._cpu.motion.verdict import (
+    Problem,
+    agreement,
+    area,
+    closeness,
+    is_trusted,
+    last_refit,
+    merit,
+)
 from tracker._runtime.sizes import ceil_div
 
 _RANSAC = Constants("motion/ransac.cu")
@@ -84,7 +92,8 @@ def _fit(
     subset = pairs.take(chosen, axis=2)
     samples, rows = _CV2_BUDGETS[settings.model]
     samples = min(samples, settings.iterations)
-    fit = _finish(problem, _cv2_fit(settings.model, subset[..., :rows], threshold, samples))
+    first = _cv2_fit(settings.model, subset[..., :rows], threshold, samples)
+    fit = _finish(problem, first)
     if not (fit and _is_conclusive(problem, fit.errors, samples)):
         fit = _finish(problem, _search(problem, subset, settings.iterations, random))
     if fit is None:
@@ -122,8 +131,8 @@ def _is_conclusive(problem: Problem, errors: Floats, samples: int) -> bool:
     inliers, close, near = (int((errors <= (k * threshold) ** 2).sum()) for k in (1, *_NEAR_MISS))
     share = inliers / len(errors)
     if (votes := problem.survey.votes) is not None:
-        won = votes * closeness(errors, _RANSAC.CUTOFF * threshold) ** 3
-        if _CLEAR_LEAD * area(problem, votes - won) > area(problem, won):
+        won = agreement(problem, errors)
+        if _CLEAR_LEAD * area(problem, votes, 1 - won) > area(problem, votes, won):
             return False
     return (
         share**sample_size * samples >= -math.log(1 - _CONFIDENCE)
@@ -137,12 +146,10 @@ def _finish(problem: Problem, matrix: Floats | None) -> _Fit | None:
     if matrix is None:
         return None
     model, pairs, threshold, survey = problem[:4]
-    steps, votes = _RANSAC.FINISH_STEPS, survey.votes
-    if votes is not None:
-        matrix = refit(model, matrix, pairs, threshold, 1, 1, _FINISH_CONVERGED, votes)
-        if not is_pulled(problem, model.errors(matrix, pairs), votes):
-            votes = None  # equal weights are then the more precise
-    matrix = refit(model, matrix, pairs, threshold, 1, steps, _FINISH_CONVERGED, votes)
+    tolerance, votes, steps = threshold, None, _RANSAC.FINISH_STEPS
+    if survey.votes is not None:
+        tolerance, votes = last_refit(problem, survey.votes, model.errors(matrix, pairs))
+    matrix = refit(model, matrix, pairs, tolerance, 1, steps, _FINISH_CONVERGED, votes)
     errors = model.errors(matrix, pairs)
     trusted = merit(problem, matrix, errors) and is_trusted(problem, errors)
     return _Fit(matrix, errors) if trusted else None
@@ -164,23 +171,36 @@ def _search(
 ) -> Floats | None:
     """Return the fit of most merit, after refits from the leaders of each batch."""
     model, pairs, threshold, survey = problem[:4]
-    pools = [(pairs, subset)]  # to draw from, and to score on
+    pools = [(pairs, subset, threshold)]  # to draw from, to score on, and how strictly
     if survey.votes is not None:
-        ballots = (_ballot(pairs, survey.votes**power, random) for power in (1, 2))
-        pools = [*((ballot, ballot) for ballot in ballots), *pools]
+        plain, squared = (_ballot(pairs, survey.votes**power, random) for power in (1, 2))
+        tight = problem.tight
+        pools = [
+            (plain, plain, tight),
+            (squared, squared, tight),
+            (plain, plain, threshold),
+            *pools,
+        ]
     all_samples = math.perm(pairs.shape[2], model.sample_size)
     best, best_merit = None, 0.0
     widenings = itertools.cycle(1 << i for i in range(_RANSAC.WIDENINGS))
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
-        for pool, judges in pools:
-            matrices = _propose(model, pool, threshold, batch // len(pools), random)[:iterations]
+        for pool, judges, tolerance in pools:
+            matrices = _propose(
+                model,
+                pool,
+                threshold,
+                batch if tolerance < threshold else batch // len(pools),
+                random,
+            )[:iterations]
             iterations -= len(matrices)
-            for matrix in _rank(model, matrices, judges, threshold)[
-                : ceil_div(_LEADERS, len(pools))
-            ]:
-                widening, steps = next(widenings), _RANSAC.SEARCH_STEPS
-                matrix = refit(model, matrix, judges, threshold, widening, steps, _SEARCH_CONVERGED)
+            for matrix in _rank(model, matrices, judges, tolerance)[: _LEADERS // len(pools)]:
+                widening, steps = (
+                    next(widenings) if tolerance == threshold else 1,
+                    _RANSAC.SEARCH_STEPS,
+                )
+                matrix = refit(model, matrix, judges, tolerance, widening, steps, _SEARCH_CONVERGED)
                 errors = model.errors(matrix, pairs)
                 if (own := merit(problem, matrix, errors)) > best_merit:
                     best, best_merit = matrix, own

@@ -22,6 +22,12 @@ class Problem(NamedTuple):
     scale: float  # local units in one of the caller's
     still: Flags  # the pairs that did not move
 
+    @property
+    def tight(self) -> float:
+        """The tolerance at which tracks are scored too."""
+        is_mapping = self.model.sample_size <= 4
+        return min(self.threshold, _RULES.TIGHT_PIXELS * self.scale if is_mapping else math.inf)
+
 
 def closeness(errors: Floats, cutoff: float) -> Floats:
     """From one down to zero, and zero for NaN. Its square is a weight, and its cube a score."""
@@ -37,28 +43,40 @@ def merit(problem: Problem, matrix: Floats, errors: Floats) -> float:
     noise = _RULES.NOISE_FACTOR * float(errors[rows].sum()) / len(rows)
     if _collapses(model, matrix, pairs.take(rows, axis=2), noise):
         return 0
-    near = closeness(errors, _RULES.CUTOFF * threshold)
-    if problem.survey.votes is None:
+    if (votes := problem.survey.votes) is None:
+        near = closeness(errors, _RULES.CUTOFF * threshold)
         return float(near**2 @ near)
     size = model.sample_size
     spare = (len(rows) - size + float(_RULES.SPARE_INLIER)) / (len(rows) + size)
-    return area(problem, near * near * near * problem.survey.votes) * spare
+    return area(problem, votes, agreement(problem, errors)) * spare
 
 
-def is_pulled(problem: Problem, errors: Floats, votes: Floats) -> bool:
-    """Whether crowded tracks fit worse than the rest, so that they would draw the fit their way."""
-    scores = closeness(errors, _RULES.CUTOFF * problem.threshold) ** 3
-    misses = scores * np.sqrt(np.where(scores > 0, errors, 0))
-    return bool(misses.sum() * (votes @ scores) > _RULES.MIN_PULL * (votes @ misses) * scores.sum())
+def agreement(problem: Problem, errors: Floats) -> Floats:
+    """Each track's score, at the threshold and at the tight tolerance together."""
+    loose, tight = (
+        closeness(errors, _RULES.CUTOFF * t) for t in (problem.threshold, problem.tight)
+    )
+    share: float = _RULES.TIGHT_SHARE
+    return share * tight * tight * tight + (1 - share) * loose * loose * loose
 
 
-def area(problem: Problem, votes: Floats) -> float:
+def area(problem: Problem, votes: Floats, scores: Floats) -> float:
     """The sum of votes times the area that they span, as a scene lies around its foreground."""
-    if not (total := float(votes.sum())):
+    weights = votes * np.sqrt(votes) * scores
+    if not (total := float(weights.sum())):
         return 0
     least = (_RULES.MIN_SPAN * problem.survey.reach * problem.scale) ** 2
-    along, across = _variances(problem.pairs[0, :2], votes / total)
+    along, across = _variances(problem.pairs[0, :2], weights / total)
     return total * math.sqrt((along + least) * (across + least))
+
+
+def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, Floats | None]:
+    """Return the tolerance at which to refit tracks, and their votes if crowded ones would pull."""
+    scores = closeness(errors, _RULES.CUTOFF * problem.tight) ** 3
+    misses = scores * np.sqrt(np.where(scores > 0, errors, 0))
+    miss, voted_miss = misses.sum() / scores.sum(), (votes @ misses) / (votes @ scores)
+    tolerance = problem.tight if miss < _RULES.MAX_TIGHT_MISS * problem.tight else problem.threshold
+    return tolerance, votes if miss > _RULES.MIN_PULL * voted_miss else None
 
 
 def is_trusted(problem: Problem, errors: Floats) -> bool:
@@ -74,7 +92,9 @@ def is_trusted(problem: Problem, errors: Floats) -> bool:
     if survey.reach and is_mapping:
         before = math.sqrt(3 * _variances(pairs[0, :2].take(rows, axis=1))[0])
         region *= max(1, survey.reach * problem.scale / before)
-    strays = min(max(model.sample_size - 2, 1), survey.tried - len(rows), spare // _RULES.SPARE_PER_STRAY)
+    strays = min(
+        max(model.sample_size - 2, 1), survey.tried - len(rows), spare // _RULES.SPARE_PER_STRAY
+    )
     if not fixes_model(model, targets, region, noise, strays):
         return False
     if len(rows) == len(errors) and 2 * len(rows) > survey.tried:  # none was picked to suit
