@@ -54,15 +54,24 @@ __device__ static float count_places(const Fit& fit, Pairs pairs, float threshol
     return places[0];
 }
 
+// The chance that an unrelated pair, whose target is anywhere in a box, agrees with a fit as
+// closely as its inliers do. `error` is their sum of squares.
+__device__ inline float chance_to_agree(float inliers, float error, float threshold, float width,
+                                        float height) {
+    const float rms = quick_sqrt(error * reciprocal(fmaxf(inliers - SAMPLE, 1)));
+    const float precision = fminf(fmaxf(PRECISION * rms, MIN_PRECISION * threshold), threshold);
+    return fminf(chance(precision, width, height), MAX_CHANCE);
+}
+
 // The logarithm of the number of samples, times Chernoff's bound on the chance that so many of the
 // other pairs agree with one, if each does with the chance `expected`.
 __device__ inline float log_false_alarms(float inliers, float pairs, float expected) {
     const float others = pairs - SAMPLE, share = (inliers - SAMPLE) / others;
     if (inliers <= SAMPLE || !(share > expected)) return infinity();
-    float samples = 0;
-#pragma unroll 1
-    for (int i = 0; i < SAMPLE; ++i) samples += logf((pairs - i) / (i + 1));
+    float samples = 1;  // over a power of `pairs`, which could overflow
+#pragma unroll
+    for (int i = 1; i < SAMPLE; ++i) samples *= (1 - i * reciprocal(pairs)) * (1.f / (i + 1));
     float divergence = share * logf(share / expected);
     if (share < 1) divergence += (1 - share) * logf((1 - share) / (1 - expected));
-    return samples - others * divergence;
+    return logf(samples) + SAMPLE * logf(pairs) - others * divergence;
 }

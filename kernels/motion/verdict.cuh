@@ -6,16 +6,16 @@
 
 constexpr int MIN_INLIERS = MODEL == FUNDAMENTAL ? 8 : SAMPLE;  // 7 can have three solutions
 constexpr float MIN_VARIANCE_RATIO = 4e-6f;  // variance across a set of points, over that along it
-constexpr float NOISE_FACTOR = 2;     // least variance of the inliers, in mean squared errors
-constexpr float MIN_SPAN = 0.05f;     // of the reach: the width that a line of tracks spans
-constexpr float SPARE_INLIER = 0.1f;  // so that a sample alone has some merit
-constexpr int SPARE_PER_STRAY = 4;    // inliers beyond a sample, for each that may be a stray
+constexpr float NOISE_FACTOR = 2;       // least variance of the inliers, in mean squared errors
+constexpr float MIN_SPAN = 0.05f;       // of the reach: the width that a line of tracks spans
+constexpr float CHANCE_CREDIT = 1e-6f;  // of a candidate that chance may explain: a last resort
+constexpr int SPARE_PER_STRAY = 4;      // inliers beyond a sample, for each that may be a stray
 // Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
 // they are scored at a tight tolerance too.
 constexpr float TIGHT_PIXELS = 0.5f;
-constexpr float TIGHT_SHARE = 0.75f;    // of a track's score
-constexpr float MAX_TIGHT_MISS = 0.4f;  // of that tolerance; a mean error for which it is enough
-constexpr float MIN_PULL = 1.1f;        // the mean error by count, over that by votes
+constexpr float TIGHT_SHARE = 0.75f;     // of a track's score
+constexpr float MAX_TIGHT_MISS = 0.33f;  // of that tolerance; a mean error for which it is enough
+constexpr float MIN_PULL = 1.1f;         // the mean error by count, over that by votes
 
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
@@ -107,11 +107,16 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
     const float per_unit = reciprocal(square(fit.frame.source_scale * reach));
     const float span = quick_sqrt((voters.along * per_unit + square(MIN_SPAN)) *
                                   (voters.across * per_unit + square(MIN_SPAN)));
-    const float miss = sums[MISS] * reciprocal(sums[SCORE]);
-    return {voters.count * span * (inliers - SAMPLE + SPARE_INLIER) * reciprocal(inliers + SAMPLE),
-            miss<MAX_TIGHT_MISS * tolerance * fit.frame.target_scale,
-                 miss * sums[VOTED_SCORE]> MIN_PULL *
-                sums[VOTED_MISS]};
+    const float scale = fit.frame.target_scale, box = STRAY_BOX * scale;
+    const float expected = chance_to_agree(inliers, sums[ERROR], threshold * scale, box, box);
+    const bool by_chance =
+        log_false_alarms(inliers, pairs.count, expected) > logf(MAX_FALSE_ALARMS);
+    const float credit =
+        by_chance ? CHANCE_CREDIT : (inliers - SAMPLE) * reciprocal(inliers + SAMPLE);
+    return {voters.count * span * credit,
+            sums[MISS]<MAX_TIGHT_MISS * tolerance * scale*(sums[SCORE] - SAMPLE),
+                       sums[MISS] * sums[VOTED_SCORE]> MIN_PULL *
+                sums[VOTED_MISS] * sums[SCORE]};
 }
 
 // What a verdict rests on, in local units.
@@ -153,13 +158,11 @@ __device__ inline bool beats_chance(const Fit& fit, Pairs pairs, float threshold
     const float found = evidence.inliers.count, scale = fit.frame.target_scale;
     if (found == pairs.count && 2 * found > survey.tried) return true;  // none was picked to suit
     const float outliers = pairs.count - found, local = threshold * scale;
-    const float spread = evidence.error / fmaxf(found - SAMPLE, 1);
-    const float precision = fminf(fmaxf(PRECISION * sqrtf(spread), MIN_PRECISION * local), local);
     // The sides of a box that is evenly filled with the targets' variance.
     const float widest = provenance >= FLOW ? STRAY_BOX * scale : infinity();
     const float width = fminf(sqrtf(fmaxf(12 * evidence.all.along, square(2 * local))), widest);
     const float height = fminf(sqrtf(fmaxf(12 * evidence.all.across, square(2 * local))), widest);
-    const float expected = fminf(chance(precision, width, height), MAX_CHANCE);
+    const float expected = chance_to_agree(found, evidence.error, local, width, height);
     const float limit =
         logf(MAX_FALSE_ALARMS) - SURVIVAL_POWER * logf(float(survey.tried) / pairs.count);
 

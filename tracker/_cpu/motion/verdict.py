@@ -1,6 +1,7 @@
 """The merit of a candidate, and whether the winner can be trusted, as in kernels/motion/verdict.cuh
 and chance.cuh. Everything is in local units."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -40,15 +41,18 @@ def merit(problem: Problem, matrix: Floats, errors: Floats) -> float:
     rows = (errors <= threshold**2).nonzero()[0]
     if len(rows) < model.min_inliers:
         return 0
-    noise = _RULES.NOISE_FACTOR * float(errors[rows].sum()) / len(rows)
-    if _collapses(model, matrix, pairs.take(rows, axis=2), noise):
+    inliers, error = len(rows), float(errors[rows].sum())
+    if _collapses(model, matrix, pairs.take(rows, axis=2), _RULES.NOISE_FACTOR * error / inliers):
         return 0
     if (votes := problem.survey.votes) is None:
         near = closeness(errors, _RULES.CUTOFF * threshold)
         return float(near**2 @ near)
-    size = model.sample_size
-    spare = (len(rows) - size + float(_RULES.SPARE_INLIER)) / (len(rows) + size)
-    return area(problem, votes, agreement(problem, errors)) * spare
+    size, box = model.sample_size, _RULES.STRAY_BOX * problem.scale
+    expected = _chance_to_agree(problem, inliers, error, box, box)
+    credit = (inliers - size) / (inliers + size)
+    if _log_false_alarms(inliers, len(errors), size, expected) > math.log(_RULES.MAX_FALSE_ALARMS):
+        credit = _RULES.CHANCE_CREDIT
+    return area(problem, votes, agreement(problem, errors)) * credit
 
 
 def agreement(problem: Problem, errors: Floats) -> Floats:
@@ -75,7 +79,9 @@ def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, 
     scores = closeness(errors, _RULES.CUTOFF * problem.tight) ** 3
     misses = scores * np.sqrt(np.where(scores > 0, errors, 0))
     miss, voted_miss = misses.sum() / scores.sum(), (votes @ misses) / (votes @ scores)
-    tolerance = problem.tight if miss < _RULES.MAX_TIGHT_MISS * problem.tight else problem.threshold
+    spare = scores.sum() - problem.model.sample_size
+    is_tight = misses.sum() < _RULES.MAX_TIGHT_MISS * problem.tight * spare
+    tolerance = problem.tight if is_tight else problem.threshold
     return tolerance, votes if miss > _RULES.MIN_PULL * voted_miss else None
 
 
@@ -100,14 +106,14 @@ def is_trusted(problem: Problem, errors: Floats) -> bool:
     if len(rows) == len(errors) and 2 * len(rows) > survey.tried:  # none was picked to suit
         return True
 
-    outliers, rms = len(errors) - len(rows), math.sqrt(error / max(spare, 1))
+    beats_chance = functools.partial(_beats_chance, problem, len(rows), error)
     still = problem.still[rows]
     still_votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
     if survey.provenance == "given" or still_votes >= _RULES.MIN_STILL_SHARE * survey.all_votes:
-        return _beats_chance(problem, targets, outliers, rms)
-    return _beats_chance(problem, targets.compress(~still, axis=1), outliers, rms) or (
+        return beats_chance(targets)
+    return beats_chance(targets.compress(~still, axis=1)) or (
         _count_places(targets, _RULES.SCATTER_RADIUS * radius) >= _RULES.MIN_SCATTERED
-        and _beats_chance(problem, targets, outliers, rms)
+        and beats_chance(targets)
     )
 
 
@@ -147,10 +153,10 @@ def _count_places(targets: Floats, radius: float) -> int:
     return len(x) - int(np.tril(near, -1).any(axis=1).sum())
 
 
-def _beats_chance(problem: Problem, targets: Floats, outliers: int, rms: float) -> bool:
-    """Whether inliers with these targets are more than unrelated points would give."""
+def _beats_chance(problem: Problem, found: int, error: float, targets: Floats) -> bool:
+    """Whether those of the `found` inliers that have these targets are more than chance gives."""
     model, pairs, threshold, survey = problem[:4]
-    inliers, size = targets.shape[1], model.sample_size
+    inliers, outliers, size = targets.shape[1], pairs.shape[2] - found, model.sample_size
     most, many = _RULES.MOST_PAIRS * (inliers + outliers), _RULES.MANY_TRIED * survey.tried
     if inliers >= max(2 * size, most, many):
         return True
@@ -161,11 +167,20 @@ def _beats_chance(problem: Problem, targets: Floats, outliers: int, rms: float) 
         min(max(math.sqrt(12 * variance), 2 * threshold), widest)
         for variance in _variances(pairs[1, :2])
     )
-    precision = min(max(_RULES.PRECISION * rms, _RULES.MIN_PRECISION * threshold), threshold)
-    expected = min(model.chance(precision, width, height), _RULES.MAX_CHANCE)
+    expected = _chance_to_agree(problem, found, error, width, height)
     places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
     limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried) ** _RULES.SURVIVAL_POWER
     return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
+
+
+def _chance_to_agree(
+    problem: Problem, inliers: int, error: float, width: float, height: float
+) -> float:
+    """That of a pair whose target is anywhere in a box, and as closely as the inliers do."""
+    model, threshold = problem.model, problem.threshold
+    rms = math.sqrt(error / max(inliers - model.sample_size, 1))
+    precision = min(max(_RULES.PRECISION * rms, _RULES.MIN_PRECISION * threshold), threshold)
+    return min(model.chance(precision, width, height), float(_RULES.MAX_CHANCE))
 
 
 def _log_false_alarms(inliers: int, pairs: int, size: int, expected: float) -> float:
