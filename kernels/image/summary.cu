@@ -83,6 +83,49 @@ __device__ inline void grow(const int (&keys)[RANKS], int (&ends)[2], SummaryMem
     }
 }
 
+// The lowest and highest value of the bulk of those tiles that count; NaN if it spans nothing.
+__device__ static float2 find_bulk(bool counts, int low, int high, SummaryMemory& memory) {
+    __syncthreads();  // the last call's results have been read
+    if (const int i = threadIdx.x; i < 2 * MAX_GROWTHS) {
+        memory.reached[i / 2][i % 2] = NO_KEY, memory.brought[i / 2][i % 2] = 0;
+        if (i <= TILE_HIGH) memory.ranked[i] = ~NO_KEY;
+    }
+    __syncthreads();
+    const int keys[] = {counts ? low : NO_KEY, counts ? high : NO_KEY, NO_KEY, NO_KEY, NO_KEY};
+    rank_keys(keys, memory);
+    int ends[] = {memory.ranked[TILE_LOW], memory.ranked[TILE_HIGH]};
+    if (!(value_of(ends[0]) + value_of(ends[1]) > MIN_SPAN))
+        return {not_a_number(), not_a_number()};
+    grow(keys, ends, memory);
+    return {-value_of(ends[0]), value_of(ends[1])};
+}
+
+// The greatest gain for a bulk of this width.
+__device__ inline float gain_for(float bulk, const SummaryMemory& memory) {
+    const float noise = value_of(memory.ranked[NOISE]), texture = value_of(memory.ranked[TEXTURE]);
+    if (value_of(memory.ranked[MEDIAN]) < bulk * SKIRTS) return 0;
+    if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE) return infinity();
+    return noise > 0 ? fminf(NOISE_LEVELS / noise, PLAIN_LEVELS / bulk) : 0;
+}
+
+// Gives `summary` a void, if its bulk is two objects. `busy` of the `count` tiles have texture.
+__device__ inline void find_void(Summary& summary, bool is_busy, int busy, int count, int low,
+                                 int high, SummaryMemory& memory) {
+    const float side = summary.bulk() * SIDE_SHARE;
+    const bool below = is_busy && value_of(high) < summary.bulk_low + side;
+    const bool above = is_busy && -value_of(low) > summary.bulk_high - side;
+    const int lower = __syncthreads_count(below), upper = __syncthreads_count(above);
+    if (min(lower, upper) * SIDE_TILES < count || lower + upper < PARTED_SHARE * busy) return;
+    const float2 first = find_bulk(below, low, high, memory);
+    const float2 second = find_bulk(above, low, high, memory);
+    Summary parted = summary;
+    parted.bulk_low = first.x, parted.void_low = first.y;
+    parted.void_high = second.x, parted.bulk_high = second.y;
+    parted.max_gain = gain_for(parted.bulk(), memory);
+    if (second.x - first.y > (second.y - first.x) * VOID_SHARE && parted.max_gain == infinity())
+        summary = parted;
+}
+
 // Leaves stuck pixels, dead lines and false plateaus out of the ends of `summary`.
 __device__ inline void trim(Summary& summary, const int (&greatest)[MEASURES], bool noisy) {
     const float tile_low = -value_of(greatest[TILE_LOW]), tile_high = value_of(greatest[TILE_HIGH]);
@@ -117,9 +160,8 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
                                       : NO_KEY;
     for (int i = threadIdx.x; i < RANKS * BINS; i += blockDim.x)
         memory.bins[i / BINS][i % BINS] = 0;
-    if (const int i = threadIdx.x; i < 2 * MAX_GROWTHS) {
-        memory.reached[i / 2][i % 2] = NO_KEY, memory.brought[i / 2][i % 2] = 0;
-        if (i < MEASURES) memory.greatest[i] = i == HAS ? 0 : NO_KEY;
+    if (const int i = threadIdx.x; i < MEASURES) {
+        memory.greatest[i] = i == HAS ? 0 : NO_KEY;
         if (i < RANKS) memory.ranked[i] = ~NO_KEY;  // which is NaN, until a key is found
     }
     __syncthreads();
@@ -131,7 +173,7 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
     }
     const bool noisy = 2 * __syncthreads_count(mine[NOISE] > 0) > count;
     const float low = -value_of(memory.greatest[LOW]), high = value_of(memory.greatest[HIGH]);
-    Summary made = {memory.greatest[HAS], true, white, low, high, high - low, low, high, 0};
+    Summary made = {memory.greatest[HAS], true, white, low, high, high - low, low, high, 0, 0, 0};
     if (white == 255 && high - low < MIN_COUNTS) made.has |= FRACTIONS;
 
     if (white > 0 &&
@@ -139,22 +181,15 @@ void summarise(Batched<int> tiles,  // (MEASURES, TILES)
         trim(made, memory.greatest, noisy);
         const int rough = mine[TEXTURE] > 0 ? mine[TEXTURE] : NO_KEY;
         rank_keys({NO_KEY, NO_KEY, mine[NOISE], mine[TEXTURE], rough}, memory);
-        const float noise = value_of(memory.ranked[NOISE]),
-                    texture = value_of(memory.ranked[TEXTURE]);
-        const bool busy = value_of(mine[TEXTURE]) > noise * TEXTURE_RATIO;
-        const bool counts = __syncthreads_count(busy) * BUSY_TILES <= count || busy;
-        const int keys[] = {counts ? mine[TILE_LOW] : NO_KEY, counts ? mine[TILE_HIGH] : NO_KEY,
-                            NO_KEY, NO_KEY, NO_KEY};
-        rank_keys(keys, memory);
-        int ends[] = {memory.ranked[TILE_LOW], memory.ranked[TILE_HIGH]};
-        if (value_of(ends[0]) + value_of(ends[1]) > MIN_SPAN) {
-            grow(keys, ends, memory);
-            made.bulk_low = -value_of(ends[0]), made.bulk_high = value_of(ends[1]);
-            const float bulk = made.bulk_high - made.bulk_low;
-            if (noise > 0) made.max_gain = fminf(NOISE_LEVELS / noise, PLAIN_LEVELS / bulk);
-            if (texture > noise * TEXTURE_RATIO && texture > bulk * TEXTURE_SHARE)
-                made.max_gain = infinity();
-            if (value_of(memory.ranked[MEDIAN]) < bulk * SKIRTS) made.max_gain = 0;
+        const bool is_busy =
+            value_of(mine[TEXTURE]) > value_of(memory.ranked[NOISE]) * TEXTURE_RATIO;
+        const int busy = __syncthreads_count(is_busy);
+        const bool counts = busy * BUSY_TILES <= count || is_busy;
+        const float2 bulk = find_bulk(counts, mine[TILE_LOW], mine[TILE_HIGH], memory);
+        if (bulk.x == bulk.x) {
+            made.bulk_low = bulk.x, made.bulk_high = bulk.y;
+            made.max_gain = gain_for(made.bulk(), memory);
+            find_void(made, is_busy, busy, count, mine[TILE_LOW], mine[TILE_HIGH], memory);
         }
         if (made.max_gain < infinity() && made.cell_span >= (high - low) * PEAK_SHARE)
             made.cell_span = high - low;

@@ -5,7 +5,8 @@
 // one. A *tile* is a rectangle of cells, and spans what those do that are not flat. The *bulk* is
 // the span of the tiles, less a few that lie far from the rest (Tukey 1977): a hot engine, say, or
 // the edge of a warped frame. It takes most of the grey levels if it has texture of its own, and
-// not if it is only the sky behind what there is to track.
+// not if it is only the sky behind what there is to track. If it is two textured objects whose
+// values lie far apart, the *void* between them is no part of it.
 #pragma once
 #include "common/common.cuh"
 
@@ -17,6 +18,10 @@ constexpr int MIN_TILE = 4;          // cells, along a side
 // OUTER_TILES at each end, and grows by a share of its width while that brings in one in NEW_TILES.
 constexpr int BUSY_TILES = 16, OUTER_TILES = 4, NEW_TILES = 64, MAX_GROWTHS = 16;
 constexpr float GROWTH = 0.25f;
+// There is a void if the lowest and highest SIDE_SHARE of the bulk each hold one in SIDE_TILES
+// whole, and between them PARTED_SHARE of those with texture; and it is VOID_SHARE of the bulk.
+constexpr int SIDE_TILES = 8;
+constexpr float SIDE_SHARE = 0.25f, PARTED_SHARE = 0.75f, VOID_SHARE = 0.85f;
 // How far flat cells, and single pixels, can extend the span of the others. In a frame that has
 // noise, what is flat is a defect or a border, and counts as single pixels do.
 constexpr float PLATEAU_SLACK = 2, PEAK_SLACK = 0.35f;
@@ -76,7 +81,10 @@ struct Summary {
     float bulk_low;
     float bulk_high;
     float max_gain;  // of the bulk
+    float void_low;  // equal to `void_high` if there is none
+    float void_high;
 
+    __device__ float bulk() const { return (bulk_high - bulk_low) - (void_high - void_low); }
     __device__ bool adapts() const { return white > 0 && high - low > MIN_SPAN; }
 
     // The two frames of a step have one curve, unless they have no values in common.
@@ -84,6 +92,7 @@ struct Summary {
         if (!adapts() || !other.adapts() || white != other.white || bulk_low > other.bulk_high ||
             other.bulk_low > bulk_high)
             return *this;
+        const float shared_low = fmaxf(void_low, other.void_low);
         return {has | other.has,
                 present,
                 white,
@@ -92,28 +101,30 @@ struct Summary {
                 fmaxf(cell_span, other.cell_span),
                 fminf(bulk_low, other.bulk_low),
                 fmaxf(bulk_high, other.bulk_high),
-                fmaxf(max_gain, other.max_gain)};
+                fmaxf(max_gain, other.max_gain),
+                shared_low,
+                fmaxf(shared_low, fminf(void_high, other.void_high))};
     }
 
     // Whether the straight line serves.
     __device__ bool keeps_scaling() const {
         if (!adapts()) return true;
         const float scale = 255 / white;
-        const bool resolved =
-            (bulk_high - bulk_low) * scale >= USED_BULK || max_gain <= MIN_STRETCH * scale;
+        const bool resolved = bulk() * scale >= USED_BULK || max_gain <= MIN_STRETCH * scale;
         const bool used = cell_span >= USED_SHARE * white && resolved;
         return !(has & BEYOND) && (used || !(has & FRACTIONS));
     }
 };
 
-constexpr int SUMMARY_BYTES = 36;
+constexpr int SUMMARY_BYTES = 44;
 static_assert(sizeof(Summary) == SUMMARY_BYTES);
 
-// Three straight pieces. With nothing far outside the bulk, they are one.
+// Straight pieces, of one slope in the bulk and one elsewhere. With nothing far from it, they are
+// one.
 class Curve {
   public:
     __device__ explicit Curve(const Summary& summary) : of_(summary) {
-        const float whole = of_.high - of_.low, bulk = of_.bulk_high - of_.bulk_low;
+        const float whole = of_.high - of_.low, bulk = of_.bulk();
         const float gain = fminf(BULK_LEVELS / bulk, of_.max_gain);
         gain_ = 255 / whole, extra_ = 0;
         if (gain > MIN_STRETCH * gain_)
@@ -122,7 +133,9 @@ class Curve {
 
     __device__ float level(float sample) const {
         return above(sample, of_.low, of_.high) * gain_ +
-               above(sample, of_.bulk_low, of_.bulk_high) * extra_;
+               (above(sample, of_.bulk_low, of_.bulk_high) -
+                above(sample, of_.void_low, of_.void_high)) *
+                   extra_;
     }
 
   private:

@@ -98,9 +98,25 @@ def test_deep_frames_are_tracked_as_well_as_with_a_range_set_by_hand(kind, optio
     assert np.median(ours) <= 1.1 * np.median(by_hand) + 0.005
 
 
-@pytest.mark.parametrize("kind", DEEP)
+def in_two_parts(low, high):
+    """Faint texture on both sides of a soft edge, at x = 70 in the first frame."""
+    edge = cv2.GaussianBlur(np.float32(np.indices((512, 512))[1] >= 200), (0, 0), 1)
+    return counts(clip(low + (high - low) * edge + cv2.blur(scenes.photo("gravel"), (3, 3))))
+
+
+@pytest.mark.parametrize(("low", "high"), [(1000, 60_000), (29_000, 35_000)])
+def test_two_objects_whose_values_lie_far_apart_are_both_tracked(mode, low, high):
+    klt = FeatureTracker(60, mode=mode, backend="cpu")
+    last = [klt.update(frame) for frame in in_two_parts(low, high)][-1]
+    right = np.linalg.norm(last.points - last.previous + STEP, axis=1) < 0.3
+    x = last.points[right & (last.ages == LENGTH - 1), 0]
+    assert min((x < 55).sum(), (x > 75).sum()) >= 10
+
+
+@pytest.mark.parametrize("kind", [*DEEP, "two parts"])
 def test_the_gpu_chooses_the_curve_that_the_cpu_does(gpu, kind):
-    first, second = DEEP[kind][0][:2, :99, :139]
+    frames = DEEP[kind][0] if kind in DEEP else in_two_parts(1000, 60_000)
+    first, second = frames[:2, :99, :139]
     colour = np.dstack([first, second, first])
     for image, options in (first, {}), (colour, {"channels": "rgb"}):
         expected = corner_response(image, backend="cpu", **options)

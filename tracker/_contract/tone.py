@@ -36,6 +36,12 @@ class Summary(NamedTuple):
     bulk_low: np.float32 = _ZERO
     bulk_high: np.float32 = _ZERO
     max_gain: np.float32 = _ZERO
+    void_low: np.float32 = _ZERO
+    void_high: np.float32 = _ZERO
+
+    @property
+    def bulk(self) -> np.float32:
+        return (self.bulk_high - self.bulk_low) - (self.void_high - self.void_low)
 
     @property
     def adapts(self) -> bool:
@@ -45,6 +51,7 @@ class Summary(NamedTuple):
         apart = self.bulk_low > other.bulk_high or other.bulk_low > self.bulk_high
         if not (self.adapts and other.adapts) or self.white != other.white or apart:
             return self
+        void_low = max(self.void_low, other.void_low)
         return Summary(
             self.has | other.has,
             self.white,
@@ -54,13 +61,15 @@ class Summary(NamedTuple):
             min(self.bulk_low, other.bulk_low),
             max(self.bulk_high, other.bulk_high),
             max(self.max_gain, other.max_gain),
+            void_low,
+            max(void_low, min(self.void_high, other.void_high)),
         )
 
     @property
     def keeps_scaling(self) -> bool:
         if not self.adapts:
             return True
-        scale, bulk = _WHITE / self.white, self.bulk_high - self.bulk_low
+        scale, bulk = _WHITE / self.white, self.bulk
         resolved = (
             bulk * scale >= _number("USED_BULK") or self.max_gain <= _number("MIN_STRETCH") * scale
         )
@@ -72,13 +81,15 @@ class Summary(NamedTuple):
 
     def _levels(self, samples: Floats) -> Floats:
         """`Curve`"""
-        whole, bulk = self.high - self.low, self.bulk_high - self.bulk_low
+        whole, bulk = self.high - self.low, self.bulk
         gain = min(_number("BULK_LEVELS") / bulk, self.max_gain)
         levels: Floats = samples.clip(self.low, self.high) - self.low
         if gain <= _number("MIN_STRETCH") * (_WHITE / whole):
             return levels * (_WHITE / whole)
         outer = (_WHITE - gain * bulk) / (whole - bulk)
         inner: Floats = samples.clip(self.bulk_low, self.bulk_high) - self.bulk_low
+        if self.void_high > self.void_low:
+            inner -= samples.clip(self.void_low, self.void_high) - self.void_low
         return levels * outer + inner * (gain - outer)
 
 
@@ -177,31 +188,55 @@ def _summarise(grey: Floats, has: int, white: np.float32) -> Summary:
             low = cell_low - span * _number("DEFECT_SLACK")
         if high > cell_high + span * _number("PEAK_SLACK"):
             high = cell_high + span * _number("DEFECT_SLACK")
-    bulk_low, bulk_high, max_gain = _bulk(lows, highs, noises, textures) or (low, high, _ZERO)
-    if max_gain < np.inf and cell_span >= whole * _number("PEAK_SHARE"):
-        cell_span = whole
-    return Summary(has, white, low, high, cell_span, bulk_low, bulk_high, max_gain)
+    summary = Summary(has, white, low, high, cell_span, low, high)
+    summary = _with_bulk(summary, lows, highs, noises, textures)
+    if summary.max_gain < np.inf and cell_span >= whole * _number("PEAK_SHARE"):
+        return summary._replace(cell_span=whole)
+    return summary
 
 
-def _bulk(
-    lows: Floats, highs: Floats, noises: Floats, textures: Floats
-) -> tuple[np.float32, np.float32, np.float32] | None:
-    """Return its ends and its greatest gain, from each tile's measures."""
-    noise, texture = _ranked(noises, 4), _ranked(textures, 4)
+def _with_bulk(
+    summary: Summary, lows: Floats, highs: Floats, noises: Floats, textures: Floats
+) -> Summary:
+    """Find the bulk, its greatest gain and any void, from each tile's measures."""
+    noise = _ranked(noises, 4)
     busy = textures > noise * _number("TEXTURE_RATIO")
-    if busy.sum() * constant(_FILE, "BUSY_TILES") > busy.size:
-        lows, highs = lows[busy], highs[busy]
+    counts = busy | (busy.sum() * constant(_FILE, "BUSY_TILES") <= busy.size)
+    low, high = _bulk(lows[counts], highs[counts])
+    if np.isnan(low):
+        return summary
+    summary = summary._replace(bulk_low=low, bulk_high=high)
+    summary = summary._replace(max_gain=_gain_for(summary.bulk, noise, textures))
+
+    side = summary.bulk * _number("SIDE_SHARE")
+    below, above = busy & (highs < low + side), busy & (lows > high - side)
+    if min(below.sum(), above.sum()) * constant(_FILE, "SIDE_TILES") < busy.size:
+        return summary
+    if below.sum() + above.sum() < _number("PARTED_SHARE") * busy.sum():
+        return summary
+    (low, void_low), (void_high, high) = (_bulk(lows[each], highs[each]) for each in (below, above))
+    parted = summary._replace(bulk_low=low, bulk_high=high, void_low=void_low, void_high=void_high)
+    parted = parted._replace(max_gain=_gain_for(parted.bulk, noise, textures))
+    is_wide = void_high - void_low > (high - low) * _number("VOID_SHARE")
+    return parted if is_wide and parted.max_gain == np.inf else summary
+
+
+def _bulk(lows: Floats, highs: Floats) -> tuple[np.float32, np.float32]:
+    """The ends of these tiles' bulk; NaN if it spans nothing."""
     below, above = (_ranked(each, constant(_FILE, "OUTER_TILES")) for each in (-lows, highs))
     if not below + above > _number("MIN_SPAN"):
-        return None
-    low, high = -_grown(-lows, below, above), _grown(highs, above, below)
-    if _ranked(textures[textures > 0], 2) < (high - low) * _number("SKIRTS"):
-        return low, high, _ZERO
-    shading = (high - low) * _number("TEXTURE_SHARE")
-    if texture > noise * _number("TEXTURE_RATIO") and texture > shading:
-        return low, high, np.float32(np.inf)
+        return np.float32(np.nan), np.float32(np.nan)
+    return -_grown(-lows, below, above), _grown(highs, above, below)
+
+
+def _gain_for(bulk: np.float32, noise: np.float32, textures: Floats) -> np.float32:
+    if _ranked(textures[textures > 0], 2) < bulk * _number("SKIRTS"):
+        return _ZERO
+    texture = _ranked(textures, 4)
+    if texture > noise * _number("TEXTURE_RATIO") and texture > bulk * _number("TEXTURE_SHARE"):
+        return np.float32(np.inf)
     gain = _number("NOISE_LEVELS") / noise if noise > 0 else _ZERO
-    return low, high, min(gain, _number("PLAIN_LEVELS") / (high - low))
+    return min(gain, _number("PLAIN_LEVELS") / bulk)
 
 
 def _ranked(values: Floats, part: int) -> np.float32:
