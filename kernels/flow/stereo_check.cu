@@ -2,8 +2,8 @@
 // that may have taken the wrong copy of a pattern. The disparities of nearby matches decide between
 // copies (after Pollard, Mayhew and Frisby 1985).
 //
-// find_anchors: a block takes one vote. An anchor is on its line, and has no copy there.
-// check_stereo: a block takes one match.
+// find_anchors: a block takes one vote. An anchor is on its line, correlates well enough that a
+// copy would show, and has none. check_stereo: a block takes one match.
 #include "common/collective.cuh"
 #include "flow/stereo_copies.cuh"
 #include "flow/stereo_rig.cuh"
@@ -13,7 +13,6 @@ constexpr int FULL_WEIGHT = 65536;     // of a vote from the same place
 // A match with a copy needs this many times the copy's support, and, since a whole pattern can take
 // the wrong copy, over one part in so many of the anchors' weight.
 constexpr int SUPPORT_RATIO = 3, ANCHOR_RATIO = 16;
-constexpr float LONE_CORRELATION = 0.6f;  // for a match that no other supports
 // Unrelated views match by chance, at under one track in so many. Where so few are found, a match
 // needs this many votes, and most of their weight.
 constexpr int CHANCE_RATIO = 10, MIN_SUPPORTERS = 6;
@@ -27,8 +26,9 @@ void find_anchors(Image left, Image right,   // with normalised contrast
     const float4 vote = votes.mine()[blockIdx.x];
     Verdict verdict = {};
     if (vote.z == vote.z) verdict = judge_by_all(rigs.mine(), vote, left);
-    const bool is_anchor =
-        verdict.on_line && !__syncthreads_or(scan.find_copy(left, right, vote, verdict.along));
+    const bool is_anchor = verdict.on_line &&
+                           !__syncthreads_or(scan.find_copy(left, right, vote, verdict.along)) &&
+                           scan.own() > COPY_CORRELATION + COPY_MARGIN;
     if (threadIdx.x == 0) anchors.mine()[blockIdx.x] = is_anchor;
 }
 
@@ -79,7 +79,7 @@ struct Support {                 // shared
 
 // Every thread of the block must call, and gets the answer.
 __device__ static bool agrees(const Image& left, const Image& right, float4 match, int count,
-                              Votes votes, const Rig* rigs) {
+                              Votes votes, const Rig* rigs, float min_correlation) {
     __shared__ Support support;
     __shared__ LineScan scan;
     const bool may_be_chance = CHANCE_RATIO * rigs->matches < count;
@@ -96,11 +96,12 @@ __device__ static bool agrees(const Image& left, const Image& right, float4 matc
 
     const bool is_rival = scan.find_copy(left, right, match, verdict.along) &&
                           (is_adrift || SUPPORT_RATIO * support.at(scan.step()) > own);
-    return !__syncthreads_or(is_rival) && !(is_lone && scan.own() < LONE_CORRELATION);
+    return !__syncthreads_or(is_rival) && !(is_lone && scan.own() < min_correlation);
 }
 
 KERNEL(THREADS)
 void check_stereo(Image left, Image right,  // with normalised contrast
+                  float min_correlation,    // for a match that no other supports
                   Batched<int> count,       // (1,)
                   Batched<float2> starts,   // (capacity,)
                   Batched<float4> votes,    // (VOTES,)
@@ -113,7 +114,8 @@ void check_stereo(Image left, Image right,  // with normalised contrast
     const float2 start = starts.mine()[row], end = ends.mine()[row];
     if (__syncthreads_or(end.x != end.x)) return;  // all have read it before it is written
     const float4 match = {start.x, start.y, end.x, end.y};
-    if (agrees(left, right, match, rows, {votes.mine(), anchors.mine()}, rigs.mine()) ||
+    if (agrees(left, right, match, rows, {votes.mine(), anchors.mine()}, rigs.mine(),
+               min_correlation) ||
         threadIdx.x != 0)
         return;
     ends.mine()[row] = make_float2(not_a_number(), not_a_number());

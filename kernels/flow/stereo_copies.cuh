@@ -7,9 +7,10 @@ constexpr int THREADS = 128;
 constexpr int RADIUS = 5, WINDOW = 2 * RADIUS + 1;
 constexpr int REACH = 58;  // steps of a pixel, each way
 static_assert(2 * (REACH + RADIUS) < THREADS && WINDOW * WINDOW <= THREADS && WINDOW <= 12);
-constexpr int AGREEMENT = 2;         // pixels; two shifts this near are one
-constexpr float COPY_MARGIN = 0.1f;  // of correlation, below the match's own
-constexpr float COPY_DIP = 0.2f;     // on the way to it; with less, both lie on one edge
+constexpr int AGREEMENT = 2;              // pixels; two shifts this near are one
+constexpr float COPY_MARGIN = 0.1f;       // of correlation, below the match's own
+constexpr float COPY_CORRELATION = 0.7f;  // any texture has lower peaks, by chance
+constexpr float COPY_DIP = 0.2f;          // on the way to it; with less, both lie on one edge
 
 __device__ inline float2 stepped(float2 from, float2 along, int steps, int across = 0) {
     return make_float2(from.x + steps * along.x - across * along.y,
@@ -78,7 +79,7 @@ struct LineScan {  // shared
     __device__ bool is_peak() const {
         const int index = threadIdx.x;
         const float peak = correlations[index];
-        if (peak <= own() - COPY_MARGIN) return false;
+        if (peak <= fmaxf(own() - COPY_MARGIN, COPY_CORRELATION)) return false;
         if (peak < fmaxf(correlations[index - 1], correlations[index + 1])) return false;
         for (int i = min(index, REACH); i <= max(index, REACH); ++i)
             if (correlations[i] <= peak - COPY_DIP) return true;

@@ -6,10 +6,8 @@
 
 constexpr int STEPS = 6;
 constexpr float CUTOFF = 2;  // pixels; the first step has none, and the last has the tolerance
-// The first steps fit only the linear terms of a. A free fit would bend to a patch of wrong
-// matches.
+// The first steps fit only the linear terms of a. A free fit would bend to a wrong patch.
 constexpr int STIFF_STEPS = 3, LINEAR_TERMS = 3;
-constexpr float STIFFNESS = 1e5f;   // of the other terms' prior
 constexpr float SCORE_UNITS = 256;  // of a vote, since only integers add alike in any order
 // The prior's deviations: of the terms of a, in pixels, and of those of b and c.
 constexpr float CANTED_OFFSET = 20, ALIGNED_OFFSET = 1, SLOPE = 0.15f;
@@ -24,7 +22,8 @@ constexpr float ONE_SIDE_SHARE = 0.8f;  // of those on it, whose disparities hav
 constexpr int SIDE = TERMS + 1;       // of the normal equations, with their right-hand side
 constexpr int TILE = 4, SLICES = 16;  // a thread sums one tile of them over one slice of votes
 constexpr int TILES = SIDE / TILE;    // a side
-static_assert(SIDE % TILE == 0 && TILES * (TILES + 1) / 2 * SLICES <= VOTES);
+static_assert(SIDE % TILE == 0 && SLICES == TILE * TILE &&
+              TILES * (TILES + 1) / 2 * SLICES <= VOTES);
 
 struct Census {
     int votes, matches, near_row, on_row, rising, falling;
@@ -54,48 +53,53 @@ __device__ inline float4 take_census(const float2* starts, const float2* ends, i
 }
 
 // products = rows' rows. Every thread of the block must call.
-__device__ inline void multiply(const float (&rows)[VOTES][SIDE], float (&products)[SIDE][SIDE]) {
+__device__ inline void multiply(const float4 (&rows)[VOTES][TILES], float (&products)[SIDE][SIDE]) {
     int down = 0, across = threadIdx.x / SLICES;
     while (down < TILES - 1 && across > down) across -= ++down;
     const bool is_spare = across > down;
-    float sums[TILE][TILE] = {};
+    float sums[SLICES] = {};
 #pragma unroll 4
     for (int vote = threadIdx.x % SLICES; vote < VOTES; vote += SLICES) {
-        const float4* row = reinterpret_cast<const float4*>(rows[vote]);
-        const float4 a = row[down], b = row[min(across, down)];
+        const float4 a = rows[vote][down], b = rows[vote][min(across, down)];
         const float left[TILE] = {a.x, a.y, a.z, a.w}, right[TILE] = {b.x, b.y, b.z, b.w};
 #pragma unroll
-        for (int i = 0; i < TILE * TILE; ++i)
-            sums[i / TILE][i % TILE] =
-                fmaf(left[i / TILE], right[i % TILE], sums[i / TILE][i % TILE]);
+        for (int i = 0; i < SLICES; ++i) sums[i] = fmaf(left[i / TILE], right[i % TILE], sums[i]);
     }
-    float mine = 0;  // of the tile's sums, each of its threads keeps one
+    // Threads swap halves of their sums, until each has one of the tile's totals.
 #pragma unroll
-    for (int i = 0; i < TILE * TILE; ++i) {
-        float sum = sums[i / TILE][i % TILE];
+    for (int kept = SLICES / 2; kept; kept /= 2) {
+        const bool is_upper = threadIdx.x & kept;
 #pragma unroll
-        for (int step = SLICES / 2; step; step /= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
-        if (i == threadIdx.x % SLICES) mine = sum;
+        for (int i = 0; i < SLICES / 2; ++i) {
+            if (i >= kept) break;
+            const float lower = sums[i], upper = sums[i + kept];
+            sums[i] = (is_upper ? upper : lower) +
+                      __shfl_xor_sync(ALL_LANES, is_upper ? lower : upper, kept);
+        }
     }
     if (is_spare) return;
     const int i = TILE * down + threadIdx.x % SLICES / TILE, j = TILE * across + threadIdx.x % TILE;
-    products[i][j] = mine;
-    if (down != across) products[j][i] = mine;
+    products[i][j] = sums[0];
+    if (down != across) products[j][i] = sums[0];
 }
 
-// Gauss-Jordan elimination by one warp, with a row in each lane. It leaves the inverse in place
-// of the matrix, and the solution in place of the right-hand side.
-__device__ inline void invert(float (&row)[SIDE]) {
+// Gauss-Jordan elimination by one warp, with a row in each lane. It leaves the inverse in place of
+// the matrix, and the solution in place of the right-hand side; if stiff, zero for the held terms.
+__device__ inline void invert(float (&row)[SIDE], bool is_stiff) {
+    float scale = 0;  // of this lane's row, which can wait until the end
 #pragma unroll
     for (int k = 0; k < TERMS; ++k) {
+        if (k == LINEAR_TERMS && is_stiff) break;
         const float inverse = reciprocal(__shfl_sync(ALL_LANES, row[k], k));
-        const float factor = lane() == k ? inverse : -row[k] * inverse;
+        const float factor = lane() == k ? 0 : -row[k] * inverse;
 #pragma unroll
         for (int j = 0; j < SIDE; ++j)
-            if (j != k)
-                row[j] = fmaf(factor, __shfl_sync(ALL_LANES, row[j], k), lane() == k ? 0 : row[j]);
-        row[k] = factor;
+            if (j != k) row[j] = fmaf(factor, __shfl_sync(ALL_LANES, row[j], k), row[j]);
+        row[k] = lane() == k ? 1 : factor;
+        if (lane() == k) scale = inverse;
     }
+#pragma unroll
+    for (int j = 0; j < SIDE; ++j) row[j] *= scale;
 }
 
 // One coefficient's. Forward, a shift points along the midpoint: x v - y u = 0.
@@ -119,9 +123,8 @@ void fit_rig(Image image,
              Batched<Rig> rigs) {     // (BASELINES,)
     __shared__ Census census;
     __shared__ int score;
-    __shared__ float4 storage[VOTES * TILES];
+    __shared__ float4 rows[VOTES][TILES];  // of the weighted Jacobian, and the residual
     __shared__ float products[SIDE][SIDE], coefficients[TERMS];
-    auto& rows = reinterpret_cast<float (&)[VOTES][SIDE]>(storage);
     const int baseline = blockIdx.x, term = min(int(threadIdx.x), TERMS - 1);
     Rig& rig = rigs.mine()[baseline];
     if (threadIdx.x == 0) census = {}, score = 0;
@@ -145,28 +148,30 @@ void fit_rig(Image image,
             add_up(score, __float2int_rn(SCORE_UNITS * fmaxf(merit, -VOTES)));
             break;
         }
-        const float cutoff = aligned || step == STEPS - 1 ? TOLERANCE : step ? CUTOFF : infinity();
-        const float root_weight = reciprocal(1 + square(line.distance / cutoff));
+        const float sharpness = aligned || step == STEPS - 1 ? 1 / TOLERANCE
+                                : step                       ? 1 / CUTOFF
+                                                             : 0;
+        const float root_weight = reciprocal(1 + square(line.distance * sharpness));
+        const auto entry = [&](int i) {
+            return vote.z == vote.z ? root_weight * (i < TERMS ? line.gradient[i] : line.distance)
+                                    : 0;
+        };
 #pragma unroll
-        for (int i = 0; i < SIDE; ++i) {
-            const float value = i < TERMS ? line.gradient[i] : line.distance;
-            rows[threadIdx.x][i] = vote.z == vote.z ? root_weight * value : 0;
-        }
+        for (int i = 0; i < SIDE; i += TILE)
+            rows[threadIdx.x][i / TILE] = {entry(i), entry(i + 1), entry(i + 2), entry(i + 3)};
         __syncthreads();
         multiply(rows, products);
         __syncthreads();
         if (warp() == 0) {
-            const bool is_stiff = step < STIFF_STEPS && term >= LINEAR_TERMS;
-            const float weight = is_stiff ? STIFFNESS * prior.weight : prior.weight;
             float row[SIDE];
 #pragma unroll
             for (int i = 0; i < SIDE; ++i) {
                 row[i] = products[term][i];
-                if (i == term) row[i] = (row[i] + weight) * (1 + DAMPING);
+                if (i == term) row[i] = (row[i] + prior.weight) * (1 + DAMPING);
             }
             const float coefficient = lane() < TERMS ? coefficients[term] : 0;
-            row[TERMS] += weight * (coefficient - prior.mean);
-            invert(row);
+            row[TERMS] += prior.weight * (coefficient - prior.mean);
+            invert(row, step < STIFF_STEPS);
             if (lane() < TERMS) coefficients[term] = coefficient - row[TERMS];
             if (lane() < TERMS && step == STEPS - 1) {
                 rig.coefficients[term] = coefficients[term];

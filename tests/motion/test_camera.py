@@ -43,6 +43,13 @@ def test_fisheye_points_are_those_of_cv2(rig):
         np.testing.assert_allclose(undistorted(camera), expected.reshape(-1, 2), atol=1e-5)
 
 
+def test_skew_is_undone(rig):
+    skewed = K + [[0, 3, 0], [0, 0, 0], [0, 0, 0]]
+    points = undistorted((skewed, FISHEYE, "fisheye")).astype(float)[:, None]
+    pixels = cv2.fisheye.distortPoints(points, K, FISHEYE, alpha=3 / K[0, 0])
+    np.testing.assert_allclose(pixels.reshape(-1, 2), PIXELS, atol=1e-3)
+
+
 def test_pixels_that_no_ray_reaches_are_nan(rig):
     radii = np.hypot(*((PIXELS - K[:2, 2]) / np.diag(K)[:2]).T)
     # r - r**3 / 2 + r**5 / 10 rises to 0.6 at r = 1, falls, and rises again.

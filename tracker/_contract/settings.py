@@ -103,7 +103,7 @@ class Lens(NamedTuple):
 
     focal: tuple[float, float]
     centre: tuple[float, float]
-    untilt: tuple[float, ...]  # (3, 3), row by row; it undoes a tilted sensor
+    untilt: tuple[float, ...]  # (3, 3), row by row; it undoes skew and a tilted sensor
     numerator: tuple[float, ...]  # four coefficients, after the constant 1
     denominator: tuple[float, ...]  # three, likewise
     tangential: tuple[float, float]

@@ -28,7 +28,7 @@ class Camera:
     Parameters
     ----------
     matrix : array (3, 3)
-        ``[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]``, in pixels. As in cv2, skew is ignored.
+        ``[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]``, in pixels. It may have a skew beside fx.
     distortion : array, optional
         For "pinhole", the first 4, 5, 8, 12 or 14 of k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3,
         s4, tx and ty, as ``cv2.calibrateCamera`` gives them. For "fisheye", k1 to k4, as
@@ -101,15 +101,16 @@ def check_frame_size(camera: Camera, size: tuple[int, int]) -> None:
 
 
 def lens_of(camera: Camera) -> Lens:
-    (fx, _, cx), (_, fy, cy), _ = camera.matrix.tolist()
+    (fx, skew, cx), (_, fy, cy), _ = camera.matrix.tolist()
     given, fisheye = camera.distortion.tolist(), camera.model == "fisheye"
     pinhole = [] if fisheye else given
     k1, k2, p1, p2, k3, k4, k5, k6, *prism, tx, ty = pinhole + [0.0] * (14 - len(pinhole))
     numerator, denominator = tuple(given) if fisheye else (k1, k2, k3, 0.0), (k4, k5, k6)
+    shear = np.array([[1, skew / fx, 0], [0, 1, 0], [0, 0, 1]])
     return Lens(
         (fx, fy),
         (cx, cy),
-        tuple(np.linalg.inv(_tilt(tx, ty)).ravel().tolist()),
+        tuple(np.linalg.inv(shear @ _tilt(tx, ty)).ravel().tolist()),
         numerator,
         denominator,
         (p1, p2),

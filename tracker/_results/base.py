@@ -338,7 +338,7 @@ class Tracks(PointResult):
 
     @property
     def right_found(self) -> NDArray[np.bool_]:
-        """bool (N,), with `right`: which points were found there, and led back to themselves."""
+        """bool (N,), with `right`: which points have a match there that agrees with the rest."""
         return self._optional("right_found")
 
     @property

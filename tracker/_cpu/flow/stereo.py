@@ -37,6 +37,6 @@ def match_stereo(
     found = np.square(ends - rough).sum(axis=1) < np.float32(MAX_REFINEMENT**2)
     similarity = correlations(lefts[0], rights[0], starts[found], ends[found], REFINEMENT.window)
     found[found] = similarity >= settings.min_correlation
-    found[found] = agreeing(lefts[0], rights[0], starts, ends, found)
+    found[found] = agreeing(lefts[0], rights[0], starts, ends, found, settings.min_correlation)
     ends[~found] = np.nan
     return {"right_points": ends, "right_found": found}

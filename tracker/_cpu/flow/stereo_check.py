@@ -16,7 +16,9 @@ _REACH, _AGREEMENT = _CHECK.REACH, _CHECK.AGREEMENT
 _PIECE = 256  # matches at a time, whose tables then stay in the cache
 
 
-def agreeing(left: Pixels, right: Pixels, starts: Floats, ends: Floats, found: Flags) -> Flags:
+def agreeing(
+    left: Pixels, right: Pixels, starts: Floats, ends: Floats, found: Flags, min_correlation: float
+) -> Flags:
     """Return a flag for each match that was found. The views have normalised contrast."""
     rows = np.flatnonzero(found)
     run = max(-(-len(found) // _CHECK.VOTES), 1)
@@ -26,7 +28,11 @@ def agreeing(left: Pixels, right: Pixels, starts: Floats, ends: Floats, found: F
         return np.full(len(rows), not may_be_chance)
     matches = Matches.between(starts[rows], ends[rows], (left.shape[1], left.shape[0]))
     votes = matches.take(voters)
-    rigs = [fit_rig(matches, votes, baseline) for baseline in range(_CHECK.BASELINES)]
+    rigs = []
+    for baseline in range(_CHECK.BASELINES):
+        rigs.append(fit_rig(matches, votes, baseline))
+        if rigs[-1].score > 1 + (1 + _CHECK.TIED_SHARE) * _CHECK.VOTES:  # no other can tie
+            break
     least = max(rig.score for rig in rigs) - 1 - _CHECK.TIED_SHARE * len(voters)
     kept, wrong_side = np.zeros((2, len(rows)), bool)
     along = np.zeros((len(rows), 2))
@@ -36,7 +42,10 @@ def agreeing(left: Pixels, right: Pixels, starts: Floats, ends: Floats, found: F
             kept[rest], wrong_side[rest], along[rest] = judge(rig, matches.take(rest))
     anchors = kept[voters]
     chosen = voters[anchors]
-    anchors[anchors] = ~find_copies(left, right, matches.take(chosen), along[chosen])[0].any(axis=1)
+    copies, correlations = find_copies(left, right, matches.take(chosen), along[chosen])
+    anchors[anchors] = ~copies.any(axis=1) & (
+        correlations > _CHECK.COPY_CORRELATION + _CHECK.COPY_MARGIN
+    )
     on_line = np.flatnonzero(kept)
     for first in range(0, len(on_line), _PIECE):
         rows = on_line[first : first + _PIECE]
@@ -48,7 +57,7 @@ def agreeing(left: Pixels, right: Pixels, starts: Floats, ends: Floats, found: F
         doubted = kept[rows] & (rivals & APART).any(axis=1)
         rows, lone, rivals = rows[doubted], lone[doubted], rivals[doubted]
         copies, correlations = find_copies(left, right, matches.take(rows), along[rows])
-        is_poor = lone & (correlations < _CHECK.LONE_CORRELATION)
+        is_poor = lone & (correlations < min_correlation)
         kept[rows] = ~(is_poor | (copies & rivals).any(axis=1))
     return np.asarray(kept)
 

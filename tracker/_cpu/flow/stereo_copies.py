@@ -2,7 +2,6 @@
 
 import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, Pixels, inside
@@ -26,7 +25,8 @@ def find_copies(
     scores = _correlate(windows, _strips(right, ends, along, _REACH))
     before = np.minimum.accumulate(scores[:, _REACH::-1], axis=1)
     dips = np.hstack([before[:, :0:-1], np.minimum.accumulate(scores[:, _REACH:], axis=1)])
-    copies = APART & (scores > scores[:, [_REACH]] - _COPIES.COPY_MARGIN)
+    least = np.maximum(scores[:, [_REACH]] - _COPIES.COPY_MARGIN, _COPIES.COPY_CORRELATION)
+    copies = APART & (scores > least)
     copies[:, 1:-1] &= scores[:, 1:-1] >= np.maximum(scores[:, :-2], scores[:, 2:])
     copies &= dips <= scores - _COPIES.COPY_DIP
     rows, steps = np.nonzero(copies)
@@ -50,12 +50,14 @@ def _correlate(windows: Floats, strips: Floats) -> Floats:
     """Return (N, steps): each window's correlation with its strip."""
     side = windows.shape[1]
     windows = windows - windows.mean(axis=(1, 2), keepdims=True)
-    by_column = windows.transpose(0, 2, 1) @ strips
+    by_column = np.ascontiguousarray(windows.transpose(0, 2, 1)) @ strips
     count = strips.shape[2] - side + 1
-    products = sum(by_column[:, i, i : i + count] for i in range(side))
+    products = by_column[:, 0, :count].copy()
+    for column in range(1, side):
+        products += by_column[:, column, column : column + count]
     sums, squares = (
-        sliding_window_view(values.sum(axis=1), side, axis=1).sum(axis=2, dtype=np.float64)
-        for values in (strips, strips * strips)
+        cv2.boxFilter(columns, cv2.CV_64F, (side, 1), normalize=False)[:, _RADIUS:-_RADIUS]
+        for columns in (np.einsum("nij->nj", strips), np.einsum("nij,nij->nj", strips, strips))
     )
-    spread = (squares - sums * sums / side**2) * np.square(windows).sum(axis=(1, 2))[:, None]
+    spread = (squares - sums * sums / side**2) * np.einsum("nij,nij->n", windows, windows)[:, None]
     return np.asarray(products / np.sqrt(np.maximum(spread, 1e-4)))

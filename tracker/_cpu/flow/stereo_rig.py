@@ -101,17 +101,17 @@ def _descend(
     votes: Matches, baseline: int, aligned: bool, means: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Return the coefficients and their covariance."""
-    stiff = weights * np.where(np.arange(_RIG.TERMS) < _RIG.LINEAR_TERMS, 1, _RIG.STIFFNESS)
     cutoffs = [np.inf, *[_RIG.CUTOFF] * (_RIG.STEPS - 2), _RIG.TOLERANCE]
-    coefficients = means
+    coefficients = means.copy()
     for step, cutoff in enumerate([_RIG.TOLERANCE] * _RIG.STEPS if aligned else cutoffs):
         distances, _, gradients = epipolar_lines(coefficients, votes, baseline)
         weighted = gradients.T / (1 + (distances / cutoff) ** 2) ** 2
-        products, prior = weighted @ gradients, stiff if step < _RIG.STIFF_STEPS else weights
-        np.fill_diagonal(products, (products.diagonal() + prior) * (1 + _RIG.DAMPING))
-        covariance = np.linalg.inv(products)
-        slope = weighted @ distances + prior * (coefficients - means)
-        coefficients = coefficients - covariance @ slope
+        products = weighted @ gradients
+        np.fill_diagonal(products, (products.diagonal() + weights) * (1 + _RIG.DAMPING))
+        slope = weighted @ distances + weights * (coefficients - means)
+        free = slice(_RIG.LINEAR_TERMS if step < _RIG.STIFF_STEPS else None)
+        covariance = np.linalg.inv(products[free, free])
+        coefficients[free] -= covariance @ slope[free]
     return coefficients, covariance
 
 

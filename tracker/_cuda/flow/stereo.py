@@ -69,9 +69,9 @@ class Stereo:
         kernel = "flow/stereo.cu:match_stereo"
         add_lucas_kanade(graph, kernel, self._capacity, SEARCH, shared | search)
         add_lucas_kanade(graph, kernel, self._capacity, REFINEMENT, shared | refinement)
-        self._check(graph, fields)
+        self._check(graph, fields, settings.min_correlation)
 
-    def _check(self, graph: Graph, fields: Mapping[str, Buffer]) -> None:
+    def _check(self, graph: Graph, fields: Mapping[str, Buffer], min_correlation: float) -> None:
         """Drop the matches that disagree with the rest."""
         baselines, votes = constant(_RIG, "BASELINES"), constant(_RIG, "VOTES")
         left, right = map(self._normalised.frame, range(2))
@@ -85,5 +85,7 @@ class Stereo:
         graph.add(f"{_RIG}:fit_rig", (baselines, 1), fitted | matches | {"image": left})
         shared = fitted | {"left": left, "right": right, "anchors": graph.buffer(votes)}
         graph.add(f"{_CHECK}:find_anchors", (votes, 1), shared)
-        arguments = shared | matches | {"found": fields["right_found"]}
+        arguments = (
+            shared | matches | {"found": fields["right_found"], "min_correlation": min_correlation}
+        )
         graph.add(f"{_CHECK}:check_stereo", (self._capacity, 1), arguments)
