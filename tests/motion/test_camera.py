@@ -44,7 +44,7 @@ def test_fisheye_points_are_those_of_cv2(rig):
 
 
 def test_skew_is_undone(rig):
-    skewed = K + [[0, 3, 0], [0, 0, 0], [0, 0, 0]]
+    skewed = K + np.diag([3, 0], 1)
     points = undistorted((skewed, FISHEYE, "fisheye")).astype(float)[:, None]
     pixels = cv2.fisheye.distortPoints(points, K, FISHEYE, alpha=3 / K[0, 0])
     np.testing.assert_allclose(pixels.reshape(-1, 2), PIXELS, atol=1e-3)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, Pixels
 from tracker._cpu.flow.stereo_copies import APART, find_copies
-from tracker._cpu.flow.stereo_rig import Matches, fit_rig, judge
+from tracker._cpu.flow.stereo_rig import Shifts, fit_rig, judge
 
 _CHECK = Constants("flow/stereo_check.cu")
 _REACH, _AGREEMENT = _CHECK.REACH, _CHECK.AGREEMENT
@@ -26,7 +26,7 @@ def agreeing(
     may_be_chance = _CHECK.CHANCE_RATIO * len(rows) < len(found)
     if len(voters) < _CHECK.MIN_VOTES:
         return np.full(len(rows), not may_be_chance)
-    matches = Matches.between(starts[rows], ends[rows], (left.shape[1], left.shape[0]))
+    matches = Shifts.between(starts[rows], ends[rows], (left.shape[1], left.shape[0]))
     votes = matches.take(voters)
     rigs = []
     for baseline in range(_CHECK.BASELINES):
@@ -82,9 +82,7 @@ class _Support(NamedTuple):
         return np.asarray(is_supported | is_adrift[:, None])
 
 
-def _support(
-    matches: Matches, along: Floats, votes: Matches, anchors: Flags, side: int
-) -> _Support:
+def _support(matches: Shifts, along: Floats, votes: Shifts, anchors: Flags, side: int) -> _Support:
     x, y = _differences(votes.starts, matches.starts)
     dx, dy = _differences(votes.shifts, matches.shifts)
     apart = x * x + y * y

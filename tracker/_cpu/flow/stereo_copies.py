@@ -5,7 +5,7 @@ import numpy as np
 
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, Pixels, inside
-from tracker._cpu.flow.stereo_rig import Matches
+from tracker._cpu.flow.stereo_rig import Shifts
 
 _COPIES = Constants("flow/stereo_copies.cuh")
 _REACH, _RADIUS = _COPIES.REACH, _COPIES.RADIUS
@@ -15,7 +15,7 @@ APART = (np.abs(_STEPS) > _COPIES.AGREEMENT) & (np.abs(_STEPS) <= _REACH - _COPI
 
 
 def find_copies(
-    left: Pixels, right: Pixels, matches: Matches, along: Floats
+    left: Pixels, right: Pixels, matches: Shifts, along: Floats
 ) -> tuple[Flags, Floats]:
     """Return which steps along each line look as the match does, and its own correlation."""
     if not len(along):

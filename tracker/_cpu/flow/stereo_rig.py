@@ -23,20 +23,22 @@ _TURNS = np.array(
 )
 
 
-class Matches(NamedTuple):
+class Shifts(NamedTuple):
+    """Matches, as shifts from their tracks."""
+
     starts: Floats  # (N, 2)
     shifts: Floats  # (N, 2), to the right view
     powers: Floats  # (N, 10), of the midpoint's coordinates
 
     @classmethod
-    def between(cls, starts: Floats, ends: Floats, size: tuple[int, int]) -> "Matches":
+    def between(cls, starts: Floats, ends: Floats, size: tuple[int, int]) -> "Shifts":
         starts = starts.astype(np.float64)
         x, y = ((starts + ends - size) / max(size)).T
         powers = [x ** (degree - i) * y**i for degree in range(4) for i in range(degree + 1)]
         return cls(starts, ends - starts, np.column_stack(powers))
 
-    def take(self, rows: NDArray[Any]) -> "Matches":
-        return Matches(*(column[rows] for column in self))
+    def take(self, rows: NDArray[Any]) -> "Shifts":
+        return Shifts(*(column[rows] for column in self))
 
 
 class Rig(NamedTuple):
@@ -51,7 +53,7 @@ class Rig(NamedTuple):
 
 
 def epipolar_lines(
-    coefficients: Floats, matches: Matches, baseline: int
+    coefficients: Floats, matches: Shifts, baseline: int
 ) -> tuple[Floats, Floats, Floats]:
     """Return each match's distance from its line, that line's normal, and the gradient."""
     of_a, of_b, of_c = matches.powers, matches.powers[:, : _V - _U], matches.powers[:, :3]
@@ -65,7 +67,7 @@ def epipolar_lines(
     return distances, normals, gradients
 
 
-def fit_rig(matches: Matches, votes: Matches, baseline: int) -> Rig:
+def fit_rig(matches: Shifts, votes: Shifts, baseline: int) -> Rig:
     along, across = (matches.shifts @ _TURNS[baseline]).T
     on_row = along[np.abs(across) <= _RIG.TOLERANCE]
     rising, falling = int((on_row > _RIG.TOLERANCE).sum()), int((on_row < -_RIG.TOLERANCE).sum())
@@ -82,7 +84,7 @@ def fit_rig(matches: Matches, votes: Matches, baseline: int) -> Rig:
     return Rig(baseline, coefficients, covariance, score, rectified, side)
 
 
-def judge(rig: Rig, matches: Matches) -> tuple[Flags, Flags, Floats]:
+def judge(rig: Rig, matches: Shifts) -> tuple[Flags, Flags, Floats]:
     """Return whether each is on its line, whether past infinity, and the line's direction."""
     distances, normals, gradients = epipolar_lines(rig.coefficients, matches, rig.baseline)
     variances = (gradients @ rig.covariance * gradients).sum(axis=1)
@@ -98,7 +100,7 @@ def judge(rig: Rig, matches: Matches) -> tuple[Flags, Flags, Floats]:
 
 
 def _descend(
-    votes: Matches, baseline: int, aligned: bool, means: Floats, weights: Floats
+    votes: Shifts, baseline: int, aligned: bool, means: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
     """Return the coefficients and their covariance."""
     cutoffs = [np.inf, *[_RIG.CUTOFF] * (_RIG.STEPS - 2), _RIG.TOLERANCE]
