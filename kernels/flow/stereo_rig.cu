@@ -22,7 +22,8 @@ constexpr float ONE_SIDE_SHARE = 0.8f;  // of those on it, whose disparities hav
 constexpr int SIDE = TERMS + 1;       // of the normal equations, with their right-hand side
 constexpr int TILE = 4, SLICES = 16;  // a thread sums one tile of them over one slice of votes
 constexpr int TILES = SIDE / TILE;    // a side
-static_assert(SIDE % TILE == 0 && SLICES == TILE * TILE &&
+constexpr int PAIRS = SIDE / 2, ROWS = (VOTES + PAIRS - 1) / PAIRS;  // of `Entries`
+static_assert(ROWS >= SIDE && SIDE % TILE == 0 && SLICES == TILE * TILE &&
               TILES * (TILES + 1) / 2 * SLICES <= VOTES);
 
 struct Census {
@@ -53,7 +54,7 @@ __device__ inline float4 take_census(const float2* starts, const float2* ends, i
 }
 
 // products = rows' rows. Every thread of the block must call.
-__device__ inline void multiply(const float4 (&rows)[VOTES][TILES], float (&products)[SIDE][SIDE]) {
+__device__ inline void multiply(const float4 (&rows)[VOTES][TILES], float (&products)[ROWS][SIDE]) {
     int down = 0, across = threadIdx.x / SLICES;
     while (down < TILES - 1 && across > down) across -= ++down;
     const bool is_spare = across > down;
@@ -83,24 +84,28 @@ __device__ inline void multiply(const float4 (&rows)[VOTES][TILES], float (&prod
     if (down != across) products[j][i] = sums[0];
 }
 
-// Gauss-Jordan elimination by one warp, with a row in each lane. It leaves the inverse in place of
-// the matrix, and the solution in place of the right-hand side; if stiff, zero for the held terms.
-__device__ inline void invert(float (&row)[SIDE], bool is_stiff) {
-    float scale = 0;  // of this lane's row, which can wait until the end
+// A thread's two entries of the normal equations. Threads beyond the last row have spare ones.
+struct Entries {
+    int row = threadIdx.x / PAIRS, column = threadIdx.x % PAIRS * 2;
+    float at[2];
+
+    // Gauss-Jordan elimination of the first unknowns. It leaves the inverse in place of the matrix,
+    // and the solution in place of the right-hand side. Every thread of the block must call.
+    __device__ void eliminate(int unknowns, float (&turns)[2][ROWS][SIDE]) {
+#pragma unroll 1
+        for (int k = 0; k < unknowns; ++k) {
+            auto& matrix = turns[k % 2];
+            matrix[row][column] = at[0], matrix[row][column + 1] = at[1];
+            __syncthreads();
+            const float beside = matrix[row][k];
+            const float above[2] = {matrix[k][column], matrix[k][column + 1]};
+            const float factor = (row == k ? 1 : -beside) * reciprocal(matrix[k][k]);
 #pragma unroll
-    for (int k = 0; k < TERMS; ++k) {
-        if (k == LINEAR_TERMS && is_stiff) break;
-        const float inverse = reciprocal(__shfl_sync(ALL_LANES, row[k], k));
-        const float factor = lane() == k ? 0 : -row[k] * inverse;
-#pragma unroll
-        for (int j = 0; j < SIDE; ++j)
-            if (j != k) row[j] = fmaf(factor, __shfl_sync(ALL_LANES, row[j], k), row[j]);
-        row[k] = lane() == k ? 1 : factor;
-        if (lane() == k) scale = inverse;
+            for (int i = 0; i < 2; ++i)
+                at[i] = column + i == k ? factor : fmaf(factor, above[i], row == k ? 0 : at[i]);
+        }
     }
-#pragma unroll
-    for (int j = 0; j < SIDE; ++j) row[j] *= scale;
-}
+};
 
 // One coefficient's. Forward, a shift points along the midpoint: x v - y u = 0.
 struct Prior {
@@ -124,8 +129,10 @@ void fit_rig(Image image,
     __shared__ Census census;
     __shared__ int score;
     __shared__ float4 rows[VOTES][TILES];  // of the weighted Jacobian, and the residual
-    __shared__ float products[SIDE][SIDE], coefficients[TERMS];
-    const int baseline = blockIdx.x, term = min(int(threadIdx.x), TERMS - 1);
+    __shared__ float products[2][ROWS][SIDE], coefficients[TERMS];
+    Entries entries;
+    const int baseline = blockIdx.x, term = min(entries.row, TERMS - 1);
+    const bool has_row = entries.row < TERMS, has_solution = has_row && entries.column + 1 == TERMS;
     Rig& rig = rigs.mine()[baseline];
     if (threadIdx.x == 0) census = {}, score = 0;
     __syncthreads();
@@ -135,7 +142,8 @@ void fit_rig(Image image,
     const bool aligned =
         baseline <= COLUMNS && census.rising + census.falling > ALIGNED_SHARE * census.matches;
     const Prior prior(term, aligned);
-    if (threadIdx.x < TERMS) coefficients[term] = prior.mean;
+    float coefficient = prior.mean;
+    if (has_solution) coefficients[term] = coefficient;
     __syncthreads();
 
 #pragma unroll 1
@@ -143,8 +151,7 @@ void fit_rig(Image image,
         const EpipolarLine line(coefficients, vote, baseline, image);
         if (step == STEPS) {
             float merit = fmaxf(1 - square(line.distance / TOLERANCE), 0);  // zero for NaN
-            if (threadIdx.x < TERMS)
-                merit -= prior.weight * square(coefficients[term] - prior.mean);
+            if (has_solution) merit -= prior.weight * square(coefficient - prior.mean);
             add_up(score, __float2int_rn(SCORE_UNITS * fmaxf(merit, -VOTES)));
             break;
         }
@@ -160,26 +167,25 @@ void fit_rig(Image image,
         for (int i = 0; i < SIDE; i += TILE)
             rows[threadIdx.x][i / TILE] = {entry(i), entry(i + 1), entry(i + 2), entry(i + 3)};
         __syncthreads();
-        multiply(rows, products);
+        multiply(rows, products[0]);
         __syncthreads();
-        if (warp() == 0) {
-            float row[SIDE];
 #pragma unroll
-            for (int i = 0; i < SIDE; ++i) {
-                row[i] = products[term][i];
-                if (i == term) row[i] = (row[i] + prior.weight) * (1 + DAMPING);
-            }
-            const float coefficient = lane() < TERMS ? coefficients[term] : 0;
-            row[TERMS] += prior.weight * (coefficient - prior.mean);
-            invert(row, step < STIFF_STEPS);
-            if (lane() < TERMS) coefficients[term] = coefficient - row[TERMS];
-            if (lane() < TERMS && step == STEPS - 1) {
-                rig.coefficients[term] = coefficients[term];
-#pragma unroll
-                for (int i = 0; i < TERMS; ++i) rig.covariance[i * TERMS + term] = row[i];
-            }
+        for (int i = 0; i < 2; ++i) {
+            const float product = has_row ? products[0][term][entries.column + i] : 0;
+            const bool on_diagonal = entries.column + i == term;
+            entries.at[i] = on_diagonal ? (product + prior.weight) * (1 + DAMPING) : product;
         }
+        if (has_solution) entries.at[1] += prior.weight * (coefficient - prior.mean);
+        const int unknowns = step < STIFF_STEPS ? LINEAR_TERMS : TERMS;
+        entries.eliminate(unknowns, products);
+        if (has_solution && term < unknowns) coefficients[term] = coefficient -= entries.at[1];
         __syncthreads();
+    }
+    if (has_row) {
+        float* covariances = rig.covariance + term * TERMS + entries.column;
+        covariances[0] = entries.at[0];
+        if (has_solution) rig.coefficients[term] = coefficient;
+        else covariances[1] = entries.at[1];
     }
     __syncthreads();
     if (threadIdx.x != 0) return;

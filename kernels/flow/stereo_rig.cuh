@@ -42,10 +42,10 @@ __device__ inline void add_up(int& sum, int part) {
 // Pixels' axes to a baseline's, or back.
 __device__ inline float2 turned(float2 p, int baseline) {
     constexpr float HALF = 0.70710678f;
-    if (baseline % FORWARD == 0) return p;
-    if (baseline == COLUMNS) return make_float2(p.y, p.x);
-    const float along = baseline == 2 ? HALF : -HALF;
-    return make_float2(along * p.x + HALF * p.y, HALF * p.x - along * p.y);
+    const bool is_plain = baseline % FORWARD == 0, is_swap = baseline == COLUMNS;
+    const float same = is_plain ? 1 : is_swap ? 0 : baseline == 2 ? HALF : -HALF;
+    const float other = is_plain ? 0 : is_swap ? 1 : HALF;
+    return make_float2(same * p.x + other * p.y, other * p.x + (is_plain ? 1 : -same) * p.y);
 }
 
 // A match is the left point and then the right one.

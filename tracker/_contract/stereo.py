@@ -8,6 +8,6 @@ SEARCH = FlowSettings((15, 15), max_level=30, max_iterations=20, epsilon=0.03, m
 # it goes on until a level is as narrow as the window, or half as high.
 PYRAMID = SEARCH._replace(window=(15, 7))
 # Corners lie on depth edges, where a large window mixes two disparities. A small one refines the
-# match, and if that moves it far then neither can be trusted.
-REFINEMENT = SEARCH._replace(window=(7, 7), max_level=0, max_iterations=30, epsilon=0.01)
+# match in a few steps, and if that moves it far then neither can be trusted.
+REFINEMENT = SEARCH._replace(window=(7, 7), max_level=0, max_iterations=10, epsilon=0.01)
 MAX_REFINEMENT = 0.6  # pixels
