@@ -5,10 +5,11 @@
 #include "common/input_flags.cuh"
 #include "flow/lucas_kanade.cuh"
 #include "image/gaps.cuh"
+#include "track/copies.cuh"
 #include "track/template.cuh"
-#include "track/track_state.cuh"
 
-// Where a search starts. Each later one takes only the tracks that are still not found.
+// Where a search starts. Each later one takes the tracks that are still not found, and the last
+// also those that may be on the wrong copy of a pattern.
 enum Attempt { PREDICTION, COARSE_SHIFT, GLOBAL_MOTION };
 
 struct Frames {
@@ -44,7 +45,8 @@ struct Search {
     float2 start;   // where Lucas-Kanade went from there
     Linear change;  // of a patch's shape, since the last frame
     float max_uncertainty;
-    bool trusted;  // this is the last attempt, or the prediction is the caller's
+    bool trusted;  // the prediction needs no global motion to confirm it
+    bool renews = true;
 };
 
 struct Outcome {
@@ -73,7 +75,9 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
         const bool matches = found.score >= rules.min_score && !frames.gaps.are_near(found.point);
         const float uncertainty = matches ? found.uncertainty : infinity();
         const bool good = uncertainty < state.max_uncertainty(search.max_uncertainty, rules);
-        if (trial == AS_PREDICTED && !(found.score >= rules.prediction_score)) continue;
+        const bool astray = state.period && !(norm(found.point - search.predicted) <
+                                              rules.copy_share * state.period);
+        if (trial == AS_PREDICTED && (astray || !(found.score >= rules.prediction_score))) continue;
         outcome.uncertainty = fminf(outcome.uncertainty, uncertainty);
         if (trial == AS_PREDICTED && !good) continue;
         if (trial == RENEWAL) {
@@ -90,11 +94,36 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
         const bool stale =
             found.score < rules.renewal_score || found.shape.stretch() > rules.renewal_stretch;
         const bool poor = good ? stale : found.score >= rules.renewal_floor;
-        if (trial != AS_TRACKED || !poor || state.age == 0) break;
+        if (trial != AS_TRACKED || !poor || state.age == 0 || !search.renews) break;
         old = found;
         capture(frames.previous, state.point, patch);
     }
     return outcome;
+}
+
+// Whether the two frames have the same pixels around a point. Every lane of the warp must call.
+__device__ inline bool is_unchanged(const Frames& frames, float2 point) {
+    const int at = int(rintf(point.y)) * frames.current.pitch + int(rintf(point.x)) +
+                   min(lane(), STORED - 1) - STORED / 2;
+    const uchar *before = frames.previous.origin.mine() + at,
+                *now = frames.current.origin.mine() + at;
+    if (__any_sync(ALL_LANES, __ldg(before) != __ldg(now))) return false;
+    bool differs = false;
+#pragma unroll 5
+    for (int row = -STORED / 2; row <= STORED / 2; ++row)
+        differs |=
+            __ldg(before + row * frames.current.pitch) != __ldg(now + row * frames.current.pitch);
+    return !__any_sync(ALL_LANES, differs);
+}
+
+// With `given`, the prediction is the caller's.
+__device__ inline int ambiguity_of(const RobustState& state, float2 predicted, bool given,
+                                   const Rules& rules) {
+    if (!state.is_ambiguous(rules)) return DISTINCT;
+    if (!exists(state.found)) return UNMATCHED;
+    const bool small =
+        given || norm(state.found - state.point) < rules.max_unproven_step * state.period;
+    return small && state.is_on_copy(predicted, rules) ? SMALL_STEP : AMBIGUOUS;
 }
 
 KERNEL(THREADS)
@@ -102,9 +131,10 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
                   const __grid_constant__ Frames frames, Criteria criteria,
                   const __grid_constant__ Rules rules, Tracks tracks, RobustColumns robust,
                   StateBuffer last, StateBuffer buffer, CoarseShifts shifts,
-                  Batched<int> input_flags,  // about the frame, if given
-                  Batched<float2> guesses,   // (capacity,), if given; NaN for no prediction
-                  EarlyResults early,
+                  Batched<int> input_flags,    // about the frame, if given
+                  Batched<float2> guesses,     // (capacity,), if given; NaN for no prediction
+                  Batched<float2> lookalikes,  // (capacity,): from lookalikes.cu
+                  EarlyResults early, Blocks blocks,
                   Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ WindowMemory memory;
     __shared__ Template patch;
@@ -114,57 +144,82 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     if (attempt == COARSE_SHIFT && !buffer.motion.mine()->needs_shift) return;
     if (row >= count || (!first && (rejected || !started))) return;
 
+    const float2 point = tracks.points.mine()[row];
+    const bool inside = is_inside(point, frames.current);
+    if (!first && !inside) return;
+    CopyChoice choice(rules);
     RobustState state;
     int slot, last_slot = -1;
     if (first) {
         slot = row + count_below(tracks.ids.mine()[row], robust.remembered_ids.mine(), 1,
                                  *robust.remembered_count.mine());
         last_slot = load_state(tracks, row, started, last, state);
+        if (inside && is_inspected(state.id, state.age))
+            state.period = lookalikes.mine()[row].x, state.likeness = lookalikes.mine()[row].y;
     } else {
         slot = early.slots.mine()[row];
-        if (exists((is_last ? moved : early.points).mine()[row])) return;
+        const float2 found = (is_last ? moved : early.points).mine()[row];
+        if (is_last) choice.begin(blocks.guide(point), early.ambiguities.mine()[row]);
+        if (exists(found) && !(is_last && choice.questions(found))) return;
         state = buffer.states.at(slot);
     }
 
-    Search search = {state.point + state.momentum(), {}, {}, rules.max_uncertainty, is_last};
-    if (attempt == COARSE_SHIFT) {
-        search.predicted = state.point + shifts.best();
-    } else if (is_last) {
-        const GlobalMotion& motion = *buffer.motion.mine();
-        search.predicted = state.expected(motion, rules);
-        search.change = motion.homography.jacobian(state.point);
-        search.max_uncertainty = motion.max_uncertainty(rules);
-    } else if (guesses.given() && exists(guesses.mine()[row])) {
-        search.predicted = guesses.mine()[row], search.trusted = true;
+    const GlobalMotion& motion = *buffer.motion.mine();
+    const bool given = first && guesses.given() && exists(guesses.mine()[row]);
+    Search search = {
+        point + state.momentum(), {}, {}, rules.max_uncertainty, is_last || given || state.period};
+    if (given) search.predicted = guesses.mine()[row];
+    if (attempt == COARSE_SHIFT) search.predicted = point + shifts.best();
+    const bool was_found = exists(state.found),
+               disputed = was_found && choice.disputes(state, motion);
+    if (is_last) {
+        const bool guided = was_found || (state.period && choice.is_guided());
+        search.predicted = guided ? choice.target(state, motion) : state.expected(motion, rules);
+        if (!was_found) search.change = motion.homography.jacobian(point);
+        search.max_uncertainty = motion.max_uncertainty(rules), search.renews = !was_found;
     }
-    const bool inside = is_inside(state.point, frames.current);
-    const bool searched = inside && state.age != UNBORN && !rejected;
-    if (searched) {
-        float2 point = frames.shrink * search.predicted;
+    const bool searched = inside && state.age != UNBORN && !rejected && !was_found;
+    const bool unchanged = searched && is_unchanged(frames, point);
+    if (unchanged) search.predicted = point;
+    search.start = search.predicted;
+    if (searched && !unchanged) {
+        float2 end = frames.shrink * search.predicted;
         LucasKanade(pyramids, criteria, memory)
-            .track(frames.index ^ 1, frames.index, frames.shrink * state.point, point, false);
-        search.start = 1 / frames.shrink * point;
+            .track(frames.index ^ 1, frames.index, frames.shrink * point, end, false);
+        search.start = 1 / frames.shrink * end;
     }
     __syncthreads();  // every warp has read what the first one writes below
     if (warp() > 0) return;
 
     Template& kept = buffer.templates.mine()[slot];
-    const bool inherits = last_slot >= 0 && state.age > 0;
-    if (inherits || searched) {
-        if (first && !inherits) capture(frames.previous, state.point, patch);
+    const bool inherits = first && last_slot >= 0 && state.age > 0;
+    if (inherits || searched || disputed) {
+        if (first && !inherits) capture(frames.previous, point, patch);
         else copy_template(first ? last.templates.mine()[last_slot] : kept, patch);
         if (first) copy_template(patch, kept);
     }
     Outcome outcome;
-    if (searched) outcome = verify(frames, rules, search, state, patch, kept);
-    else if (inside && !rejected && !frames.gaps.are_near(state.point))
-        outcome.vote = state.found = state.point, state.score = 1;
+    if (disputed) state.found = nowhere(), state.score = 0;
+    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept);
+    else if (first && inside && !rejected && !frames.gaps.are_near(point))
+        outcome.vote = state.found = point, state.score = 1;
     if (lane() > 0) return;
+    if (unchanged && exists(state.found)) outcome.vote = state.found = point;
+    if (disputed)
+        state = choice.better(buffer.states.at(slot), state, search.start, frames.current);
+    if (is_last) choice.settle(state, motion);
     buffer.states.put(slot, state);
     moved.mine()[row] = state.found;
-    if (!is_last) early.points.mine()[row] = outcome.vote;
+    if (is_last) return;
+    const int ambiguity =
+        searched ? ambiguity_of(state, first ? search.predicted : nowhere(), given, rules)
+                 : DISTINCT;
+    early.points.mine()[row] = outcome.vote, early.ambiguities.mine()[row] = ambiguity;
     if (!first) return;
     early.slots.mine()[row] = slot;
     early.uncertainties.mine()[row] = outcome.uncertainty;
     early.ages.mine()[row] = state.added ? 0x7fffffff : state.age;
+    early.steps.mine()[row] = (exists(state.found) ? state.found : search.predicted) - point;
+    early.requests.mine()[row] =
+        ambiguity == DISTINCT ? 0 : (1 + blocks.index(point)) * REQUEST_RANKS + ambiguity;
 }

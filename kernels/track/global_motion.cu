@@ -1,9 +1,11 @@
 // The global motion: a homography between two frames, which tells robust mode where to search.
 //
 // fit_global_motion: MSAC (Torr and Zisserman 2000), one block a camera. Each cell of a grid votes
-// through its oldest track, so that a small object with many corners does not pass for the scene.
-// A thread tries one similarity, and the block refits the best as a homography.
-// find_coarse_shift: if most tracks failed, a block correlates the top levels at one row of shifts.
+// through its oldest track, and shares that vote with the cells around it that have one. So votes
+// go by area, and an object with many corners does not pass for the scene. A thread tries one
+// similarity, and the block refits the best as a homography. A cell with only ambiguous tracks
+// votes as the matched blocks say. find_coarse_shift: if most tracks failed, a block correlates the
+// top levels at one row of shifts.
 #include "common/input_flags.cuh"
 #include "motion/refit.cuh"
 #include "track/track_state.cuh"
@@ -13,9 +15,12 @@ constexpr int THREADS = 256;
 static_assert(THREADS == CELLS * CELLS);
 constexpr float BINS_PER_PIXEL = 256;  // of uncertainty
 constexpr int LOADS = 4;               // tracks under way at once in each thread
-constexpr int NO_VOTER = 0x7fffffff;
-constexpr float TOLERANCE = 2;  // pixels
-constexpr float WIDENING = 3;   // of the tolerance, until the fit has its perspective
+constexpr int AMBIGUOUS_VOTER = 1 << 20, NO_VOTER = 0x7fffffff;  // the first is added to a row
+constexpr int NEIGHBOUR_CELLS = 2;                               // each way, that share a vote
+constexpr int MIN_PROVEN = 4;           // votes with evidence for their copies
+constexpr float SETTLED_SHARE = 0.75f;  // of the matches; with fewer small steps, a pattern moved
+constexpr float TOLERANCE = 2;          // pixels
+constexpr float WIDENING = 3;           // of the tolerance, until the fit has its perspective
 constexpr int REFIT_STEPS = 6;
 constexpr int MIN_REFITTED = 12;  // votes; a homography of fewer would stray between them
 constexpr float MIN_CONSENSUS = 2.5f, CONSENSUS_SHARE = 0.8f;  // fewer will do, if nearly all agree
@@ -50,7 +55,7 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& ag
         const float dx = fmaf(mine.m[0], vote.x, fmaf(mine.m[1], vote.y, mine.m[2] - vote.z));
         const float dy = fmaf(mine.m[3], vote.x, fmaf(mine.m[4], vote.y, mine.m[5] - vote.w));
         const float share = 256 - 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
-        score += Split(fmaxf(share, 0)).whole;
+        score += Split(votes.votes[i] * fmaxf(share, 0)).whole;
     }
     const int rank = score * THREADS + THREADS - 1 - threadIdx.x;
     if (rank == warp_max(rank)) hypotheses[warp()] = mine, scores[warp()] = rank;
@@ -73,22 +78,42 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& ag
     return best;
 }
 
-// With `again`, it redoes a fit that needed a coarse shift.
+// The area that this thread's cell stands for, if it votes, as a multiple of the voters' mean.
+__device__ static float area_share(bool votes, int voters, int (&sums)[WARP]) {
+    __shared__ unsigned voting[THREADS / WARP];  // two rows of cells each
+    const unsigned flags = __ballot_sync(ALL_LANES, votes);
+    if (lane() == 0) voting[warp()] = flags;
+    __syncthreads();
+    const int x = threadIdx.x % CELLS, y = threadIdx.x / CELLS;
+    const unsigned columns = ((2 << 2 * NEIGHBOUR_CELLS) - 1) << x >> NEIGHBOUR_CELLS & 0xffff;
+    int around = 0, sharing = 0;
+#pragma unroll
+    for (int i = -NEIGHBOUR_CELLS; i <= NEIGHBOUR_CELLS; ++i) {
+        const unsigned row = y + i;
+        if (row >= CELLS) continue;
+        around += __popc(columns), sharing += __popc(voting[row / 2] >> row % 2 * CELLS & columns);
+    }
+    const int area = votes ? 256 * around / sharing : 0;
+    return area * voters * reciprocal(block_sum(area, sums));
+}
+
+// With `again`, it redoes a fit that needed a coarse shift or the blocks.
 KERNEL(THREADS)
 void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robust,
                        StateBuffer last, StateBuffer buffer,
                        Batched<int> input_flags,  // about the frame, if given
                        Batched<float4> probes,    // (cells,), if given: from probe.cu
-                       EarlyResults early) {
+                       EarlyResults early, Blocks blocks) {
     __shared__ int voters[THREADS], by_uncertainty[THREADS];
     __shared__ float4 votes[THREADS];
+    __shared__ float areas[THREADS];
     __shared__ int sums[WARP];
     GlobalMotion& output = *buffer.motion.mine();
-    if (again && !output.needs_shift) return;
+    if (again && !output.needs_shift && !output.needs_blocks) return;
     const int count = *tracks.count.mine();
     const bool started = *tracks.started.mine();
     GlobalMotion before = started ? *last.motion.mine() : GlobalMotion{};
-    before.needs_shift = false;
+    before.needs_shift = before.needs_blocks = false;
     if (threadIdx.x == 0) *buffer.count.mine() = count + *robust.remembered_count.mine();
     if (!started || is_rejected(input_flags)) {
         if (threadIdx.x == 0) output = before;
@@ -97,38 +122,55 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
 
     voters[threadIdx.x] = NO_VOTER, by_uncertainty[threadIdx.x] = 0;
     __syncthreads();
-    int found = 0;
+    int found = 0, settled = 0;
     for (int base = threadIdx.x; base < count; base += LOADS * THREADS) {
         float2 from[LOADS], to[LOADS];
         float bins[LOADS];
+        int ambiguities[LOADS];
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             const int row = min(base + i * THREADS, count - 1);
             from[i] = tracks.points.mine()[row], to[i] = early.points.mine()[row];
             bins[i] = early.uncertainties.mine()[row] * BINS_PER_PIXEL;
+            ambiguities[i] = early.ambiguities.mine()[row];
         }
 #pragma unroll
         for (int i = 0; i < LOADS; ++i) {
             const int row = base + i * THREADS;
             if (row < count && bins[i] < THREADS) atomicAdd(&by_uncertainty[int(bins[i])], 1);
-            if (row >= count || !exists(to[i])) continue;
+            const bool distinct = ambiguities[i] == DISTINCT;
+            if (row >= count || (distinct && !exists(to[i]))) continue;
             const int x = int(from[i].x) * CELLS / frame.width;
             const int y = int(from[i].y) * CELLS / frame.height;
-            atomicMin(&voters[y * CELLS + x], row), ++found;
+            atomicMin(&voters[y * CELLS + x], distinct ? row : AMBIGUOUS_VOTER + row);
+            found += exists(to[i]), settled += distinct || ambiguities[i] == SMALL_STEP;
         }
     }
     found = block_sum(found, sums);
-    const int voter = voters[threadIdx.x];
+    const int voter = voters[threadIdx.x], row = voter % AMBIGUOUS_VOTER;
+    const bool distinct = voter < AMBIGUOUS_VOTER, ambiguous = !distinct && voter != NO_VOTER;
+    float2 from = {}, to = nowhere();
+    if (voter != NO_VOTER) from = tracks.points.mine()[row];
+    if (distinct) to = early.points.mine()[row];
+    if (ambiguous && again) to = blocks.guide(from).point;
+    const bool mostly_ambiguous = __syncthreads_count(ambiguous) > __syncthreads_count(distinct);
+    const bool proven = __syncthreads_count(exists(to)) >= MIN_PROVEN;
+    if (mostly_ambiguous && !again) {
+        if (threadIdx.x == 0) output.needs_blocks = true, output.needs_shift = 2 * found < count;
+        return;
+    }
+    if (!proven && ambiguous && !exists(to) && early.ambiguities.mine()[row] == SMALL_STEP)
+        to = early.points.mine()[row];
+
     const float4 probe = probes.given() ? probes.mine()[threadIdx.x] : float4{};
-    const bool has_probe = probes.given() && probe.z == probe.z;
+    const bool has_probe = probes.given() && probe.z == probe.z, has_vote = exists(to) || has_probe;
     const int tried = probes.given() ? THREADS : 0;
     const int probed = tried ? __syncthreads_count(has_probe) : 0;
-    const Prefix listed = block_count(voter != NO_VOTER || has_probe, sums);
-    if (voter != NO_VOTER) {
-        const float2 from = tracks.points.mine()[voter], to = early.points.mine()[voter];
-        votes[listed.before] = {from.x, from.y, to.x, to.y};
-    } else if (has_probe) {
-        votes[listed.before] = probe;
+    const Prefix listed = block_count(has_vote, sums);
+    const float area = area_share(has_vote, listed.total, sums);
+    if (has_vote) {
+        votes[listed.before] = exists(to) ? float4{from.x, from.y, to.x, to.y} : probe;
+        areas[listed.before] = area;
     }
     const Prefix matched = block_scan(by_uncertainty[threadIdx.x], sums);
     const int median = __syncthreads_count(2 * matched.before < matched.total);
@@ -136,9 +178,13 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     GlobalMotion motion;
     if (MEDIAN_RATIO * matched.total >= count) motion.median_uncertainty = median / BINS_PER_PIXEL;
     motion.known = found > 0 && KNOWN_RATIO * found >= count;  // after a cut, a few are by chance
+    if (mostly_ambiguous && !proven)
+        motion.known &= block_sum(settled, sums) >= SETTLED_SHARE * found;
+    motion.known &= listed.total > 0;
     motion.known |= KNOWN_RATIO * probed >= THREADS;
     bool agreed = false;
-    if (motion.known) motion.homography = fit_votes({votes, listed.total}, frame, agreed);
+    if (motion.known) motion.homography = fit_votes({votes, listed.total, areas}, frame, agreed);
+    motion.proven = proven && agreed;
     motion.needs_shift = 2 * (found + probed) < count + tried && !agreed;
     const float2 middle = make_float2(frame.width / 2, frame.height / 2);
     const float2 step = motion.homography * middle - middle;

@@ -6,7 +6,7 @@
 
 constexpr int LAST_RANK = 1022, FORGOTTEN = LAST_RANK + 1;  // the latter in place of `missing`
 static_assert(MAX_MISSING < LAST_RANK && FORGOTTEN == BATCH - 1);
-constexpr int RANKS = 2 * BATCH;       // those of the caller's tracks, and then of detected ones
+constexpr int RANKS = 2 * BATCH;  // those of the caller's tracks, and then of detected ones
 
 // Moves a track's state on to this frame.
 __device__ inline void advance(RobustState& state, const GlobalMotion& motion, const Rules& rules) {
@@ -26,6 +26,8 @@ __device__ inline void advance(RobustState& state, const GlobalMotion& motion, c
     else state.slip = {0, 0}, state.still = 0;
     if (exists(state.found)) {
         state.point = state.found, state.drift_bound = 0;
+        state.doubtful &= state.is_ambiguous(rules);
+        if (state.doubtful) state.score = fminf(state.score, rules.doubtful_score);
     } else {
         state.drift_bound += rules.drift_share * norm(state.guessed_step(motion, rules));
         state.point = expected, state.shape = motion.homography.jacobian(before) * state.shape;

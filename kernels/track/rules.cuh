@@ -19,6 +19,11 @@ struct Rules {
     float renewal_shift;
     float renewal_gain;
     float renewal_stretch;
+    float copy_share;
+    float max_unproven_step;
+    float distinct_ratio;
+    float max_likeness;
+    float doubtful_score;
     float min_residual;
     float drift_share;
     float max_drift;

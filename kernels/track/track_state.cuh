@@ -1,12 +1,13 @@
 // What robust mode knows of each track, live or remembered, beyond the tracker's table.
 //
 // Two state buffers take turns, as the pyramids do: a frame reads the last one and writes its own.
-// The table says which ids exist, so the caller can edit it, or take a frame back. Flags in these
-// structs are ints, which leaves no padding for a copy to read unwritten.
+// The table says which ids exist, so the caller can edit it, or take a frame back. These structs
+// have no padding, which a copy would read unwritten.
 #pragma once
 #include "common/collective.cuh"
 #include "common/planar.cuh"
 #include "common/tracks.cuh"
+#include "track/blocks.cuh"
 #include "track/rules.cuh"
 
 constexpr int REMEMBERED = -1;  // in place of a row of the table
@@ -18,8 +19,10 @@ struct GlobalMotion {
     Projective homography;
     float median_uncertainty = 0;
     int known = false;
-    int steady = false;       // the previous frame's motion predicted it
-    int needs_shift = false;  // most tracks were not found, and the rest agree on no motion
+    int proven = false;        // by votes that are on the right copies of any pattern
+    int needs_blocks = false;  // most votes are ambiguous
+    int steady = false;        // the previous frame's motion predicted it
+    int needs_shift = false;   // most tracks were not found, and the rest agree on no motion
 
     // On poor footage a new track would be no better, so the limit is relaxed.
     __device__ float max_uncertainty(const Rules& rules) const {
@@ -46,12 +49,26 @@ struct CoarseShifts {
     }
 };
 
+// Of a track's match. One that is ambiguous may still be a small step, as predicted.
+enum Ambiguity { SMALL_STEP, AMBIGUOUS, UNMATCHED, DISTINCT };
+constexpr int REQUEST_RANKS = 3;  // the ambiguities that ask for a block; the lowest leads it
+
+// A track's surroundings are inspected for lookalikes at its first step, and then now and again.
+constexpr int INSPECTION_FRAMES = 32;
+__device__ inline bool is_inspected(int64 id, int age) {
+    return age == 0 || (age > 0 && (id + age) % INSPECTION_FRAMES == 0);
+}
+
 // Each live track's result before the last attempt, which starts from the global motion.
 struct EarlyResults {
     Batched<float2> points;        // (capacity,); NaN if not found
     Batched<float> uncertainties;  // (capacity,); infinite if nothing matched
     Batched<int> slots;            // (capacity,): in this frame's state buffer
     Batched<int> ages;             // (capacity,); the highest int for a track that the caller added
+    Batched<int> ambiguities;      // (capacity,)
+    // The first attempt's alone, since the blocks are matched beside the second.
+    Batched<int> requests;  // (capacity,): (1 + its cell) * REQUEST_RANKS + its ambiguity; or 0
+    Batched<float2> steps;  // (capacity,): to its match, or else as predicted
 };
 
 // Whether a step was nearer to the one before than to standing still.
@@ -71,10 +88,23 @@ struct alignas(16) RobustState {
     float drift_bound;  // pixels by which `point` may be off
     int row;            // in the table, before this frame
     int age;
-    int missing;  // frames since it was last reported
-    int still;    // frames for which it has kept its place in the scene
-    int steady;   // its next step is expected to be like the last
-    int added;    // by the caller
+    int missing;     // frames since it was last reported
+    int still;       // frames for which it has kept its place in the scene
+    float likeness;  // the correlation of its best lookalike
+    uchar period;    // pixels to its nearest; 0 if it has none
+    uchar doubtful;  // it has taken a step with no proof of its copy
+    uchar steady;    // its next step is expected to be like the last
+    uchar added;     // by the caller
+
+    // Whether it has lookalikes, and no match that is far better than they would be.
+    __device__ bool is_ambiguous(const Rules& rules) const {
+        return period && !(exists(found) &&
+                           1 - score < rules.distinct_ratio * (rules.max_likeness - likeness));
+    }
+    // Whether it was found on the copy that is at a place.
+    __device__ bool is_on_copy(float2 place, const Rules& rules) const {
+        return norm(found - place) < rules.copy_share * period;
+    }
 
     __device__ float2 momentum() const { return steady ? step : float2{0, 0}; }
 
@@ -93,7 +123,7 @@ struct alignas(16) RobustState {
     }
 };
 constexpr int STATE_BYTES = 96;
-constexpr int GLOBAL_MOTION_BYTES = 52;
+constexpr int GLOBAL_MOTION_BYTES = 60;
 static_assert(sizeof(RobustState) == STATE_BYTES && sizeof(GlobalMotion) == GLOBAL_MOTION_BYTES);
 
 // The tracks' states in planes, each with 16 bytes of every state. The one block that reads them
@@ -115,11 +145,6 @@ struct StatePlanes {
         memcpy(parts, &state, sizeof state);
 #pragma unroll
         for (int i = 0; i < STATE_BYTES / 16; ++i) planes.mine()[i * room + slot] = parts[i];
-    }
-    __device__ void put_match(int slot, float2 found, float score) const {
-        RobustState state = at(slot);
-        state.found = found, state.score = score;
-        put(slot, state);
     }
 };
 

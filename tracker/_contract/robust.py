@@ -34,6 +34,15 @@ class Rules(NamedTuple):
     renewal_gain: float = 0.5  # it wins if its mismatch is below this share of the template's
     renewal_stretch: float = 1.6  # or if the template has grown or shrunk by this factor
 
+    # Repeated patterns.
+    copy_share: float = 0.25  # of a period: so near to a place, a match is the copy that is there
+    max_unproven_step: float = 0.4  # of a period; it also has to be as predicted
+    # A match is distinct if its mismatch is below this share of its best lookalike's, which is
+    # counted from `max_likeness`, since a lookalike is measured only roughly.
+    distinct_ratio: float = 0.25
+    max_likeness: float = 0.95
+    doubtful_score: float = 0.85  # the most, for a track that may be on another copy
+
     # Lost tracks.
     min_residual: float = 0.4  # pixels a frame; less than this, against the scene, is noise
     drift_share: float = 0.25  # of the part of a lost track's path that was not measured
@@ -59,6 +68,12 @@ def coarse_shift_reach(size: tuple[int, int]) -> tuple[int, int]:
     """How far each way the search for a coarse shift goes, in a top level of this size."""
     limit = constant("track/rules.cuh", "MAX_COARSE_SHIFT")
     return min(size[0] // 4, limit), min(size[1] // 4, limit)
+
+
+def block_grid(size: tuple[int, int]) -> tuple[int, int]:
+    """The columns and rows of the cells that each may have a block matched."""
+    side, most = (constant("track/blocks.cuh", name) for name in ("MIN_CELL_SIDE", "MAX_CELLS"))
+    return min(max(size[0] // side, 1), most), min(max(size[1] // side, 1), most)
 
 
 def start_flow(flow: FlowSettings) -> FlowSettings:

@@ -11,16 +11,33 @@ from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats
 from tracker._cpu.motion.models import MODELS
 from tracker._cpu.motion.ransac import refit
+from tracker._cpu.track.blocks import Blocks
+from tracker._runtime.kernels import enumerators
 
 _FIT = Constants("track/global_motion.cu")
 _HYPOTHESES = _FIT.THREADS
 _TOLERANCE, _WIDENING = _FIT.TOLERANCE, _FIT.WIDENING
+# Of a track's match. One that is ambiguous may still be a small step, as predicted.
+SMALL_STEP, AMBIGUOUS, UNMATCHED, DISTINCT = enumerators(
+    "track/track_state.cuh", "Ambiguity"
+).values()
+
+
+class EarlyResults(NamedTuple):
+    """Each live track's result before the last attempt, which starts from the global motion."""
+
+    starts: Floats
+    ends: Floats  # NaN if not found
+    uncertainties: Floats  # infinite if nothing matched
+    ambiguities: NDArray[Any]
 
 
 class GlobalMotion(NamedTuple):
     homography: Floats = np.eye(3)
     median_uncertainty: float = 0
     known: bool = False
+    proven: bool = False  # by votes that are on the right copies of any pattern
+    needs_blocks: bool = False  # most votes are ambiguous
     steady: bool = False  # the previous frame's motion predicted it
     needs_shift: bool = False  # most tracks were not found, and the rest agree on no motion
 
@@ -47,39 +64,76 @@ def is_steady(steps: Floats, before: Floats) -> Flags:
 
 
 def fit_global_motion(
-    starts: Floats,
-    ends: Floats,
-    uncertainties: Floats,
+    early: EarlyResults,
     size: tuple[int, int],
     before: GlobalMotion,
     probes: Floats,
+    blocks: Blocks | None = None,
 ) -> GlobalMotion:
-    """Each cell of a grid votes through its oldest track that was found, or else through its probe.
+    """Each cell of a grid votes through its oldest distinct track, or else as the blocks say.
 
-    `probes` is (2, N, 2): where each began, and where it went or NaN.
+    Failing that it votes through its probe. `probes` is (2, N, 2): where each began, and where it
+    went or NaN.
     """
-    found = np.flatnonzero(~np.isnan(ends[:, 0]))
-    known = len(found) > 0 and _FIT.KNOWN_RATIO * len(found) >= len(starts)
-    probed = probes[:, ~np.isnan(probes[1, :, 0])]
-    known |= _FIT.KNOWN_RATIO * probed.shape[1] >= _FIT.CELLS**2
+    starts, ends, uncertainties, ambiguities = early
+    is_found, is_distinct = ~np.isnan(ends[:, 0]), ambiguities == DISTINCT
+    found = int(is_found.sum())
+    rows = np.concatenate([np.flatnonzero(is_distinct & is_found), np.flatnonzero(~is_distinct)])
+    rows = rows[np.unique(_cells(starts[rows], size), return_index=True)[1]]
+    ambiguous = ~is_distinct[rows]
+    mostly_ambiguous = 2 * ambiguous.sum() > len(rows)
+    if mostly_ambiguous and not blocks:
+        return GlobalMotion(needs_blocks=True, needs_shift=2 * found < len(starts))
+    targets = ends[rows]
+    targets[ambiguous] = blocks.guide(starts[rows[ambiguous]]).points if blocks else np.nan
+    proven = (~np.isnan(targets[:, 0])).sum() >= _FIT.MIN_PROVEN
+    if not proven:
+        small = np.isnan(targets[:, 0]) & (ambiguities[rows] == SMALL_STEP)
+        targets[small] = ends[rows[small]]
+    votes = np.concatenate([[starts[rows], targets], probes], axis=1)
+    votes = votes[:, ~np.isnan(votes[1, :, 0])]
+
+    known = votes.shape[1] > 0 and found > 0 and _FIT.KNOWN_RATIO * found >= len(starts)
+    if mostly_ambiguous and not proven:
+        settled = (is_found & (is_distinct | (ambiguities == SMALL_STEP))).sum()
+        known &= bool(settled >= _FIT.SETTLED_SHARE * found)
+    probed = int((~np.isnan(probes[1, :, 0])).sum())
+    known |= _FIT.KNOWN_RATIO * probed >= _FIT.CELLS**2
     motion, agreed = GlobalMotion(known=known), False
     bins = np.sort(uncertainties[uncertainties < 1] * _FIT.BINS_PER_PIXEL) // 1
     if len(bins) and _FIT.MEDIAN_RATIO * len(bins) >= len(starts):
         median = float(bins[(len(bins) - 1) // 2] + 1) / _FIT.BINS_PER_PIXEL
         motion = motion._replace(median_uncertainty=median)
     if known:
-        votes = np.concatenate([[starts[found], ends[found]], probed], axis=1)
-        cells = votes[0].astype(int) * _FIT.CELLS // size @ (1, _FIT.CELLS)
-        voters = np.unique(cells, return_index=True)[1]
-        homography, agreed = _fit_votes(votes[0, voters], votes[1, voters], size)
-        motion = motion._replace(homography=homography)
+        cells, voters = np.unique(_cells(votes[0], size), return_index=True)
+        homography, agreed = _fit_votes(votes[0, voters], votes[1, voters], _areas(cells), size)
+        motion = motion._replace(homography=homography, proven=bool(proven and agreed))
     middle = np.array([size]) // 2
     steady = is_steady(motion.warp(middle) - middle, before.warp(middle) - middle)
-    needs_shift = 2 * (len(found) + probed.shape[1]) < len(starts) + probes.shape[1] and not agreed
+    needs_shift = 2 * (found + probed) < len(starts) + probes.shape[1] and not agreed
     return motion._replace(steady=not before.known or bool(steady[0]), needs_shift=needs_shift)
 
 
-def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Floats, bool]:
+def _cells(points: Floats, size: tuple[int, int]) -> NDArray[np.intp]:
+    return np.asarray(points.astype(int) * _FIT.CELLS // size @ (1, _FIT.CELLS))
+
+
+def _areas(cells: NDArray[np.intp]) -> Floats:
+    """The area that each voting cell stands for, as a multiple of their mean."""
+    voting = np.zeros((_FIT.CELLS, _FIT.CELLS))
+    voting.flat[cells] = 1
+    places = np.arange(_FIT.CELLS)
+    near = (np.abs(places - places[:, None]) <= _FIT.NEIGHBOUR_CELLS).astype(float)
+    areas = (
+        np.outer(near.sum(axis=0), near.sum(axis=0)).flat[cells]
+        / (near @ voting @ near).flat[cells]
+    )
+    return np.asarray(areas / areas.mean())
+
+
+def _fit_votes(
+    starts: Floats, ends: Floats, areas: Floats, size: tuple[int, int]
+) -> tuple[Floats, bool]:
     """The best of many two-point similarities, refitted; and whether enough votes agree."""
     count, turns = len(starts), np.arange(_HYPOTHESES)
     source, target = (np.asarray(side @ (1, 1j), np.complex64) for side in (starts, ends))
@@ -89,7 +143,7 @@ def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Flo
     gains = np.where(spans != 0, (target[other] - target[one]) / spans, 1)
     shifts = target[one] - gains * source[one]
     misses = np.abs(gains[:, None] * source + shifts[:, None] - target) / (_TOLERANCE * _WIDENING)
-    scores = np.maximum(1 - misses**2, 0).sum(axis=1)
+    scores = np.maximum(1 - misses**2, 0) @ areas
     gain, shift = gains[scores.argmax()], shifts[scores.argmax()]
     best = np.array(
         [[gain.real, -gain.imag, shift.real], [gain.imag, gain.real, shift.imag], [0, 0, 1]]
@@ -109,6 +163,7 @@ def _fit_votes(starts: Floats, ends: Floats, size: tuple[int, int]) -> tuple[Flo
         _WIDENING,
         _FIT.REFIT_STEPS,
         _FIT.CONVERGED,
+        areas,
     )
     return np.linalg.inv(local) @ (best / best[2, 2]) @ local, True
 

@@ -3,7 +3,6 @@
 The CPU reference for kernels/track/align.cu, reacquire.cu and confirm.cu, which cite the methods.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,30 @@ from scipy.spatial import cKDTree
 
 from tracker._contract.robust import NEAR_LEVELS, Rules, start_flow
 from tracker._contract.tracker import TrackerSettings, TrackState
+from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside, pyramid, track_levels
 from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track import track_state
+from tracker._cpu.track.blocks import Blocks
 from tracker._cpu.track.companion import follow_companions
-from tracker._cpu.track.global_motion import GlobalMotion, find_coarse_shift, fit_global_motion
+from tracker._cpu.track.copies import CopyChoice, ambiguities_of
+from tracker._cpu.track.global_motion import (
+    DISTINCT,
+    EarlyResults,
+    GlobalMotion,
+    find_coarse_shift,
+    fit_global_motion,
+)
+from tracker._cpu.track.lookalikes import find_lookalikes
 from tracker._cpu.track.probe import follow_probes, probe_points
-from tracker._cpu.track.repeats import Shift, period, repeats_at
 from tracker._cpu.track.survivors import Survivors
-from tracker._cpu.track.template import Alignment, align, capture, stretch
-from tracker._cpu.track.track_state import StateBuffer, expected, is_found, momentum
+from tracker._cpu.track.template import Alignment, align, are_unchanged, capture, stretch
+from tracker._cpu.track.track_state import StateBuffer, expected, is_ambiguous, is_found, momentum
 
 Rows = NDArray[np.intp]
+
+_CONFIRM = Constants("track/confirm.cu")
 
 
 def track(
@@ -62,7 +72,7 @@ class _Search:
     ) -> None:
         self._last, self._settings, self._rules = last, settings, rules
         self._states, self._levels, self._gaps = buffer.states, buffer.levels, gaps
-        self._image = buffer.pixels.astype(np.float32)
+        self._pixels, self._image = buffer.pixels, buffer.pixels.astype(np.float32)
         self._size = self._image.shape[1], self._image.shape[0]
         self._shrink = np.float32(1 if self._levels[0].shape == self._image.shape else 0.5)
         self._live = self._states["missing"] == 0
@@ -72,7 +82,10 @@ class _Search:
         self._probes = np.array([cells, cells * np.nan])  # where each begins, and where it went
 
     def run(self, guesses: Floats | None) -> GlobalMotion:
-        """Each attempt takes the live tracks that are still not found."""
+        """Each attempt takes the live tracks that are still not found.
+
+        The last also takes those that may be on the wrong copy of a pattern.
+        """
         states, last, live, points = self._states, self._last, self._live, self._states["point"]
         searched = live & inside(points, self._size)
         new = searched & (states["age"] == 0)
@@ -80,28 +93,62 @@ class _Search:
         states["step"][new] = last.motion.warp(points[new]) - points[new]
         states["steady"][new] = last.motion.steady
 
+        due = (states["id"] + states["age"]) % _CONFIRM.INSPECTION_FRAMES == 0
+        due, levels = (
+            new | searched & due,
+            [last.pixels, *(last.levels if self._shrink < 1 else [])],
+        )
+        states["period"][due], states["likeness"][due] = find_lookalikes(levels, points[due])
+
+        rules, patterned = self._rules, states["period"] > 0
         predicted, given = points + momentum(states), np.zeros(len(states), bool)
         if guesses is not None:
             given[live] = ~np.isnan(guesses[:, 0])
             predicted[given] = guesses[given[live]]
-        self._attempt(searched, predicted, given)
-        starts, errors = points[live], self._uncertainties[live]
-        cells, scene = self._probes[0], (self._size, last.motion, self._probes)
+        self._attempt(searched, predicted, given | patterned)
+        ambiguities = np.where(searched, ambiguities_of(states, predicted, given, rules), DISTINCT)
+        steps = np.where(is_found(states)[:, None], states["found"], predicted) - points
+        asking = ambiguities != DISTINCT
+        blocks = Blocks(
+            last.pixels, self._pixels, points[asking], steps[asking], ambiguities[asking]
+        )
+        motion = self._fit(searched, ambiguities, blocks)
+
+        offsets = follow_companions(states, last, rules)
+        predicted = expected(states, motion, rules)
+        self._reacquire(predicted + offsets, motion)
+        guides = blocks.guide(np.where(searched[:, None], points, 0))
+        choice = CopyChoice(states, ambiguities, guides, motion, rules)
+        disputed = np.flatnonzero(searched & choice.disputed())
+        predicted = np.where((patterned & choice.guided)[:, None], choice.targets, predicted)
+        self._attempt(searched & ~is_found(states), predicted, live, motion)
+        before = states[disputed]
+        self._retry(disputed, choice.targets, motion)
+        choice.keep_better(disputed, before, self._size)
+        choice.settle(searched)
+        return motion
+
+    def _fit(self, searched: Flags, ambiguities: NDArray[Any], blocks: Blocks) -> GlobalMotion:
+        """The global motion. If most tracks failed, they first try again from a coarse shift."""
+        states, last, cells = self._states, self._last, self._probes[0]
+
+        def fit(blocks: Blocks | None) -> GlobalMotion:
+            columns = states["point"], self._votes, self._uncertainties, ambiguities
+            early = EarlyResults(*(column[self._live] for column in columns))
+            return fit_global_motion(early, self._size, last.motion, self._probes, blocks)
+
         self._probe(last.motion.warp(cells) if last.motion.steady else cells)
-        motion = fit_global_motion(starts, self._votes[live], errors, *scene)
+        motion = fit(None)
         if motion.needs_shift:
             scale = 2 ** (len(self._levels) - 1) / self._shrink
             shift = scale * find_coarse_shift(last.levels[-1], self._levels[-1])
-            failed = searched & np.isnan(self._votes[:, 0])
-            self._attempt(failed, points + shift, np.zeros_like(live))
+            failed, points = searched & np.isnan(self._votes[:, 0]), states["point"]
+            self._attempt(failed, points + shift, states["period"] > 0)
+            ambiguities[failed] = ambiguities_of(states, points * np.nan, ~failed, self._rules)[
+                failed
+            ]
             self._probe(cells + shift)
-            motion = fit_global_motion(starts, self._votes[live], errors, *scene)
-
-        offsets = follow_companions(states, last, self._rules)
-        predicted = expected(states, motion, self._rules)
-        self._reacquire(predicted + offsets, motion)
-        self._attempt(searched & ~is_found(states), predicted, live, motion)
-        return motion
+        return fit(blocks) if motion.needs_shift or motion.needs_blocks else motion
 
     def _probe(self, guesses: Floats) -> None:
         """Follow the probes that are still not found."""
@@ -116,21 +163,30 @@ class _Search:
     def _attempt(
         self, searched: Flags, predicted: Floats, trusted: Flags, motion: GlobalMotion | None = None
     ) -> None:
-        """Lucas-Kanade gives a start, and the template the position. Only the last has `motion`."""
+        """Lucas-Kanade gives a start, and the template the position. Only the last has `motion`.
+
+        A track whose patch is unchanged is predicted to stay, and does.
+        """
         states, rules, shrink = self._states, self._rules, self._shrink
         rows, points = np.flatnonzero(searched), states["point"]
         levels = NEAR_LEVELS if motion else None
         pyramids, flow = (self._last.levels[:levels], self._levels[:levels]), self._settings.flow
-        ends = shrink * points[rows], shrink * predicted[rows]
+        same = are_unchanged(self._last.pixels, self._pixels, points[rows])
+        unchanged, changed = rows[same], rows[~same]
+        predicted[unchanged] = points[unchanged]
+        ends = shrink * points[changed], shrink * predicted[changed]
         starts = predicted.copy()
-        starts[rows] = track_levels(*pyramids, *ends, start_flow(flow))[0] / shrink
+        starts[changed] = track_levels(*pyramids, *ends, start_flow(flow))[0] / shrink
         changes = (motion or GlobalMotion()).jacobian(points)
         limit = (motion or GlobalMotion()).max_uncertainty(rules)
 
         # On a repeated pattern Lucas-Kanade can land a period away, so a match as predicted wins.
         strayed = rows[~(np.hypot(*(starts - predicted)[rows].T) < rules.reach)]
         near = self._align(strayed, predicted, changes)
-        good = self._is_good(strayed, near, limit, max(rules.min_score, rules.prediction_score))
+        periods, misses = states["period"][strayed], np.hypot(*(near.points - predicted[strayed]).T)
+        astray = (periods > 0) & ~(misses < rules.copy_share * periods)
+        score = np.where(astray, np.inf, max(rules.min_score, rules.prediction_score))
+        good = self._is_good(strayed, near, limit, score)
         self._votes[strayed[good]] = near.points[good]
         self._accept(strayed, near, good & trusted[strayed])  # or the global motion will decide
         rows = np.setdiff1d(rows, strayed[good], assume_unique=True)
@@ -153,6 +209,19 @@ class _Search:
         )
         self._accept(rows, new, good)
         states["template"][rows[good]] = fresh[good]
+        held = unchanged[is_found(states)[unchanged]]
+        self._votes[held] = states["found"][held] = points[held]
+
+    def _retry(self, rows: Rows, starts: Floats, motion: GlobalMotion) -> None:
+        """Align tracks that were found, from other starts."""
+        states, rules = self._states, self._rules
+        other = align(
+            self._image, states["template"][rows], starts[rows], states["shape"][rows], rules
+        )
+        states["found"][rows], states["score"][rows] = np.nan, other.scores
+        self._accept(
+            rows, other, self._is_good(rows, other, motion.max_uncertainty(rules), rules.min_score)
+        )
 
     def _reacquire(self, predicted: Floats, motion: GlobalMotion) -> None:
         """Look for lost tracks where the global motion has carried them."""
@@ -166,8 +235,13 @@ class _Search:
         states["score"][rows] = np.where(good, 0, found.scores)  # if refused, it blocks no refill
         if good.any():
             good[good] = ~self._is_taken(rows[good], found.points[good])
-            good[good] = ~self._is_ambiguous(rows[good], found.points[good], motion)
             self._accept(rows, found, good)
+            rows = rows[good & is_ambiguous(states, rules)[rows]]
+            supported = (
+                self._is_supported(rows) & motion.known & (rules.doubtful_score >= rules.min_score)
+            )
+            states["doubtful"][rows[supported]] = True
+            states["found"][rows[~supported]], states["score"][rows[~supported]] = np.nan, 0
 
     def _is_taken(self, rows: Rows, points: Floats) -> Flags:
         """By a track known to be another point: the caller's, or one live at the same time.
@@ -182,22 +256,16 @@ class _Search:
         taken = [(ages[each] >= gap).any() for each, gap in zip(near, gaps, strict=True)]
         return np.asarray(taken & ~states["added"][rows])
 
-    def _is_ambiguous(self, rows: Rows, points: Floats, motion: GlobalMotion) -> Flags:
-        """On a repeated pattern it needs support: a live track there that has kept its place."""
-        image, last = self._levels[0], self._last.states
-        places = self._shrink * motion.warp(last["point"])
-        live = (last["missing"] == 0) & inside(places, image.shape[::-1])
-
-        @functools.cache
-        def longest_support(shift: Shift) -> int:
-            return int(last["still"][live][repeats_at(image, places[live], shift)].max(initial=0))
-
-        ambiguous = np.zeros(len(rows), bool)
-        for index, (state, point) in enumerate(zip(self._states[rows], points, strict=True)):
-            if shift := period(image, self._shrink * point):
-                guided = motion.known and state["still"] >= state["missing"]
-                ambiguous[index] = not guided or longest_support(shift) < state["missing"]
-        return ambiguous
+    def _is_supported(self, rows: Rows) -> Flags:
+        """Whether each, and a live track of its period, has kept its place throughout its gap."""
+        states, last = self._states, self._last.states
+        live, periods = last["missing"] == 0, np.arange(256.0)
+        longest = np.zeros(len(periods), int)
+        np.maximum.at(longest, last["period"][live].astype(int), last["still"][live])
+        own, factor = states["period"][rows, None], _CONFIRM.SAME_PERIOD
+        alike = (periods < factor * own) & (own < factor * periods)
+        still = np.minimum(states["still"][rows], (alike * longest).max(axis=1))
+        return np.asarray(still >= states["missing"][rows])
 
     def _align(self, rows: Rows, starts: Floats, changes: Floats) -> Alignment:
         shapes = changes[rows] @ self._states["shape"][rows]

@@ -49,6 +49,15 @@ def capture(pixels: NDArray[Any], points: Floats) -> NDArray[Any]:
     return templates
 
 
+def are_unchanged(previous: NDArray[Any], current: NDArray[Any], points: Floats) -> Flags:
+    """Whether two frames have the same pixels around each point, which must be inside them."""
+    x, y = np.rint(points).astype(int).T
+    same = np.asarray(previous[y, x] == current[y, x])
+    first, second = (capture(pixels, points[same])["pixels"] for pixels in (previous, current))
+    same[same] = (first == second).all(axis=(1, 2))
+    return same
+
+
 def stretch(shapes: Floats) -> Floats:
     """The greatest factor by which each lengthens or shortens; infinite for a mirror."""
     xx, xy, yx, yy = shapes.reshape(-1, 4).T

@@ -28,9 +28,12 @@ _ROBUST_STATE = np.dtype(
         ("shape", np.float32, (2, 2)),  # from its template to `found`, or else to `point`
         ("score", np.float32),
         ("drift_bound", np.float32),  # pixels by which `point` may be off
+        ("likeness", np.float32),  # the correlation of its best lookalike
+        ("period", np.float32),  # pixels to its nearest; 0 if it has none
         ("age", np.int32),
         ("missing", np.int32),  # frames since it was last reported
         ("still", np.int32),  # frames for which it has kept its place in the scene
+        ("doubtful", np.bool_),  # it has taken a step with no proof of its copy
         ("steady", np.bool_),  # its next step is expected to be like the last
         ("added", np.bool_),  # by the caller
         ("template", TEMPLATE),
@@ -66,6 +69,12 @@ def load(last: StateBuffer | None, table: TrackState, pixels: NDArray[Any]) -> S
 
 def is_found(states: States) -> Flags:
     return np.asarray(~np.isnan(states["found"][:, 0]))
+
+
+def is_ambiguous(states: States, rules: Rules) -> Flags:
+    """Whether each has lookalikes, and no match that is far better than they would be."""
+    limits = rules.distinct_ratio * (rules.max_likeness - states["likeness"])
+    return np.asarray((states["period"] > 0) & ~(is_found(states) & (1 - states["score"] < limits)))
 
 
 def momentum(states: States) -> Floats:
@@ -143,6 +152,9 @@ def _advance(states: States, motion: GlobalMotion, rules: Rules) -> None:
     still = motion.known & (np.hypot(*slips.T) < rules.max_slip)
     states["slip"] = np.where(still[:, None], slips, 0)
     states["still"] = still * (states["still"] + 1)
+    states["doubtful"] &= ~found | is_ambiguous(states, rules)
+    capped = found & states["doubtful"]
+    states["score"][capped] = np.minimum(states["score"][capped], rules.doubtful_score)
     drift = rules.drift_share * np.hypot(*guessed.T)
     states["drift_bound"] = np.where(found, 0, states["drift_bound"] + drift)
     states["shape"][~found] = motion.jacobian(before[~found]) @ states["shape"][~found]

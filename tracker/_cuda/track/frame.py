@@ -175,6 +175,7 @@ class FramePlan(Plan):
         finish_frame(self, (grey, pyramids.frame(1 - current)), samples, tracks["started"])
         if samples:
             samples[0].mark_gaps(graph, space.mask, self.mask is not None)
+        toned = graph.tail
         # A new tone curve changes the last frame too, but robust mode reads only its first level.
         pyramids.build(graph, None if samples and not space.robust else current)
         built = idle = graph.tail
@@ -182,7 +183,7 @@ class FramePlan(Plan):
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved
         robust, gaps = space.robust, step_gaps(samples)
         if robust:
-            idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0])
+            idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0], toned)
         else:
             self._track(space, current, guesses, gaps)
         if settings.reject:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracker._contract.robust import NEAR_LEVELS, coarse_shift_reach, start_flow
+from tracker._contract.robust import NEAR_LEVELS, block_grid, coarse_shift_reach, start_flow
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Size
 from tracker._cuda.detect.corners import Allocate, Fields, kept_grids, spacing
@@ -14,11 +14,9 @@ from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, enumerators, signature
-from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import Column
 
 _ATTEMPTS = enumerators("track/align.cu", "Attempt")
-_MAX_SUPPORT_BLOCKS, _AMBIGUOUS_AT_ONCE = 20, 64  # these affect only speed
 
 # `RobustColumns` in track_state.cuh.
 ROBUST_SCALARS = {"remembered_count": np.int32}
@@ -35,8 +33,8 @@ def robust_columns(capacity: int) -> dict[str, Column]:
 class RobustStages:
     """What takes the place of classic mode's Lucas-Kanade and drop.
 
-    contrast -> align -> fit -> coarse shift -> align -> fit -> align ---------------------> keep
-                                (if most tracks failed)    `-> reacquire -> confirm -> support
+    contrast ---> align -> fit -> coarse shift -> align -> fit -> align -----------------> keep
+    lookalikes -^     `-> blocks --------------------------^  `-> reacquire -> confirm -^
 
     With no detector, the scene is probed beside each of the first two alignments.
     """
@@ -56,7 +54,14 @@ class RobustStages:
         reach_x, reach_y = coarse_shift_reach((top.width, top.height))
         self._shift_rows = 2 * reach_y + 1
         shifts = {"rows": allocate(8 * self._shift_rows), "scale": 2**raw.top_level}
-        early = {name: allocate(4 * capacity) for name in ("uncertainties", "slots", "ages")}
+        words = "uncertainties", "slots", "ages", "ambiguities", "requests"
+        early = {name: allocate(4 * capacity) for name in words}
+        early |= {name: allocate(8 * capacity) for name in ("points", "steps")}
+        frame = raw.levels[0]
+        columns, rows = block_grid((frame.width, frame.height))
+        self._blocks = columns * rows
+        matches = allocate(self._blocks * constant("track/blocks.cuh", "BLOCK_MATCH_BYTES"))
+        blocks = {"columns": columns, "rows": rows, "width": frame.width, "height": frame.height}
         tracks = dict(fields)
         self._fixed: dict[str, Any] = {
             "robust": {name: tracks.pop(name) for name in (*ROBUST_SCALARS, *robust_columns(0))},
@@ -66,9 +71,10 @@ class RobustStages:
             "crowding": spacing(settings.corners.min_distance / 2),
             "crowding_squared": (settings.corners.min_distance / 2) ** 2,
             "shifts": shifts | {"reach_x": reach_x, "reach_y": reach_y},
-            "early": early | {"points": allocate(8 * capacity)},
+            "early": early,
+            "blocks": blocks | {"matches": matches},
+            "lookalikes": allocate(8 * capacity),
             "matched": allocate(4 * capacity),
-            "ambiguous": allocate(capacity * constant("track/confirm.cu", "AMBIGUOUS_MATCH_BYTES")),
             "grid": kept_grids(allocate, 2 * capacity, 1),
         }
         self._cells = constant("track/global_motion.cu", "CELLS")  # a side
@@ -83,6 +89,7 @@ class RobustStages:
         guesses: Buffer | None,
         moved: Buffer,
         gaps: dict[str, Any] | None,
+        ingested: tuple[Node, ...],
     ) -> tuple[Node, ...]:
         """Fill `moved` for the live tracks, and look for the remembered ones.
 
@@ -93,7 +100,12 @@ class RobustStages:
         pool = self._arguments(current, flags, moved) | {"guesses": guesses, "gaps": gaps}
         frames = {"previous": self._raw.frame(1 - current), "current": pool["frame"]}
         pool["frames"] = frames | {"gaps": gaps, "index": current, "shrink": shrink}
-        pool["normalised"] = {"image": normalised.frame(current), "shrink": shrink}
+        levels = [frames["previous"]]
+        if shrink < 1:
+            levels += [normalised.frame(1 - current, n) for n in range(len(normalised.levels))][:2]
+        pool["levels"] = {"at": levels, "count": len(levels)}
+        with graph.branch(ingested):
+            _add(graph, "track/lookalikes.cu:find_lookalikes", (capacity, 1), pool)
 
         def align(attempt: str, pyramids: Pyramids) -> None:
             kernel = "track/align.cu:align_tracks"
@@ -118,6 +130,9 @@ class RobustStages:
         blocks = self._shift_rows, 1
         _add(graph, "track/global_motion.cu:find_coarse_shift", blocks, pool)
         search("COARSE_SHIFT")
+        with graph.branch(idle):
+            pool["previous"] = frames["previous"]
+            _add(graph, "track/blocks.cu:match_blocks", (self._blocks, 1), pool)
         _add(graph, "track/global_motion.cu:fit_global_motion", (1, 1), pool | {"again": True})
         fitted, near = graph.tail, copy.copy(normalised)
         near.top_level = min(normalised.top_level, NEAR_LEVELS - 1)
@@ -125,9 +140,6 @@ class RobustStages:
         with graph.branch(fitted):
             _add(graph, "track/reacquire.cu:reacquire_tracks", (capacity, 1), pool)
             _add(graph, "track/confirm.cu:confirm_returns", (capacity, 1), pool)
-            parts = ceil_div(capacity, constant("track/confirm.cu", "SUPPORT_THREADS")) + 1
-            blocks = min(parts, _MAX_SUPPORT_BLOCKS), ceil_div(_AMBIGUOUS_AT_ONCE, graph.cameras)
-            _add(graph, "track/confirm.cu:find_support", blocks, pool)
         return idle
 
     def keep(

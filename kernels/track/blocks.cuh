@@ -1,0 +1,84 @@
+// The blocks that tell a track on a repeated pattern which copy is its own. blocks.cu matches them.
+#pragma once
+#include "common/planar.cuh"
+
+constexpr int MIN_CELL_SIDE = 64;  // pixels
+constexpr int MAX_CELLS = 12;      // a side
+constexpr float NOISE = 3;         // squared grey levels: a residual that may be nothing else
+
+constexpr float NEAR_BLOCK = 32;  // pixels, within which one block is as near as another
+constexpr float WORSE_FIT = 2;    // times the residual of a tie
+// Pixels by which a block's motion may be off, at its centre and for each pixel from there.
+constexpr float SLACK = 0.6f, SLACK_GROWTH = 0.01f;
+
+// Of the ratio test. A block may fit nowhere; or at several shifts, all poorly as where two motions
+// meet, or all well; or best at one.
+enum BlockVerdict { NO_MATCH, MIXED, TIE, LIKELY, CERTAIN };
+
+struct alignas(16) BlockMatch {
+    float2 centre;   // in the last frame
+    float residual;  // squared grey levels, at the best shift
+    int verdict;
+    Linear slope;    // of the step, across the block
+    float2 step;     // at the centre
+    float2 refuted;  // a track's step that fits clearly worse than the best, or NaN
+};
+constexpr int BLOCK_MATCH_BYTES = 48;
+static_assert(sizeof(BlockMatch) == BLOCK_MATCH_BYTES);
+
+// What the blocks around a point say of it.
+struct Guide {
+    float2 point = nowhere();  // where it went
+    float slack = SLACK;
+    bool certain = false;
+    bool mixed = false;          // what is around it did not move as one
+    float2 refuted = nowhere();  // by its own cell's block
+};
+
+// A grid over the frame, with a block for each cell.
+struct Blocks {
+    Batched<BlockMatch> matches;  // (rows, columns)
+    int columns;
+    int rows;
+    int width;  // of the frame
+    int height;
+
+    __device__ int2 cell(float2 p) const {
+        return make_int2(int(p.x) * columns / width, int(p.y) * rows / height);
+    }
+
+    __device__ int index(float2 p) const { return cell(p).y * columns + cell(p).x; }
+
+    // The nearest block that fits well decides. `point` must be inside the frame.
+    __device__ Guide guide(float2 point) const {
+        const int2 own = cell(point);
+        float least = infinity(), tie = infinity();
+        int chosen = -1;
+        Guide guide;
+#pragma unroll
+        for (int i = 0; i < 9; ++i) {
+            const int at = min(max(own.y + i / 3 - 1, 0), rows - 1) * columns +
+                           min(max(own.x + i % 3 - 1, 0), columns - 1);
+            const BlockMatch match = matches.mine()[at];
+            const float cost =
+                match.residual * (squared_distance(point, match.centre) + NEAR_BLOCK * NEAR_BLOCK);
+            if (match.verdict > TIE && cost < least) least = cost, chosen = at;
+            if (match.verdict == TIE) tie = fminf(tie, match.residual);
+            guide.mixed |= match.verdict == MIXED;
+        }
+        guide.refuted = matches.mine()[index(point)].refuted;
+        if (chosen < 0) return guide;
+        // A tie shows that the pattern tells nothing here, so a block is decided by what lies
+        // beside the pattern. If it also fits worse than the tie, the two did not move as one.
+        const BlockMatch match = matches.mine()[chosen];
+        if (match.residual > fmaxf(WORSE_FIT * tie, NOISE)) {
+            guide.mixed = true;
+            return guide;
+        }
+        const float2 offset = point - match.centre;
+        guide.point = point + match.step + match.slope * offset;
+        guide.slack += SLACK_GROWTH * norm(offset);
+        guide.certain = match.verdict == CERTAIN && tie == infinity();
+        return guide;
+    }
+};
