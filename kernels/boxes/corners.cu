@@ -1,25 +1,22 @@
-// Find the strongest Shi-Tomasi corner in each cell of each box, and write the frame's result. A
-// block takes one box. A cell has TRIES x TRIES positions, and a thread tries one column of them,
-// so that a warp reads along one row of pixels.
-#include "boxes/state.cuh"
+// Find the strongest Shi-Tomasi corner in each cell of each box and of its ring, take its picture
+// if it has none, and write the frame's result. A block takes one box. A cell has TRIES x TRIES
+// positions, and a thread tries one column of them, so that a warp reads along one row of pixels. A
+// cell of the ring has TRIES x RING_DEPTH.
+#include "boxes/look.cuh"
+#include "boxes/sampling.cuh"
 #include "common/collective.cuh"
 
 constexpr int TRIES = 8;
-constexpr int THREADS = 512;
-constexpr int MAX_LEVELS = 13;
-static_assert(THREADS == CELLS * TRIES);
+constexpr int THREADS = 768;
+static_assert(THREADS == CORNERS * TRIES && THREADS == CANDIDATES);
 
 constexpr int MAX_SIDE = 160;  // pixels; a box is tracked at the first level where it fits
 constexpr int BLOCK = 5, REACH = BLOCK / 2 + 1;
 // A window on a box's very edge is half background.
 constexpr float INSET = 3, MAX_INSET = 0.2f;  // pixels, and the share of a side
+constexpr int RING_GAP = 5, RING_DEPTH = 3;   // pixels
 constexpr float MIN_RESPONSE = 2e-5f;         // on cv2's scale
 constexpr float QUALITY = 0.005f;             // of the box's strongest corner
-
-struct Levels {
-    Image levels[MAX_LEVELS];
-    int top_level;
-};
 
 struct BoxTable {
     Batched<int> count;          // (1,)
@@ -32,8 +29,8 @@ struct BoxTable {
 };
 
 struct CornerMemory {  // shared
-    float responses[CELLS];
-    float2 corners[CELLS];
+    float responses[CORNERS];
+    float2 corners[CORNERS];
 };
 
 // As cv2.cornerMinEigenVal, and zero where that would read outside the image.
@@ -69,18 +66,31 @@ __device__ inline int pixel_at(float low, float high, int index) {
 constexpr int DITHER_X = 27, DITHER_Y = 11;  // strides that share no factor with CELLS
 __device__ inline float dither(int turn) { return (turn % CELLS + 0.5f) / CELLS - 0.5f; }
 
+// The pixel of a position in a cell. In the ring, rows run outward.
+__device__ inline int2 position(float4 edges, int cell, int column, int row) {
+    if (cell < CELLS)
+        return {pixel_at(edges.x, edges.z, cell % SIDE * TRIES + column),
+                pixel_at(edges.y, edges.w, cell / SIDE * TRIES + row)};
+    const int side = (cell - CELLS) / SIDE, along = cell % SIDE * TRIES + column;
+    const float out = RING_GAP + 0.5f + row;
+    if (side < 2)
+        return {int(floorf(side ? edges.z + out : edges.x - out)),
+                pixel_at(edges.y, edges.w, along)};
+    return {pixel_at(edges.x, edges.z, along),
+            int(floorf(side > 2 ? edges.w + out : edges.y - out))};
+}
+
 __device__ inline void search_cells(const Image& image, float4 edges, CornerMemory& memory) {
     const int cell = threadIdx.x / TRIES, column = threadIdx.x % TRIES;
-    const int first_x = cell % SIDE * TRIES, first_y = cell / SIDE * TRIES;
-    const int x = pixel_at(edges.x, edges.z, first_x + column);
     float strongest = -1;
-    int best = column, last_y = 0;
+    int best = column;
+    int2 last = {};
 #pragma unroll 1
-    for (int row = 0; row < TRIES; ++row) {
-        const int y = pixel_at(edges.y, edges.w, first_y + row);
-        if (row > 0 && y == last_y) continue;
-        last_y = y;
-        const float measured = response(image, x, y);
+    for (int row = 0; row < (cell < CELLS ? TRIES : RING_DEPTH); ++row) {
+        const int2 at = position(edges, cell, column, row);
+        if (row > 0 && at.x == last.x && at.y == last.y) continue;
+        last = at;
+        const float measured = response(image, at.x, at.y);
         if (measured > strongest) strongest = measured, best = row * TRIES + column;
     }
     for (int step = TRIES / 2; step; step /= 2) {
@@ -91,9 +101,8 @@ __device__ inline void search_cells(const Image& image, float4 edges, CornerMemo
     }
     if (column > 0) return;
     memory.responses[cell] = strongest;
-    memory.corners[cell] = {
-        pixel_at(edges.x, edges.z, first_x + best % TRIES) + dither(DITHER_X * cell),
-        pixel_at(edges.y, edges.w, first_y + best / TRIES) + dither(DITHER_Y * cell)};
+    const int2 at = position(edges, cell, best % TRIES, best / TRIES);
+    memory.corners[cell] = {at.x + dither(DITHER_X * cell), at.y + dither(DITHER_Y * cell)};
 }
 
 // For one warp. False if too few corners are strong enough.
@@ -106,17 +115,22 @@ __device__ inline bool keep_corners(Box& box, const CornerMemory& memory, float2
     strongest = __int_as_float(warp_max(__float_as_int(strongest)));
     for (int cell = lane(); cell < CELLS; cell += WARP) {
         const bool kept = memory.responses[cell] >= fmaxf(MIN_RESPONSE, QUALITY * strongest);
-        corners[cell] = kept ? memory.corners[cell] : make_float2(not_a_number(), not_a_number());
+        corners[cell] = kept ? memory.corners[cell] : nowhere();
         if (box.texture == 0) trust[cell] = centrality(cell);
         if (kept) ++count, texture += centrality(cell);
     }
+    corners[CELLS + lane()] = memory.responses[CELLS + lane()] >= MIN_RESPONSE
+                                  ? memory.corners[CELLS + lane()]
+                                  : nowhere();
     box.texture = fmaxf(box.texture, warp_total(texture));
     return warp_sum(count) >= MIN_CORNERS;
 }
 
 KERNEL(THREADS)
-void find_corners(const __grid_constant__ Levels frame, BoxState after, BoxTable table) {
+void find_corners(const __grid_constant__ Levels frame, Detections detections, BoxState after,
+                  BoxTable table) {
     __shared__ CornerMemory memory;
+    __shared__ SamplingMemory sampling;
     const int row = blockIdx.x;
     const Tally tally = *after.tally.mine();
     if (row == 0 && threadIdx.x == 0) {
@@ -127,17 +141,23 @@ void find_corners(const __grid_constant__ Levels frame, BoxState after, BoxTable
     if (row >= tally.count) return;
     Box box = after.boxes.mine()[row];
     bool alive = box.confidence > 0 && is_valid(box.edges);
+    Picture& picture = after.pictures.mine()[row];
     if (alive) {
+        if (box.detected) copy_look(detections.looks.mine()[row], after.looks.mine()[row]);
         float4 edges = box.edges;
         box.level = 0;
         for (; box.level < frame.top_level && area(edges) > MAX_SIDE * MAX_SIDE; ++box.level)
-            edges = {edges.x / 2, edges.y / 2, edges.z / 2, edges.w / 2};
+            edges = at_level(edges, 1);
         search_cells(frame.levels[box.level], edges, memory);
+        if (!box.pictured)
+            alive = take_picture(frame.levels[box.level], box.level, edges, sampling, picture);
     }
+    box.detected = false, box.pictured = true;
     __syncthreads();  // which also has every thread read the box before it is written
     if (warp() > 0) return;
-    alive = alive && keep_corners(box, memory, after.corners.mine() + row * CELLS,
-                                  after.trust.mine() + row * CELLS);
+    alive = alive && (keep_corners(box, memory, after.corners.mine() + row * CORNERS,
+                                   after.trust.mine() + row * CELLS) ||
+                      picture.stands_out);
     if (lane() > 0) return;
     if (!alive) box.confidence = 0;
     after.boxes.mine()[row] = box;

@@ -1,11 +1,14 @@
 // Read a detector's boxes, and put them in the place of the tracker's, with ids by greedy IoU
-// matching. Each kernel is one block, with a thread for each box.
-#include "boxes/state.cuh"
+// matching. A lost box gives its id only to a detection that looks like its object.
+// Each kernel is one block, with a thread for each box.
+#include "boxes/look.cuh"
 #include "common/collective.cuh"
 #include "common/input_flags.cuh"
 #include "common/numbers.cuh"
 
 constexpr int THREADS = 1024;  // at most
+// An object that was lost on its way out of the frame keeps its id for so many frames.
+constexpr int MAX_FRAMES_AWAY = 5;
 
 // What changes from call to call.
 struct BoxSource {
@@ -16,12 +19,6 @@ struct BoxSource {
     int64 rows;        // negative for a frame without detections
     const int64* ids;  // (rows,), if given
     int64 first_id;    // negative unless the tracker starts afresh
-};
-
-struct Detections {
-    Batched<int> count;     // (1,); negative for a frame without any
-    Batched<float4> edges;  // (capacity,)
-    Batched<int64> ids;     // (capacity,); all negative unless the caller gave them
 };
 
 KERNEL(THREADS)
@@ -48,8 +45,10 @@ struct PairingMemory {  // shared
     int choices[THREADS];  // of each old box
 };
 
-// The first of the boxes that overlap `mine` most, or -1.
-__device__ inline int closest(float4 mine, const float4* others, int count, float min_iou) {
+// Of the boxes that are `allowed`, the first of those that overlap `mine` most, or -1.
+template <class Test>
+__device__ inline int closest(float4 mine, const float4* others, int count, float min_iou,
+                              Test allowed) {
     int best = -1;
     float best_iou = 0;
     if (area(mine) == 0) return best;
@@ -59,25 +58,34 @@ __device__ inline int closest(float4 mine, const float4* others, int count, floa
         const float height = fminf(mine.w, other.w) - fmaxf(mine.y, other.y);
         if (width <= 0 || height <= 0) continue;
         const float both = width * height, iou = both / (area(mine) + area(other) - both);
-        if (iou >= min_iou && iou > best_iou) best = i, best_iou = iou;
+        if (iou >= min_iou && iou > best_iou && allowed(i)) best = i, best_iou = iou;
     }
     return best;
 }
 
 // Returns the old box of this thread's detection, or -1. Each round pairs those that choose each
 // other, which ends as taking the greatest overlaps first would.
-__device__ inline int pair_by_overlap(float4 given, int given_count, const Box* boxes, int count,
-                                      float min_iou, PairingMemory& memory) {
+__device__ inline int pair_by_overlap(float4 given, int given_count, const Look* given_looks,
+                                      const BoxState& state, int count, float min_iou,
+                                      PairingMemory& memory) {
     const int row = threadIdx.x;
-    const float4 none = {}, old = row < count ? boxes[row].edges : none;
+    const Box* boxes = state.boxes.mine();
+    const auto may_pair = [&](int detection, int box) {
+        return boxes[box].confidence > 0 ||
+               look_alike(given_looks[detection], state.looks.mine()[box]);
+    };
+    const bool waiting = row < count && boxes[row].frames_away <= MAX_FRAMES_AWAY;
+    const float4 none = {}, old = waiting ? boxes[row].edges : none;
     memory.given[row] = is_valid(given) ? given : none;
     memory.old[row] = is_valid(old) ? old : none;
     __syncthreads();
     int source = -1;
     bool unpaired;
     do {
-        const int choice = closest(memory.given[row], memory.old, count, min_iou);
-        memory.choices[row] = closest(memory.old[row], memory.given, given_count, min_iou);
+        const int choice = closest(memory.given[row], memory.old, count, min_iou,
+                                   [&](int i) { return may_pair(row, i); });
+        memory.choices[row] = closest(memory.old[row], memory.given, given_count, min_iou,
+                                      [&](int i) { return may_pair(i, row); });
         __syncthreads();
         unpaired = choice >= 0 && memory.choices[choice] != row;
         if (choice >= 0 && !unpaired) {
@@ -113,13 +121,14 @@ void adopt_boxes(Detections detections,
             for (int i = 0; row == 0 && i < count; ++i)
                 if (ids[i] >= tally.next_id) tally.next_id = ids[i] + 1;
         } else {
-            source = pair_by_overlap(box.edges, count, boxes, tally.count, min_iou, memory);
+            source = pair_by_overlap(box.edges, count, detections.looks.mine(), after, tally.count,
+                                     min_iou, memory);
             const Prefix births = block_count(present && source < 0, sums);
             box.id = source < 0 ? tally.next_id + births.before : boxes[source].id;
             tally.next_id += births.total;
         }
         if (source >= 0) box.velocity = boxes[source].velocity;
-        box.confidence = 1;
+        box.confidence = 1, box.detected = true;
         __syncthreads();
         if (present) boxes[row] = box;
         tally.count = count;

@@ -1,250 +1,124 @@
-// Fit each box's similarity by weighted consensus of its corners, and update the cells' trust. A
-// block takes one box. Each thread scores one proposal; then the first warp refits the best by
-// reweighted least squares, with two cells to a lane. Lengths are in pixels of the box's level.
-#include "boxes/state.cuh"
-#include "common/collective.cuh"
+// Move each box as its corners, its ring and its picture say, or lose it. A block takes one box.
+// The grid's second row takes the looks of this frame's detections.
+#include "boxes/look.cuh"
+#include "boxes/ring.cuh"
+#include "boxes/verdict.cuh"
 #include "common/input_flags.cuh"
-#include "common/planar.cuh"
 
-constexpr int THREADS = 256;
-constexpr int OWN = CELLS / WARP;
+constexpr float MIN_LEAVING = 0.25f;  // pixels a frame, across the frame's edge
+static_assert(THREADS >= SAMPLES);
 
-constexpr int BESIDE = 3, DIAGONAL = 19, BELOW = 24;  // cells from a corner to its partner
-constexpr float MIN_VOTE_WIDTH = 0.4f;  // a residual of half the width gets half a vote
-constexpr float MAX_CHANGE = 0.2f;      // of size or angle, in a frame
-constexpr float USUAL_CHANGE = 0.025f;  // corners that cannot resolve this leave the size alone
-constexpr int REFITS = 3;
-// The tolerance follows the typical residual. So it is tight for a rigid object, which tells it
-// from a slow background, and loose for a walker.
-constexpr float QUANTILE = 0.4f, TOLERANCE_FACTOR = 3;
-constexpr float MIN_TOLERANCE = 0.12f, MAX_TOLERANCE = 3;
-constexpr float TOLERANCE_RATE = 0.25f;
-// A box counts as occluded while this share of it is distrusted and moves as one.
-// Its tolerance then widens slowly, or it would come to take the occluder in.
-constexpr float OCCLUDED_SHARE = 0.25f, OCCLUDED_RATE = 0.05f, MAX_WIDENING = 1.25f;
-// Shares of the way that trust moves in a frame. A limb may agree again; a covered cell will not.
-constexpr float TRUST_GAIN = 0.25f, RIGID_LOSS = 0.85f, NONRIGID_LOSS = 0.45f;
-// An occluded box is hidden once its middle has this little support beside the occluder's. The
-// last cells straddle the occluder's edge, and would carry the box off with it.
-constexpr float HIDDEN_SHARE = 0.16f;
-
-__device__ inline float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
-// As complex numbers.
-__device__ inline float2 operator*(float2 a, float2 b) {
-    return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
-}
-__device__ inline float2 conjugate(float2 a) { return {a.x, -a.y}; }
-__device__ inline float squared(float2 a) { return a.x * a.x + a.y * a.y; }
-__device__ inline float2 warp_total(float2 a) { return {warp_total(a.x), warp_total(a.y)}; }
-
-__device__ inline float warp_fmax(float value) {
-    for (int step = WARP / 2; step; step /= 2)
-        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
-    return value;
-}
-
-struct Cell {       // all zeros if its corner was not found
-    float2 offset;  // from the box's centre
-    float2 move;
-    float weight;
-    float distrust;  // how far its trust has fallen below its centrality
-    int found;
+struct Carried {  // shared: what the corners make of a box
+    Box box;
+    float2 background, step_back;
+    float trust[CELLS], second_votes[CELLS];
 };
 
-// A similarity. A box cannot show its rotation, but with it a turning object's corners agree.
-struct Motion {
-    float2 shift, change;
-
-    __device__ float squared_residual(const Cell& cell) const {
-        return squared(cell.move - shift - change * cell.offset);
+__device__ inline void carry_by_corners(Box box, const float2* corners, const float* trust,
+                                        const CornerFlow* flows, const CornerFlow* scene,
+                                        float min_confidence, FitMemory& memory, Carried& carried) {
+    const int cell = threadIdx.x;
+    const float2 ring = move_of(flows[SEARCHES * CELLS + lane()]);
+    if (cell < CELLS) memory.cells[cell] = read_cell(box, corners[cell], trust[cell], flows, cell);
+    if (warp() == OWN) {
+        const float2 background = background_motion(ring, scene, box.level);
+        if (lane() == 0) carried.background = background;
     }
-};
-
-struct Proposal {
-    Motion motion;
-    float votes;  // negative if it is implausible
-    float occluder_votes;
-};
-
-struct FitMemory {  // shared
-    Cell cells[CELLS];
-    Proposal proposals[THREADS];
-    float residuals[CELLS];
-};
-
-__device__ inline Cell read_cell(const Box& box, float2 corner, float trust,
-                                 const CornerFlow* flows, int cell) {
-    CornerFlow best = flows[cell];
-    for (int search = 1; search < SEARCHES; ++search) {
-        const CornerFlow other = flows[search * CELLS + cell];
-        if (other.score > best.score) best = other;
+    __syncthreads();
+    const Nearness near(box.usual_tolerance);
+    memory.proposals[threadIdx.x] = propose(memory.cells, near);
+    __syncthreads();
+    const Layer first = best_layer(memory.cells, memory.proposals[lane()].votes,
+                                   memory.proposals[WARP + lane()].votes);
+    vote_again(memory.cells, first.shift, near, carried.second_votes);
+    __syncthreads();
+    if (warp() == 0) {
+        const Layer second = best_layer(memory.cells, carried.second_votes[lane()],
+                                        carried.second_votes[WARP + lane()]);
+        Proposal best = best_of(memory.proposals);
+        choose_layer(box, first, second, ring, scene, memory.cells, best);
+        float2 step = {};
+        if (carry(box, best, memory, min_confidence, trust, carried.trust))
+            step = step_back(box, memory.cells, ring, carried.background);
+        else box.confidence = 0;
+        if (lane() == 0) carried.box = box, carried.step_back = step;
     }
-    if (best.score == 0) return {};
-    const float2 centre = make_float2(box.edges.x + box.edges.z, box.edges.y + box.edges.w) * 0.5f;
-    const float2 offset = corner - centre * (1.0f / (1 << box.level));
-    return {offset, best.move, trust, fmaxf(centrality(cell) - trust, 0), 1};
+    __syncthreads();
 }
 
-// From a corner alone, or with one that is beside, diagonal to or below it.
-__device__ inline Proposal propose(const Cell (&cells)[CELLS], float usual_tolerance) {
-    const int kind = threadIdx.x / CELLS;
-    const int partner = kind == 3 ? BELOW : kind == 2 ? DIAGONAL : BESIDE * kind;
-    const Cell first = cells[threadIdx.x % CELLS], second = cells[(threadIdx.x + partner) % CELLS];
-    const float2 span = second.offset - first.offset;
-    const float2 change =
-        (second.move - first.move) * conjugate(span) * (1 / fmaxf(squared(span), 1));
-    Proposal proposal = {{first.move - change * first.offset, change}, 0, 0};
-    if (!first.found || !second.found || !(squared(change) < MAX_CHANGE * MAX_CHANGE))
-        return {proposal.motion, -1, 0};
-    const float width = fmaxf(usual_tolerance, MIN_VOTE_WIDTH) / 2, sharpness = 1 / (width * width);
-#pragma unroll 4
-    for (int i = 0; i < CELLS; ++i) {
-        const float nearness = 1 / (1 + proposal.motion.squared_residual(cells[i]) * sharpness);
-        proposal.votes += nearness * cells[i].weight;
-        proposal.occluder_votes += nearness * cells[i].distrust;
-    }
-    return proposal;
+__device__ inline void lose(Box& box, const Image& frame) {
+    const float2 pace = box.velocity;
+    const float4 next = shifted(box.edges, pace);
+    box.frames_away = (next.x < 0 && pace.x < -MIN_LEAVING) ||
+                      (next.y < 0 && pace.y < -MIN_LEAVING) ||
+                      (next.z > frame.width && pace.x > MIN_LEAVING) ||
+                      (next.w > frame.height && pace.y > MIN_LEAVING);
+    box.confidence = 0, box.velocity = {};
 }
 
-// The first of those with the most votes, and the most votes for an occluder of any.
-__device__ inline Proposal best_of(const Proposal (&proposals)[THREADS]) {
-    int best = lane();
-    float occluder_votes = 0;
-    for (int i = lane(); i < THREADS; i += WARP) {
-        if (proposals[i].votes > proposals[best].votes) best = i;
-        occluder_votes = fmaxf(occluder_votes, proposals[i].occluder_votes);
+// Returns what has carried the box. If nothing has, the box is as it was.
+__device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdict, bool plain,
+                               const Gaps& gaps, float min_confidence) {
+    const Carrier carrier = verdict.judge(carried.box, box.usual_tolerance > 0, gaps);
+    if (carrier == Carrier::PICTURE) {
+        if (1 - verdict.missed < min_confidence) return Carrier::NONE;
+        const float2 step = centre_of(verdict.edges) - centre_of(box.edges);
+        box.velocity = box.led ? box.velocity + PACE_RATE * (step - box.velocity) : step;
+        box.edges = verdict.edges, box.confidence = 1 - verdict.missed, box.led = plain;
+    } else if (carrier == Carrier::CORNERS) {
+        const bool slid = squared(carried.step_back) > 0 && verdict.missed >= WORN;
+        if (!slid && box.turned && verdict.missed > WORN_OUT) return Carrier::NONE;
+        box = carried.box;
+        if (slid)
+            box.edges = shifted(box.edges, carried.step_back), box.turned = true,
+            box.pictured = false;
     }
-    const float votes = warp_fmax(proposals[best].votes);
-    best = -warp_max(proposals[best].votes == votes ? -best : -THREADS);
-    return {proposals[best].motion, votes, warp_fmax(occluder_votes)};
-}
-
-// The weighted QUANTILE of the residuals.
-__device__ inline float typical_residual(const Motion& motion, FitMemory& memory) {
-    for (int i = lane(); i < CELLS; i += WARP)
-        memory.residuals[i] = motion.squared_residual(memory.cells[i]);
-    __syncwarp();
-    float within[OWN] = {}, total = 0, typical = infinity();
-#pragma unroll 4
-    for (int i = 0; i < CELLS; ++i) {
-        total += memory.cells[i].weight;
-        for (int own = 0; own < OWN; ++own)
-            if (memory.residuals[i] <= memory.residuals[own * WARP + lane()])
-                within[own] += memory.cells[i].weight;
-    }
-    for (int own = 0; own < OWN; ++own)
-        if (within[own] >= QUANTILE * total)
-            typical = fminf(typical, memory.residuals[own * WARP + lane()]);
-    return sqrtf(-warp_fmax(-typical));
-}
-
-__device__ inline float agreement(const Motion& motion, const Cell& cell, float tolerance) {
-    const float ratio = motion.squared_residual(cell) / (tolerance * tolerance);
-    return cell.found / (1 + ratio * ratio);
-}
-
-// One round of weighted least squares. False if no corner has a vote.
-__device__ inline bool refit(Motion& motion, const Cell (&cells)[CELLS], float tolerance,
-                             float typical) {
-    float votes[OWN], total = 0, spread = 0;
-    float2 middle = {}, shift = {}, change = {};
-    for (int own = 0; own < OWN; ++own) {
-        const Cell& cell = cells[own * WARP + lane()];
-        total += votes[own] = cell.weight * agreement(motion, cell, tolerance);
-        middle = middle + cell.offset * votes[own], shift = shift + cell.move * votes[own];
-    }
-    total = warp_total(total);
-    if (!(total > 1e-30f)) return false;
-    middle = warp_total(middle) * (1 / total), shift = warp_total(shift) * (1 / total);
-    for (int own = 0; own < OWN; ++own) {
-        const Cell& cell = cells[own * WARP + lane()];
-        const float2 arm = cell.offset - middle;
-        spread += votes[own] * squared(arm);
-        change = change + conjugate(arm) * (cell.move - shift) * votes[own];
-    }
-    const float ridge = total * (1 + typical * typical / (USUAL_CHANGE * USUAL_CHANGE));
-    change = warp_total(change) * (1 / (warp_total(spread) + ridge));
-    motion = {shift - change * middle, change};
-    return true;
-}
-
-__device__ inline void move_box(Box& box, const Motion& motion) {
-    const float2 low = {box.edges.x, box.edges.y}, high = {box.edges.z, box.edges.w};
-    box.velocity = motion.shift * float(1 << box.level);
-    const float2 centre = (low + high) * 0.5f + box.velocity;
-    const float2 reach = (high - low) * (0.5f * sqrtf(squared(make_float2(1, 0) + motion.change)));
-    box.edges = {centre.x - reach.x, centre.y - reach.y, centre.x + reach.x, centre.y + reach.y};
-}
-
-// For one warp. False, with the box where it was, if it is lost.
-__device__ inline bool carry(Box& box, FitMemory& memory, float min_confidence, const float* trust,
-                             float* next_trust) {
-    const Proposal best = best_of(memory.proposals);
-    Motion motion = best.motion;
-    const float typical = typical_residual(motion, memory);
-    float tolerance = fminf(fmaxf(TOLERANCE_FACTOR * typical, MIN_TOLERANCE), MAX_TOLERANCE);
-    const bool occluded = best.occluder_votes >= OCCLUDED_SHARE * box.texture;
-    if (occluded) tolerance = fminf(tolerance, MAX_WIDENING * box.usual_tolerance);
-#pragma unroll 1
-    for (int round = 0; round < REFITS; ++round)
-        if (!refit(motion, memory.cells, tolerance, typical)) return false;
-
-    float agrees[OWN], agreeing = 0, trusted = 0, central = 0;
-    int found = 0;
-    for (int own = 0; own < OWN; ++own) {
-        const Cell& cell = memory.cells[own * WARP + lane()];
-        agreeing += agrees[own] = agreement(motion, cell, tolerance);
-        trusted += agrees[own] * cell.weight;
-        central += agrees[own] * centrality(own * WARP + lane());
-        found += cell.found;
-    }
-    agreeing = warp_total(agreeing), central = warp_total(central), found = warp_sum(found);
-    trusted = fminf(warp_total(trusted), box.texture);
-    box.confidence = (trusted + fminf(central, trusted)) / (2 * box.texture);
-    if (box.confidence < min_confidence || agreeing < MIN_CORNERS - 0.5f ||
-        (occluded && central < HIDDEN_SHARE * best.occluder_votes))
-        return false;
-
-    move_box(box, motion);
-    const float rate = occluded ? OCCLUDED_RATE : TOLERANCE_RATE;
-    float& usual = box.usual_tolerance;
-    usual = usual > 0 ? usual + rate * (tolerance - usual) : tolerance;
-    // While all agree, as around an object at rest, agreeing shows nothing about the rim.
-    const float disagreement = fminf(2 * (1 - agreeing / found), 1);
-    const float loss = RIGID_LOSS + fminf(usual, 1) * (NONRIGID_LOSS - RIGID_LOSS);
-    for (int own = 0; own < OWN; ++own) {
-        const int cell = own * WARP + lane();
-        const float earned =
-            agrees[own] * (centrality(cell) + disagreement * (1 - centrality(cell)));
-        const float gap = earned - trust[cell];
-        next_trust[cell] = trust[cell] + (gap > 0 ? TRUST_GAIN : loss) * gap;
-    }
-    return true;
+    return carrier;
 }
 
 KERNEL(THREADS)
-void fit_boxes(BoxState before,
-               Batched<CornerFlow> flows,  // (capacity, SEARCHES, CELLS)
-               Batched<int> input_flags,   // about the frame, if given
+void fit_boxes(const __grid_constant__ Levels frame, Gaps gaps, Detections detections,
+               BoxState before,
+               Batched<Exposure> exposure,  // (1,)
+               Batched<CornerFlow> flows,   // (capacity, FLOWS)
+               Batched<CornerFlow> scene,   // (CELLS,)
+               Batched<Misses> misses,      // (capacity,)
+               Batched<int> input_flags,    // about the frame, if given
                float min_confidence, BoxState after) {
     __shared__ FitMemory memory;
+    __shared__ Carried carried;
+    __shared__ VerdictMemory verdict_memory;
+    __shared__ Look look;
     const int row = blockIdx.x, cell = threadIdx.x;
+    if (blockIdx.y > 0) {
+        if (row < *detections.count.mine() && is_valid(detections.edges.mine()[row]))
+            take_look(frame.levels[0], detections.edges.mine()[row], look,
+                      detections.looks.mine()[row]);
+        return;
+    }
     if (row >= before.tally.mine()->count) return;
     Box box = before.boxes.mine()[row];
+    const bool rejected = is_rejected(input_flags);
+    const Picture& picture = before.pictures.mine()[row];
+    Picture& next_picture = after.pictures.mine()[row];
     const float* trust = before.trust.mine() + row * CELLS;
     float* next_trust = after.trust.mine() + row * CELLS;
-    if (box.confidence > 0 && is_rejected(input_flags)) {
+    if (box.confidence == 0) {
+        if (box.frames_away > 0 && !rejected) box.frames_away = min(box.frames_away + 1, 1 << 30);
+    } else if (rejected) {
         if (cell < CELLS) next_trust[cell] = trust[cell];
-    } else if (box.confidence > 0) {
+        Verdict::write_picture(picture, picture.samples[threadIdx.x % SAMPLES], next_picture);
+    } else {
+        Verdict verdict(picture, *exposure.mine(), frame.levels[picture.level], misses.mine()[row],
+                        scene.mine(), shifted(box.edges, box.velocity), verdict_memory);
+        carry_by_corners(box, before.corners.mine() + row * CORNERS, trust,
+                         flows.mine() + row * FLOWS, scene.mine(), min_confidence, memory, carried);
+        const Carrier carrier = move(box, carried, verdict, picture.plain, gaps, min_confidence);
+        if (carrier == Carrier::NONE) lose(box, frame.levels[0]);
+        else verdict.relight(box.edges, next_picture);
         if (cell < CELLS)
-            memory.cells[cell] =
-                read_cell(box, before.corners.mine()[row * CELLS + cell], trust[cell],
-                          flows.mine() + row * SEARCHES * CELLS, cell);
-        __syncthreads();
-        memory.proposals[threadIdx.x] = propose(memory.cells, box.usual_tolerance);
-        __syncthreads();
-        if (warp() == 0 && !carry(box, memory, min_confidence, trust, next_trust))
-            box.confidence = 0, box.velocity = {};
+            next_trust[cell] = (carrier == Carrier::CORNERS ? carried.trust : trust)[cell];
     }
+    if (is_valid(box.edges)) copy_look(before.looks.mine()[row], after.looks.mine()[row]);
     if (threadIdx.x == 0) after.boxes.mine()[row] = box;
 }

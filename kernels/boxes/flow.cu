@@ -1,9 +1,10 @@
-// Track every box's corners into the second frame by Lucas-Kanade. A block makes one search for
-// one cell's corner, in every gridDim.y'th box.
+// Track every box's corners into the second frame by Lucas-Kanade, and look for its picture there.
+// A block makes one search for one corner, or a part of the picture's, in every so many boxes. The
+// grid's last row tracks points all over the frame instead, which show how the scene moves.
 //
 // Coarse levels reach far, but there a small object is lost in its background. So searches start
-// from the box's velocity at several heights in the pyramid, and fit.cu takes the best.
-#include "boxes/state.cuh"
+// from the box's velocity at several heights in the pyramid, and consensus.cuh takes the best.
+#include "boxes/search.cuh"
 #include "flow/lucas_kanade.cuh"
 #include "image/gaps.cuh"
 
@@ -11,6 +12,11 @@ constexpr float LEVEL_PENALTY = 0.01f;  // for each level: a wider search meets 
 // With these, small windows seldom match across a cut.
 constexpr float MIN_SCORE = 0.8f;
 constexpr float MAX_ERROR = 20;  // grey levels
+
+constexpr int RING_SEARCH = 1;   // which of the SEARCHES the ring's corners get
+constexpr int SCENE_LEVELS = 4;  // above the frame
+constexpr int CHANGED = 12;      // grey levels
+static_assert(THREADS == WARP);
 
 // On an upper level a window is wider than a gap's reach, so it is tried at nine places.
 __device__ inline bool meets_gap(const Gaps& gaps, float2 point, int level) {
@@ -23,38 +29,82 @@ __device__ inline bool meets_gap(const Gaps& gaps, float2 point, int level) {
     return met;
 }
 
+__device__ inline bool has_changed(const Image& frames, float2 point) {
+    const int pixel = int(point.y) * frames.pitch + int(point.x), first = 2 * blockIdx.z;
+    return abs(frames.origin.of(first)[pixel] - frames.origin.of(first + 1)[pixel]) > CHANGED;
+}
+
+struct FlowMemory {  // shared
+    WindowMemory window;
+    Pyramids upper;  // from the corner's level up
+};
+
+__device__ inline CornerFlow track_corner(const Pyramids& pyramids, Criteria criteria,
+                                          const Gaps& last_gaps, const Gaps& gaps, int level,
+                                          int extra_levels, float2 start, float2 guess,
+                                          FlowMemory& memory) {
+    if (!exists(start)) return {};
+    const int top = min(extra_levels, pyramids.top_level - level);
+    __syncthreads();
+    if (threadIdx.x <= top) memory.upper.levels[threadIdx.x] = pyramids.levels[level + threadIdx.x];
+    if (threadIdx.x == 0) memory.upper.top_level = top;
+    __syncthreads();
+    float2 end = start + guess;
+    LucasKanade lucas_kanade(memory.upper, criteria, memory.window);
+    const bool found = lucas_kanade.track(0, 1, start, end, true);
+    const float score = lucas_kanade.similarity.correlation - LEVEL_PENALTY * extra_levels;
+    if (found && is_inside(end, memory.upper.levels[0]) && score > MIN_SCORE &&
+        lucas_kanade.similarity.error <= MAX_ERROR && !meets_gap(last_gaps, start, level) &&
+        !meets_gap(gaps, end, level))
+        return {end - start, score, 0};
+    return {};
+}
+
 KERNEL(THREADS)
 void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria, BoxState before,
                    Gaps last_gaps, Gaps gaps,
-                   Batched<CornerFlow> flows) {  // (capacity, SEARCHES, CELLS), for live boxes
-    __shared__ WindowMemory memory;
-    __shared__ Pyramids upper;  // from the box's level up
-    const int cell = blockIdx.x % CELLS, search = blockIdx.x / CELLS,
-              extra_levels = search * search;
-    const int count = before.tally.mine()->count;
+                   Batched<Exposure> exposure,  // (1,)
+                   Batched<CornerFlow> flows,   // (capacity, FLOWS), for live boxes
+                   Batched<CornerFlow> scene,   // (CELLS,), if there are boxes
+                   Batched<Misses> misses) {    // (capacity,), for live boxes
+    __shared__ FlowMemory memory;
+    __shared__ SearchMemory search_memory;
+    const int count = before.tally.mine()->count, rows = gridDim.y - 1;
+    const int flow = int(blockIdx.x) - SEARCH_PARTS;
+    const bool of_scene = blockIdx.y == rows, of_ring = flow >= SEARCHES * CELLS;
+    if (of_scene && (flow < 0 || flow >= CELLS || count == 0)) return;
+    if (flow < 0) {
 #pragma unroll 1
-    for (int row = blockIdx.y; row < count; row += gridDim.y) {
-        const Box box = before.boxes.mine()[row];
-        if (box.confidence == 0) continue;
-        const float2 start = before.corners.mine()[row * CELLS + cell];
-        CornerFlow flow = {};
-        if (start.x == start.x) {
-            const int top = min(extra_levels, pyramids.top_level - box.level);
-            __syncthreads();
-            if (threadIdx.x <= top)
-                upper.levels[threadIdx.x] = pyramids.levels[box.level + threadIdx.x];
-            if (threadIdx.x == 0) upper.top_level = top;
-            __syncthreads();
-            const float shrink = 1.0f / (1 << box.level);
-            float2 end = {start.x + box.velocity.x * shrink, start.y + box.velocity.y * shrink};
-            LucasKanade lucas_kanade(upper, criteria, memory);
-            const bool found = lucas_kanade.track(0, 1, start, end, true);
-            const float score = lucas_kanade.similarity.correlation - LEVEL_PENALTY * extra_levels;
-            if (found && is_inside(end, upper.levels[0]) && score > MIN_SCORE &&
-                lucas_kanade.similarity.error <= MAX_ERROR &&
-                !meets_gap(last_gaps, start, box.level) && !meets_gap(gaps, end, box.level))
-                flow = {{end.x - start.x, end.y - start.y}, score, 0};
+        for (int row = blockIdx.y; row < count; row += rows) {
+            const Box box = before.boxes.mine()[row];
+            if (box.confidence == 0) continue;
+            const Picture& picture = before.pictures.mine()[row];
+            Image image = pyramids.levels[picture.level];
+            image.origin = {reinterpret_cast<char*>(image.origin.of(2 * blockIdx.z + 1)), 0};
+            search_part(picture, *exposure.mine(), shifted(box.edges, box.velocity), image,
+                        blockIdx.x, search_memory, misses.mine()[row]);
         }
-        if (threadIdx.x == 0) flows.mine()[row * SEARCHES * CELLS + blockIdx.x] = flow;
+        return;
+    }
+    const int search = of_ring ? RING_SEARCH : flow / CELLS;
+    const int corner = of_ring ? CELLS + flow % CELLS : flow % CELLS;
+#pragma unroll 1
+    for (int row = of_scene ? count - 1 : blockIdx.y; row < count; row += rows) {
+        const Image& frame = pyramids.levels[0];
+        float2 start = {(corner % SIDE + 0.5f) / SIDE * frame.width,
+                        (corner / SIDE + 0.5f) / SIDE * frame.height},
+               guess = {};
+        int level = 0;
+        if (!of_scene) {
+            const Box box = before.boxes.mine()[row];
+            if (box.confidence == 0) continue;
+            start = before.corners.mine()[row * CORNERS + corner];
+            level = box.level, guess = 1.0f / (1 << level) * box.velocity;
+        }
+        CornerFlow found =
+            track_corner(pyramids, criteria, last_gaps, gaps, level,
+                         of_scene ? SCENE_LEVELS : search * search, start, guess, memory);
+        if (of_scene && found.score == 0) found.unexplained = has_changed(frame, start);
+        if (threadIdx.x == 0) (of_scene ? scene.mine() : flows.mine() + row * FLOWS)[flow] = found;
     }
 }

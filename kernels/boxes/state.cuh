@@ -1,14 +1,18 @@
 // A box tracker's state. As in Median Flow (Kalal et al. 2010), a grid of tracked points moves each
 // box. Here each cell has a corner, found anew in every frame, and a lasting weight: its trust.
+// A box also has a ring of corners around it, a picture of its object, and that object's look.
 #pragma once
-#include "common/common.cuh"
+#include "common/planar.cuh"
 
 constexpr int SIDE = 8;  // cells
 constexpr int CELLS = 64;
-constexpr int SEARCHES = 3;  // for each corner
+constexpr int RING = 32;  // cells outside the box: SIDE each to its left and right, above and below
+constexpr int CORNERS = CELLS + RING;
+constexpr int SEARCHES = 3;  // for the corner of each cell; the ring's have one
+constexpr int FLOWS = SEARCHES * CELLS + RING;
 constexpr int MIN_CORNERS = 3;
 constexpr float MAX_COORDINATE = 1e6f;  // pixels; a box that reaches farther is lost
-static_assert(CELLS == SIDE * SIDE);
+static_assert(CELLS == SIDE * SIDE && RING == 4 * SIDE && RING == WARP);
 
 struct Box {
     float4 edges;  // x1, y1, x2, y2
@@ -18,9 +22,41 @@ struct Box {
     float usual_tolerance;  // pixels of its level; zero until it has had one
     float texture;          // peak sum of centrality over cells with corners; zero if new
     int level;              // of the pyramid, at which its corners are
+    int frames_away;        // since it was lost on its way out of the frame; zero if it was not
+    int clear_sides;        // a bit for each side of the ring that has not moved with it
+    bool detected;          // in this frame, and so far without its look
+    bool pictured;
+    bool mixed;   // it was detected with an occluder in it, which its picture shows too
+    bool turned;  // its corners have slid over its object
+    bool led;     // by its picture, as its corners do not follow its plain object
 };
-constexpr int BOX_BYTES = 48;
+constexpr int BOX_BYTES = 64;
 static_assert(sizeof(Box) == BOX_BYTES);
+
+// A pixel of an object, and the grey levels that it may have when seen again.
+struct alignas(16) Sample {
+    float2 offset;  // from the box's centre, in pixels of the picture
+    float grey, slack;
+};
+
+constexpr int SAMPLES = 192;
+struct Picture {
+    Sample samples[SAMPLES];
+    float width;     // of the box, in pixels of the picture
+    int level;       // of the pyramid
+    int stands_out;  // from its surroundings
+    int plain;
+};
+constexpr int PICTURE_BYTES = 3088;
+static_assert(sizeof(Picture) == PICTURE_BYTES);
+
+constexpr int TILES_ACROSS = 6, TILES = TILES_ACROSS * TILES_ACROSS, GREY_BINS = 64;
+struct Look {
+    int tiles[TILES];       // sums of grey levels
+    int darker[GREY_BINS];  // a running histogram
+};
+constexpr int LOOK_BYTES = 400;
+static_assert(sizeof(Look) == LOOK_BYTES);
 
 struct Tally {
     int64 next_id;
@@ -32,17 +68,41 @@ static_assert(sizeof(Tally) == TALLY_BYTES);
 
 // A frame reads one of these and writes another, so the host can take it back by ignoring it.
 struct BoxState {
-    Batched<Tally> tally;     // (1,)
-    Batched<Box> boxes;       // (capacity,)
-    Batched<float> trust;     // (capacity, CELLS), for live boxes
-    Batched<float2> corners;  // (capacity, CELLS), for live boxes; NaN for a cell with none
+    Batched<Tally> tally;       // (1,)
+    Batched<Box> boxes;         // (capacity,)
+    Batched<float> trust;       // (capacity, CELLS), for live boxes
+    Batched<float2> corners;    // (capacity, CORNERS), for live boxes; NaN for a cell with none
+    Batched<Picture> pictures;  // (capacity,), for live boxes
+    Batched<Look> looks;        // (capacity,)
 };
+
+struct Detections {
+    Batched<int> count;     // (1,); negative for a frame without any
+    Batched<float4> edges;  // (capacity,)
+    Batched<int64> ids;     // (capacity,); all negative unless the caller gave them
+    Batched<Look> looks;    // (capacity,), for valid boxes
+};
+
+constexpr int PYRAMID_LEVELS = 13;
+struct Levels {
+    Image levels[PYRAMID_LEVELS];
+    int top_level;
+};
+
+// What the previous frame's grey levels have become.
+constexpr int GREYS = 256;
+struct alignas(16) Exposure {
+    uchar curve[GREYS];
+    int changed;  // negative if there is no box to carry
+};
+constexpr int EXPOSURE_BYTES = 272;
+static_assert(sizeof(Exposure) == EXPOSURE_BYTES);
 
 // The result of one search for a corner.
 struct alignas(16) CornerFlow {
-    float2 move;  // pixels of the box's level
-    float score;  // correlation, less a penalty for extra levels; zero if it failed
-    float unused;
+    float2 move;      // pixels of the box's level
+    float score;      // correlation, less a penalty for extra levels; zero if it failed
+    int unexplained;  // for a point of the scene: it was not found, and its pixel has changed
 };
 constexpr int FLOW_BYTES = 16;
 static_assert(sizeof(CornerFlow) == FLOW_BYTES);
@@ -60,3 +120,20 @@ __device__ inline bool is_valid(float4 edges) {
 }
 
 __device__ inline float area(float4 edges) { return (edges.z - edges.x) * (edges.w - edges.y); }
+
+__device__ inline float2 centre_of(float4 edges) {
+    return {(edges.x + edges.z) / 2, (edges.y + edges.w) / 2};
+}
+__device__ inline float2 reach_of(float4 edges) {
+    return {(edges.z - edges.x) / 2, (edges.w - edges.y) / 2};
+}
+__device__ inline float4 box_around(float2 centre, float2 reach) {
+    return {centre.x - reach.x, centre.y - reach.y, centre.x + reach.x, centre.y + reach.y};
+}
+__device__ inline float4 shifted(float4 edges, float2 by) {
+    return {edges.x + by.x, edges.y + by.y, edges.z + by.x, edges.w + by.y};
+}
+__device__ inline float4 at_level(float4 edges, int level) {
+    const float shrink = 1.0f / (1 << level);
+    return {edges.x * shrink, edges.y * shrink, edges.z * shrink, edges.w * shrink};
+}

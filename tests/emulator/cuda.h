@@ -156,6 +156,12 @@ inline float __fadd_rd(float a, float b) {
     return error < 0 ? std::nextafter(sum, -INFINITY) : sum;
 }
 
+inline unsigned __vabsdiffu4(unsigned a, unsigned b) {
+    unsigned result = 0;
+    for (int shift = 0; shift < 32; shift += 8)
+        result |= unsigned(abs(int(a >> shift & 255) - int(b >> shift & 255))) << shift;
+    return result;
+}
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
     return ((unsigned long long)high << 32 | low) >> shift % 32;
 }

@@ -26,6 +26,7 @@ from tracker._runtime.sizes import ceil_div, round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
 _BOXES_AT_ONCE = 32  # their searches fill a large GPU, and blocks with no box still take time
+_FLOW = "boxes/flow.cu"
 _BOX_SOURCE = ("data", "row_stride", "column_stride", "type", "rows", "ids", "first_id")
 
 
@@ -52,7 +53,9 @@ def _state(allocate: Callable[[int], Buffer], capacity: int) -> dict[str, Buffer
         "tally": allocate(_shared("TALLY_BYTES")),
         "boxes": allocate(_shared("BOX_BYTES") * capacity),
         "trust": allocate(4 * _shared("CELLS") * capacity),
-        "corners": allocate(8 * _shared("CELLS") * capacity),
+        "corners": allocate(8 * (_shared("CELLS") + _shared("RING")) * capacity),
+        "pictures": allocate(_shared("PICTURE_BYTES") * capacity),
+        "looks": allocate(_shared("LOOK_BYTES") * capacity),
     }
 
 
@@ -68,8 +71,13 @@ class BoxSpace:
         ]
         self.states = [_state(allocate, capacity) for _ in range(2)]
         self.pyramids = Pyramids(allocate, size, FLOW, border)
-        self.searches = _shared("SEARCHES") * _shared("CELLS")
-        self.flows = allocate(_shared("FLOW_BYTES") * self.searches * capacity)
+        flow_bytes, cells = _shared("FLOW_BYTES"), _shared("CELLS")
+        self.flows_a_box = _shared("SEARCHES") * cells + _shared("RING")
+        self.findings = {  # what flow.cu hands to fit.cu
+            "flows": allocate(flow_bytes * self.flows_a_box * capacity),
+            "scene": allocate(flow_bytes * cells),
+            "misses": allocate(constant(_FLOW, "MISSES_BYTES") * capacity),
+        }
         self.plans: dict[tuple[int, PixelFormat], BoxPlan] = {}
         self._allocate = allocate
         self.samples: list[Samples] = []  # of each frame
@@ -86,7 +94,7 @@ class BoxSpace:
 class BoxPlan(Plan):
     """One frame, with or without detections, into the frame and state `current`.
 
-    ingest -> exposure -> pyramids -> Lucas-Kanade -> fit -> adopt -> corners -> publish
+    ingest -> exposure -> pyramids -> searches -> fit -> adopt -> corners -> publish
     """
 
     def __init__(self, space: BoxSpace, current: int, pixel_format: PixelFormat) -> None:
@@ -100,6 +108,7 @@ class BoxPlan(Plan):
         samples = space.samples[:: -1 if current else 1]  # this frame's first
         self.image = frame_input(self, pixel_format, grey, samples)
         columns = {"count": 4, "edges": 16 * capacity, "ids": 8 * capacity}
+        columns["looks"] = _shared("LOOK_BYTES") * capacity
         detections = {name: graph.buffer(nbytes) for name, nbytes in columns.items()}
         given = {"detections": detections, "before": before["tally"]}
         node = graph.add(
@@ -113,23 +122,24 @@ class BoxPlan(Plan):
         if samples:
             samples[0].mark_gaps(graph)
 
-        self._expose(previous, grey, before["tally"], pyramids)
+        exposure = self._expose(previous, grey, before["tally"], pyramids)
         pyramids.build(graph, None)
-        carried = {"before": before, "flows": space.flows}
-        tracked, rows = (
-            carried | {"pyramids": pyramids, "gaps": gaps[0], "last_gaps": gaps[1]},
-            min(capacity, _BOXES_AT_ONCE),
-        )
-        add_lucas_kanade(graph, "boxes/flow.cu:track_corners", space.searches, FLOW, tracked, rows)
+        carried = space.findings | {"before": before, "exposure": exposure, "gaps": gaps[0]}
+        tracked = carried | {"pyramids": pyramids, "last_gaps": gaps[1]}
+        blocks = constant(_FLOW, "SEARCH_PARTS") + space.flows_a_box
+        rows = min(capacity, _BOXES_AT_ONCE) + 1  # the last is the scene's
+        add_lucas_kanade(graph, f"{_FLOW}:track_corners", blocks, FLOW, tracked, rows)
+        levels = [pyramids.frame(1, level) for level in range(pyramids.top_level + 1)]
+        seen = {
+            "frame": {"levels": levels, "top_level": pyramids.top_level},
+            "detections": detections,
+        }
         written = {"input_flags": self.input_flags, "after": after}
-        fit = carried | written | {"min_confidence": settings.min_confidence}
-        self._add("boxes/fit.cu", "fit_boxes", capacity, fit)
+        fit = carried | seen | written | {"min_confidence": settings.min_confidence}
+        graph.add("boxes/fit.cu:fit_boxes", (capacity, 2), fit)
         adopt = given | written | {"min_iou": settings.min_iou}
         graph.add("boxes/detections.cu:adopt_boxes", (1, 1), adopt, threads=one_each)
-
-        levels = [pyramids.frame(1, level) for level in range(pyramids.top_level + 1)]
-        frame = {"levels": levels, "top_level": pyramids.top_level}
-        find = {"frame": frame, "after": after, "table": table.fields}
+        find = seen | {"after": after, "table": table.fields}
         self._add("boxes/corners.cu", "find_corners", capacity, find)
         self.publish(table)
 
@@ -143,14 +153,16 @@ class BoxPlan(Plan):
 
     def _expose(
         self, previous: Bordered, grey: Bordered, tally: Buffer, pyramids: Pyramids
-    ) -> None:
+    ) -> Buffer:
         file = "boxes/exposure.cu"
-        frames = {"previous": previous, "current": grey, "gain": self.graph.buffer(4)}
-        self._add(file, "measure_gain", 1, frames | {"before": tally})
+        exposure = self.graph.buffer(_shared("EXPOSURE_BYTES"))
+        frames = {"previous": previous, "current": grey, "exposure": exposure}
+        self._add(file, "measure_exposure", 1, frames | {"before": tally})
         block_bytes = constant(file, "CHUNK") * constant(file, "THREADS")
         blocks = ceil_div(grey.pitch * grey.outer_size[1], block_bytes)
         bases = {"first": pyramids.frame(0), "second": pyramids.frame(1)}
         self._add(file, "expose_frames", blocks, frames | bases)
+        return exposure
 
     def _add(self, file: str, kernel: str, blocks: int, arguments: dict[str, Any]) -> None:
         self.graph.add(f"{file}:{kernel}", (blocks, 1), arguments)

@@ -1,4 +1,4 @@
-"""One box's similarity by weighted consensus of its corners, as in kernels/boxes/fit.cu.
+"""One box's similarity by weighted consensus of its corners, as in kernels/boxes/consensus.cuh.
 
 Points are complex numbers, in pixels of the box's level. A corner at `offset` from the box's centre
 moves by ``shift + change * offset``, so `change` holds scale and rotation.
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._cpu.boxes.ring import Surroundings, choose_layer, side_by_side
 from tracker._cpu.constants import Constants
 
-_FIT = Constants("boxes/fit.cu")
+_FIT = Constants("boxes/consensus.cuh")
 SIDE, CELLS, MIN_CORNERS = _FIT.SIDE, _FIT.CELLS, _FIT.MIN_CORNERS
 _PARTNERS = 0, _FIT.BESIDE, _FIT.DIAGONAL, _FIT.BELOW
 _ARCH = 1 - ((np.arange(SIDE) + 0.5) * 2 / SIDE - 1) ** 2
@@ -24,27 +25,43 @@ class BoxModel(NamedTuple):
     trust: NDArray[Any] = CENTRALITY  # (CELLS,): the weight of each cell's corner
     usual_tolerance: float = 0.0  # zero until it has had one
     texture: float = 0.0  # the peak sum of centrality over cells with corners
+    mixed: bool = False  # it was detected with an occluder in it
 
 
 class Fit(NamedTuple):
     shift: complex
     scale: float
-    confidence: float
+    confidence: float  # zero if the box is hidden
     model: BoxModel
 
 
-def fit_box(offsets: NDArray[Any], moves: NDArray[Any], model: BoxModel) -> Fit | None:
-    """Take (CELLS,) of each, with NaN moves for corners not found. None if the box is hidden."""
-    found, (trust, usual, texture) = np.isfinite(moves), model
-    if found.sum() < MIN_CORNERS:
-        return None
+def fit_box(
+    offsets: NDArray[Any],
+    moves: NDArray[Any],
+    around: Surroundings,
+    reach: NDArray[Any],
+    model: BoxModel,
+) -> Fit:
+    """Take (CELLS,) offsets and moves, which are NaN for corners not found, and half the sides."""
+    found, (trust, usual, texture, mixed) = np.isfinite(moves), model
+    if (count := found.sum()) < MIN_CORNERS:
+        return Fit(0, 1, 0, model)
     offsets, moves, weights = np.where(found, offsets, 0), np.where(found, moves, 0), trust * found
     shifts, changes = _proposals(offsets, moves, found)
     residuals = np.abs(moves - shifts[:, None] - changes[:, None] * offsets)
     nearness = 1 / (1 + (2 * residuals / max(usual, _FIT.MIN_VOTE_WIDTH)) ** 2)
-    best = (nearness @ weights).argmax()
     occluder_votes = (nearness @ ((CENTRALITY - trust).clip(0) * found)).max()
     occluded = occluder_votes >= _FIT.OCCLUDED_SHARE * texture
+    support = nearness @ weights
+    best, single = support.argmax(), nearness[:count, found]  # single corners propose first
+    layers = None
+    if not occluded:
+        layers = choose_layer(moves[found], single, weights[found], support[best], texture, around)
+    if layers:
+        if not usual:
+            mixed |= side_by_side(single[list(layers)] * weights[found], offsets[found], reach)
+        best, weights = layers.object, weights * np.less(*residuals[list(layers)])
+    failed = Fit(0, 1, 0, model._replace(mixed=mixed))
 
     residuals, typical = residuals[best], _typical(residuals[best], weights)
     tolerance = min(max(_FIT.TOLERANCE_FACTOR * typical, _FIT.MIN_TOLERANCE), _FIT.MAX_TOLERANCE)
@@ -53,7 +70,7 @@ def fit_box(offsets: NDArray[Any], moves: NDArray[Any], model: BoxModel) -> Fit 
     for _ in range(_FIT.REFITS):
         votes = weights * _agreement(residuals, tolerance)
         if not (total := votes.sum()) > 0:
-            return None
+            return failed
         middle, shift = votes @ offsets / total, votes @ moves / total
         arms = offsets - middle
         spread = votes @ np.abs(arms) ** 2 + total * (1 + (typical / _FIT.USUAL_CHANGE) ** 2)
@@ -65,12 +82,12 @@ def fit_box(offsets: NDArray[Any], moves: NDArray[Any], model: BoxModel) -> Fit 
     central = CENTRALITY @ agreement
     hidden = occluded and central < _FIT.HIDDEN_SHARE * occluder_votes
     if hidden or agreement.sum() < MIN_CORNERS - 0.5:
-        return None
+        return failed
     trusted = min(weights @ agreement, texture)
     confidence = (trusted + min(central, trusted)) / (2 * texture)
     rate = _FIT.OCCLUDED_RATE if occluded else _FIT.TOLERANCE_RATE
     usual = usual + rate * (tolerance - usual) if usual else tolerance
-    model = BoxModel(_next_trust(trust, agreement, found, usual), usual, texture)
+    model = BoxModel(_next_trust(trust, agreement, found, usual), usual, texture, mixed)
     return Fit(shift, abs(1 + change), confidence, model)
 
 

@@ -1,0 +1,106 @@
+"""One box from frame to frame, as in fit.cu and corners.cu in kernels/boxes."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._cpu.boxes.consensus import CELLS, CENTRALITY, MIN_CORNERS, BoxModel, fit_box
+from tracker._cpu.boxes.corners import as_complex, find_corners, level_of
+from tracker._cpu.boxes.edges import Edges, centre_of, is_valid, reach_of, resized, shifted
+from tracker._cpu.boxes.look import Look
+from tracker._cpu.boxes.picture import Picture, take_picture
+from tracker._cpu.boxes.ring import Surroundings, step_back
+from tracker._cpu.boxes.verdict import Carrier, Testimony, Verdict
+from tracker._cpu.constants import Constants
+from tracker._cpu.image.gaps import Gaps
+
+_K = Constants("boxes/fit.cu")
+STILL = np.zeros(2, np.float32)
+
+
+class Box(NamedTuple):
+    """`Box` in state.cuh, with its cells."""
+
+    id: int
+    edges: Edges
+    velocity: NDArray[np.float32]  # (2,), pixels a frame
+    look: Look | None  # None if its edges are not valid
+    confidence: float = 1.0  # zero once lost
+    model: BoxModel = BoxModel()
+    level: int = 0
+    corners: NDArray[np.float32] = np.empty((0, 2), np.float32)  # (CORNERS, 2), at `level`
+    picture: Picture | None = None
+    frames_away: int = 0
+    clear_sides: NDArray[np.bool_] = np.zeros(4, bool)
+    turned: bool = False
+    led: bool = False
+
+
+def moved(
+    box: Box,
+    moves: NDArray[Any],
+    around: Surroundings,
+    levels: list[NDArray[Any]],
+    gaps: Gaps,
+    min_confidence: float,
+) -> Box:
+    """Carry a live box into the frame `levels`, given its cells' complex moves."""
+    picture = box.picture
+    assert picture is not None
+    pixels = levels[picture.level]
+    carried, step = _carried_by_corners(box, moves, around, min_confidence)
+    verdict = Verdict(picture, pixels, shifted(box.edges, box.velocity))
+    proven = box.model.usual_tolerance > 0
+    corners = Testimony(carried.edges, carried.confidence, proven, carried.model.mixed)
+    carrier = verdict.judge(corners, box.led, gaps, around.scene)
+    if carrier is Carrier.PICTURE and 1 - verdict.missed >= min_confidence:
+        pace = centre_of(verdict.edges) - centre_of(box.edges)
+        if box.led:
+            pace = box.velocity + _K.PACE_RATE * (pace - box.velocity)
+        carried = box._replace(
+            edges=verdict.edges, velocity=pace, confidence=1 - verdict.missed, led=picture.plain
+        )
+    elif carrier is Carrier.CORNERS and step.any() and verdict.missed >= _K.WORN:
+        return carried._replace(edges=shifted(carried.edges, step), turned=True, picture=None)
+    elif carrier is not Carrier.CORNERS or (box.turned and verdict.missed > _K.WORN_OUT):
+        return _lost(box, levels[0].shape[::-1])
+    return carried._replace(picture=picture.relit(pixels, carried.edges))
+
+
+def with_corners(box: Box, levels: list[NDArray[Any]]) -> Box:
+    """Ready a live box for the next frame, or lose it if there is nothing to follow."""
+    if is_valid(box.edges):
+        level = level_of(box.edges, len(levels) - 1)
+        pixels, edges = levels[level], box.edges / 2**level
+        corners = find_corners(pixels, edges)
+        found = np.isfinite(corners[:CELLS, 0])
+        picture = box.picture or take_picture(pixels, level, edges)
+        if picture and (found.sum() >= MIN_CORNERS or picture.stands_out):
+            model = box.model._replace(texture=max(box.model.texture, float(CENTRALITY @ found)))
+            return box._replace(level=level, corners=corners, model=model, picture=picture)
+    return box._replace(confidence=0.0)
+
+
+def _carried_by_corners(
+    box: Box, moves: NDArray[Any], around: Surroundings, min_confidence: float
+) -> tuple[Box, NDArray[Any]]:
+    """Return the box, with no confidence if they fail, and its step back onto its object."""
+    scale = 2**box.level
+    offsets = as_complex(box.corners[:CELLS] - centre_of(box.edges) / scale)
+    fit = fit_box(offsets, moves, around, reach_of(box.edges) / scale, box.model)
+    if fit.confidence < min_confidence:
+        return box._replace(confidence=0.0, model=fit.model), STILL
+    velocity = np.array([fit.shift.real, fit.shift.imag], np.float32) * scale
+    edges = resized(shifted(box.edges, velocity), 1 if box.turned else fit.scale)
+    tolerance, reach = fit.model.usual_tolerance, reach_of(edges) / scale
+    step, clear = step_back(moves, around, fit.shift, tolerance, reach, box.clear_sides, box.turned)
+    box = box._replace(edges=edges, velocity=velocity, confidence=fit.confidence)
+    return box._replace(model=fit.model, clear_sides=clear), step * scale
+
+
+def _lost(box: Box, size: tuple[int, ...]) -> Box:
+    ahead, pace = shifted(box.edges, box.velocity), box.velocity
+    leaving = (ahead[:2] < 0) & (pace < -_K.MIN_LEAVING)
+    leaving |= (ahead[2:] > size) & (pace > _K.MIN_LEAVING)
+    return box._replace(confidence=0.0, velocity=STILL, frames_away=int(leaving.any()))
