@@ -8,36 +8,49 @@ constexpr float MAX_CHANCE = 0.5f;
 constexpr float PRECISION = 1.5f;       // RMS errors, within which inliers are taken to agree
 constexpr float MIN_PRECISION = 0.05f;  // thresholds
 constexpr float STRAY_BOX = 40;         // pixels a side, where Lucas-Kanade ends if it is misled
-constexpr float SURVIVAL_POWER = 0.5f;  // false alarms grow by this power of tried over survived
 constexpr int FEW_INLIERS = 256;        // up to so many, those at one place count once
 constexpr float DUPLICATE_RADIUS = 2;   // thresholds
 constexpr float MOST_PAIRS = 0.75f, MANY_TRIED = 0.1f;  // shares that chance never reaches together
+constexpr float MOST_TRIED = 0.75f;  // share; if so many survive and all agree, none was picked
 
 // Burnt-in text and borders are still, whatever the pictures do. So still pairs are evidence only
-// if they have a share of all votes, or fill their region.
-constexpr float STILL_PIXELS = 1;
+// if they have a share of all votes, or fill a region that is no thin strip.
+constexpr float STILL_TRACK = 1, STILL_MATCH = 3;  // pixels; ORB's upper levels are coarse
 constexpr float MIN_STILL_SHARE = 0.2f;
+constexpr float STRIP_RATIO = 16;         // variance along it, over that across it
 constexpr float SCATTER_RADIUS = 0.125f;  // of the region's
-constexpr int MIN_SCATTERED = 20;         // places; a line of text has under ten
+constexpr int MIN_SCATTERED = 30;         // places; a border has fewer
 
-__device__ inline bool is_still(float4 given, float threshold) {
-    return squared_distance(source_of(given), target_of(given)) <=
-           square(fminf(STILL_PIXELS, threshold));
-}
+enum Counted { MOVING = 1, STILL = 2, BOTH = MOVING | STILL };
 
-// The inliers whose target is beyond `radius` of each earlier one's. Many wrong matches go to one
-// keypoint, and ORB finds a corner on several levels, so the others are no further evidence.
-// `inliers` is their number, which leaves out the still ones unless `with_still`.
-__device__ static float count_places(const Fit& fit, Pairs pairs, float threshold, float inliers,
-                                     bool with_still, float radius, SumMemory& memory) {
+// A fit on trial.
+struct Trial {
+    const Fit& fit;
+    Pairs pairs;
+    float threshold;
+    int provenance;
+
+    __device__ Counted kind_of(float4 given) const {
+        const float step = squared_distance(source_of(given), target_of(given));
+        const float limit = fminf(provenance == MATCHES ? STILL_MATCH : STILL_TRACK, threshold);
+        return step <= square(limit) ? STILL : MOVING;
+    }
+};
+
+// Of the `inliers` that are `counted`, those whose target is beyond `radius` of each earlier one's.
+// Many wrong matches go to one keypoint, and ORB finds a corner on several levels, so the others
+// are no further evidence.
+__device__ static float count_places(const Trial& trial, float inliers, Counted counted,
+                                     float radius, SumMemory& memory) {
     __shared__ float2 targets[FEW_INLIERS];  // in any order
     __shared__ int rows[FEW_INLIERS], count;
     if (inliers > FEW_INLIERS) return inliers;
     if (threadIdx.x == 0) count = 0;
     __syncthreads();
-    pairs.share_out([&](float4 given, float, int row) {
-        const float4 pair = fit.frame.local(given);
-        if (!is_inlier(fit, pair, threshold) || (!with_still && is_still(given, threshold))) return;
+    trial.pairs.share_out([&](float4 given, float, int row) {
+        const float4 pair = trial.fit.frame.local(given);
+        if (!is_inlier(trial.fit, pair, trial.threshold) || !(counted & trial.kind_of(given)))
+            return;
         const int place = atomicAdd(&count, 1);
         targets[place] = target_of(pair), rows[place] = row;
     });

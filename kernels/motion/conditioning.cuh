@@ -11,9 +11,9 @@
 constexpr float MAX_DOUBT = 0.1f;    // standard error at the region's edge, over its radius
 constexpr float MAX_AVERAGED = 50;   // inliers; noise along a line does not average out in more
 constexpr float MAX_GAIN = 250;      // of one inlier's noise; a singular layout may round to more
-constexpr float PRIOR_NOISE = 0.2f;  // thresholds: what an exact fit may hide, unless that is over
-constexpr float MAX_PRIOR_NOISE = 0.003f;  // of the inliers' radius
-constexpr float MAX_LEVERAGE = 0.5f;       // inliers that have less in all fix nothing alone
+constexpr float PRIOR_NOISE = 0.1f;  // thresholds: what an exact fit may hide, unless that is over
+constexpr float MAX_PRIOR_NOISE = 0.0015f;  // of the inliers' radius
+constexpr float MAX_LEVERAGE = 0.5f;        // inliers that have less in all fix nothing alone
 constexpr int FREEDOMS = MODEL == FUNDAMENTAL ? 8 : UNKNOWNS;
 constexpr int STRAYS = SAMPLE < 3 ? 1 : SAMPLE - 2;  // that a fit to a line or a point can meet
 

@@ -129,8 +129,9 @@ struct Extent {
     int left, top, width, height;
 
     __device__ int cell(float2 point) const {
-        return (int(point.y) - top) * CELLS / height * CELLS +
-               (int(point.x) - left) * CELLS / width;
+        const int x = (int(point.x) - left + 0.5f) * (CELLS * reciprocal(width));
+        const int y = (int(point.y) - top + 0.5f) * (CELLS * reciprocal(height));
+        return min(y, CELLS - 1) * CELLS + min(x, CELLS - 1);
     }
 };
 
@@ -204,13 +205,11 @@ void list_pairs(PairRows rows,
     for (int base = 0; base < count; base += LIST_THREADS) {
         const float4 pair = next;
         next = load(base + LIST_THREADS + threadIdx.x);  // in flight across the barriers
+        const bool votes_here = by_area && is_usable(pair);
+        const float vote = votes_here ? votes[extent.cell(starts.mine()[base + threadIdx.x])] : 0;
         const Prefix usable = block_count(is_usable(pair), of_warps);
-        if (is_usable(pair)) {
-            const int place = listed + usable.before;
-            list.pairs.mine()[place] = pair;
-            if (by_area)
-                list.votes.mine()[place] = votes[extent.cell(starts.mine()[base + threadIdx.x])];
-        }
+        if (is_usable(pair)) list.pairs.mine()[listed + usable.before] = pair;
+        if (votes_here) list.votes.mine()[listed + usable.before] = vote;
         listed += usable.total;
     }
     if (threadIdx.x > 0) return;

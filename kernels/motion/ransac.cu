@@ -7,18 +7,21 @@
 
 constexpr int SEARCH_THREADS = 128;
 constexpr int FINISH_THREADS = 256;
-constexpr int SEARCH_PAIRS = 1024;  // what a block works on, at most
-constexpr int PREVIEW_PAIRS = 256;  // what a thread scores, at most
-constexpr int DRAWS = 16;           // tries at a good sample; one in five of pure outliers is
-constexpr int SEARCH_STEPS = 8;
+constexpr int DRAWS = 16;  // tries at a good sample; one in five of pure outliers is
 constexpr int FINISH_STEPS = 20;
+constexpr float SEARCH_CONVERGED = 1e-2f, FINISH_CONVERGED = 1e-3f;  // as CONVERGED
+
+// Far more tracks than matches are inliers, so their search needs less of each of these.
+constexpr int SEARCH_PAIRS = 1024, SEARCH_TRACKS = 512;   // what a block works on, at most
+constexpr int PREVIEW_PAIRS = 256, PREVIEW_TRACKS = 128;  // what a thread scores, at most
+constexpr int SEARCH_STEPS = 8, TRACK_STEPS = 4;
 constexpr int WIDENINGS = 3;  // blocks start their refit at 1, 2 and 4 times the cutoff in turn
+constexpr int TRACK_WIDENING = 2;  // unless the refit is tight
 
 // Blocks take turns in how they draw and score tracks: by their votes or the squares of those, or
 // evenly. So there is a candidate for a sparse scene behind a dense foreground, and for a dense one
 // among stray tracks.
 enum Turn { TIGHTLY_BY_VOTES, TIGHTLY_BY_SQUARES, BY_VOTES, EVENLY, TURNS };
-constexpr int BALLOT_PAIRS = 512;
 constexpr int FULL_VOTE = 4194304;  // as an integer; all votes together are under 2 ** 8 of them
 
 struct Candidate {
@@ -42,25 +45,31 @@ __device__ inline Pairs take_subset(Pairs all, Random& random, float4 (&subset)[
     return {subset, min(all.count, SEARCH_PAIRS)};
 }
 
-// Repeats each pair in proportion to its vote, or the square of that: systematic resampling.
-__device__ static Pairs take_ballot(Pairs all, bool squared, float4 (&subset)[SEARCH_PAIRS]) {
-    __shared__ int of_warps[WARP];
-    const auto weight = [&](float vote) {
-        return 1 + int(FULL_VOTE * vote * (squared ? vote : 1));
+// Repeats each pair in proportion to the turn's weight for it: systematic resampling.
+__device__ static Pairs take_ballot(Pairs all, int turn, float4 (&subset)[SEARCH_PAIRS]) {
+    __shared__ int of_warps[WARP], rows[SEARCH_TRACKS];
+    const auto weight = [&](int row) {
+        const float vote = turn == EVENLY ? 0 : all.votes[row];
+        return 1 + int(FULL_VOTE * vote * (turn == TIGHTLY_BY_SQUARES ? vote : 1));
     };
     int own = 0;
 #pragma unroll 8
-    for (int row = threadIdx.x; row < all.count; row += SEARCH_THREADS)
-        own += weight(all.votes[row]);
+    for (int row = threadIdx.x; row < all.count; row += SEARCH_THREADS) own += weight(row);
     const Prefix weights = block_scan(own, of_warps);
-    const float scale = (BALLOT_PAIRS + 0.5f) / weights.total;
+    const float scale = (SEARCH_TRACKS + 0.5f) / weights.total;
     int sum = weights.before, place = sum * scale;
-    all.share_out([&](float4 pair, float vote, int) {
-        sum += weight(vote);
-        for (const int end = sum * scale; place < end; ++place) subset[place] = pair;
-    });
+#pragma unroll 4
+    for (int row = threadIdx.x; row < all.count; row += SEARCH_THREADS) {
+        sum += weight(row);
+#pragma unroll 1
+        for (const int end = sum * scale; place < end; ++place) rows[place] = row;
+    }
     __syncthreads();
-    return {subset, BALLOT_PAIRS};
+#pragma unroll
+    for (int base = 0; base < SEARCH_TRACKS; base += SEARCH_THREADS)
+        subset[base + threadIdx.x] = all.at[rows[base + threadIdx.x]];
+    __syncthreads();
+    return {subset, SEARCH_TRACKS};
 }
 
 __device__ inline Pairs pairs_of(const PairList& list, const Survey& survey) {
@@ -158,16 +167,16 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     const int iteration = blockIdx.x * SEARCH_THREADS + threadIdx.x;
     Random random(seed, iteration);
     const int turn = all.votes ? blockIdx.x % TURNS : EVENLY;
-    const Pairs pairs = turn == EVENLY ? take_subset(all, random, subset)
-                                       : take_ballot(all, turn == TIGHTLY_BY_SQUARES, subset);
+    const Pairs pairs =
+        all.votes ? take_ballot(all, turn, subset) : take_subset(all, random, subset);
     const float tolerance = turn <= TIGHTLY_BY_SQUARES ? tightened(threshold) : threshold;
-    const int widening = tolerance < threshold ? 1 : 1 << blockIdx.x % WIDENINGS;
 
     Fit fit;
     Quality quality = propose(pairs, threshold, random, fit);
     if (iteration >= iterations) quality = DEGENERATE;
     const bool proposed = quality == (__syncthreads_or(quality == GOOD) ? GOOD : POOR);
-    const int stride = (pairs.count + PREVIEW_PAIRS - 1) / PREVIEW_PAIRS;
+    const int stride = all.votes ? SEARCH_TRACKS / PREVIEW_TRACKS
+                                 : (pairs.count + PREVIEW_PAIRS - 1) / PREVIEW_PAIRS;
     const float preview = proposed ? score(fit, pairs, warp() % stride, stride, tolerance) : 0;
     Candidate& leader = of_warps[warp()];
     if (lane() == best_lane(preview)) leader = {fit, {preview}};
@@ -179,7 +188,10 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
 
     Candidate best = best_of(of_warps);
     if (best.standing.merit > 0) {
-        refit(best.fit, pairs, tolerance, widening, SEARCH_STEPS, memory);
+        int widening = 1 << blockIdx.x % WIDENINGS, steps = SEARCH_STEPS;
+        if (all.votes)
+            widening = turn <= TIGHTLY_BY_SQUARES ? 1 : TRACK_WIDENING, steps = TRACK_STEPS;
+        refit(best.fit, pairs, tolerance, widening, steps, memory, SEARCH_CONVERGED);
         best.standing = assess(best.fit, all, threshold, survey.reach, memory);
     }
     if (threadIdx.x == 0) output = best;
@@ -212,8 +224,8 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     if (trusted) {
         const Pairs weighted = best.standing.by_votes ? pairs : Pairs{pairs.at, pairs.count};
         const float tolerance = best.standing.is_tight ? tightened(threshold) : threshold;
-        refit(fit, weighted, tolerance, 1, FINISH_STEPS, memory);
-        trusted = is_trusted(fit, pairs, threshold, survey, list.provenance, memory);
+        refit(fit, weighted, tolerance, 1, FINISH_STEPS, memory, FINISH_CONVERGED);
+        trusted = is_trusted({fit, pairs, threshold, list.provenance}, survey, memory);
     }
 #pragma unroll 4
     for (int row = threadIdx.x; row < count; row += FINISH_THREADS) {

@@ -98,7 +98,7 @@ __device__ inline float solve_step(Equations equations, float (&step)[UNKNOWNS])
 
 // Starts at `widening` times the final cutoff, which draws in pairs that a rough fit misses.
 __device__ inline void refit(Fit& fit, Pairs pairs, float threshold, float widening, int steps,
-                             SumMemory& memory) {
+                             SumMemory& memory, float converged = CONVERGED) {
     Fit before = fit;
     float score_before = 0;
 #pragma unroll 1
@@ -125,6 +125,6 @@ __device__ inline void refit(Fit& fit, Pairs pairs, float threshold, float widen
         const float gain = solve_step(equations, step);
         descend(step, fit.m);
         const float error = equations.at(Equations::RESIDUAL, Equations::RESIDUAL);
-        if (widening == 1 && gain <= CONVERGED * error + ROUNDING * equations.score()) return;
+        if (widening == 1 && gain <= converged * error + ROUNDING * equations.score()) return;
     }
 }

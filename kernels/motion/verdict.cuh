@@ -9,7 +9,6 @@ constexpr float MIN_VARIANCE_RATIO = 4e-6f;  // variance across a set of points,
 constexpr float NOISE_FACTOR = 2;       // least variance of the inliers, in mean squared errors
 constexpr float MIN_SPAN = 0.05f;       // of the reach: the width that a line of tracks spans
 constexpr float CHANCE_CREDIT = 1e-6f;  // of a candidate that chance may explain: a last resort
-constexpr int SPARE_PER_STRAY = 4;      // inliers beyond a sample, for each that may be a stray
 // Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
 // they are scored at a tight tolerance too.
 constexpr float TIGHT_PIXELS = 0.5f;
@@ -119,83 +118,87 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
                 sums[VOTED_MISS] * sums[SCORE]};
 }
 
+// Half the length of an evenly filled line with the same greatest variance.
+__device__ inline float radius_of(const Covariance& points) { return sqrtf(3 * points.along); }
+
 // What a verdict rests on, in local units.
 struct Evidence {
     Layout layout;
-    Covariance inliers, all;  // of the targets
-    float error;              // the inliers' sum of squares
-    float still, still_votes;
-
-    __device__ static Evidence of(const Fit& fit, Pairs pairs, float threshold, SumMemory& memory) {
-        enum { ERROR, STILL, STILL_VOTES, INLIERS, ALL = INLIERS + MOMENTS, REST = ALL + MOMENTS };
-        float sums[REST + Layout::SUMS] = {};
-        Layout layout = {};
-        pairs.share_out([&](float4 given, float vote, int) {
-            const float4 pair = fit.frame.local(given);
-            const float error = inlier_error(fit, pair);
-            add_moments(target_of(pair), 1, sums + ALL);
-            if (!is_within(fit, error, threshold)) return;
-            sums[ERROR] += error;
-            if (is_still(given, threshold)) sums[STILL] += 1, sums[STILL_VOTES] += vote;
-            add_moments(target_of(pair), 1, sums + INLIERS);
-            layout.add(target_of(pair), 1);
-        });
-#pragma unroll
-        for (int i = 0; i < Layout::SUMS; ++i) sums[REST + i] = layout.sums[i];
-        block_sums(sums, memory);
-#pragma unroll
-        for (int i = 0; i < Layout::SUMS; ++i) layout.sums[i] = sums[REST + i];
-        return {layout,      Covariance(sums + INLIERS), Covariance(sums + ALL), sums[ERROR],
-                sums[STILL], sums[STILL_VOTES]};
-    }
-    // Half the length of an evenly filled line with the inliers' greatest variance.
-    __device__ float radius() const { return sqrtf(3 * inliers.along); }
+    Covariance inliers, still, all;  // of targets; the still ones are inliers
+    float error;                     // the inliers' sum of squares
+    float still_votes;
 };
 
-__device__ inline bool beats_chance(const Fit& fit, Pairs pairs, float threshold,
-                                    const Evidence& evidence, const Survey& survey, int provenance,
-                                    SumMemory& memory) {
-    const float found = evidence.inliers.count, scale = fit.frame.target_scale;
-    if (found == pairs.count && 2 * found > survey.tried) return true;  // none was picked to suit
-    const float outliers = pairs.count - found, local = threshold * scale;
-    // The sides of a box that is evenly filled with the targets' variance.
-    const float widest = provenance >= FLOW ? STRAY_BOX * scale : infinity();
-    const float width = fminf(sqrtf(fmaxf(12 * evidence.all.along, square(2 * local))), widest);
-    const float height = fminf(sqrtf(fmaxf(12 * evidence.all.across, square(2 * local))), widest);
-    const float expected = chance_to_agree(found, evidence.error, local, width, height);
-    const float limit =
-        logf(MAX_FALSE_ALARMS) - SURVIVAL_POWER * logf(float(survey.tried) / pairs.count);
-
-    const auto suffice = [&](float inliers, bool with_still) {
-        if (inliers >= 2 * SAMPLE && inliers >= MOST_PAIRS * (inliers + outliers) &&
-            inliers >= MANY_TRIED * survey.tried)
-            return true;
-        const float places = count_places(fit, pairs, threshold, inliers, with_still,
-                                          DUPLICATE_RADIUS * local, memory);
-        return log_false_alarms(places, places + outliers, expected) < limit;
-    };
-    const bool with_still =
-        provenance == GIVEN || evidence.still_votes >= MIN_STILL_SHARE * survey.all_votes;
-    if (suffice(with_still ? found : found - evidence.still, with_still)) return true;
-    if (with_still) return false;
-    const float apart = SCATTER_RADIUS * evidence.radius();
-    return count_places(fit, pairs, threshold, found, true, apart, memory) >= MIN_SCATTERED &&
-           suffice(found, true);
+__device__ inline Evidence gather(const Trial& trial, SumMemory& memory) {
+    enum { ERROR, STILL_VOTES, OF_INLIERS, OF_STILL = OF_INLIERS + MOMENTS };
+    enum { OF_ALL = OF_STILL + MOMENTS, LAYOUT = OF_ALL + MOMENTS };
+    float sums[LAYOUT + Layout::SUMS] = {};
+    Layout layout = {};
+    trial.pairs.share_out([&](float4 given, float vote, int) {
+        const float4 pair = trial.fit.frame.local(given);
+        const float error = inlier_error(trial.fit, pair);
+        add_moments(target_of(pair), 1, sums + OF_ALL);
+        if (!is_within(trial.fit, error, trial.threshold)) return;
+        const float still = trial.kind_of(given) == STILL;
+        sums[ERROR] += error, sums[STILL_VOTES] += still * vote;
+        add_moments(target_of(pair), 1, sums + OF_INLIERS);
+        add_moments(target_of(pair), still, sums + OF_STILL);
+        layout.add(target_of(pair), 1);
+    });
+#pragma unroll
+    for (int i = 0; i < Layout::SUMS; ++i) sums[LAYOUT + i] = layout.sums[i];
+    block_sums(sums, memory);
+#pragma unroll
+    for (int i = 0; i < Layout::SUMS; ++i) layout.sums[i] = sums[LAYOUT + i];
+    const Covariance inliers(sums + OF_INLIERS), still(sums + OF_STILL), all(sums + OF_ALL);
+    return {layout, inliers, still, all, sums[ERROR], sums[STILL_VOTES]};
 }
 
-__device__ inline bool is_trusted(const Fit& fit, Pairs pairs, float threshold,
-                                  const Survey& survey, int provenance, SumMemory& memory) {
-    const Evidence evidence = Evidence::of(fit, pairs, threshold, memory);
-    const int inliers = evidence.inliers.count;
+// Whether the inliers that are `counted` are more than unrelated points would give.
+__device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence, Counted counted,
+                                    int tried, SumMemory& memory) {
+    const auto& [fit, pairs, threshold, provenance] = trial;
+    const float found = evidence.inliers.count, outliers = pairs.count - found;
+    const float inliers = counted == BOTH ? found : found - evidence.still.count;
+    if (inliers >= fmaxf(2 * SAMPLE, fmaxf(MOST_PAIRS * (inliers + outliers), MANY_TRIED * tried)))
+        return true;
+    const float scale = fit.frame.target_scale, local = threshold * scale;
+    // The sides of a box that is evenly filled with the targets' variance.
+    const float widest = provenance >= FLOW ? STRAY_BOX * scale : infinity();
+    const float width =
+        fminf(quick_sqrt(fmaxf(12 * evidence.all.along, square(2 * local))), widest);
+    const float height =
+        fminf(quick_sqrt(fmaxf(12 * evidence.all.across, square(2 * local))), widest);
+    const float expected = chance_to_agree(found, evidence.error, local, width, height);
+    const float places = count_places(trial, inliers, counted, DUPLICATE_RADIUS * local, memory);
+    // The fewer that Lucas-Kanade could follow, the likelier that the images are unrelated.
+    const float survival = provenance >= FLOW ? pairs.count * reciprocal(tried) : 1;
+    return log_false_alarms(places, places + outliers, expected) <
+           logf(MAX_FALSE_ALARMS * survival);
+}
+
+__device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumMemory& memory) {
+    const auto& [fit, pairs, threshold, provenance] = trial;
+    const Evidence evidence = gather(trial, memory);
+    const int inliers = evidence.inliers.count, spare = inliers - SAMPLE;
     if (inliers < MIN_INLIERS) return false;
-    const float scale = fit.frame.target_scale, radius = evidence.radius();
-    const float prior = fminf(PRIOR_NOISE * threshold * scale, MAX_PRIOR_NOISE * radius);
-    const int redundancy = (inliers - SAMPLE) * (MODEL == FUNDAMENTAL ? 1 : 2);
-    const float noise = (evidence.error + square(prior)) / (redundancy + 1);
+    const float radius = radius_of(evidence.inliers);
+    const float prior =
+        fminf(PRIOR_NOISE * threshold * fit.frame.target_scale, MAX_PRIOR_NOISE * radius);
+    const int redundancy = spare * (MODEL == FUNDAMENTAL ? 1 : 2);
+    const float noise = (evidence.error + square(prior)) * reciprocal(redundancy + 1);
     const float reach = MODEL == FUNDAMENTAL ? 0 : survey.reach * fit.frame.source_scale;
     const Region region = {{evidence.inliers.x, evidence.inliers.y}, fmaxf(radius, reach)};
-    const int strays =
-        min(min(STRAYS, survey.tried - inliers), (inliers - SAMPLE) / SPARE_PER_STRAY);
-    return fixes_model(fit, pairs, threshold, evidence.layout, region, noise, strays) &&
-           beats_chance(fit, pairs, threshold, evidence, survey, provenance, memory);
+    const int strays = inliers < pairs.count ? min(STRAYS, spare / 2) : 0;
+    if (!fixes_model(fit, pairs, threshold, evidence.layout, region, noise, strays)) return false;
+    if (inliers == pairs.count && inliers >= MOST_TRIED * survey.tried) return true;
+
+    const Covariance& still = evidence.still;
+    bool all_count =
+        provenance == GIVEN || evidence.still_votes >= MIN_STILL_SHARE * survey.all_votes;
+    if (!all_count && beats_chance(trial, evidence, MOVING, survey.tried, memory)) return true;
+    if (!all_count && STRIP_RATIO * still.across > still.along)
+        all_count = count_places(trial, still.count, STILL, SCATTER_RADIUS * radius_of(still),
+                                 memory) >= MIN_SCATTERED;
+    return all_count && beats_chance(trial, evidence, BOTH, survey.tried, memory);
 }

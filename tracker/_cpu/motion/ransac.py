@@ -7,6 +7,7 @@ here. Either way the refit and the verdict are those of the kernels.
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import cv2
@@ -47,7 +48,6 @@ _MAX_NEAR_MISSES = 0.05  # near misses for each inlier
 _CLEAR_LEAD = 2  # the area that a fit's tracks stand for, over that of all the others
 
 # The search here differs from the kernel's: it works in float64, and on batches of samples.
-_SEARCH_CONVERGED, _FINISH_CONVERGED = 1e-2, 1e-3  # share of the error that a last step removes
 _FLOAT64_ROUNDING = 1e-16  # a squared error, in local units
 _MIN_THRESHOLD = 1e-30  # in local units, so that its square is not zero
 _DAMPING = 1 + 1e-10  # of the diagonal; it holds what the pairs leave open, such as the scale
@@ -63,6 +63,17 @@ _LEADERS = 4  # refitted from one batch
 class _Fit(NamedTuple):
     matrix: Floats
     errors: Floats
+
+
+class _Turn(NamedTuple):
+    """One way to search a batch: `Turn` in ransac.cu."""
+
+    pool: Floats  # the pairs to draw from
+    judges: Floats  # those to score and refit on
+    tolerance: float
+    widenings: Iterator[float]
+    steps: int
+    share: float  # of the batch's size
 
 
 def estimate_motion(
@@ -86,7 +97,8 @@ def _fit(
     pairs, scale = to_local @ given, float(to_local[1, 0, 0])
     threshold = max(settings.threshold * scale, _MIN_THRESHOLD)
     x, y = given[1, :2] - given[0, :2]
-    still = x * x + y * y <= min(_RANSAC.STILL_PIXELS, settings.threshold) ** 2
+    step = _RANSAC.STILL_MATCH if survey.provenance == "matches" else _RANSAC.STILL_TRACK
+    still = x * x + y * y <= min(step, settings.threshold) ** 2
     problem = Problem(model, pairs, threshold, survey, scale, still)
     chosen = random.choice(count, min(count, _RANSAC.SEARCH_PAIRS), replace=False)
     subset = pairs.take(chosen, axis=2)
@@ -149,7 +161,7 @@ def _finish(problem: Problem, matrix: Floats | None) -> _Fit | None:
     tolerance, votes, steps = threshold, None, _RANSAC.FINISH_STEPS
     if survey.votes is not None:
         tolerance, votes = last_refit(problem, survey.votes, model.errors(matrix, pairs))
-    matrix = refit(model, matrix, pairs, tolerance, 1, steps, _FINISH_CONVERGED, votes)
+    matrix = refit(model, matrix, pairs, tolerance, 1, steps, _RANSAC.FINISH_CONVERGED, votes)
     errors = model.errors(matrix, pairs)
     trusted = merit(problem, matrix, errors) and is_trusted(problem, errors)
     return _Fit(matrix, errors) if trusted else None
@@ -170,37 +182,18 @@ def _search(
     problem: Problem, subset: Floats, iterations: int, random: np.random.Generator
 ) -> Floats | None:
     """Return the fit of most merit, after refits from the leaders of each batch."""
-    model, pairs, threshold, survey = problem[:4]
-    pools = [(pairs, subset, threshold)]  # to draw from, to score on, and how strictly
-    if survey.votes is not None:
-        plain, squared = (_ballot(pairs, survey.votes**power, random) for power in (1, 2))
-        tight = problem.tight
-        pools = [
-            (plain, plain, tight),
-            (squared, squared, tight),
-            (plain, plain, threshold),
-            *pools,
-        ]
+    model, pairs, threshold = problem[:3]
+    turns = _turns(problem, subset, random)
     all_samples = math.perm(pairs.shape[2], model.sample_size)
     best, best_merit = None, 0.0
-    widenings = itertools.cycle(1 << i for i in range(_RANSAC.WIDENINGS))
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
-        for pool, judges, tolerance in pools:
-            matrices = _propose(
-                model,
-                pool,
-                threshold,
-                batch if tolerance < threshold else batch // len(pools),
-                random,
-            )[:iterations]
+        for pool, judges, tolerance, widenings, steps, share in turns:
+            matrices = _propose(model, pool, threshold, int(share * batch), random)[:iterations]
             iterations -= len(matrices)
-            for matrix in _rank(model, matrices, judges, tolerance)[: _LEADERS // len(pools)]:
-                widening, steps = (
-                    next(widenings) if tolerance == threshold else 1,
-                    _RANSAC.SEARCH_STEPS,
-                )
-                matrix = refit(model, matrix, judges, tolerance, widening, steps, _SEARCH_CONVERGED)
+            for matrix in _rank(model, matrices, judges, tolerance)[: _LEADERS // len(turns)]:
+                widening, converged = next(widenings), _RANSAC.SEARCH_CONVERGED
+                matrix = refit(model, matrix, judges, tolerance, widening, steps, converged)
                 errors = model.errors(matrix, pairs)
                 if (own := merit(problem, matrix, errors)) > best_merit:
                     best, best_merit = matrix, own
@@ -211,9 +204,25 @@ def _search(
     return best
 
 
+def _turns(problem: Problem, subset: Floats, random: np.random.Generator) -> list[_Turn]:
+    pairs, threshold, votes = problem.pairs, problem.threshold, problem.survey.votes
+    if votes is None:
+        widenings = itertools.cycle(1 << i for i in range(_RANSAC.WIDENINGS))
+        return [_Turn(pairs, subset, threshold, widenings, _RANSAC.SEARCH_STEPS, 1)]
+    even, plain, squared = (_ballot(pairs, votes**power, random) for power in range(3))
+    tight = problem.tight, itertools.repeat(1), _RANSAC.TRACK_STEPS, 1
+    loose = threshold, itertools.repeat(_RANSAC.TRACK_WIDENING), _RANSAC.TRACK_STEPS, 0.5
+    return [
+        _Turn(plain, plain, *tight),
+        _Turn(squared, squared, *tight),
+        _Turn(plain, plain, *loose),
+        _Turn(even, even, *loose),
+    ]
+
+
 def _ballot(pairs: Floats, weights: Floats, random: np.random.Generator) -> Floats:
     """Repeat each pair in proportion to its weight, in a random order."""
-    sums, size = weights.cumsum(), _RANSAC.BALLOT_PAIRS
+    sums, size = weights.cumsum(), _RANSAC.SEARCH_TRACKS
     rows: NDArray[np.intp] = sums.searchsorted((random.permutation(size) + 0.5) * sums[-1] / size)
     return pairs.take(rows, axis=2)
 

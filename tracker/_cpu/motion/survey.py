@@ -65,7 +65,7 @@ def _with_places(survey: Survey, starts: Floats, usable: Flags) -> Survey:
     if survey.provenance != "tracks":
         return survey
     side, window = _LIST.CELLS, (2 * _LIST.NEIGHBOUR_CELLS + 1,) * 2
-    x, y = places * side // size
+    x, y = (2 * places + 1) * side // (2 * size)
     counts = np.bincount(y * side + x, minlength=side**2).reshape(side, side).astype(float)
     around = cv2.boxFilter(counts, -1, window, normalize=False, borderType=cv2.BORDER_CONSTANT)
     votes = 1 / around[y, x]

@@ -1,7 +1,6 @@
 """The merit of a candidate, and whether the winner can be trusted, as in kernels/motion/verdict.cuh
 and chance.cuh. Everything is in local units."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -98,23 +97,28 @@ def is_trusted(problem: Problem, errors: Floats) -> bool:
     if survey.reach and is_mapping:
         before = math.sqrt(3 * _variances(pairs[0, :2].take(rows, axis=1))[0])
         region *= max(1, survey.reach * problem.scale / before)
-    strays = min(
-        max(model.sample_size - 2, 1), survey.tried - len(rows), spare // _RULES.SPARE_PER_STRAY
-    )
+    outliers = len(errors) - len(rows)
+    strays = min(max(model.sample_size - 2, 1), spare // 2) if outliers else 0
     if not fixes_model(model, targets, region, noise, strays):
         return False
-    if len(rows) == len(errors) and 2 * len(rows) > survey.tried:  # none was picked to suit
+    if not outliers and len(rows) >= _RULES.MOST_TRIED * survey.tried:
         return True
+    if survey.provenance != "given" and (still := problem.still[rows]).any():
+        votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
+        if _may_be_overlay(targets.compress(still, axis=1), float(votes) / survey.all_votes):
+            targets = targets.compress(~still, axis=1)
+    return _beats_chance(problem, len(rows), error, targets)
 
-    beats_chance = functools.partial(_beats_chance, problem, len(rows), error)
-    still = problem.still[rows]
-    still_votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
-    if survey.provenance == "given" or still_votes >= _RULES.MIN_STILL_SHARE * survey.all_votes:
-        return beats_chance(targets)
-    return beats_chance(targets.compress(~still, axis=1)) or (
-        _count_places(targets, _RULES.SCATTER_RADIUS * radius) >= _RULES.MIN_SCATTERED
-        and beats_chance(targets)
-    )
+
+def _may_be_overlay(targets: Floats, share: float) -> bool:
+    """Whether still pairs with this share of all votes may be burnt-in text or a border."""
+    if share >= _RULES.MIN_STILL_SHARE:
+        return False
+    along, across = _variances(targets)
+    if not _RULES.STRIP_RATIO * across > along:
+        return True
+    apart = _RULES.SCATTER_RADIUS * math.sqrt(3 * along)
+    return bool(_count_places(targets, apart) < _RULES.MIN_SCATTERED)
 
 
 def _variances(points: Floats, shares: Floats | None = None) -> tuple[float, float]:
@@ -169,7 +173,7 @@ def _beats_chance(problem: Problem, found: int, error: float, targets: Floats) -
     )
     expected = _chance_to_agree(problem, found, error, width, height)
     places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
-    limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried) ** _RULES.SURVIVAL_POWER
+    limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried if followed else 1)
     return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
 
 

@@ -134,11 +134,11 @@ class PairsInput:
             first[_COUNT_WORD] = second[_COUNT_WORD] = first[_COUNT_WORD] or second[_COUNT_WORD]
         self._source.set(*first)
         self._target.set(*second)
-        if self.rows.failed and isinstance(source, DeviceTable):
-            fields, offsets = ("ages", "returned", "lost_count", "pairs"), source.layout.offsets
-            self._trials.set(
-                *[source.address(name) if name in offsets else 0 for name in fields], 0
-            )
+        if pairs.provenance == "matches" and isinstance(source, DeviceTable):
+            self._trials.set(0, 0, 0, source.address("pairs"), 0)
+        elif pairs.provenance == "tracks" and isinstance(source, DeviceTable):
+            returned = source.address("returned") if "returned" in source.layout.columns else 0
+            self._trials.set(source.address("ages"), returned, source.address("lost_count"), 0, 0)
         else:
             self._trials.set(0, 0, 0, 0, pairs.failed or 0)
 
