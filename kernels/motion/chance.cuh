@@ -10,7 +10,13 @@ constexpr float MIN_PRECISION = 0.05f;  // thresholds
 constexpr float STRAY_BOX = 40;         // pixels a side, where Lucas-Kanade ends if it is misled
 constexpr int FEW_INLIERS = 256;        // up to so many, those at one place count once
 constexpr float DUPLICATE_RADIUS = 2;   // thresholds
-constexpr float MOST_PAIRS = 0.75f, MANY_TRIED = 0.1f;  // shares that chance never reaches together
+
+// With small windows or few levels its strays are many and close, and peak where a fit settles.
+constexpr float PEAK = 2.5f;            // their density there, over that in a ring around it
+constexpr float FEW_SURVIVORS = 0.15f;  // share of strays that a tracker's checks can let through
+
+// Chance never has most of the pairs agree, if those are also many, or many of the points tried.
+constexpr float MOST_PAIRS = 0.75f, MANY_INLIERS = 20, MANY_TRIED = 0.1f;
 constexpr float MOST_TRIED = 0.75f;  // share; if so many survive and all agree, none was picked
 
 // Burnt-in text and borders are still, whatever the pictures do. So still pairs are evidence only
@@ -67,18 +73,28 @@ __device__ static float count_places(const Trial& trial, float inliers, Counted 
     return places[0];
 }
 
-// The chance that an unrelated pair, whose target is anywhere in a box, agrees with a fit as
-// closely as its inliers do. `error` is their sum of squares.
-__device__ inline float chance_to_agree(float inliers, float error, float threshold, float width,
-                                        float height) {
+// The pairs that are between one and two thresholds from the fit.
+__device__ inline float count_near_misses(const Trial& trial, SumMemory& memory) {
+    float near[1] = {};
+    trial.pairs.share_out([&](float4 given, float, int) {
+        const float error = inlier_error(trial.fit, trial.fit.frame.local(given));
+        near[0] += is_within(trial.fit, error, 2 * trial.threshold) &&
+                   !is_within(trial.fit, error, trial.threshold);
+    });
+    block_sums(near, memory);
+    return near[0];
+}
+
+// How closely inliers agree, from the sum of their squared errors.
+__device__ inline float precision_of(float inliers, float error, float threshold) {
     const float rms = quick_sqrt(error * reciprocal(fmaxf(inliers - SAMPLE, 1)));
-    const float precision = fminf(fmaxf(PRECISION * rms, MIN_PRECISION * threshold), threshold);
-    return fminf(chance(precision, width, height), MAX_CHANCE);
+    return fminf(fmaxf(PRECISION * rms, MIN_PRECISION * threshold), threshold);
 }
 
 // The logarithm of the number of samples, times Chernoff's bound on the chance that so many of the
 // other pairs agree with one, if each does with the chance `expected`.
 __device__ inline float log_false_alarms(float inliers, float pairs, float expected) {
+    expected = fminf(expected, MAX_CHANCE);
     const float others = pairs - SAMPLE, share = (inliers - SAMPLE) / others;
     if (inliers <= SAMPLE || !(share > expected)) return infinity();
     float samples = 1;  // over a power of `pairs`, which could overflow

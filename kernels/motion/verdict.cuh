@@ -11,10 +11,10 @@ constexpr float MIN_SPAN = 0.05f;       // of the reach: the width that a line o
 constexpr float CHANCE_CREDIT = 1e-6f;  // of a candidate that chance may explain: a last resort
 // Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
 // they are scored at a tight tolerance too.
-constexpr float TIGHT_PIXELS = 0.5f;
-constexpr float TIGHT_SHARE = 0.75f;     // of a track's score
-constexpr float MAX_TIGHT_MISS = 0.33f;  // of that tolerance; a mean error for which it is enough
-constexpr float MIN_PULL = 1.1f;         // the mean error by count, over that by votes
+constexpr float TIGHT_PIXELS = 0.25f;
+constexpr float TIGHT_SHARE = 0.75f;    // of a track's score
+constexpr float MAX_TIGHT_MISS = 0.4f;  // of that tolerance; a mean error for which it is enough
+constexpr float MIN_PULL = 1.1f;        // the mean error by count, over that by votes
 
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
@@ -107,7 +107,7 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
     const float span = quick_sqrt((voters.along * per_unit + square(MIN_SPAN)) *
                                   (voters.across * per_unit + square(MIN_SPAN)));
     const float scale = fit.frame.target_scale, box = STRAY_BOX * scale;
-    const float expected = chance_to_agree(inliers, sums[ERROR], threshold * scale, box, box);
+    const float expected = chance(precision_of(inliers, sums[ERROR], threshold * scale), box, box);
     const bool by_chance =
         log_false_alarms(inliers, pairs.count, expected) > logf(MAX_FALSE_ALARMS);
     const float credit =
@@ -160,8 +160,8 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
     const auto& [fit, pairs, threshold, provenance] = trial;
     const float found = evidence.inliers.count, outliers = pairs.count - found;
     const float inliers = counted == BOTH ? found : found - evidence.still.count;
-    if (inliers >= fmaxf(2 * SAMPLE, fmaxf(MOST_PAIRS * (inliers + outliers), MANY_TRIED * tried)))
-        return true;
+    const float many = fmaxf(2 * SAMPLE, fminf(MANY_INLIERS, MANY_TRIED * tried));
+    if (inliers >= fmaxf(many, MOST_PAIRS * (inliers + outliers))) return true;
     const float scale = fit.frame.target_scale, local = threshold * scale;
     // The sides of a box that is evenly filled with the targets' variance.
     const float widest = provenance >= FLOW ? STRAY_BOX * scale : infinity();
@@ -169,7 +169,13 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
         fminf(quick_sqrt(fmaxf(12 * evidence.all.along, square(2 * local))), widest);
     const float height =
         fminf(quick_sqrt(fmaxf(12 * evidence.all.across, square(2 * local))), widest);
-    const float expected = chance_to_agree(found, evidence.error, local, width, height);
+    const float precision = precision_of(found, evidence.error, local);
+    float expected = chance(precision, width, height);
+    if (provenance == FLOW || (provenance == TRACKS && pairs.count < FEW_SURVIVORS * tried)) {
+        const float ring = chance(2 * local, width, height) - chance(local, width, height);
+        const float near = count_near_misses(trial, memory) * reciprocal(pairs.count);
+        expected *= fmaxf(1, PEAK * near * reciprocal(ring));
+    }
     const float places = count_places(trial, inliers, counted, DUPLICATE_RADIUS * local, memory);
     // The fewer that Lucas-Kanade could follow, the likelier that the images are unrelated.
     const float survival = provenance >= FLOW ? pairs.count * reciprocal(tried) : 1;

@@ -26,10 +26,13 @@ def tour_motion(put):
     assert estimate_motion(square, square, max_iterations=1).ok
 
     frames, klt = scenes.pan(2, shape=(131, 203)), FeatureTracker(30)
-    assert [estimate_motion(klt.update(f), max_iterations=128).ok for f in frames] == [False, True]
+    assert [estimate_motion(klt.update(f), max_iterations=512).ok for f in frames] == [False, True]
     corners = detect_corners(frames[0], 30)
     flow = track_points(*frames, corners)
     assert estimate_motion(corners.gpu.points, flow, max_iterations=128).ok
     assert "failed" in repr(estimate_motion(square, flow, max_iterations=128))
+    still = np.random.default_rng(0).uniform(0, 640, (2, 400, 2)).astype(np.float32)
+    still[1, :70] = still[0, :70]  # too few to be taken on trust, so their places are counted
+    assert estimate_motion(motions.matches(*still, 400), "similarity", max_iterations=256).ok
     few = motions.scene("similarity", 60, 0.4)  # a minority, so repeated targets are looked for
     assert estimate_motion(few.source, few.target, "similarity", max_iterations=128).ok

@@ -47,7 +47,7 @@ def merit(problem: Problem, matrix: Floats, errors: Floats) -> float:
         near = closeness(errors, _RULES.CUTOFF * threshold)
         return float(near**2 @ near)
     size, box = model.sample_size, _RULES.STRAY_BOX * problem.scale
-    expected = _chance_to_agree(problem, inliers, error, box, box)
+    expected = model.chance(_precision(problem, inliers, error), box, box)
     credit = (inliers - size) / (inliers + size)
     if _log_false_alarms(inliers, len(errors), size, expected) > math.log(_RULES.MAX_FALSE_ALARMS):
         credit = _RULES.CHANCE_CREDIT
@@ -107,7 +107,7 @@ def is_trusted(problem: Problem, errors: Floats) -> bool:
         votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
         if _may_be_overlay(targets.compress(still, axis=1), float(votes) / survey.all_votes):
             targets = targets.compress(~still, axis=1)
-    return _beats_chance(problem, len(rows), error, targets)
+    return _beats_chance(problem, errors, targets)
 
 
 def _may_be_overlay(targets: Floats, share: float) -> bool:
@@ -157,12 +157,14 @@ def _count_places(targets: Floats, radius: float) -> int:
     return len(x) - int(np.tril(near, -1).any(axis=1).sum())
 
 
-def _beats_chance(problem: Problem, found: int, error: float, targets: Floats) -> bool:
-    """Whether those of the `found` inliers that have these targets are more than chance gives."""
+def _beats_chance(problem: Problem, errors: Floats, targets: Floats) -> bool:
+    """Whether the inliers that have these targets are more than chance gives."""
     model, pairs, threshold, survey = problem[:4]
+    agree = errors <= threshold**2
+    found = int(np.count_nonzero(agree))
     inliers, outliers, size = targets.shape[1], pairs.shape[2] - found, model.sample_size
-    most, many = _RULES.MOST_PAIRS * (inliers + outliers), _RULES.MANY_TRIED * survey.tried
-    if inliers >= max(2 * size, most, many):
+    many = min(_RULES.MANY_INLIERS, _RULES.MANY_TRIED * survey.tried)
+    if inliers >= max(2 * size, many, _RULES.MOST_PAIRS * (inliers + outliers)):
         return True
     # The sides of a box that is evenly filled with the targets' variance.
     followed = survey.provenance in ("flow", "tracks")
@@ -171,26 +173,31 @@ def _beats_chance(problem: Problem, found: int, error: float, targets: Floats) -
         min(max(math.sqrt(12 * variance), 2 * threshold), widest)
         for variance in _variances(pairs[1, :2])
     )
-    expected = _chance_to_agree(problem, found, error, width, height)
+    expected = model.chance(_precision(problem, found, float(errors[agree].sum())), width, height)
+    if survey.provenance == "flow" or (
+        followed and len(errors) < _RULES.FEW_SURVIVORS * survey.tried
+    ):
+        ring = model.chance(2 * threshold, width, height) - model.chance(threshold, width, height)
+        near = (np.count_nonzero(errors <= 4 * threshold**2) - found) / len(errors)
+        expected *= max(1, _RULES.PEAK * near / ring)
     places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
     limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried if followed else 1)
     return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
 
 
-def _chance_to_agree(
-    problem: Problem, inliers: int, error: float, width: float, height: float
-) -> float:
-    """That of a pair whose target is anywhere in a box, and as closely as the inliers do."""
-    model, threshold = problem.model, problem.threshold
-    rms = math.sqrt(error / max(inliers - model.sample_size, 1))
-    precision = min(max(_RULES.PRECISION * rms, _RULES.MIN_PRECISION * threshold), threshold)
-    return min(model.chance(precision, width, height), float(_RULES.MAX_CHANCE))
+def _precision(problem: Problem, inliers: int, error: float) -> float:
+    """How closely inliers agree, from the sum of their squared errors."""
+    rms, threshold = (
+        math.sqrt(error / max(inliers - problem.model.sample_size, 1)),
+        problem.threshold,
+    )
+    return float(min(max(_RULES.PRECISION * rms, _RULES.MIN_PRECISION * threshold), threshold))
 
 
 def _log_false_alarms(inliers: int, pairs: int, size: int, expected: float) -> float:
     """The number of samples, times Chernoff's bound on the chance that so many of the other pairs
     agree with one, if each does with the chance `expected`."""
-    others = pairs - size
+    others, expected = pairs - size, min(expected, _RULES.MAX_CHANCE)
     if inliers <= size or (share := (inliers - size) / others) <= expected:
         return math.inf
     divergence = share * math.log(share / expected)
