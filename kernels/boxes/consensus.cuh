@@ -73,11 +73,13 @@ struct FitMemory {  // shared
 
 __device__ inline Cell read_cell(const Box& box, float2 corner, float trust,
                                  const CornerFlow* flows, int cell) {
-    CornerFlow best = flows[cell];
-    for (int search = 1; search < SEARCHES; ++search) {
-        const CornerFlow other = flows[search * CELLS + cell];
-        if (other.score > best.score) best = other;
-    }
+    CornerFlow best = flows[CLOSE_FLOWS + cell];
+    const CornerFlow near = flows[NEAR_FLOWS + cell];
+    const unsigned x = cell % SIDE - 1, y = cell / SIDE - 1;
+    const CornerFlow far =
+        x < INNER_SIDE && y < INNER_SIDE ? flows[y * INNER_SIDE + x] : CornerFlow{};
+    if (near.score > best.score) best = near;
+    if (far.score > best.score) best = far;
     if (best.score == 0) return {};
     const float2 offset = corner - centre_of(box.edges) * (1.0f / (1 << box.level));
     return {offset, best.move, trust, fmaxf(centrality(cell) - trust, 0), 1};

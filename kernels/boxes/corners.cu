@@ -1,36 +1,24 @@
-// Find the strongest Shi-Tomasi corner in each cell of each box and of its ring, take its picture
-// if it has none, and write the frame's result. A block takes one box. A cell has TRIES x TRIES
-// positions, and a thread tries one column of them, so that a warp reads along one row of pixels. A
-// cell of the ring has TRIES x RING_DEPTH.
-#include "boxes/look.cuh"
-#include "boxes/sampling.cuh"
+// Find the strongest Shi-Tomasi corner in each cell of each box and of its ring. A cell has TRIES x
+// TRIES positions, or TRIES x RING_DEPTH in the ring, and a thread tries one. A block takes a row
+// of cells or two sides of the ring, in every so many boxes, so that a warp reads along a row of
+// pixels.
+#include "boxes/state.cuh"
 #include "common/collective.cuh"
 
 constexpr int TRIES = 8;
-constexpr int THREADS = 768;
-static_assert(THREADS == CORNERS * TRIES && THREADS == CANDIDATES);
+constexpr int THREADS = 512;
+constexpr int PARTS = 10;  // blocks
+static_assert(THREADS == SIDE * TRIES * TRIES && PARTS == SIDE + 2);
 
-constexpr int MAX_SIDE = 160;  // pixels; a box is tracked at the first level where it fits
 constexpr int BLOCK = 5, REACH = BLOCK / 2 + 1;
-// A window on a box's very edge is half background.
+// A window on a box's very edge is half background, and one in the ring must be clear of the box.
 constexpr float INSET = 3, MAX_INSET = 0.2f;  // pixels, and the share of a side
 constexpr int RING_GAP = 5, RING_DEPTH = 3;   // pixels
-constexpr float MIN_RESPONSE = 2e-5f;         // on cv2's scale
-constexpr float QUALITY = 0.005f;             // of the box's strongest corner
+static_assert(2 * RING_DEPTH <= TRIES);
 
-struct BoxTable {
-    Batched<int> count;          // (1,)
-    Batched<int> started;        // (1,)
-    Batched<int64> next_id;      // (1,)
-    Batched<int64> ids;          // (capacity,)
-    Batched<float4> boxes;       // (capacity,)
-    Batched<float> confidences;  // (capacity,)
-    Batched<uchar> lost;         // (capacity,)
-};
-
-struct CornerMemory {  // shared
-    float responses[CORNERS];
-    float2 corners[CORNERS];
+struct Try {
+    float response;
+    int2 at;
 };
 
 // As cv2.cornerMinEigenVal, and zero where that would read outside the image.
@@ -80,89 +68,37 @@ __device__ inline int2 position(float4 edges, int cell, int column, int row) {
             int(floorf(side > 2 ? edges.w + out : edges.y - out))};
 }
 
-__device__ inline void search_cells(const Image& image, float4 edges, CornerMemory& memory) {
-    const int cell = threadIdx.x / TRIES, column = threadIdx.x % TRIES;
-    float strongest = -1;
-    int best = column;
-    int2 last = {};
-#pragma unroll 1
-    for (int row = 0; row < (cell < CELLS ? TRIES : RING_DEPTH); ++row) {
-        const int2 at = position(edges, cell, column, row);
-        if (row > 0 && at.x == last.x && at.y == last.y) continue;
-        last = at;
-        const float measured = response(image, at.x, at.y);
-        if (measured > strongest) strongest = measured, best = row * TRIES + column;
-    }
-    for (int step = TRIES / 2; step; step /= 2) {
-        const float other_strongest = __shfl_xor_sync(ALL_LANES, strongest, step);
-        const int other = __shfl_xor_sync(ALL_LANES, best, step);
-        if (other_strongest > strongest || (other_strongest == strongest && other < best))
-            strongest = other_strongest, best = other;
-    }
-    if (column > 0) return;
-    memory.responses[cell] = strongest;
-    const int2 at = position(edges, cell, best % TRIES, best / TRIES);
-    memory.corners[cell] = {at.x + dither(DITHER_X * cell), at.y + dither(DITHER_Y * cell)};
-}
-
-// For one warp. False if too few corners are strong enough.
-__device__ inline bool keep_corners(Box& box, const CornerMemory& memory, float2* corners,
-                                    float* trust) {
-    float strongest = 0, texture = 0;
-    int count = 0;
-    for (int cell = lane(); cell < CELLS; cell += WARP)
-        strongest = fmaxf(strongest, memory.responses[cell]);
-    strongest = __int_as_float(warp_max(__float_as_int(strongest)));
-    for (int cell = lane(); cell < CELLS; cell += WARP) {
-        const bool kept = memory.responses[cell] >= fmaxf(MIN_RESPONSE, QUALITY * strongest);
-        corners[cell] = kept ? memory.corners[cell] : nowhere();
-        if (box.texture == 0) trust[cell] = centrality(cell);
-        if (kept) ++count, texture += centrality(cell);
-    }
-    corners[CELLS + lane()] = memory.responses[CELLS + lane()] >= MIN_RESPONSE
-                                  ? memory.corners[CELLS + lane()]
-                                  : nowhere();
-    box.texture = fmaxf(box.texture, warp_total(texture));
-    return warp_sum(count) >= MIN_CORNERS;
-}
-
 KERNEL(THREADS)
-void find_corners(const __grid_constant__ Levels frame, Detections detections, BoxState after,
-                  BoxTable table) {
-    __shared__ CornerMemory memory;
-    __shared__ SamplingMemory sampling;
-    const int row = blockIdx.x;
-    const Tally tally = *after.tally.mine();
-    if (row == 0 && threadIdx.x == 0) {
-        *table.count.mine() = tally.count;
-        *table.started.mine() = tally.started;
-        *table.next_id.mine() = tally.next_id;
+void find_corners(const __grid_constant__ Levels frame, BoxState after,
+                  Batched<float> responses) {  // (capacity, CORNERS), for live boxes
+    __shared__ Try rows[TRIES][SIDE];          // the best of each row of positions
+    const int column = threadIdx.x % TRIES, along = threadIdx.x / TRIES % SIDE;
+    const int line = threadIdx.x / (SIDE * TRIES), part = blockIdx.x;
+    const int depth = part < SIDE ? TRIES : RING_DEPTH, row = line % depth;
+    const int cell = (part < SIDE ? part : 2 * part - SIDE + line / depth) * SIDE + along;
+    const bool tries = part < SIDE || line < 2 * RING_DEPTH;
+    const int count = after.tally.mine()->count;
+#pragma unroll 1
+    for (int index = blockIdx.y; index < count; index += gridDim.y) {
+        const Box& box = after.boxes.mine()[index];
+        if (box.confidence == 0 || !is_valid(box.edges)) continue;
+        const int level = level_of(box.edges, frame.top_level);
+        const float4 edges = at_level(box.edges, level);
+        const int2 at = position(edges, cell, column, row);
+        const float own = tries ? response(frame.levels[level], at.x, at.y) : 0;
+        float strongest = own;
+        for (int step = TRIES / 2; step; step /= 2)
+            strongest = fmaxf(strongest, __shfl_xor_sync(ALL_LANES, strongest, step));
+        const unsigned ties = __ballot_sync(ALL_LANES, own == strongest) >> (lane() - column);
+        __syncthreads();
+        if (column == __ffs(ties) - 1) rows[line][along] = {own, at};
+        __syncthreads();
+        if (!tries || row > 0 || column > 0) continue;
+        Try best = rows[line][along];
+        for (int i = 1; i < depth; ++i)
+            if (rows[line + i][along].response > best.response) best = rows[line + i][along];
+        responses.mine()[index * CORNERS + cell] = best.response;
+        after.corners.mine()[index * CORNERS + cell] = {best.at.x + dither(DITHER_X * cell),
+                                                        best.at.y + dither(DITHER_Y * cell)};
     }
-    if (row >= tally.count) return;
-    Box box = after.boxes.mine()[row];
-    bool alive = box.confidence > 0 && is_valid(box.edges);
-    Picture& picture = after.pictures.mine()[row];
-    if (alive) {
-        if (box.detected) copy_look(detections.looks.mine()[row], after.looks.mine()[row]);
-        float4 edges = box.edges;
-        box.level = 0;
-        for (; box.level < frame.top_level && area(edges) > MAX_SIDE * MAX_SIDE; ++box.level)
-            edges = at_level(edges, 1);
-        search_cells(frame.levels[box.level], edges, memory);
-        if (!box.pictured)
-            alive = take_picture(frame.levels[box.level], box.level, edges, sampling, picture);
-    }
-    box.detected = false, box.pictured = true;
-    __syncthreads();  // which also has every thread read the box before it is written
-    if (warp() > 0) return;
-    alive = alive && (keep_corners(box, memory, after.corners.mine() + row * CORNERS,
-                                   after.trust.mine() + row * CELLS) ||
-                      picture.stands_out);
-    if (lane() > 0) return;
-    if (!alive) box.confidence = 0;
-    after.boxes.mine()[row] = box;
-    table.ids.mine()[row] = box.id;
-    table.boxes.mine()[row] = box.edges;
-    table.confidences.mine()[row] = box.confidence;
-    table.lost.mine()[row] = !alive;
 }

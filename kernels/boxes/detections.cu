@@ -45,12 +45,15 @@ struct PairingMemory {  // shared
     int choices[THREADS];  // of each old box
 };
 
-// Of the boxes that are `allowed`, the first of those that overlap `mine` most, or -1.
-template <class Test>
-__device__ inline int closest(float4 mine, const float4* others, int count, float min_iou,
-                              Test allowed) {
-    int best = -1;
-    float best_iou = 0;
+struct Overlap {
+    int box;
+    float iou;
+};
+
+// The first of the boxes that overlap `mine` most, of those that rank below `refused`; or box -1.
+__device__ inline Overlap closest(float4 mine, const float4* others, int count, float min_iou,
+                                  Overlap refused) {
+    Overlap best = {-1, 0};
     if (area(mine) == 0) return best;
     for (int i = 0; i < count; ++i) {
         const float4 other = others[i];
@@ -58,9 +61,20 @@ __device__ inline int closest(float4 mine, const float4* others, int count, floa
         const float height = fminf(mine.w, other.w) - fmaxf(mine.y, other.y);
         if (width <= 0 || height <= 0) continue;
         const float both = width * height, iou = both / (area(mine) + area(other) - both);
-        if (iou >= min_iou && iou > best_iou && allowed(i)) best = i, best_iou = iou;
+        const bool untried = iou < refused.iou || (iou == refused.iou && i > refused.box);
+        if (iou >= min_iou && iou > best.iou && untried) best = {i, iou};
     }
     return best;
+}
+
+// The test is slow, so it follows the search, where a warp's lanes make it together.
+template <class Test>
+__device__ inline int closest_allowed(float4 mine, const float4* others, int count, float min_iou,
+                                      Test allowed) {
+    Overlap choice = {-1, infinity()};
+    do choice = closest(mine, others, count, min_iou, choice);
+    while (choice.box >= 0 && !allowed(choice.box));
+    return choice.box;
 }
 
 // Returns the old box of this thread's detection, or -1. Each round pairs those that choose each
@@ -82,10 +96,10 @@ __device__ inline int pair_by_overlap(float4 given, int given_count, const Look*
     int source = -1;
     bool unpaired;
     do {
-        const int choice = closest(memory.given[row], memory.old, count, min_iou,
-                                   [&](int i) { return may_pair(row, i); });
-        memory.choices[row] = closest(memory.old[row], memory.given, given_count, min_iou,
-                                      [&](int i) { return may_pair(i, row); });
+        const int choice = closest_allowed(memory.given[row], memory.old, count, min_iou,
+                                           [&](int i) { return may_pair(row, i); });
+        memory.choices[row] = closest_allowed(memory.old[row], memory.given, given_count, min_iou,
+                                              [&](int i) { return may_pair(i, row); });
         __syncthreads();
         unpaired = choice >= 0 && memory.choices[choice] != row;
         if (choice >= 0 && !unpaired) {

@@ -18,7 +18,7 @@ __device__ inline void carry_by_corners(Box box, const float2* corners, const fl
                                         const CornerFlow* flows, const CornerFlow* scene,
                                         float min_confidence, FitMemory& memory, Carried& carried) {
     const int cell = threadIdx.x;
-    const float2 ring = move_of(flows[SEARCHES * CELLS + lane()]);
+    const float2 ring = move_of(flows[NEAR_FLOWS + CELLS + lane()]);
     if (cell < CELLS) memory.cells[cell] = read_cell(box, corners[cell], trust[cell], flows, cell);
     if (warp() == OWN) {
         const float2 background = background_motion(ring, scene, box.level);

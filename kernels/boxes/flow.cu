@@ -1,6 +1,6 @@
 // Track every box's corners into the second frame by Lucas-Kanade, and look for its picture there.
 // A block makes one search for one corner, or a part of the picture's, in every so many boxes. The
-// grid's last row tracks points all over the frame instead, which show how the scene moves.
+// grid's first row tracks points all over the frame instead, which show how the scene moves.
 //
 // Coarse levels reach far, but there a small object is lost in its background. So searches start
 // from the box's velocity at several heights in the pyramid, and consensus.cuh takes the best.
@@ -13,9 +13,8 @@ constexpr float LEVEL_PENALTY = 0.01f;  // for each level: a wider search meets 
 constexpr float MIN_SCORE = 0.8f;
 constexpr float MAX_ERROR = 20;  // grey levels
 
-constexpr int RING_SEARCH = 1;   // which of the SEARCHES the ring's corners get
-constexpr int SCENE_LEVELS = 4;  // above the frame
-constexpr int CHANGED = 12;      // grey levels
+constexpr int NEAR_LEVELS = 1, FAR_LEVELS = 4, SCENE_LEVELS = 3;  // above the corner's own
+constexpr int CHANGED = 12;                                       // grey levels
 static_assert(THREADS == WARP);
 
 // On an upper level a window is wider than a gap's reach, so it is tried at nine places.
@@ -71,11 +70,11 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
     __shared__ SearchMemory search_memory;
     const int count = before.tally.mine()->count, rows = gridDim.y - 1;
     const int flow = int(blockIdx.x) - SEARCH_PARTS;
-    const bool of_scene = blockIdx.y == rows, of_ring = flow >= SEARCHES * CELLS;
+    const bool of_scene = blockIdx.y == 0;
     if (of_scene && (flow < 0 || flow >= CELLS || count == 0)) return;
     if (flow < 0) {
 #pragma unroll 1
-        for (int row = blockIdx.y; row < count; row += rows) {
+        for (int row = blockIdx.y - 1; row < count; row += rows) {
             const Box box = before.boxes.mine()[row];
             if (box.confidence == 0) continue;
             const Picture& picture = before.pictures.mine()[row];
@@ -86,10 +85,16 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
         }
         return;
     }
-    const int search = of_ring ? RING_SEARCH : flow / CELLS;
-    const int corner = of_ring ? CELLS + flow % CELLS : flow % CELLS;
+    int corner = flow, extra_levels = SCENE_LEVELS;
+    if (!of_scene) {
+        if (flow >= CLOSE_FLOWS) corner = flow - CLOSE_FLOWS, extra_levels = 0;
+        else if (flow >= NEAR_FLOWS) corner = flow - NEAR_FLOWS, extra_levels = NEAR_LEVELS;
+        else
+            corner = (flow / INNER_SIDE + 1) * SIDE + flow % INNER_SIDE + 1,
+            extra_levels = FAR_LEVELS;
+    }
 #pragma unroll 1
-    for (int row = of_scene ? count - 1 : blockIdx.y; row < count; row += rows) {
+    for (int row = of_scene ? count - 1 : blockIdx.y - 1; row < count; row += rows) {
         const Image& frame = pyramids.levels[0];
         float2 start = {(corner % SIDE + 0.5f) / SIDE * frame.width,
                         (corner / SIDE + 0.5f) / SIDE * frame.height},
@@ -101,9 +106,8 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
             start = before.corners.mine()[row * CORNERS + corner];
             level = box.level, guess = 1.0f / (1 << level) * box.velocity;
         }
-        CornerFlow found =
-            track_corner(pyramids, criteria, last_gaps, gaps, level,
-                         of_scene ? SCENE_LEVELS : search * search, start, guess, memory);
+        CornerFlow found = track_corner(pyramids, criteria, last_gaps, gaps, level, extra_levels,
+                                        start, guess, memory);
         if (of_scene && found.score == 0) found.unexplained = has_changed(frame, start);
         if (threadIdx.x == 0) (of_scene ? scene.mine() : flows.mine() + row * FLOWS)[flow] = found;
     }

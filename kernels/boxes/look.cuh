@@ -64,5 +64,5 @@ __device__ inline bool look_alike(const Look& first, const Look& second) {
     const float greys = float(apart) * (GREYS / GREY_BINS) / LOOK_PIXELS;  // earth mover's distance
     return greys < (correlation > CLOSE_CORRELATION
                         ? RELIT_GREYS
-                        : ALIKE_GREYS + GREYS_PER_CORRELATION * correlation);
+                        : ALIKE_GREYS + GREYS_PER_CORRELATION * fmaxf(correlation, 0));
 }

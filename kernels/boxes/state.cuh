@@ -8,8 +8,11 @@ constexpr int SIDE = 8;  // cells
 constexpr int CELLS = 64;
 constexpr int RING = 32;  // cells outside the box: SIDE each to its left and right, above and below
 constexpr int CORNERS = CELLS + RING;
-constexpr int SEARCHES = 3;  // for the corner of each cell; the ring's have one
-constexpr int FLOWS = SEARCHES * CELLS + RING;
+// A box's searches, the slowest first: a far one for each cell that is off the rim, a near one for
+// each corner, and a close one for each cell.
+constexpr int INNER_SIDE = SIDE - 2, NEAR_FLOWS = INNER_SIDE * INNER_SIDE;
+constexpr int CLOSE_FLOWS = NEAR_FLOWS + CORNERS, FLOWS = 196;
+static_assert(FLOWS == CLOSE_FLOWS + CELLS);
 constexpr int MIN_CORNERS = 3;
 constexpr float MAX_COORDINATE = 1e6f;  // pixels; a box that reaches farther is lost
 static_assert(CELLS == SIDE * SIDE && RING == 4 * SIDE && RING == WARP);
@@ -120,6 +123,15 @@ __device__ inline bool is_valid(float4 edges) {
 }
 
 __device__ inline float area(float4 edges) { return (edges.z - edges.x) * (edges.w - edges.y); }
+
+// A box is tracked at the first level where it is no larger than this.
+constexpr int MAX_SIDE = 160;  // pixels
+__device__ inline int level_of(float4 edges, int top_level) {
+    int level = 0;
+    for (float size = area(edges); level < top_level && size > MAX_SIDE * MAX_SIDE; size /= 4)
+        ++level;
+    return level;
+}
 
 __device__ inline float2 centre_of(float4 edges) {
     return {(edges.x + edges.z) / 2, (edges.y + edges.w) / 2};

@@ -19,8 +19,8 @@ constexpr float CUT_CONFIDENCE = 0.25f;
 constexpr float MIN_SLIP = 3, MIN_WON = 0.02f;
 constexpr int ODDS = 2;
 // Corners that are sure must also miss so many times as often, as an occluder spoils the true place
-// most. So must those of a plain object whose picture has an occluder in it.
-constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 4;
+// most. So must those of a box whose picture has an occluder in it.
+constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 6;
 // The best shift is distinct if all that are far from it miss MIN_MARGIN more. Far is a share of
 // the box's side, within bounds in pixels.
 constexpr float MIN_MARGIN = 0.04f, FAR_SHARE = 0.25f, MIN_FAR = 4, MAX_FAR = 20;
@@ -92,7 +92,7 @@ class Verdict {
 
         const Carrier otherwise = picture_.plain && missed > NO_FIT ? Carrier::NONE : corners;
         const float lead = box.mixed ? MIXED_LEAD : proven && box.confidence > SURE ? SURE_LEAD : 0;
-        if (!box.led && ((box.mixed && !picture_.plain) || lead * fit > missed)) return otherwise;
+        if (!box.led && lead * fit > missed) return otherwise;
         if (box.led && fit > LEADING_FIT) return Carrier::NONE;
         if (!box.led && (fit > GOOD_FIT || share(won - ODDS * lost) <= MIN_WON)) return otherwise;
         survey(box.led);

@@ -3,11 +3,13 @@
 These clips are too long for the emulator. test_boxes.py holds its kernels to the CPU's answers.
 """
 
+import itertools
+
 import numpy as np
 import pytest
 
 from tests.support import scenes
-from tests.support.box_scenes import Sprite, iou, render
+from tests.support.box_scenes import PATTERNS, Sprite, iou, pattern, render, spinning
 from tracker import BoxTracker
 
 pytestmark = [
@@ -74,6 +76,129 @@ def test_a_hidden_box_is_lost_before_it_slides(sprites, soonest, latest):
     assert (boxes[end:] == boxes[end - 1]).all()
 
 
+def least_iou(sprites, count, looseness=1, **scene):
+    """Return it for the frames before the first sprite's box is lost, and whether it is."""
+    truth = path(sprites[0], count, looseness)
+    boxes, _, lost = (a[:, 0] for a in carried(render(sprites, count, **scene), truth[0]))
+    return iou(boxes, truth)[~lost].min(initial=1), lost.any()
+
+
+def crossing(random, speed, count, size, **named):
+    """A sprite that passes the frame's middle in any direction, and a scene for it."""
+    angle = random.uniform(0, 2 * np.pi)
+    velocity = speed * np.array([np.cos(angle), np.sin(angle)])
+    scene = {
+        "background": random.choice(["gravel", "grass", "brick", "camera"]),
+        "noise": random.choice([0, 1.5, 4]),
+        "pan": random.integers(0, 3, 2) * random.integers(2),
+    }
+    return Sprite((120, 90) - velocity * (count - 1) / 2, size, velocity, **named), scene
+
+
+def test_a_box_does_not_slip_on_a_pattern():
+    random, results = np.random.default_rng(0), []
+    for kind, period, speed in itertools.product(PATTERNS, (4, 7, 12, 32), (3, 13, 24)):
+        size, texture = random.integers(44, 76, 2), pattern(kind, period)
+        sprite, scene = crossing(random, speed, 5, size, texture=texture)
+        results.append(least_iou([sprite], 5, **scene))
+    ious, lost = np.transpose(results)
+    assert ious.min() > 0.6 and np.median(ious) > 0.95 and lost.mean() <= 0.05
+
+
+@pytest.mark.parametrize(("speed", "lost"), [(0, False), (2, False), (13, True)])
+def test_on_wallpaper_only_a_slow_box_is_followed(speed, lost):
+    sprite = Sprite((120, 90), (50, 50), (speed, 0))
+    wallpaper = sprite._replace(size=(400, 200), texture=pattern("checks", 8))
+    overlap, was_lost = least_iou([sprite, wallpaper], 4)
+    assert overlap > 0.95 and was_lost == lost
+
+
+def test_a_box_follows_a_plain_object():
+    random, results = np.random.default_rng(0), []
+    textures = 30, 128, 230, lambda x, y, time: 170 + 0.3 * x
+    for texture, oval, speed in itertools.product(textures, (False, True), (0.5, 4, 15)):
+        count, size = 24 if speed < 1 else 7, random.integers(30, 76, 2)
+        sprite, scene = crossing(random, speed, count, size, texture=texture, oval=oval)
+        results.append(least_iou([sprite], count, random.choice([1, 1.2]), **scene))
+    ious, lost = np.transpose(results)
+    # One may be lost, where it lies on its own grey.
+    assert ious.min() > 0.8 and np.median(ious) > 0.9 and lost.sum() <= 1
+
+
+@pytest.mark.parametrize(
+    ("sprite", "shape"),
+    [
+        (MOVER._replace(size=(40, 40), growth=1.02), (180, 240)),
+        (MOVER._replace(size=(70, 70), growth=0.98), (180, 240)),
+        (Sprite((180, 200), (300, 300), (4, 1)), (420, 480)),
+    ],
+    ids=["growing", "shrinking", "large"],
+)
+def test_a_plain_box_keeps_to_its_objects_size(sprite, shape):
+    overlap, lost = least_iou([sprite._replace(texture=220, oval=True)], 20, shape=shape)
+    assert overlap > 0.75 and not lost
+
+
+@pytest.mark.parametrize(
+    ("name", "radius", "degrees", "ball", "velocity"),
+    [
+        ("astronaut", 50, 2, False, (0, 0)),
+        ("grass", 35, -1.5, False, (0, 0)),
+        ("camera", 45, -3, False, (0, 1)),
+        ("gravel", 50, 3, True, (0, 0)),
+    ],
+)
+def test_a_box_stays_on_an_object_that_turns(name, radius, degrees, ball, velocity):
+    texture = spinning(name, radius, degrees, ball)
+    sprite = Sprite((120, 75), (2 * radius,) * 2, velocity, texture=texture, oval=ball)
+    overlap, lost = least_iou([sprite], 31)
+    assert overlap > 0.68 and not lost
+
+
+@pytest.mark.parametrize(
+    ("own", "walls", "pan"),
+    [
+        ((-3, 0), (0, 0), (0, 0)),
+        ((0, 2), (0, 0), (0, 0)),
+        ((0, 0), (2, 0), (0, 0)),
+        ((-2, -1), (1, -1), (2, 1)),
+    ],
+    ids=["coming out", "passing along", "uncovered", "uncovered in a pan"],
+)
+def test_a_box_that_is_detected_half_hidden_follows_its_object(own, walls, pan):
+    sprite = Sprite((120, 80), (64, 64), own)
+    wall = WALL._replace(centre=(160, 90), size=(80, 150), velocity=walls)
+    overlap, lost = least_iou([sprite, wall], 12, pan=pan)
+    assert overlap > 0.9 and not lost
+
+
+def id_at_the_end(frames, first, last):
+    tracker = BoxTracker()
+    results = [tracker.update(frames[0], first), *map(tracker.update, frames[1:-1])]
+    assert results[-1].lost[0]
+    return tracker.update(frames[-1], last).ids[0]
+
+
+@pytest.mark.parametrize("direction", [(1, 0), (-1, 0), (0, 1), (0, -1)])
+def test_an_object_that_has_left_gives_its_id_to_no_twin(direction):
+    edge = np.array([120, 90]) * np.add(direction, 1)
+    sprite = Sprite(edge - np.multiply(direction, 30), (44, 44), np.multiply(direction, 8))
+    frames = render([sprite], 14)
+    # A detector that sees the whole of it, where the first was lost.
+    assert id_at_the_end(frames + frames[2:3], sprite.box(0), sprite.box(2)) == 1
+
+
+@pytest.mark.parametrize("absence", [1, 60])
+def test_a_lost_box_gives_its_id_only_to_its_own_object(absence):
+    textures = "astronaut", "camera", "brick", 40, 220, pattern("checks", 8)
+    views, empty = [render([SITTER._replace(texture=t)], 1) for t in textures], render([], 1)
+    box = SITTER.box(0)
+    for first, last in itertools.product(range(len(views)), repeat=2):
+        if absence == 1 or abs(first - last) < 2:
+            frames = views[first] + empty * absence + views[last]
+            assert (id_at_the_end(frames, box, np.add(box, (2, -2, 3, 1))) == 0) == (first == last)
+
+
 def test_overlapping_boxes_keep_to_their_own_objects():
     sprites = [MOVER, Sprite((170, 115), (50, 50), (-2, 0), texture="camera")]
     truth = np.stack([path(sprite, 45) for sprite in sprites], axis=1)
@@ -103,12 +228,22 @@ def test_small_boxes_follow_a_jolt_of_the_camera():
     np.testing.assert_allclose(boxes[1, ~lost[1]], given[~lost[1]] - [24, 12] * 2, atol=0.3)
 
 
-@pytest.mark.parametrize(("gain", "offset"), [(0.6, 0), (1.5, 0), (1, 25)])
-def test_a_sudden_change_of_exposure(gain, offset):
-    frames = render([MOVER], 8)
-    frames[4:] = [np.uint8((frame * float(gain) + offset).clip(0, 255)) for frame in frames[4:]]
+EXPOSURES = {
+    "darker": lambda frame: frame * 0.6,
+    "brighter": lambda frame: frame * 1.5,
+    "offset": lambda frame: frame + 45,
+    "gamma": lambda frame: 255 * (frame / 255) ** 1.7,
+    "contrast": lambda frame: 128 + (frame - 128) * 0.6,
+}
+
+
+@pytest.mark.parametrize("change", EXPOSURES.values(), ids=EXPOSURES)
+@pytest.mark.parametrize(("texture", "least_iou"), [("astronaut", 0.95), (170, 0.85)])
+def test_a_sudden_change_of_exposure(change, texture, least_iou):
+    frames = render([MOVER._replace(texture=texture)], 8)
+    frames[4:] = [np.uint8(change(np.float32(frame)).clip(0, 255)) for frame in frames[4:]]
     boxes, _, lost = carried(frames, MOVER.box(0))
-    assert not lost.any() and iou(boxes[-1, 0], MOVER.box(7)) > 0.95
+    assert not lost.any() and iou(boxes[-1, 0], MOVER.box(7)) > least_iou
 
 
 @pytest.mark.parametrize(("side", "max_kept"), [(15, 0.05), (30, 0.02), (80, 0)])

@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 from tests.support import scenes
-from tests.support.box_scenes import Sprite, iou, render
+from tests.support.box_scenes import Sprite, iou, misleading_clip, render
 from tests.support.calls import digest
 from tests.support.interrupts import interrupted
 from tracker import Boxes, BoxTracker, draw_boxes, warm_up
@@ -50,6 +50,28 @@ def test_the_kernels_give_the_cpus_answers(gpu):
         np.testing.assert_allclose(found.confidences, expected.confidences, atol=0.02)
     assert found.lost.tolist() == [False, True, False]
     assert iou(found.boxes[0], walker.box(5, 1.4)) > 0.85
+
+
+def test_the_kernels_give_the_cpus_answers_where_corners_mislead(gpu):
+    frames, boxes = misleading_clip()
+    trackers = BoxTracker(4), BoxTracker(4, backend="cpu")
+    for frame, given in itertools.zip_longest(frames, boxes[:1]):
+        found, expected = (tracker.update(frame, given) for tracker in trackers)
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=0.1)
+        np.testing.assert_allclose(found.confidences, expected.confidences, atol=0.02)
+    assert not found.lost.any() and iou(found.boxes, boxes[-1]).min() > 0.7
+
+
+def test_a_lost_box_keeps_its_id_for_its_own_object_and_not_for_long_once_it_has_left(rig):
+    sprites = [Sprite((25, 20), (26, 26)), Sprite((80, 20), (26, 26), (5, 0), texture="camera")]
+    frames, empty = render(sprites, 2, (40, 100)), render([], 1, (40, 100))
+    others = render([sprites[0]._replace(texture=230), sprites[1]], 2, (40, 100))
+    for absence, last, ids in (1, others[1], [2, 1]), (6, frames[1], [0, 2]):
+        tracker = BoxTracker(2)
+        tracker.update(frames[0], [sprite.box(0) for sprite in sprites])
+        results = [tracker.update(frame) for frame in frames[1:] + empty * absence]
+        assert not results[0].lost.any() and results[-1].lost.all()
+        assert tracker.update(last, results[0].boxes + 1).ids.tolist() == ids
 
 
 def test_detections_meet_the_boxes_where_they_have_moved_to(rig):

@@ -1,5 +1,6 @@
 """Rendered objects that move over a background, with their true boxes."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -9,15 +10,16 @@ from tests.support import scenes
 
 
 class Sprite(NamedTuple):
-    """A textured rectangle in steady motion."""
+    """A textured rectangle or ellipse in steady motion."""
 
     centre: tuple[float, float]
     size: tuple[float, float]
     velocity: tuple[float, float] = (0, 0)  # pixels a frame
     growth: float = 1.0  # a frame
-    texture: str | int = "astronaut"  # a photograph, or a plain grey level
+    texture: str | int | Callable = "astronaut"  # a photograph, a grey level, or f(x, y, time)
     turn: float = 0.0  # degrees a frame
     stride: float = 0.0  # pixels that its two legs swing, in turn
+    oval: bool = False
 
     def box(self, time, looseness=1.0):
         centre = np.add(self.centre, np.multiply(self.velocity, time))
@@ -26,12 +28,18 @@ class Sprite(NamedTuple):
 
     def paint(self, frame, time):
         width, height = (round(side) for side in self.size)
-        if isinstance(self.texture, str):
+        y, x = np.indices((height, width), np.float32)
+        x, y = x - (width - 1) / 2, y - (height - 1) / 2
+        if callable(self.texture):
+            pixels = self.texture(x, y, time)
+        elif isinstance(self.texture, str):
             crop = scenes.photo(self.texture)[30:230, 130:330]
             pixels = cv2.resize(crop, (width, height), interpolation=cv2.INTER_AREA)
         else:
             pixels = np.full((height, width), self.texture)
         layers = np.dstack([pixels, np.ones_like(pixels)]).astype(np.float32)
+        if self.oval:
+            layers[np.hypot(x / width, y / height) > 0.5] = 0
         middle, box = np.array([width - 1, height - 1]) / 2, self.box(time)
         matrix = cv2.getRotationMatrix2D(middle, self.turn * time, self.growth**time)
         matrix[:, 2] += (box[:2] + box[2:]) / 2 - middle
@@ -48,15 +56,56 @@ class Sprite(NamedTuple):
             frame[:] = frame * (1 - cover) + grey
 
 
-def render(sprites, count, shape=(180, 240), background="gravel", noise=1.5):
-    """Frames in which later sprites hide earlier ones."""
+PATTERNS = {
+    "checks": lambda u, v: (u < 0.5) ^ (v < 0.5),
+    "dots": lambda u, v: np.hypot(u - 0.5, v - 0.5) < 0.3,
+    "net": lambda u, v: (u > 0.25) & (v > 0.25),
+    "waves": lambda u, v: (2 + np.sin(2 * np.pi * u) + np.sin(2 * np.pi * v)) / 4,
+    "stripes": lambda u, v: u < 0.5,
+}
+
+
+def pattern(kind, period):
+    """A sprite's texture."""
+    return lambda x, y, time: 50 + 160 * PATTERNS[kind](x / period % 1, y / period % 1)
+
+
+def spinning(name, radius, degrees, ball=False):
+    """The texture of an upright cylinder or a ball that turns by so many degrees a frame."""
+    photo = cv2.pyrDown(scenes.photo(name))
+
+    def texture(x, y, time):
+        across = np.sqrt(np.maximum(radius**2 - ball * y**2, 1))
+        around = radius * (np.arcsin((x / across).clip(-1, 1)) + np.radians(degrees * time))
+        return cv2.remap(photo, np.float32(around + 128), y + 100, cv2.INTER_LINEAR)
+
+    return texture
+
+
+def render(sprites, count, shape=(180, 240), background="gravel", noise=1.5, pan=(0, 0)):
+    """Frames in which later sprites hide earlier ones. The background moves by minus `pan`."""
     frames, random = [], np.random.default_rng(0)
     for time in range(count):
-        frame = scenes.photo(background)[: shape[0], : shape[1]].astype(np.float32)
+        left, top = np.multiply(pan, time)
+        frame = scenes.photo(background)[top:, left:][: shape[0], : shape[1]].astype(np.float32)
         for sprite in sprites:
             sprite.paint(frame, time)
         frames.append((frame + random.normal(0, noise, shape)).clip(0, 255).round().astype("u1"))
     return frames
+
+
+def misleading_clip(count=7):
+    """Frames, and the true boxes of a pattern, a plain ball, a can that turns and a half-hidden
+    object."""
+    sprites = [
+        Sprite((26, 26), (40, 40), (13, 0), texture=pattern("checks", 8)),
+        Sprite((200, 26), (40, 40), (-3, 0), 0.98, texture=220, oval=True),
+        Sprite((50, 100), (64, 60), texture=spinning("grass", 32, 5)),
+        Sprite((150, 100), (56, 56)),
+        Sprite((180, 105), (60, 90), (3, 0), texture="grass"),
+    ]
+    boxes = [[sprite.box(time) for sprite in sprites[:4]] for time in range(count)]
+    return render(sprites, count, (150, 230)), np.array(boxes)
 
 
 def iou(first, second):

@@ -3,6 +3,7 @@
 import numpy as np
 
 from tests.support import scenes
+from tests.support.box_scenes import misleading_clip
 from tracker import BoxTracker
 
 
@@ -20,3 +21,7 @@ def tour_boxes(put):
     # The first detection is refused its first choice, which takes a second round.
     assert tracker.update(blank, [[4, 0, 44, 40], chain[1], boxes[0]]).ids.tolist() == [50, 51, 53]
     assert len(tracker.update(blank, [])) == 0
+
+    (frames, boxes), tracker = misleading_clip(2), BoxTracker(4)
+    tracker.update(frames[0], boxes[0])
+    np.testing.assert_allclose(tracker.update(put(frames[1])).boxes, boxes[1], atol=3.5)

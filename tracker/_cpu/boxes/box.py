@@ -1,4 +1,4 @@
-"""One box from frame to frame, as in fit.cu and corners.cu in kernels/boxes."""
+"""One box from frame to frame, as in fit.cu and finish.cu in kernels/boxes."""
 
 from typing import Any, NamedTuple
 

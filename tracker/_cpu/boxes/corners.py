@@ -13,6 +13,7 @@ from tracker._cpu.flow.lucas_kanade import inside, lucas_kanade
 from tracker._cpu.image.gaps import Gaps
 
 _FIND, _TRACK = Constants("boxes/corners.cu"), Constants("boxes/flow.cu")
+_KEEP = Constants("boxes/finish.cu")
 SIDE, CELLS = _FIND.SIDE, _FIND.CELLS
 _CUT_POINTS = Constants("boxes/verdict.cuh").CUT_POINTS
 _TRIES, _REACH = _FIND.TRIES, _FIND.BLOCK // 2 + 1
@@ -20,6 +21,14 @@ CORNERS = CELLS + _FIND.RING
 _DITHER = np.outer(np.arange(CORNERS), [_FIND.DITHER_X, _FIND.DITHER_Y]) % CELLS
 _DITHER = ((_DITHER + 0.5) / CELLS - 0.5).astype(np.float32)
 _CELL_MIDDLES = (np.array(list(np.ndindex(SIDE, SIDE)), np.float32)[:, ::-1] + 0.5) / SIDE
+_SEARCHES = [  # their extra levels, and which corners get them
+    (0, np.arange(CORNERS) < CELLS),
+    (_TRACK.NEAR_LEVELS, np.ones(CORNERS, bool)),
+    (
+        _TRACK.FAR_LEVELS,
+        np.isin(np.arange(CORNERS), np.arange(CELLS).reshape(SIDE, -1)[1:-1, 1:-1]),
+    ),
+]
 _NINE_PLACES = np.indices((3, 3), np.float32).reshape(2, 9).T - 1
 
 
@@ -59,9 +68,9 @@ def find_corners(pixels: NDArray[Any], box: NDArray[Any]) -> NDArray[np.float32]
     responses = _opencv.cornerMinEigenVal(crop, _FIND.BLOCK)
     responses[:_REACH] = responses[-_REACH:] = responses[:, :_REACH] = responses[:, -_REACH:] = 0
     cells, strengths = _strongest(responses, low, inner)
-    cells[strengths < max(_FIND.MIN_RESPONSE, _FIND.QUALITY * strengths.max())] = np.nan
+    cells[strengths < max(_KEEP.MIN_RESPONSE, _KEEP.QUALITY * strengths.max())] = np.nan
     around, strengths = _strongest(responses, low, ring)
-    around[strengths < _FIND.MIN_RESPONSE] = np.nan
+    around[strengths < _KEEP.MIN_RESPONSE] = np.nan
     return np.asarray(np.vstack([cells, around]) + _DITHER)
 
 
@@ -112,8 +121,7 @@ def track_corners(
 ) -> NDArray[np.complex64]:
     """Return how the corners (N, CORNERS, 2) of boxes moved, or NaN."""
     starts, guesses = corners.reshape(-1, 2), np.repeat(velocities, CORNERS, axis=0)
-    in_box = np.arange(len(starts)) % CORNERS < CELLS
-    searches = [(n**2, in_box | (n == _TRACK.RING_SEARCH)) for n in range(_TRACK.SEARCHES)]
+    searches = [(levels, np.tile(chosen, len(corners))) for levels, chosen in _SEARCHES]
     return _track(before, after, starts, guesses, gaps, level, searches).reshape(-1, CORNERS)
 
 

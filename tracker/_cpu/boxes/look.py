@@ -29,4 +29,4 @@ def look_alike(first: Look, second: Look) -> bool:
     greys = width * np.abs(np.subtract(*np.sort(both.reshape(2, -1) // width))).mean()
     if correlation > _K.CLOSE_CORRELATION:
         return bool(greys < _K.RELIT_GREYS)
-    return bool(greys < _K.ALIKE_GREYS + _K.GREYS_PER_CORRELATION * correlation)
+    return bool(greys < _K.ALIKE_GREYS + _K.GREYS_PER_CORRELATION * max(correlation, 0))

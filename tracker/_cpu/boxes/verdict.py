@@ -86,7 +86,7 @@ class Verdict:
             )
         if picture.plain and self.missed > _K.NO_FIT:
             otherwise = Carrier.NONE
-        if not led and ((corners.mixed and not picture.plain) or self.missed <= _K.MIN_WON):
+        if not led and self.missed <= _K.MIN_WON:
             return otherwise
         search = self._search
         self.edges = search.settled(led)

@@ -35,7 +35,7 @@ def _shared(name: str) -> int:
 
 
 def _layout(capacity: int) -> Layout:
-    """`BoxTable` in corners.cu."""
+    """`BoxTable` in finish.cu."""
     return Layout(
         {"next_id": np.int64, "count": np.int32, "started": np.int32},
         {
@@ -72,12 +72,13 @@ class BoxSpace:
         self.states = [_state(allocate, capacity) for _ in range(2)]
         self.pyramids = Pyramids(allocate, size, FLOW, border)
         flow_bytes, cells = _shared("FLOW_BYTES"), _shared("CELLS")
-        self.flows_a_box = _shared("SEARCHES") * cells + _shared("RING")
+
         self.findings = {  # what flow.cu hands to fit.cu
-            "flows": allocate(flow_bytes * self.flows_a_box * capacity),
+            "flows": allocate(flow_bytes * _shared("FLOWS") * capacity),
             "scene": allocate(flow_bytes * cells),
             "misses": allocate(constant(_FLOW, "MISSES_BYTES") * capacity),
         }
+        self.responses = allocate(4 * (cells + _shared("RING")) * capacity)
         self.plans: dict[tuple[int, PixelFormat], BoxPlan] = {}
         self._allocate = allocate
         self.samples: list[Samples] = []  # of each frame
@@ -94,7 +95,7 @@ class BoxSpace:
 class BoxPlan(Plan):
     """One frame, with or without detections, into the frame and state `current`.
 
-    ingest -> exposure -> pyramids -> searches -> fit -> adopt -> corners -> publish
+    ingest -> exposure -> pyramids -> searches -> fit -> adopt -> corners -> finish -> publish
     """
 
     def __init__(self, space: BoxSpace, current: int, pixel_format: PixelFormat) -> None:
@@ -126,21 +127,23 @@ class BoxPlan(Plan):
         pyramids.build(graph, None)
         carried = space.findings | {"before": before, "exposure": exposure, "gaps": gaps[0]}
         tracked = carried | {"pyramids": pyramids, "last_gaps": gaps[1]}
-        blocks = constant(_FLOW, "SEARCH_PARTS") + space.flows_a_box
-        rows = min(capacity, _BOXES_AT_ONCE) + 1  # the last is the scene's
-        add_lucas_kanade(graph, f"{_FLOW}:track_corners", blocks, FLOW, tracked, rows)
+        blocks = constant(_FLOW, "SEARCH_PARTS") + _shared("FLOWS")
+        rows = min(capacity, _BOXES_AT_ONCE)
+        add_lucas_kanade(graph, f"{_FLOW}:track_corners", blocks, FLOW, tracked, 1 + rows)
         levels = [pyramids.frame(1, level) for level in range(pyramids.top_level + 1)]
-        seen = {
-            "frame": {"levels": levels, "top_level": pyramids.top_level},
-            "detections": detections,
-        }
+        frame = {"frame": {"levels": levels, "top_level": pyramids.top_level}}
+        seen = frame | {"detections": detections}
         written = {"input_flags": self.input_flags, "after": after}
         fit = carried | seen | written | {"min_confidence": settings.min_confidence}
         graph.add("boxes/fit.cu:fit_boxes", (capacity, 2), fit)
         adopt = given | written | {"min_iou": settings.min_iou}
         graph.add("boxes/detections.cu:adopt_boxes", (1, 1), adopt, threads=one_each)
-        find = seen | {"after": after, "table": table.fields}
-        self._add("boxes/corners.cu", "find_corners", capacity, find)
+        found = {"after": after, "responses": space.responses}
+        parts = constant("boxes/corners.cu", "PARTS")
+        graph.add("boxes/corners.cu:find_corners", (parts, rows), frame | found)
+        self._add(
+            "boxes/finish.cu", "finish_boxes", capacity, seen | found | {"table": table.fields}
+        )
         self.publish(table)
 
     def set_source(self, boxes: DeviceArray | None, ids: DeviceArray | None, first_id: int) -> None:
