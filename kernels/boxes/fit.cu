@@ -10,7 +10,8 @@ static_assert(THREADS >= SAMPLES);
 
 struct Carried {  // shared: what the corners make of a box
     Box box;
-    float2 background, step_back;
+    float2 background;
+    StepBack back;
     float trust[CELLS], second_votes[CELLS];
 };
 
@@ -37,11 +38,11 @@ __device__ inline void carry_by_corners(Box box, const float2* corners, const fl
                                         carried.second_votes[WARP + lane()]);
         Proposal best = best_of(memory.proposals);
         choose_layer(box, first, second, ring, scene, memory.cells, best);
-        float2 step = {};
+        StepBack back = {};
         if (carry(box, best, memory, min_confidence, trust, carried.trust))
-            step = step_back(box, memory.cells, ring, carried.background);
+            back = step_back(box, memory.cells, ring, carried.background);
         else box.confidence = 0;
-        if (lane() == 0) carried.box = box, carried.step_back = step;
+        if (lane() == 0) carried.box = box, carried.back = back;
     }
     __syncthreads();
 }
@@ -66,11 +67,13 @@ __device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdic
         box.velocity = box.led ? box.velocity + PACE_RATE * (step - box.velocity) : step;
         box.edges = verdict.edges, box.confidence = 1 - verdict.missed, box.led = plain;
     } else if (carrier == Carrier::CORNERS) {
-        const bool slid = squared(carried.step_back) > 0 && verdict.missed >= WORN;
-        if (!slid && box.turned && verdict.missed > WORN_OUT) return Carrier::NONE;
+        const bool slid = squared(carried.back.step) > 0 &&
+                          verdict.missed >= (carried.back.centred || box.turned ? WORN : WELL_WORN);
+        const bool rigid = box.usual_tolerance <= RIGID_TOLERANCE;
+        if (!slid && box.turned && rigid && verdict.missed > WORN_OUT) return Carrier::NONE;
         box = carried.box;
         if (slid)
-            box.edges = shifted(box.edges, carried.step_back), box.turned = true,
+            box.edges = shifted(box.edges, carried.back.step), box.turned = true,
             box.pictured = false;
     }
     return carrier;

@@ -6,11 +6,12 @@
 
 constexpr int TILE_SIDE = 4;  // pixels read
 constexpr int LOOK_SIDE = TILES_ACROSS * TILE_SIDE, LOOK_PIXELS = LOOK_SIDE * LOOK_SIDE;
+constexpr int SHEAR = 7;  // staggers the rows and columns, or a pattern would beat with them
 constexpr float LOOK_SHARE = 0.75f;  // of the box's sides
 constexpr float FLAT_VARIANCE = 8;   // thumbnails with less than this hardly correlate
 // Two looks are alike if their histograms lie within so many grey levels, which is more the better
 // their thumbnails correlate. With a close correlation the light may have changed too.
-constexpr float ALIKE_GREYS = 7.5f, GREYS_PER_CORRELATION = 30;
+constexpr float ALIKE_GREYS = 9, GREYS_PER_CORRELATION = 26;
 constexpr float CLOSE_CORRELATION = 0.8f, RELIT_GREYS = 50;
 
 // For a block. `sums` is shared.
@@ -20,15 +21,15 @@ __device__ inline void take_look(const Image& image, float4 edges, Look& sums, L
     if (own < GREY_BINS) sums.darker[own] = 0;
     __syncthreads();
     const float2 centre = centre_of(edges), reach = LOOK_SHARE * reach_of(edges);
-    const auto pixel = [](float centre, float reach, int index, int size) {
-        return min(max(int(floorf(centre + ((index + 0.5f) * 2 / LOOK_SIDE - 1) * reach)), 0),
-                   size - 1);
+    const auto pixel = [](float centre, float reach, int index, int other, int size) {
+        const float place = index + (other * SHEAR % LOOK_SIDE + 0.5f) / LOOK_SIDE;
+        return min(max(int(floorf(centre + (place * 2 / LOOK_SIDE - 1) * reach)), 0), size - 1);
     };
     for (int i = own; i < LOOK_PIXELS; i += blockDim.x) {
         const int column = i % LOOK_SIDE, row = i / LOOK_SIDE;
         const int grey =
-            image.origin.mine()[pixel(centre.y, reach.y, row, image.height) * image.pitch +
-                                pixel(centre.x, reach.x, column, image.width)];
+            image.origin.mine()[pixel(centre.y, reach.y, row, column, image.height) * image.pitch +
+                                pixel(centre.x, reach.x, column, row, image.width)];
         atomicAdd(sums.tiles + row / TILE_SIDE * TILES_ACROSS + column / TILE_SIDE, grey);
         atomicAdd(sums.darker + grey * GREY_BINS / GREYS, 1);
     }

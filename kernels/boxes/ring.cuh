@@ -14,14 +14,15 @@ constexpr int OUTSIDE_CORNERS = 5, STRAYS = 2, STRAY_PART = 5;
 constexpr float SIDE_BY_SIDE = 0.5f;  // between the layers' middles, of the box's half sides
 
 // A surface that turns carries its corners to one side. The object then sticks out behind the box,
-// whose front is on the background. A side is judged without its end cells, and at first the object
-// must be in both its halves, which swinging legs are not.
-constexpr int MIN_BEHIND = 2, MAX_AHEAD = 2;  // corners that go with the box
+// whose front is on the background. A side is judged without its end cells.
+constexpr int MIN_BEHIND = 2, MAX_AHEAD = 1;  // corners that go with the box
 constexpr int MIN_BACKGROUND = 4;             // corners, off the ring's richest side
 constexpr float MIN_CONTRAST = 0.1f;          // pixels a frame, between the box and the background
 constexpr float GOES_WITH = 0.7f;             // of that; a surface is slow where it turns into view
-constexpr float RIGID_TOLERANCE = 0.4f;       // a limb that swings out of a box is no turn
-constexpr float STEP_BACK = 8;                // pixels
+// A limb that swings out of a box is no turn. A rigid object's tolerance is within so many pixels,
+// or that share of the contrast up to twice as many.
+constexpr float RIGID_TOLERANCE = 0.4f, RIGID_SHARE = 0.2f;
+constexpr float STEP_BACK = 8;          // pixels
 constexpr float MIN_TURNING_SIDE = 24;  // pixels; in a smaller box every window meets the outline
 
 __device__ inline float2 move_of(const CornerFlow& flow) {
@@ -127,13 +128,18 @@ __device__ inline float2 background_motion(float2 move, const CornerFlow* scene,
     return {warp_median(move.x, count), warp_median(move.y, count)};
 }
 
-// For a box that its corners have carried. Returns the step back onto its object, or zeros.
-__device__ inline float2 step_back(Box& box, const Cell (&cells)[CELLS], float2 ring,
-                                   float2 background) {
+struct StepBack {
+    float2 step;   // onto the object, or zeros
+    bool centred;  // the object sticks out in both halves of that side, as swinging legs do not
+};
+
+// For a box that its corners have carried.
+__device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float2 ring,
+                                     float2 background) {
     const float scale = 1 << box.level;
     const float2 shift = box.velocity * (1 / scale);
     const float contrast = squared(shift - background);
-    if (contrast < MIN_CONTRAST * MIN_CONTRAST) return box.clear_sides = 0, float2{};
+    if (contrast < MIN_CONTRAST * MIN_CONTRAST) return box.clear_sides = 0, StepBack{};
     const auto going = [&](float2 move) {
         return __ballot_sync(ALL_LANES, squared(move - shift) < GOES_WITH * GOES_WITH * contrast);
     };
@@ -145,18 +151,22 @@ __device__ inline float2 step_back(Box& box, const Cell (&cells)[CELLS], float2 
         return __popc(corners >> side * SIDE & 0xff);
     };
     const float2 reach = reach_of(box.edges);
+    const bool rigid =
+        box.usual_tolerance <=
+        fminf(fmaxf(RIGID_SHARE * sqrtf(contrast), RIGID_TOLERANCE), 2 * RIGID_TOLERANCE);
     float steps[4];
+    bool centred = false;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         box.clear_sides |= (on(behind, i) < MIN_BEHIND) << i;
-        const bool sticks_out =
-            (box.clear_sides >> i & 1) && on(behind, i) >= MIN_BEHIND + on(behind, i ^ 1) &&
-            on(ahead, i) <= MAX_AHEAD &&
-            (box.turned || (on(behind & 0x0f0f0f0f, i) && on(behind & 0xf0f0f0f0, i)));
-        steps[i] = sticks_out && box.usual_tolerance <= RIGID_TOLERANCE &&
-                           2 * (i < 2 ? reach.x : reach.y) >= MIN_TURNING_SIDE * scale
-                       ? STEP_BACK * scale
-                       : 0;
+        const bool sticks_out = (box.clear_sides >> i & 1) &&
+                                on(behind, i) >= MIN_BEHIND + on(behind, i ^ 1) &&
+                                on(ahead, i) <= MAX_AHEAD;
+        centred |= sticks_out && on(behind & 0x0f0f0f0f, i) && on(behind & 0xf0f0f0f0, i);
+        steps[i] =
+            sticks_out && rigid && 2 * (i < 2 ? reach.x : reach.y) >= MIN_TURNING_SIDE * scale
+                ? STEP_BACK * scale
+                : 0;
     }
-    return {steps[1] - steps[0], steps[3] - steps[2]};
+    return {{steps[1] - steps[0], steps[3] - steps[2]}, centred};
 }

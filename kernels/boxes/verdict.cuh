@@ -6,10 +6,11 @@
 #include "image/gaps.cuh"
 
 // Shares of the samples that miss.
-constexpr float GOOD_FIT = 0.3f;                // for a picture to take a box from its corners
-constexpr float LEADING_FIT = 0.4f;             // for it to keep a plain object's
-constexpr float NO_FIT = 0.8f;                  // a plain object is not in this box
-constexpr float WORN = 0.03f, WORN_OUT = 0.4f;  // a surface has begun to turn; has turned unchecked
+constexpr float GOOD_FIT = 0.3f;     // for a picture to take a box from its corners
+constexpr float LEADING_FIT = 0.4f;  // for it to keep a plain object's
+constexpr float NO_FIT = 0.8f;       // a plain object is not in this box
+// A surface has turned, if the ring clearly says so; if it only hints so; and has turned unchecked.
+constexpr float WORN = 0.03f, WELL_WORN = 0.45f, WORN_OUT = 0.4f;
 // A cut leaves so many points of the scene unexplained. After one, a picture fits by chance, and
 // so do corners with less confidence than this.
 constexpr int CUT_POINTS = 20;
@@ -20,7 +21,7 @@ constexpr float MIN_SLIP = 3, MIN_WON = 0.02f;
 constexpr int ODDS = 2;
 // Corners that are sure must also miss so many times as often, as an occluder spoils the true place
 // most. So must those of a box whose picture has an occluder in it.
-constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 6;
+constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 4;
 // The best shift is distinct if all that are far from it miss MIN_MARGIN more. Far is a share of
 // the box's side, within bounds in pixels.
 constexpr float MIN_MARGIN = 0.04f, FAR_SHARE = 0.25f, MIN_FAR = 4, MAX_FAR = 20;
@@ -36,6 +37,8 @@ constexpr float PARTLY_HIDDEN = 0.02f, PACE_TIE = 0.03f, PACE_FACTOR = 1.7f, PAC
 // A plain box is the largest that fits. It shrinks only if it misses on all sides.
 constexpr float WHOLE_FIT = 0.15f;  // with more misses it keeps its size
 constexpr float ZOOM = 1.05f, SHRUNK_MISSES = 0.7f;
+// A sample with more slack is on an edge, and says little about the light.
+constexpr int SMOOTH_SLACK = 24;
 constexpr float LIGHT_RIDGE = 100;  // the variance of grey levels that shows a change of contrast
 
 struct Survey {
@@ -110,7 +113,8 @@ class Verdict {
     // straight line through those that fit.
     __device__ void relight(float4 box, Picture& next) {
         const int grey = rintf(sample_.grey), change = difference(box, 1);
-        const int fits = threadIdx.x < SAMPLES && abs(change) <= whole_slack(sample_);
+        const int fits = threadIdx.x < SAMPLES && abs(change) <= whole_slack(sample_) &&
+                         whole_slack(sample_) <= SMOOTH_SLACK;
         const int terms[] = {1, grey, change, grey * grey, grey * change};
 #pragma unroll
         for (int i = 0; i < 5; ++i) {
@@ -120,7 +124,7 @@ class Verdict {
         __syncthreads();
         const int* sums = memory_.light;
         Sample sample = sample_;
-        if (2 * sums[0] >= SAMPLES) {
+        if (4 * sums[0] >= SAMPLES) {
             const float count = sums[0], mean = sums[1] / count, offset = sums[2] / count;
             const float slope =
                 (sums[4] / count - mean * offset) / (sums[3] / count - mean * mean + LIGHT_RIDGE);

@@ -10,7 +10,7 @@ from tracker._cpu.boxes.corners import as_complex, find_corners, level_of
 from tracker._cpu.boxes.edges import Edges, centre_of, is_valid, reach_of, resized, shifted
 from tracker._cpu.boxes.look import Look
 from tracker._cpu.boxes.picture import Picture, take_picture
-from tracker._cpu.boxes.ring import Surroundings, step_back
+from tracker._cpu.boxes.ring import NO_STEP, StepBack, Surroundings, step_back
 from tracker._cpu.boxes.verdict import Carrier, Testimony, Verdict
 from tracker._cpu.constants import Constants
 from tracker._cpu.image.gaps import Gaps
@@ -49,11 +49,13 @@ def moved(
     picture = box.picture
     assert picture is not None
     pixels = levels[picture.level]
-    carried, step = _carried_by_corners(box, moves, around, min_confidence)
+    carried, back = _carried_by_corners(box, moves, around, min_confidence)
     verdict = Verdict(picture, pixels, shifted(box.edges, box.velocity))
     proven = box.model.usual_tolerance > 0
     corners = Testimony(carried.edges, carried.confidence, proven, carried.model.mixed)
     carrier = verdict.judge(corners, box.led, gaps, around.scene)
+    worn = verdict.missed >= (_K.WORN if back.centred or box.turned else _K.WELL_WORN)
+    rigid = box.model.usual_tolerance <= _K.RIGID_TOLERANCE
     if carrier is Carrier.PICTURE and 1 - verdict.missed >= min_confidence:
         pace = centre_of(verdict.edges) - centre_of(box.edges)
         if box.led:
@@ -61,9 +63,10 @@ def moved(
         carried = box._replace(
             edges=verdict.edges, velocity=pace, confidence=1 - verdict.missed, led=picture.plain
         )
-    elif carrier is Carrier.CORNERS and step.any() and verdict.missed >= _K.WORN:
-        return carried._replace(edges=shifted(carried.edges, step), turned=True, picture=None)
-    elif carrier is not Carrier.CORNERS or (box.turned and verdict.missed > _K.WORN_OUT):
+    elif carrier is Carrier.CORNERS and back.step.any() and worn:
+        edges = shifted(carried.edges, back.step * 2**box.level)
+        return carried._replace(edges=edges, turned=True, picture=None)
+    elif carrier is not Carrier.CORNERS or (box.turned and rigid and verdict.missed > _K.WORN_OUT):
         return _lost(box, levels[0].shape[::-1])
     return carried._replace(picture=picture.relit(pixels, carried.edges))
 
@@ -84,19 +87,19 @@ def with_corners(box: Box, levels: list[NDArray[Any]]) -> Box:
 
 def _carried_by_corners(
     box: Box, moves: NDArray[Any], around: Surroundings, min_confidence: float
-) -> tuple[Box, NDArray[Any]]:
+) -> tuple[Box, StepBack]:
     """Return the box, with no confidence if they fail, and its step back onto its object."""
     scale = 2**box.level
     offsets = as_complex(box.corners[:CELLS] - centre_of(box.edges) / scale)
     fit = fit_box(offsets, moves, around, reach_of(box.edges) / scale, box.model)
     if fit.confidence < min_confidence:
-        return box._replace(confidence=0.0, model=fit.model), STILL
+        return box._replace(confidence=0.0, model=fit.model), NO_STEP
     velocity = np.array([fit.shift.real, fit.shift.imag], np.float32) * scale
     edges = resized(shifted(box.edges, velocity), 1 if box.turned else fit.scale)
     tolerance, reach = fit.model.usual_tolerance, reach_of(edges) / scale
-    step, clear = step_back(moves, around, fit.shift, tolerance, reach, box.clear_sides, box.turned)
+    back, clear = step_back(moves, around, fit.shift, tolerance, reach, box.clear_sides)
     box = box._replace(edges=edges, velocity=velocity, confidence=fit.confidence)
-    return box._replace(model=fit.model, clear_sides=clear), step * scale
+    return box._replace(model=fit.model, clear_sides=clear), back
 
 
 def _lost(box: Box, size: tuple[int, ...]) -> Box:

@@ -10,15 +10,16 @@ from tracker._cpu.constants import Constants
 
 _K = Constants("boxes/look.cuh")
 _SIDE = _K.TILES_ACROSS * _K.TILE_SIDE
-_SHARES = (np.arange(_SIDE, dtype=np.float32)[:, None] + 0.5) * 2 / _SIDE - 1
+_GRID = np.indices((_SIDE, _SIDE), np.float32).transpose(1, 2, 0)  # rows and columns
+_SHARES = (_GRID[..., ::-1] + (_GRID * _K.SHEAR % _SIDE + 0.5) / _SIDE) * 2 / _SIDE - 1
 
 Look = NDArray[np.uint8]  # a grid of pixels in the middle of its box
 
 
 def take_look(pixels: NDArray[Any], edges: Edges) -> Look:
     places = np.floor(centre_of(edges) + _SHARES * (_K.LOOK_SHARE * reach_of(edges)))
-    x, y = places.clip(0, np.subtract(pixels.shape[::-1], 1)).astype(int).T
-    return np.asarray(pixels[y[:, None], x])
+    x, y = places.clip(0, np.subtract(pixels.shape[::-1], 1)).astype(int).transpose(2, 0, 1)
+    return np.asarray(pixels[y, x])
 
 
 def look_alike(first: Look, second: Look) -> bool:

@@ -35,8 +35,8 @@ class Picture(NamedTuple):
     def relit(self, pixels: NDArray[Any], edges: Edges) -> "Picture":
         """Move the grey levels to the straight line through the samples that fit in this box."""
         changes, whole = self._differences(pixels, edges, 1), np.rint(self.greys)
-        fits = np.abs(changes) <= self.slacks
-        if 2 * fits.sum() < len(fits):
+        fits = (np.abs(changes) <= self.slacks) & (self.slacks <= _FIND.SMOOTH_SLACK)
+        if 4 * fits.sum() < len(fits):
             return self
         arms = whole - whole[fits].mean()
         slope = arms[fits] @ changes[fits] / (np.square(arms[fits]) + _FIND.LIGHT_RIDGE).sum()

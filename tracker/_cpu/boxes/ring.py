@@ -32,6 +32,14 @@ class Layers(NamedTuple):
     other: int
 
 
+class StepBack(NamedTuple):
+    step: NDArray[Any]  # (2,)
+    centred: bool  # the object sticks out in both halves of that side
+
+
+NO_STEP = StepBack(np.zeros(2), False)
+
+
 def choose_layer(
     moves: NDArray[Any],
     nearness: NDArray[Any],
@@ -77,12 +85,11 @@ def step_back(
     tolerance: float,
     reach: NDArray[Any],
     clear_sides: NDArray[np.bool_],
-    turned: bool,
-) -> tuple[NDArray[Any], NDArray[np.bool_]]:
-    """Return the step (2,) back onto an object that has turned, and the sides now clear."""
+) -> tuple[StepBack, NDArray[np.bool_]]:
+    """Return the step back onto an object that has turned, and the sides now clear."""
     contrast = abs(shift - _background_motion(around))
     if contrast < _K.MIN_CONTRAST:
-        return np.zeros(2), np.zeros(4, bool)
+        return NO_STEP, np.zeros(4, bool)
     outer, inner = (
         np.abs(side - shift) < _K.GOES_WITH * contrast
         for side in (around.ring.reshape(4, -1)[:, 1:-1], moves[_OPPOSITE])
@@ -90,9 +97,14 @@ def step_back(
     behind, ahead = outer.sum(axis=1), inner.sum(axis=1)
     clear_sides = clear_sides | (behind < _K.MIN_BEHIND)
     sticks_out = (behind >= _K.MIN_BEHIND + behind[[1, 0, 3, 2]]) & (ahead <= _K.MAX_AHEAD)
-    sticks_out &= outer.reshape(4, 2, -1).any(axis=2).all(axis=1) | turned
-    steps = (clear_sides & sticks_out & (tolerance <= _K.RIGID_TOLERANCE)) * _K.STEP_BACK
-    return (steps[1::2] - steps[::2]) * (2 * reach >= _K.MIN_TURNING_SIDE), clear_sides
+    sticks_out &= clear_sides
+    centred = (sticks_out & outer.reshape(4, 2, -1).any(axis=2).all(axis=1)).any()
+    rigid = tolerance <= np.clip(
+        _K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE, 2 * _K.RIGID_TOLERANCE
+    )
+    steps = (sticks_out & rigid) * _K.STEP_BACK
+    step = (steps[1::2] - steps[::2]) * (2 * reach >= _K.MIN_TURNING_SIDE)
+    return StepBack(step, bool(centred)), clear_sides
 
 
 def _background_motion(around: Surroundings) -> complex:
