@@ -11,10 +11,10 @@ constexpr float LEADING_FIT = 0.4f;  // for it to keep a plain object's
 constexpr float NO_FIT = 0.8f;       // a plain object is not in this box
 // A surface has turned, if the ring clearly says so; if it only hints so; and has turned unchecked.
 constexpr float WORN = 0.03f, WELL_WORN = 0.45f, WORN_OUT = 0.4f;
-// A cut leaves so many points of the scene unexplained. After one, a picture fits by chance, and
-// so do corners with less confidence than this.
+// A cut leaves so many points of the scene unexplained. After one, a picture fits only by chance,
+// as do corners whose confidence is doubtful.
 constexpr int CUT_POINTS = 20;
-constexpr float CUT_CONFIDENCE = 0.25f;
+constexpr float DOUBTFUL = 0.25f;
 // Another place is clearly better if it is MIN_SLIP away, and wins ODDS samples for each that it
 // loses, and MIN_WON more.
 constexpr float MIN_SLIP = 3, MIN_WON = 0.02f;
@@ -26,8 +26,9 @@ constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 4;
 // the box's side, within bounds in pixels.
 constexpr float MIN_MARGIN = 0.04f, FAR_SHARE = 0.25f, MIN_FAR = 4, MAX_FAR = 20;
 constexpr float PLAIN_MARGIN = 0.06f;  // of the mean shift, while a plain object is led
-// On wallpaper the picture fits closely in many places, and poorly between them. There a box is
-// lost if it leaves its expected place by more than MAX_SWERVE pixels.
+// A picture that fits closely in many places, and poorly between them, cannot tell the copies of a
+// pattern apart. Its box is lost if the corners are doubtful, or on wallpaper, if it leaves its
+// expected place by more than MAX_SWERVE pixels.
 constexpr float CLOSE_FIT = 0.1f, PATTERN_MARGIN = 0.2f, MAX_SWERVE = 2.5f;
 // The box goes to the middle of the shifts that tie with the best, within so many pixels of it.
 constexpr float TIE = 0.01f, TIE_FACTOR = 1.3f;
@@ -78,7 +79,7 @@ class Verdict {
     // `proven` if they have carried it before.
     __device__ Carrier judge(const Box& box, bool proven, const Gaps& gaps) {
         const bool cut = __syncthreads_count(unexplained_) >= CUT_POINTS;
-        if (cut && box.confidence < CUT_CONFIDENCE) return Carrier::NONE;
+        if (cut && box.confidence < DOUBTFUL) return Carrier::NONE;
         const bool carried = box.confidence > 0;
         const bool at_corners = carried ? misses_at(box.edges) : threadIdx.x < SAMPLES;
         const int won = __syncthreads_count(at_corners && !at_best_);
@@ -86,13 +87,13 @@ class Verdict {
         missed = share(__syncthreads_count(at_corners));
         const float fit = share(fewest_);
         const Carrier corners = carried ? Carrier::CORNERS : Carrier::NONE;
-        if (!picture_.stands_out) {
-            if (!carried || fit >= CLOSE_FIT || distance(box.edges, expected_) <= MAX_SWERVE)
-                return corners;
+        const bool swerves = !picture_.stands_out && distance(box.edges, expected_) > MAX_SWERVE;
+        if (carried && !box.led && fit < CLOSE_FIT &&
+            (swerves || (box.confidence < DOUBTFUL && !picture_.plain))) {
             survey(false);
-            return !is_distinct() && mean_margin() > PATTERN_MARGIN ? Carrier::NONE : corners;
+            if (!is_distinct() && mean_margin() > PATTERN_MARGIN) return Carrier::NONE;
         }
-
+        if (!picture_.stands_out) return corners;
         const Carrier otherwise = picture_.plain && missed > NO_FIT ? Carrier::NONE : corners;
         const float lead = box.mixed ? MIXED_LEAD : proven && box.confidence > SURE ? SURE_LEAD : 0;
         if (!box.led && lead * fit > missed) return otherwise;
@@ -167,8 +168,10 @@ class Verdict {
         return share(memory_.survey.total) / (SHIFTS * SHIFTS) - share(fewest_);
     }
 
-    // Reads every shift, and sets `edges`.
+    // Reads every shift, once, and sets `edges`.
     __device__ void survey(bool led) {
+        if (surveyed_) return;
+        surveyed_ = true;
         const float tie = TIE_FACTOR * fewest_ + TIE * SAMPLES;
         const int near = picture_.plain ? PLAIN_TIES : OTHER_TIES;
         const float2 far = 2 * FAR_SHARE / scale_ * reach_of(expected_);
@@ -229,5 +232,5 @@ class Verdict {
     const bool unexplained_;
     int2 best_;
     int fewest_;
-    bool at_best_;
+    bool at_best_, surveyed_ = false;
 };

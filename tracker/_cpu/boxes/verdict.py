@@ -74,16 +74,16 @@ class Verdict:
         self.missed = 1.0  # the share of samples, where the box is carried
 
     def judge(self, corners: Testimony, led: bool, gaps: Gaps, scene: Scene) -> Carrier:
-        if corners.confidence < _K.CUT_CONFIDENCE and scene.is_cut:
+        if corners.confidence < _K.DOUBTFUL and scene.is_cut:
             return Carrier.NONE
         picture, otherwise, at_corners = self._picture, Carrier.NONE, np.ones(_K.SAMPLES, bool)
         if corners.confidence:
             otherwise, at_corners = Carrier.CORNERS, self._misses_at(corners.edges)
         self.missed = float(at_corners.mean())
+        if corners.confidence and not led and self._is_astray(corners):
+            return Carrier.NONE
         if not picture.stands_out:
-            return (
-                Carrier.NONE if corners.confidence and self._is_astray(corners.edges) else otherwise
-            )
+            return otherwise
         if picture.plain and self.missed > _K.NO_FIT:
             otherwise = Carrier.NONE
         if not led and self.missed <= _K.MIN_WON:
@@ -114,9 +114,11 @@ class Verdict:
     def _distance(self, first: Edges, second: Edges) -> float:
         return float(np.abs(first - second).max() / 2**self._picture.level)
 
-    def _is_astray(self, carried: Edges) -> bool:
-        """Whether the box has swerved on wallpaper, where any copy would do."""
-        if self._distance(carried, self._expected) <= _K.MAX_SWERVE:
+    def _is_astray(self, corners: Testimony) -> bool:
+        """Whether the box may be on any copy of a pattern."""
+        swerves = self._distance(corners.edges, self._expected) > _K.MAX_SWERVE
+        doubtful = corners.confidence < _K.DOUBTFUL and not self._picture.plain
+        if not (doubtful or (swerves and not self._picture.stands_out)):
             return False
         search = self._search
         repeats = not search.is_distinct() and search.mean_margin() > _K.PATTERN_MARGIN
