@@ -13,7 +13,7 @@
 constexpr int THREADS = 256;
 constexpr int BOX = 4, SIDE = 16, SPAN = BOX * SIDE, AREA = SIDE * SIDE;
 constexpr int REACH = 32;  // pixels each way from the middle of the search
-constexpr int LEAD = 16;   // pixels; the middle leaves zero only to stay this near a track's step
+constexpr int LEAD = 20;   // pixels; the middle leaves zero only to stay this near a track's step
 constexpr float MIN_PEAK = 0.5f, PEAK_RANGE = 0.3f;  // a correlation; the latter below the highest
 constexpr int SAME_PEAK = 6;                         // squared pixels
 
@@ -104,13 +104,16 @@ __device__ inline void multiply_terms(BlockMemory& memory) {
     memory.products[i][j] = product;
 }
 
+__device__ inline float covariance(unsigned products, unsigned first, unsigned second) {
+    return centred(AREA, products, first, second) * (1.f / AREA / AREA);
+}
+
 // The least-squares fit of the terms to the frame at one shift.
 class Regression {
   public:
-    float variance;  // of the block
     float residual;  // in the block's grey levels, whatever the gain
 
-    __device__ Regression(const BlockMemory& memory, int peak) {
+    __device__ Regression(const BlockMemory& memory, float variance, int peak) {
         const int x = peak % SHIFTS, y = peak / SHIFTS;
         const auto* rows = &memory.planes[y % BOX * BOX + x % BOX][y / BOX];
         unsigned sums[TERMS + 1] = {}, squares = 0;
@@ -136,7 +139,6 @@ class Regression {
 #pragma unroll
             for (int j = 0; j <= i; ++j) {
                 float rest = covariance(memory.products[i][j], totals[i], totals[j]);
-                if (i == 0) variance = rest;
                 if (j == i) rest += RIDGE_SHARE * rest + (i ? RIDGE : RIDGE_SHARE);
 #pragma unroll
                 for (int k = 0; k < j; ++k) rest = fmaf(-factor_[i][k], factor_[j][k], rest);
@@ -164,10 +166,6 @@ class Regression {
     }
 
   private:
-    __device__ static float covariance(unsigned products, unsigned first, unsigned second) {
-        return centred(AREA, products, first, second) * (1.f / AREA / AREA);
-    }
-
     float factor_[TERMS][TERMS], parts_[TERMS];
 };
 
@@ -222,7 +220,7 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
     const int cell = blockIdx.x, count = *tracks.count.mine();
     BlockMatch& output = blocks.matches.mine()[cell];
     if (threadIdx.x == 0) {
-        output = {{}, 0, NO_MATCH, {}, {}, nowhere()};
+        output = {{}, 0, BLANK, {}, {}, nowhere()};
         leader = 0x7fffffff, members = sum_x = sum_y = memory.count = memory.highest = 0;
         memory.best = ~0ull, memory.rival = __float_as_int(infinity());
     }
@@ -256,7 +254,13 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
     __syncthreads();
     multiply_terms(memory);
     find_peaks(memory);
-    if (memory.count == 0) return;
+    const unsigned total = memory.products[TERMS][0];
+    const float variance = covariance(memory.products[0][0], total, total);
+    const int unmatched = MAX_RESIDUAL_SHARE * variance > NOISE ? NO_MATCH : BLANK;
+    if (memory.count == 0) {
+        if (threadIdx.x == 0) output.verdict = unmatched;
+        return;
+    }
 
     // The leading track's own step is judged too, after the peaks.
     const float own_x = rintf(step.x) - first_x, own_y = rintf(step.y) - first_y;
@@ -267,14 +271,13 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
     };
     BlockMatch match = {{across.y + (SPAN - 1) / 2.f, down.y + (SPAN - 1) / 2.f}};
     uint64 mine = ~0ull - 1;  // a residual's bits, and its peak
-    float variance = 0;
     for (int i = threadIdx.x; i < candidates; i += THREADS) {
         const int peak = candidate(i);
-        Regression fit(memory, peak);
+        Regression fit(memory, variance, peak);
         memory.residuals[i] = fit.residual;
         const uint64 key = uint64(__float_as_uint(fit.residual)) << 32 | peak;
         if (i == peaks || key > mine) continue;
-        mine = key, variance = fit.variance, match.residual = fit.residual;
+        mine = key, match.residual = fit.residual;
         match.step = make_float2(first_x + peak % SHIFTS, first_y + peak / SHIFTS);
         fit.refine(match);
         atomicMin(&memory.best, key);
@@ -291,11 +294,11 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
 
     const float residual = match.residual, rival = __int_as_float(memory.rival);
     if (residual < CERTAIN_RATIO * rival) match.verdict = CERTAIN;
-    else if (residual >= NOISE) match.verdict = MIXED;
-    else match.verdict = residual < LIKELY_RATIO * rival ? LIKELY : TIE;
+    else if (residual >= NOISE + 2 * MIN_RESIDUAL_SHARE * variance) match.verdict = MIXED;
+    else match.verdict = residual < fminf(LIKELY_RATIO * rival, NOISE) ? LIKELY : TIE;
     const bool at_rim = min(x, y) == 0 || max(x, y) == SHIFTS - 1;  // the peak may lie beyond
     if (!(residual < MAX_RESIDUAL_SHARE * variance) || (at_rim && match.verdict > TIE))
-        match.verdict = NO_MATCH;
+        match.verdict = unmatched;
     match.refuted = has_own && residual < LIKELY_RATIO * memory.residuals[peaks] ? step : nowhere();
     output = match;
 }

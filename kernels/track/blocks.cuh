@@ -11,9 +11,9 @@ constexpr float WORSE_FIT = 2;    // times the residual of a tie
 // Pixels by which a block's motion may be off, at its centre and for each pixel from there.
 constexpr float SLACK = 0.6f, SLACK_GROWTH = 0.01f;
 
-// Of the ratio test. A block may fit nowhere; or at several shifts, all poorly as where two motions
-// meet, or all well; or best at one.
-enum BlockVerdict { NO_MATCH, MIXED, TIE, LIKELY, CERTAIN };
+// Of the ratio test. A cell may have no block, or one that shows only noise. A block may fit
+// nowhere; or at several shifts, all poorly as where two motions meet, or all well; or best at one.
+enum BlockVerdict { BLANK, NO_MATCH, MIXED, TIE, LIKELY, CERTAIN };
 
 struct alignas(16) BlockMatch {
     float2 centre;   // in the last frame
@@ -32,6 +32,7 @@ struct Guide {
     float slack = SLACK;
     bool certain = false;
     bool mixed = false;          // what is around it did not move as one
+    bool changed = false;        // nothing around it fits well: it may be beyond the search
     float2 refuted = nowhere();  // by its own cell's block
 };
 
@@ -53,7 +54,7 @@ struct Blocks {
     __device__ Guide guide(float2 point) const {
         const int2 own = cell(point);
         float least = infinity(), tie = infinity();
-        int chosen = -1;
+        int chosen = -1, highest = BLANK;
         Guide guide;
 #pragma unroll
         for (int i = 0; i < 9; ++i) {
@@ -65,8 +66,10 @@ struct Blocks {
             if (match.verdict > TIE && cost < least) least = cost, chosen = at;
             if (match.verdict == TIE) tie = fminf(tie, match.residual);
             guide.mixed |= match.verdict == MIXED;
+            highest = max(highest, match.verdict);
         }
         guide.refuted = matches.mine()[index(point)].refuted;
+        guide.changed = highest == NO_MATCH || highest == MIXED;
         if (chosen < 0) return guide;
         // A tie shows that the pattern tells nothing here, so a block is decided by what lies
         // beside the pattern. If it also fits worse than the tie, the two did not move as one.

@@ -52,7 +52,8 @@ class CopyChoice {
         const bool guided = state.is_on_copy(guide_.point, rules_);
         const bool refuted = state.is_on_copy(state.point + guide_.refuted, rules_);
         const bool carried = applies(motion) && follows(state, motion);
-        const bool small = ambiguity_ == SMALL_STEP && motion.known;
+        const bool small =
+            ambiguity_ == SMALL_STEP && motion.known && (motion.proven || !guide_.changed);
         const bool kept = guided || (!refuted && !outranked_ && (small || carried));
         state.doubtful |= !(guided && guide_.certain);
         // With its score zeroed, it does not block the refill.

@@ -1,11 +1,12 @@
 // The global motion: a homography between two frames, which tells robust mode where to search.
 //
 // fit_global_motion: MSAC (Torr and Zisserman 2000), one block a camera. Each cell of a grid votes
-// through its oldest track, and shares that vote with the cells around it that have one. So votes
-// go by area, and an object with many corners does not pass for the scene. A thread tries one
-// similarity, and the block refits the best as a homography. A cell with only ambiguous tracks
-// votes as the matched blocks say. find_coarse_shift: if most tracks failed, a block correlates the
-// top levels at one row of shifts.
+// through its oldest track, a distinct one if it can, with a weight for the area that it stands
+// for. So an object with many corners does not pass for the scene. A thread tries one similarity,
+// and the block refits the best as a homography. If many votes are ambiguous, the matched blocks
+// then confirm the fit or redo it.
+//
+// find_coarse_shift: if most tracks failed, a block correlates the top levels at one row of shifts.
 #include "common/input_flags.cuh"
 #include "motion/refit.cuh"
 #include "track/track_state.cuh"
@@ -16,11 +17,15 @@ static_assert(THREADS == CELLS * CELLS);
 constexpr float BINS_PER_PIXEL = 256;  // of uncertainty
 constexpr int LOADS = 4;               // tracks under way at once in each thread
 constexpr int AMBIGUOUS_VOTER = 1 << 20, NO_VOTER = 0x7fffffff;  // the first is added to a row
-constexpr int NEIGHBOUR_CELLS = 2;                               // each way, that share a vote
-constexpr int MIN_PROVEN = 4;           // votes with evidence for their copies
+constexpr int NEIGHBOUR_CELLS = 2;  // each way, whose tracks share a vote
+constexpr int MIN_PROVEN = 4;       // votes with evidence for their copies
+// If over one vote in so many is ambiguous, the blocks must confirm so many for each they deny.
+constexpr int PATTERN_RATIO = 3, CONFIRMED_RATIO = 3;
 constexpr float SETTLED_SHARE = 0.75f;  // of the matches; with fewer small steps, a pattern moved
 constexpr float TOLERANCE = 2;          // pixels
 constexpr float WIDENING = 3;           // of the tolerance, until the fit has its perspective
+// Votes count more within that divided by a ratio, so that no blend of two motions wins.
+constexpr float NARROWING_RATIO = 4, CLOSE_WEIGHT = 4;
 constexpr int REFIT_STEPS = 6;
 constexpr int MIN_REFITTED = 12;  // votes; a homography of fewer would stray between them
 constexpr float MIN_CONSENSUS = 2.5f, CONSENSUS_SHARE = 0.8f;  // fewer will do, if nearly all agree
@@ -39,7 +44,8 @@ __device__ inline Projective similarity(float4 a, float4 b) {
 // Every thread of the block must call, and gets the answer.
 __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& agreed) {
     __shared__ Projective hypotheses[THREADS / WARP];
-    __shared__ int scores[THREADS / WARP];
+    __shared__ int ranks[THREADS / WARP];
+    __shared__ float scores[THREADS / WARP];
     __shared__ SumMemory memory;
     const float k = 2.f / max(frame.width, frame.height);
     const float x = -0.5f * k * frame.width, y = -0.5f * k * frame.height;
@@ -48,23 +54,26 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& ag
     const int one = threadIdx.x % votes.count;
     const int other = (one + 1 + threadIdx.x * PAIR_STRIDE % max(votes.count - 1, 1)) % votes.count;
     const Projective mine = similarity(votes.at[one], votes.at[other]);
-    int score = 0;
+    float score = 0, closely = 0;
 #pragma unroll 8
     for (int i = 0; i < votes.count; ++i) {
         const float4 vote = votes.at[i];
         const float dx = fmaf(mine.m[0], vote.x, fmaf(mine.m[1], vote.y, mine.m[2] - vote.z));
         const float dy = fmaf(mine.m[3], vote.x, fmaf(mine.m[4], vote.y, mine.m[5] - vote.w));
-        const float share = 256 - 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
-        score += Split(votes.votes[i] * fmaxf(share, 0)).whole;
+        const float miss = 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
+        score = fmaf(votes.votes[i], fmaxf(256 - miss, 0), score);
+        closely =
+            fmaf(votes.votes[i], fmaxf(fmaf(-square(NARROWING_RATIO), miss, 256), 0), closely);
     }
-    const int rank = score * THREADS + THREADS - 1 - threadIdx.x;
-    if (rank == warp_max(rank)) hypotheses[warp()] = mine, scores[warp()] = rank;
+    const int rank = int(score + CLOSE_WEIGHT * closely) * THREADS + THREADS - 1 - threadIdx.x;
+    if (rank == warp_max(rank))
+        hypotheses[warp()] = mine, ranks[warp()] = rank, scores[warp()] = score;
     __syncthreads();
     int leader = 0;
     for (int i = 1; i < THREADS / WARP; ++i)
-        if (scores[i] > scores[leader]) leader = i;
+        if (ranks[i] > ranks[leader]) leader = i;
     Projective best = hypotheses[leader];
-    const float agreeing = scores[leader] / THREADS / 256.f;
+    const float agreeing = scores[leader] / 256;
     agreed = agreeing >= fminf(fmaxf(CONSENSUS_SHARE * votes.count, MIN_CONSENSUS), MIN_REFITTED);
     if (agreeing < MIN_REFITTED) return best;
 
@@ -78,22 +87,21 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& ag
     return best;
 }
 
-// The area that this thread's cell stands for, if it votes, as a multiple of the voters' mean.
-__device__ static float area_share(bool votes, int voters, int (&sums)[WARP]) {
-    __shared__ unsigned voting[THREADS / WARP];  // two rows of cells each
-    const unsigned flags = __ballot_sync(ALL_LANES, votes);
-    if (lane() == 0) voting[warp()] = flags;
+// The tracks around a cell share one vote. Returns this thread's cell's part, if it votes, as a
+// multiple of the mean. A cell with a vote counts at least one track.
+__device__ static float area_share(bool votes, int voters, int (&tracks)[THREADS],
+                                   int (&sums)[WARP]) {
+    const int own = tracks[threadIdx.x] = votes ? max(tracks[threadIdx.x], 1) : 0;
     __syncthreads();
-    const int x = threadIdx.x % CELLS, y = threadIdx.x / CELLS;
-    const unsigned columns = ((2 << 2 * NEIGHBOUR_CELLS) - 1) << x >> NEIGHBOUR_CELLS & 0xffff;
-    int around = 0, sharing = 0;
+    int around = 0;
 #pragma unroll
-    for (int i = -NEIGHBOUR_CELLS; i <= NEIGHBOUR_CELLS; ++i) {
-        const unsigned row = y + i;
-        if (row >= CELLS) continue;
-        around += __popc(columns), sharing += __popc(voting[row / 2] >> row % 2 * CELLS & columns);
-    }
-    const int area = votes ? 256 * around / sharing : 0;
+    for (int down = -NEIGHBOUR_CELLS; down <= NEIGHBOUR_CELLS; ++down)
+#pragma unroll
+        for (int across = -NEIGHBOUR_CELLS; across <= NEIGHBOUR_CELLS; ++across) {
+            const unsigned x = threadIdx.x % CELLS + across, y = threadIdx.x / CELLS + down;
+            around += x < CELLS && y < CELLS ? tracks[y * CELLS + x] : 0;
+        }
+    const int area = votes ? 1 + 4096 * own / around : 0;
     return area * voters * reciprocal(block_sum(area, sums));
 }
 
@@ -104,7 +112,7 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
                        Batched<int> input_flags,  // about the frame, if given
                        Batched<float4> probes,    // (cells,), if given: from probe.cu
                        EarlyResults early, Blocks blocks) {
-    __shared__ int voters[THREADS], by_uncertainty[THREADS];
+    __shared__ int voters[THREADS], in_cells[THREADS], by_uncertainty[THREADS];
     __shared__ float4 votes[THREADS];
     __shared__ float areas[THREADS];
     __shared__ int sums[WARP];
@@ -120,7 +128,7 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
         return;
     }
 
-    voters[threadIdx.x] = NO_VOTER, by_uncertainty[threadIdx.x] = 0;
+    voters[threadIdx.x] = NO_VOTER, in_cells[threadIdx.x] = by_uncertainty[threadIdx.x] = 0;
     __syncthreads();
     int found = 0, settled = 0;
     for (int base = threadIdx.x; base < count; base += LOADS * THREADS) {
@@ -143,31 +151,41 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
             const int x = int(from[i].x) * CELLS / frame.width;
             const int y = int(from[i].y) * CELLS / frame.height;
             atomicMin(&voters[y * CELLS + x], distinct ? row : AMBIGUOUS_VOTER + row);
+            if (exists(to[i])) atomicAdd(&in_cells[y * CELLS + x], 1);
             found += exists(to[i]), settled += distinct || ambiguities[i] == SMALL_STEP;
         }
     }
     found = block_sum(found, sums);
     const int voter = voters[threadIdx.x], row = voter % AMBIGUOUS_VOTER;
     const bool distinct = voter < AMBIGUOUS_VOTER, ambiguous = !distinct && voter != NO_VOTER;
-    float2 from = {}, to = nowhere();
-    if (voter != NO_VOTER) from = tracks.points.mine()[row];
-    if (distinct) to = early.points.mine()[row];
+    float2 from = {}, match = nowhere();
+    if (voter != NO_VOTER) from = tracks.points.mine()[row], match = early.points.mine()[row];
+    float2 to = distinct ? match : nowhere();
     if (ambiguous && again) to = blocks.guide(from).point;
-    const bool mostly_ambiguous = __syncthreads_count(ambiguous) > __syncthreads_count(distinct);
-    const bool proven = __syncthreads_count(exists(to)) >= MIN_PROVEN;
-    if (mostly_ambiguous && !again) {
-        if (threadIdx.x == 0) output.needs_blocks = true, output.needs_shift = 2 * found < count;
-        return;
+    const int voting = __syncthreads_count(voter != NO_VOTER);
+    const bool patterned = PATTERN_RATIO * __syncthreads_count(ambiguous) > voting;
+    const bool proven = __syncthreads_count(exists(to)) >= MIN_PROVEN,
+               tentative = patterned && !again;
+    if (again &&
+        !output.needs_shift) {  // the first fit stands, if its votes were on the right copies
+        const float miss = ambiguous ? norm(match - to) : not_a_number();
+        const int astray = __syncthreads_count(miss > TOLERANCE);
+        const int confirmed = __syncthreads_count(miss <= TOLERANCE);
+        if (proven && output.known && CONFIRMED_RATIO * astray < confirmed) {
+            if (threadIdx.x == 0) output.proven = true;
+            return;
+        }
     }
-    if (!proven && ambiguous && !exists(to) && early.ambiguities.mine()[row] == SMALL_STEP)
-        to = early.points.mine()[row];
+    if (ambiguous && !exists(to) &&
+        (!again || (!proven && early.ambiguities.mine()[row] == SMALL_STEP)))
+        to = match;
 
     const float4 probe = probes.given() ? probes.mine()[threadIdx.x] : float4{};
     const bool has_probe = probes.given() && probe.z == probe.z, has_vote = exists(to) || has_probe;
     const int tried = probes.given() ? THREADS : 0;
     const int probed = tried ? __syncthreads_count(has_probe) : 0;
     const Prefix listed = block_count(has_vote, sums);
-    const float area = area_share(has_vote, listed.total, sums);
+    const float area = area_share(has_vote, listed.total, in_cells, sums);
     if (has_vote) {
         votes[listed.before] = exists(to) ? float4{from.x, from.y, to.x, to.y} : probe;
         areas[listed.before] = area;
@@ -178,13 +196,13 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     GlobalMotion motion;
     if (MEDIAN_RATIO * matched.total >= count) motion.median_uncertainty = median / BINS_PER_PIXEL;
     motion.known = found > 0 && KNOWN_RATIO * found >= count;  // after a cut, a few are by chance
-    if (mostly_ambiguous && !proven)
+    if (patterned && again && !proven)
         motion.known &= block_sum(settled, sums) >= SETTLED_SHARE * found;
     motion.known &= listed.total > 0;
     motion.known |= KNOWN_RATIO * probed >= THREADS;
     bool agreed = false;
     if (motion.known) motion.homography = fit_votes({votes, listed.total, areas}, frame, agreed);
-    motion.proven = proven && agreed;
+    motion.proven = proven && agreed && !tentative, motion.needs_blocks = tentative;
     motion.needs_shift = 2 * (found + probed) < count + tried && !agreed;
     const float2 middle = make_float2(frame.width / 2, frame.height / 2);
     const float2 step = motion.homography * middle - middle;

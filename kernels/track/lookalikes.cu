@@ -1,6 +1,6 @@
 // Finds whether a track is on a repeated pattern. A lookalike is a second peak in the normalised
 // autocorrelation around it, in the last frame or in one of that frame's next two levels. A block
-// takes one track, and two of its warps take each level.
+// takes one track at a time, and two of its warps take each level.
 #include "common/collective.cuh"
 #include "track/correlation.cuh"
 #include "track/track_state.cuh"
@@ -27,19 +27,12 @@ __device__ inline float rise(float before, float middle, float after) {
     return (before - after) * (before - after) * reciprocal(8 * (2 * middle - before - after));
 }
 
-KERNEL(THREADS)
-void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks,
-                     Batched<float2> lookalikes) {  // (capacity,): a period and a likeness
+// Every thread of the block must call. The first gets a period and a likeness.
+__device__ static float2 inspect(const Levels& levels, float2 point) {
     __shared__ unsigned regions[LEVELS][REGION * REGION_WORDS];
     __shared__ unsigned samples[LEVELS][SAMPLE_SIDE * SAMPLE_WORDS];
     __shared__ float surfaces[LEVELS][SHIFTS][SHIFTS + 1];
     __shared__ int nearest, likeliest;  // a squared distance; a float's bits
-    const int row = blockIdx.x;
-    if (row >= *tracks.count.mine()) return;
-    const float2 point = tracks.points.mine()[row];
-    if (!is_inspected(tracks.ids.mine()[row], tracks.ages.mine()[row])) return;
-    if (!is_inside(point, levels.at[0])) return;
-
     const int level = min(int(threadIdx.x) / LEVEL_THREADS, levels.count - 1);
     const int part = threadIdx.x / LEVEL_THREADS, thread = threadIdx.x % LEVEL_THREADS;
     const Image& image = levels.at[level];
@@ -87,6 +80,23 @@ void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks,
         atomicMax(&likeliest, __float_as_int(likeness));
     }
     __syncthreads();
-    if (threadIdx.x == 0)
-        lookalikes.mine()[row] = {likeliest ? rintf(sqrtf(nearest)) : 0, __int_as_float(likeliest)};
+    if (threadIdx.x > 0) return {};
+    return {likeliest ? rintf(sqrtf(nearest)) : 0, __int_as_float(likeliest)};
+}
+
+// A block has up to WARP rows, of which few are due. New tracks are neighbours, so rows are dealt.
+KERNEL(THREADS)
+void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks,
+                     Batched<float2> lookalikes) {  // (capacity,): a period and a likeness
+    const int row = blockIdx.x + lane() * gridDim.x;
+    float2 point = nowhere();
+    if (row < *tracks.count.mine() && is_inspected(tracks.ids.mine()[row], tracks.ages.mine()[row]))
+        point = tracks.points.mine()[row];
+    for (unsigned due = __ballot_sync(ALL_LANES, is_inside(point, levels.at[0])); due;
+         due &= due - 1) {
+        const int turn = __ffs(due) - 1;
+        const float2 found = inspect(
+            levels, {__shfl_sync(ALL_LANES, point.x, turn), __shfl_sync(ALL_LANES, point.y, turn)});
+        if (threadIdx.x == 0) lookalikes.mine()[blockIdx.x + turn * gridDim.x] = found;
+    }
 }

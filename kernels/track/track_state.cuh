@@ -20,7 +20,7 @@ struct GlobalMotion {
     float median_uncertainty = 0;
     int known = false;
     int proven = false;        // by votes that are on the right copies of any pattern
-    int needs_blocks = false;  // most votes are ambiguous
+    int needs_blocks = false;  // many votes are ambiguous
     int steady = false;        // the previous frame's motion predicted it
     int needs_shift = false;   // most tracks were not found, and the rest agree on no motion
 

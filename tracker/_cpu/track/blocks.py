@@ -17,7 +17,7 @@ _BOX, _SIDE, _REACH = _BLOCK.BOX, _BLOCK.SIDE, _BLOCK.REACH
 _SPAN, _SHIFTS = _BOX * _SIDE, 2 * _REACH
 _PLANE = _SIDE + _SHIFTS // _BOX - 1
 _MARGIN = _SPAN + _SHIFTS  # of a frame that is smaller than the search
-_NO_MATCH, _MIXED, _TIE, _LIKELY, _CERTAIN = enumerators(
+_BLANK, _NO_MATCH, _MIXED, _TIE, _LIKELY, _CERTAIN = enumerators(
     "track/blocks.cuh", "BlockVerdict"
 ).values()
 _V, _U = 2 * np.mgrid[:_SIDE, :_SIDE] - (_SIDE - 1)
@@ -42,6 +42,7 @@ class Guides(NamedTuple):
     slacks: Floats
     certain: Flags
     mixed: Flags  # what is around it did not move as one
+    changed: Flags  # nothing around it fits well: it may be beyond the search
     refuted: Floats  # by its own cell's block
 
 
@@ -81,6 +82,7 @@ class Blocks:
             _BLOCK.SLACK + _BLOCK.SLACK_GROWTH * usable * np.hypot(*offsets.T),
             (chosen["verdict"] == _CERTAIN) & np.isinf(ties),
             (decided & ~usable) | (verdicts == _MIXED).any(axis=1),
+            np.isin(verdicts.max(axis=1), (_NO_MATCH, _MIXED)),
             self._matches["refuted"][y[:, 0], x[:, 0]],
         )
 
@@ -92,24 +94,28 @@ def _match(previous: Pixels, current: Pixels, centre: Floats, step: Floats, matc
     middle, corner = _place(centre, step, np.array(current.shape[::-1]))
     first, terms = middle - _REACH, _terms(_means(previous, corner - 1, _SPAN))
     region = _means(current, corner + first, _BOX * _PLANE)
-    peaks = _peaks(region, terms[0])
+    peaks, variance = _peaks(region, terms[0]), float(terms[0].var())
+    match["verdict"] = unmatched = (
+        _NO_MATCH if _BLOCK.MAX_RESIDUAL_SHARE * variance > _BLOCK.NOISE else _BLANK
+    )
     if not len(peaks):
         return
     own = np.rint(step) - first  # the leading track's step is judged too, after the peaks
     has_own = ((own >= 0) & (own < _SHIFTS)).all()
     x, y = np.vstack([peaks, own.astype(int)]).T if has_own else peaks.T
     seen = sliding_window_view(region, (_SPAN - _BOX + 1,) * 2)[y, x, ::_BOX, ::_BOX]
-    residuals, fits, variance = _regress(terms, seen)
+    residuals, fits = _regress(terms, seen)
 
     best = residuals[: len(peaks)].argmin()
     others = np.square(peaks - peaks[best]).sum(axis=1) > _BLOCK.SAME_PEAK
     residual, rival = residuals[best], residuals[: len(peaks)][others].min(initial=np.inf)
-    verdict = _LIKELY if residual < _BLOCK.LIKELY_RATIO * rival else _TIE
-    verdict = _MIXED if residual >= _BLOCK.NOISE else verdict
+    noise = _BLOCK.NOISE + 2 * _BLOCK.MIN_RESIDUAL_SHARE * variance
+    verdict = _LIKELY if residual < min(_BLOCK.LIKELY_RATIO * rival, _BLOCK.NOISE) else _TIE
+    verdict = _MIXED if residual >= noise else verdict
     verdict = _CERTAIN if residual < _BLOCK.CERTAIN_RATIO * rival else verdict
     at_rim = (peaks[best] % (_SHIFTS - 1) == 0).any()  # the peak may lie beyond
     if residual >= _BLOCK.MAX_RESIDUAL_SHARE * variance or (at_rim and verdict > _TIE):
-        verdict = _NO_MATCH
+        verdict = unmatched
     warp = -fits[best, 4:] / fits[best, 0]
     match["centre"], match["residual"] = corner + (_SPAN - 1) / 2, residual
     match["verdict"], match["slope"] = verdict, warp[:4].reshape(2, 2) / 16
@@ -168,7 +174,7 @@ def _peaks(region: NDArray[np.int16], block: Floats) -> NDArray[np.intp]:
     return np.argwhere(is_peak)[:, ::-1]
 
 
-def _regress(terms: Floats, seen: NDArray[Any]) -> tuple[Floats, Floats, float]:
+def _regress(terms: Floats, seen: NDArray[Any]) -> tuple[Floats, Floats]:
     """Fit the terms to each block that was seen. Residuals are in the first term's grey levels."""
     terms, seen = (each.reshape(len(each), -1).astype(float) for each in (terms, seen))
     terms, seen = ((each - each.mean(axis=1, keepdims=True)) / _SIDE for each in (terms, seen))
@@ -177,4 +183,4 @@ def _regress(terms: Floats, seen: NDArray[Any]) -> tuple[Floats, Floats, float]:
     fits = sums @ np.linalg.inv(products + np.diag(ridge))
     explained = (sums * fits).sum(axis=1) / ((seen * seen).sum(axis=1) + share)
     shares = 1 - explained + _BLOCK.MIN_RESIDUAL_SHARE
-    return shares * products[0, 0] + _BLOCK.MIN_RESIDUAL, fits, products[0, 0]
+    return shares * products[0, 0] + _BLOCK.MIN_RESIDUAL, fits

@@ -79,7 +79,7 @@ class CopyChoice:
         guided = _is_on_copy(states, guides.points, rules)
         refuted = _is_on_copy(states, states["point"] + guides.refuted, rules)
         carried = self._applies & self._follows()
-        small = (self._ambiguities == SMALL_STEP) & motion.known
+        small = (self._ambiguities == SMALL_STEP) & motion.known & (motion.proven | ~guides.changed)
         kept = guided | (~refuted & ~self._outranked & (small | carried))
         states["doubtful"] |= ambiguous & ~(guided & guides.certain)
         ended = ambiguous & (~kept | states["doubtful"] & (rules.doubtful_score < rules.min_score))

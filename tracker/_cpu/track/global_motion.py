@@ -37,7 +37,7 @@ class GlobalMotion(NamedTuple):
     median_uncertainty: float = 0
     known: bool = False
     proven: bool = False  # by votes that are on the right copies of any pattern
-    needs_blocks: bool = False  # most votes are ambiguous
+    needs_blocks: bool = False  # many votes are ambiguous
     steady: bool = False  # the previous frame's motion predicted it
     needs_shift: bool = False  # most tracks were not found, and the rest agree on no motion
 
@@ -68,46 +68,52 @@ def fit_global_motion(
     size: tuple[int, int],
     before: GlobalMotion,
     probes: Floats,
-    blocks: Blocks | None = None,
+    again: tuple[GlobalMotion, Blocks] | None = None,
 ) -> GlobalMotion:
     """Each cell of a grid votes through its oldest distinct track, or else as the blocks say.
 
     Failing that it votes through its probe. `probes` is (2, N, 2): where each began, and where it
-    went or NaN.
+    went or NaN. `again` has the first fit, which needed a coarse shift or the blocks.
     """
-    starts, ends, uncertainties, ambiguities = early
+    (starts, ends, uncertainties, ambiguities), (first, blocks) = early, again or (None, None)
     is_found, is_distinct = ~np.isnan(ends[:, 0]), ambiguities == DISTINCT
     found = int(is_found.sum())
     rows = np.concatenate([np.flatnonzero(is_distinct & is_found), np.flatnonzero(~is_distinct)])
     rows = rows[np.unique(_cells(starts[rows], size), return_index=True)[1]]
     ambiguous = ~is_distinct[rows]
-    mostly_ambiguous = 2 * ambiguous.sum() > len(rows)
-    if mostly_ambiguous and not blocks:
-        return GlobalMotion(needs_blocks=True, needs_shift=2 * found < len(starts))
-    targets = ends[rows]
+    patterned = _FIT.PATTERN_RATIO * ambiguous.sum() > len(rows)
+    matches, targets = ends[rows], ends[rows]
     targets[ambiguous] = blocks.guide(starts[rows[ambiguous]]).points if blocks else np.nan
-    proven = (~np.isnan(targets[:, 0])).sum() >= _FIT.MIN_PROVEN
-    if not proven:
-        small = np.isnan(targets[:, 0]) & (ambiguities[rows] == SMALL_STEP)
-        targets[small] = ends[rows[small]]
+    evidence = ~np.isnan(targets[:, 0])
+    proven, tentative = evidence.sum() >= _FIT.MIN_PROVEN, patterned and not blocks
+    if first and not first.needs_shift:  # that fit stands, if its votes were on the right copies
+        misses = np.hypot(*(matches - targets)[ambiguous].T)
+        astray, confirmed = (misses > _TOLERANCE).sum(), (misses <= _TOLERANCE).sum()
+        if proven and first.known and _FIT.CONFIRMED_RATIO * astray < confirmed:
+            return first._replace(proven=True)
+    unproven = ~evidence & (not blocks or (ambiguities[rows] == SMALL_STEP) & ~proven)
+    targets[unproven] = matches[unproven]
     votes = np.concatenate([[starts[rows], targets], probes], axis=1)
     votes = votes[:, ~np.isnan(votes[1, :, 0])]
 
     known = votes.shape[1] > 0 and found > 0 and _FIT.KNOWN_RATIO * found >= len(starts)
-    if mostly_ambiguous and not proven:
+    if patterned and again and not proven:
         settled = (is_found & (is_distinct | (ambiguities == SMALL_STEP))).sum()
         known &= bool(settled >= _FIT.SETTLED_SHARE * found)
     probed = int((~np.isnan(probes[1, :, 0])).sum())
     known |= _FIT.KNOWN_RATIO * probed >= _FIT.CELLS**2
-    motion, agreed = GlobalMotion(known=known), False
+    motion, agreed = GlobalMotion(known=known, needs_blocks=bool(tentative)), False
     bins = np.sort(uncertainties[uncertainties < 1] * _FIT.BINS_PER_PIXEL) // 1
     if len(bins) and _FIT.MEDIAN_RATIO * len(bins) >= len(starts):
         median = float(bins[(len(bins) - 1) // 2] + 1) / _FIT.BINS_PER_PIXEL
         motion = motion._replace(median_uncertainty=median)
     if known:
         cells, voters = np.unique(_cells(votes[0], size), return_index=True)
-        homography, agreed = _fit_votes(votes[0, voters], votes[1, voters], _areas(cells), size)
-        motion = motion._replace(homography=homography, proven=bool(proven and agreed))
+        areas = _areas(cells, _cells(starts[is_found], size))
+        homography, agreed = _fit_votes(votes[0, voters], votes[1, voters], areas, size)
+        motion = motion._replace(
+            homography=homography, proven=bool(proven and agreed and not tentative)
+        )
     middle = np.array([size]) // 2
     steady = is_steady(motion.warp(middle) - middle, before.warp(middle) - middle)
     needs_shift = 2 * (found + probed) < len(starts) + probes.shape[1] and not agreed
@@ -118,16 +124,12 @@ def _cells(points: Floats, size: tuple[int, int]) -> NDArray[np.intp]:
     return np.asarray(points.astype(int) * _FIT.CELLS // size @ (1, _FIT.CELLS))
 
 
-def _areas(cells: NDArray[np.intp]) -> Floats:
-    """The area that each voting cell stands for, as a multiple of their mean."""
-    voting = np.zeros((_FIT.CELLS, _FIT.CELLS))
-    voting.flat[cells] = 1
-    places = np.arange(_FIT.CELLS)
-    near = (np.abs(places - places[:, None]) <= _FIT.NEIGHBOUR_CELLS).astype(float)
-    areas = (
-        np.outer(near.sum(axis=0), near.sum(axis=0)).flat[cells]
-        / (near @ voting @ near).flat[cells]
-    )
+def _areas(voting: NDArray[np.intp], of_tracks: NDArray[np.intp]) -> Floats:
+    """The tracks around a cell share one vote. Each voting cell's part, over the mean."""
+    counts, places = np.zeros((_FIT.CELLS, _FIT.CELLS)), np.arange(_FIT.CELLS)
+    counts.flat[voting] = np.bincount(of_tracks, minlength=counts.size)[voting].clip(1)
+    near = np.abs(places - places[:, None]) <= _FIT.NEIGHBOUR_CELLS
+    areas = counts.flat[voting] / (near @ counts @ near).flat[voting]
     return np.asarray(areas / areas.mean())
 
 
@@ -144,12 +146,14 @@ def _fit_votes(
     shifts = target[one] - gains * source[one]
     misses = np.abs(gains[:, None] * source + shifts[:, None] - target) / (_TOLERANCE * _WIDENING)
     scores = np.maximum(1 - misses**2, 0) @ areas
-    gain, shift = gains[scores.argmax()], shifts[scores.argmax()]
+    closely = np.maximum(1 - (_FIT.NARROWING_RATIO * misses) ** 2, 0) @ areas
+    winner = (scores + _FIT.CLOSE_WEIGHT * closely).argmax()
+    gain, shift = gains[winner], shifts[winner]
     best = np.array(
         [[gain.real, -gain.imag, shift.real], [gain.imag, gain.real, shift.imag], [0, 0, 1]]
     )
-    if scores.max() < _FIT.MIN_REFITTED:
-        return best, bool(scores.max() >= max(_FIT.CONSENSUS_SHARE * count, _FIT.MIN_CONSENSUS))
+    if scores[winner] < _FIT.MIN_REFITTED:
+        return best, bool(scores[winner] >= max(_FIT.CONSENSUS_SHARE * count, _FIT.MIN_CONSENSUS))
 
     k = 2 / max(size)
     local = np.array([[k, 0, -k * size[0] / 2], [0, k, -k * size[1] / 2], [0, 0, 1]])

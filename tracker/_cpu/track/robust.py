@@ -132,10 +132,10 @@ class _Search:
         """The global motion. If most tracks failed, they first try again from a coarse shift."""
         states, last, cells = self._states, self._last, self._probes[0]
 
-        def fit(blocks: Blocks | None) -> GlobalMotion:
+        def fit(again: tuple[GlobalMotion, Blocks] | None) -> GlobalMotion:
             columns = states["point"], self._votes, self._uncertainties, ambiguities
             early = EarlyResults(*(column[self._live] for column in columns))
-            return fit_global_motion(early, self._size, last.motion, self._probes, blocks)
+            return fit_global_motion(early, self._size, last.motion, self._probes, again)
 
         self._probe(last.motion.warp(cells) if last.motion.steady else cells)
         motion = fit(None)
@@ -148,7 +148,7 @@ class _Search:
                 failed
             ]
             self._probe(cells + shift)
-        return fit(blocks) if motion.needs_shift or motion.needs_blocks else motion
+        return fit((motion, blocks)) if motion.needs_shift or motion.needs_blocks else motion
 
     def _probe(self, guesses: Floats) -> None:
         """Follow the probes that are still not found."""

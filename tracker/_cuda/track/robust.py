@@ -14,9 +14,12 @@ from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, enumerators, signature
+from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import Column
 
 _ATTEMPTS = enumerators("track/align.cu", "Attempt")
+_WARP = constant("common/common.cuh", "WARP")
+_INSPECTING_BLOCKS = 384  # about as many as a large GPU runs at once; this affects only speed
 
 # `RobustColumns` in track_state.cuh.
 ROBUST_SCALARS = {"remembered_count": np.int32}
@@ -104,8 +107,11 @@ class RobustStages:
         if shrink < 1:
             levels += [normalised.frame(1 - current, n) for n in range(len(normalised.levels))][:2]
         pool["levels"] = {"at": levels, "count": len(levels)}
+        inspectors = max(
+            min(capacity, _INSPECTING_BLOCKS // graph.cameras), ceil_div(capacity, _WARP)
+        )
         with graph.branch(ingested):
-            _add(graph, "track/lookalikes.cu:find_lookalikes", (capacity, 1), pool)
+            _add(graph, "track/lookalikes.cu:find_lookalikes", (inspectors, 1), pool)
 
         def align(attempt: str, pyramids: Pyramids) -> None:
             kernel = "track/align.cu:align_tracks"
