@@ -72,6 +72,10 @@ def grid(y, x, period, photo, rng):
     return 200 - 150 * _lines(y, x, period)
 
 
+def photograph(y, x, period, photo, rng):
+    return photo
+
+
 DISTINCT, EXACT = (net, fence, tiles, bricks, windows, text), (board, dots, grid)
 PHOTOGRAPHS = data.camera, data.coins, lambda: data.astronaut()[..., 1], data.moon
 

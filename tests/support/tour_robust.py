@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests.support import scenes
+from tests.support import patterns, scenes
 from tests.support.robust_cases import BLACK, NOWHERE, covered, misses, view
 from tracker import FeatureTracker, estimate_motion
 
@@ -11,6 +11,7 @@ from tracker import FeatureTracker, estimate_motion
 def tour_robust(put):
     _losses_and_returns(put)
     _renewal(put)
+    _patterns(put)
     _wide_window(put)
     _no_detector(put)
     _several_batches(put)
@@ -43,6 +44,18 @@ def _renewal(put):
         frame = cv2.addWeighted(view(), 1 - share, view(name="grass"), share, 0)
         tracks = klt.update(put(frame), mask=NOWHERE)
     assert (tracks.ages == 8).any()
+
+
+def _patterns(put):
+    """Blocks that decide, and ones that tie and reach beyond a small frame."""
+    for kind, size, step in (patterns.net, (144, 128), (6, 0)), (patterns.grid, (70, 50), (1, 0)):
+        klt = FeatureTracker(12, mode="robust")
+        frames = patterns.Scene.of(kind, 8, size, 20, 2).film(step, 3).frames
+        for frame in frames:
+            tracks = klt.update(put(frame))
+        steps = (tracks.points - tracks.previous)[tracks.ages > 0]
+        assert len(steps) > 0 and np.abs(steps - step).max() < 0.5
+        assert len(klt.update(put(frames[-1]))) > 0
 
 
 def _wide_window(put):

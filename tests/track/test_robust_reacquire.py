@@ -1,5 +1,6 @@
 """Which lost tracks robust mode remembers, and when they get their ids back."""
 
+import cv2
 import numpy as np
 import pytest
 
@@ -171,3 +172,21 @@ def test_lost_tracks_leave_room_for_a_new_scene(rig):
     klt, after = Audited(300), view(name="astronaut")
     klt.update(view())
     assert len(klt.update(after)) == len(Audited(300).update(after)) > 10
+
+
+def test_tracks_return_from_behind_a_card_that_has_most_of_the_corners(rig):
+    """They are carried by the scene's motion, which is that of most of the frame's area."""
+    scene = cv2.resize(scenes.photo("camera"), None, fx=1.6, fy=1.6)
+    klt, returns = Audited(150), 0
+    for time in range(12):
+        frame, left = scene[150:390, 160 + 2 * time :][:, :320].copy(), 20 + 16 * time
+        frame[30:180, left : left + 110] = scenes.photo("gravel")[:150, :110]
+        tracks = klt.update(frame)
+        if time == 0:
+            x, y = tracks.points.T
+            first, behind = tracks, (x > 145) | (y > 195)
+        back = behind & np.isin(first.ids, tracks.ids[tracks.returned])
+        returns += back.sum()
+        found = tracks.points[np.isin(tracks.ids, first.ids[back])]
+        assert np.abs(found - first.points[back] + (2 * time, 0)).max(initial=0) < 1
+    assert returns >= 5, returns

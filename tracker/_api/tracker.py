@@ -76,7 +76,8 @@ class FeatureTracker(Copyable):
         A track's windows in the two frames must correlate this well, unless they differ by at most
         4 grey levels on average. This ends tracks at a cut; -1 turns it off.
     min_score : float, 0 to 1
-        In robust mode, the least of `scores` at which a track lives on.
+        In robust mode, the least of `scores` at which a track lives on. Above 0.85, a track on
+        a repeated pattern ends unless its copy is proven.
     max_uncertainty : float
         In robust mode, the greatest estimated standard error of a position, in pixels. Raise it for
         more tracks, and lower it for better ones. On poor footage it gives way, up to twice; for

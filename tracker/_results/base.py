@@ -313,7 +313,10 @@ class Tracks(PointResult):
 
     @property
     def scores(self) -> NDArray[np.float32]:
-        """float32 (N,), in robust mode: correlation with the track's template; 1 for a new one."""
+        """float32 (N,), in robust mode: correlation with the track's template; 1 for a new one.
+
+        It is at most 0.85 for a track that may be on another copy of a repeated pattern.
+        """
         return self._optional("scores")
 
     @property
