@@ -76,8 +76,9 @@ __device__ inline Cell read_cell(const Box& box, float2 corner, float trust,
     CornerFlow best = flows[CLOSE_FLOWS + cell];
     const CornerFlow near = flows[NEAR_FLOWS + cell];
     const unsigned x = cell % SIDE - 1, y = cell / SIDE - 1;
-    const CornerFlow far =
-        x < INNER_SIDE && y < INNER_SIDE ? flows[y * INNER_SIDE + x] : CornerFlow{};
+    const CornerFlow far = x < INNER_SIDE && y < INNER_SIDE && (x + y) % 2 == 0
+                               ? flows[(y * INNER_SIDE + x) / 2]
+                               : CornerFlow{};
     if (near.score > best.score) best = near;
     if (far.score > best.score) best = far;
     if (best.score == 0) return {};

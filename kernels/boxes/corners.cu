@@ -1,25 +1,18 @@
 // Find the strongest Shi-Tomasi corner in each cell of each box and of its ring. A cell has TRIES x
-// TRIES positions, or TRIES x RING_DEPTH in the ring, and a thread tries one. A block takes a row
-// of cells or two sides of the ring, in every so many boxes, so that a warp reads along a row of
-// pixels.
+// TRIES positions, or TRIES x RING_DEPTH in the ring. A thread tries one column of them, so that a
+// warp reads along one row of pixels. PARTS blocks share a box.
 #include "boxes/state.cuh"
 #include "common/collective.cuh"
 
 constexpr int TRIES = 8;
-constexpr int THREADS = 512;
-constexpr int PARTS = 10;  // blocks
-static_assert(THREADS == SIDE * TRIES * TRIES && PARTS == SIDE + 2);
+constexpr int THREADS = 128;
+constexpr int PARTS = 6;
+static_assert(THREADS * PARTS == CORNERS * TRIES);
 
 constexpr int BLOCK = 5, REACH = BLOCK / 2 + 1;
 // A window on a box's very edge is half background, and one in the ring must be clear of the box.
 constexpr float INSET = 3, MAX_INSET = 0.2f;  // pixels, and the share of a side
 constexpr int RING_GAP = 5, RING_DEPTH = 3;   // pixels
-static_assert(2 * RING_DEPTH <= TRIES);
-
-struct Try {
-    float response;
-    int2 at;
-};
 
 // As cv2.cornerMinEigenVal, and zero where that would read outside the image.
 __device__ inline float response(const Image& image, int x, int y) {
@@ -71,34 +64,34 @@ __device__ inline int2 position(float4 edges, int cell, int column, int row) {
 KERNEL(THREADS)
 void find_corners(const __grid_constant__ Levels frame, BoxState after,
                   Batched<float> responses) {  // (capacity, CORNERS), for live boxes
-    __shared__ Try rows[TRIES][SIDE];          // the best of each row of positions
-    const int column = threadIdx.x % TRIES, along = threadIdx.x / TRIES % SIDE;
-    const int line = threadIdx.x / (SIDE * TRIES), part = blockIdx.x;
-    const int depth = part < SIDE ? TRIES : RING_DEPTH, row = line % depth;
-    const int cell = (part < SIDE ? part : 2 * part - SIDE + line / depth) * SIDE + along;
-    const bool tries = part < SIDE || line < 2 * RING_DEPTH;
-    const int count = after.tally.mine()->count;
+    const int index = blockIdx.y, column = threadIdx.x % TRIES;
+    const int cell = (blockIdx.x * THREADS + threadIdx.x) / TRIES;
+    if (index >= after.tally.mine()->count) return;
+    const Box& box = after.boxes.mine()[index];
+    if (box.confidence == 0 || !is_valid(box.edges)) return;
+    const int level = level_of(box.edges, frame.top_level);
+    const float4 edges = at_level(box.edges, level);
+    const Image image = frame.levels[level];
+    float strongest = -1;
+    int best = column;
+    int2 last = {};
 #pragma unroll 1
-    for (int index = blockIdx.y; index < count; index += gridDim.y) {
-        const Box& box = after.boxes.mine()[index];
-        if (box.confidence == 0 || !is_valid(box.edges)) continue;
-        const int level = level_of(box.edges, frame.top_level);
-        const float4 edges = at_level(box.edges, level);
+    for (int row = 0; row < (cell < CELLS ? TRIES : RING_DEPTH); ++row) {
         const int2 at = position(edges, cell, column, row);
-        const float own = tries ? response(frame.levels[level], at.x, at.y) : 0;
-        float strongest = own;
-        for (int step = TRIES / 2; step; step /= 2)
-            strongest = fmaxf(strongest, __shfl_xor_sync(ALL_LANES, strongest, step));
-        const unsigned ties = __ballot_sync(ALL_LANES, own == strongest) >> (lane() - column);
-        __syncthreads();
-        if (column == __ffs(ties) - 1) rows[line][along] = {own, at};
-        __syncthreads();
-        if (!tries || row > 0 || column > 0) continue;
-        Try best = rows[line][along];
-        for (int i = 1; i < depth; ++i)
-            if (rows[line + i][along].response > best.response) best = rows[line + i][along];
-        responses.mine()[index * CORNERS + cell] = best.response;
-        after.corners.mine()[index * CORNERS + cell] = {best.at.x + dither(DITHER_X * cell),
-                                                        best.at.y + dither(DITHER_Y * cell)};
+        if (row > 0 && at.x == last.x && at.y == last.y) continue;
+        last = at;
+        const float measured = response(image, at.x, at.y);
+        if (measured > strongest) strongest = measured, best = row * TRIES + column;
     }
+    for (int step = TRIES / 2; step; step /= 2) {
+        const float other_strongest = __shfl_xor_sync(ALL_LANES, strongest, step);
+        const int other = __shfl_xor_sync(ALL_LANES, best, step);
+        if (other_strongest > strongest || (other_strongest == strongest && other < best))
+            strongest = other_strongest, best = other;
+    }
+    if (column > 0) return;
+    const int2 at = position(edges, cell, best % TRIES, best / TRIES);
+    responses.mine()[index * CORNERS + cell] = strongest;
+    after.corners.mine()[index * CORNERS + cell] = {at.x + dither(DITHER_X * cell),
+                                                    at.y + dither(DITHER_Y * cell)};
 }

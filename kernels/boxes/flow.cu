@@ -33,6 +33,11 @@ __device__ inline bool has_changed(const Image& frames, float2 point) {
     return abs(frames.origin.of(first)[pixel] - frames.origin.of(first + 1)[pixel]) > CHANGED;
 }
 
+__device__ inline int far_cell(int flow) {
+    const int y = 2 * flow / INNER_SIDE, x = 2 * flow % INNER_SIDE + y % 2;
+    return (y + 1) * SIDE + x + 1;
+}
+
 struct FlowMemory {  // shared
     WindowMemory window;
     Pyramids upper;  // from the corner's level up
@@ -89,9 +94,7 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
     if (!of_scene) {
         if (flow >= CLOSE_FLOWS) corner = flow - CLOSE_FLOWS, extra_levels = 0;
         else if (flow >= NEAR_FLOWS) corner = flow - NEAR_FLOWS, extra_levels = NEAR_LEVELS;
-        else
-            corner = (flow / INNER_SIDE + 1) * SIDE + flow % INNER_SIDE + 1,
-            extra_levels = FAR_LEVELS;
+        else corner = far_cell(flow), extra_levels = FAR_LEVELS;
     }
 #pragma unroll 1
     for (int row = of_scene ? count - 1 : blockIdx.y - 1; row < count; row += rows) {

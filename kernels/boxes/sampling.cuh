@@ -14,8 +14,9 @@ constexpr int CENTRE_WEIGHT = 256, RIM_WEIGHT = 64;  // the rim shows which copy
 // A picture stands out if its kinds are inside the box this often. Wallpaper has a half.
 constexpr float MIN_OWN_SHARE = 0.62f;
 constexpr int SHARE_STEPS = 1024;
-// A picture is plain if this share of it is flat, and within KIND_GREYS of one grey level.
+// A picture is plain if this share of it is flat, and within so many neighbouring GREY_BINS.
 constexpr float PLAIN_SHARE = 0.65f;
+constexpr int PLAIN_BINS = 8;
 // The slack for noise, in grey levels, is a share of the contrast in and around the box.
 constexpr float NOISE_SHARE = 0.4f, MIN_SLACK = 3, MAX_SLACK = 10;
 
@@ -47,7 +48,7 @@ struct SamplingMemory {  // shared
     int inside[KINDS], outside[KINDS];
     int weight, weighted_grey, outsiders, spots, contrast, own_shares;
     int running_weights[CANDIDATES];
-    int flat_greys[SAMPLES];
+    int flat_greys[GREY_BINS];  // a histogram
     int sums[WARP];
 };
 
@@ -95,6 +96,7 @@ __device__ inline bool take_picture(const Image& image, int level, float4 edges,
     const int arch =
         inner.seen ? 1 + int((1 - share.x * share.x) * (1 - share.y * share.y) * CENTRE_WEIGHT) : 0;
     if (own < KINDS) memory.inside[own] = memory.outside[own] = 0;
+    if (own < GREY_BINS) memory.flat_greys[own] = 0;
     if (own == 0)
         memory.weight = memory.weighted_grey = memory.outsiders = memory.spots = memory.contrast =
             memory.own_shares = 0;
@@ -123,14 +125,13 @@ __device__ inline bool take_picture(const Image& image, int level, float4 edges,
             fminf(fmaxf(NOISE_SHARE * memory.contrast / memory.spots, MIN_SLACK), MAX_SLACK);
         picture.samples[own] = {float2{spot.at.x + 0.5f, spot.at.y + 0.5f} - centre_of(edges),
                                 (low + high) / 2, noise + (high - low) / 2};
-        memory.flat_greys[own] = spot.high - spot.low < FLAT ? spot.grey : -GREYS;
+        add_one(memory.flat_greys, spot.grey * GREY_BINS / GREYS, spot.high - spot.low < FLAT);
         add_to(memory.own_shares, int(own_share(spot.kind(), memory) * SHARE_STEPS));
     }
     __syncthreads();
     int alike = 0;
-    if (own < GREYS / 4)
-#pragma unroll 8
-        for (int i = 0; i < SAMPLES; ++i) alike += abs(memory.flat_greys[i] - 4 * own) < KIND_GREYS;
+    if (own + PLAIN_BINS <= GREY_BINS)
+        for (int i = 0; i < PLAIN_BINS; ++i) alike += memory.flat_greys[own + i];
     const bool plain = __syncthreads_or(alike >= PLAIN_SHARE * SAMPLES);
     if (own == 0) {
         picture.width = edges.z - edges.x, picture.level = level, picture.plain = plain;

@@ -87,7 +87,7 @@ __device__ inline uint2 count_run(const SearchMemory& memory, const Image& image
         unsigned left = missing(__funnelshift_r(words[0], middle, bits), probe);
         unsigned right = missing(__funnelshift_r(middle, words[2], bits), probe);
         if (NEAR_EDGE) left |= outside(x, image.width), right |= outside(x + 4, image.width);
-        counts.x += left >> 7 & EACH_BYTE, counts.y += right >> 7 & EACH_BYTE;
+        counts.x += (left & 128 * EACH_BYTE) >> 7, counts.y += (right & 128 * EACH_BYTE) >> 7;
     }
     return counts;
 }

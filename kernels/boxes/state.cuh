@@ -8,10 +8,10 @@ constexpr int SIDE = 8;  // cells
 constexpr int CELLS = 64;
 constexpr int RING = 32;  // cells outside the box: SIDE each to its left and right, above and below
 constexpr int CORNERS = CELLS + RING;
-// A box's searches, the slowest first: a far one for each cell that is off the rim, a near one for
-// each corner, and a close one for each cell.
-constexpr int INNER_SIDE = SIDE - 2, NEAR_FLOWS = INNER_SIDE * INNER_SIDE;
-constexpr int CLOSE_FLOWS = NEAR_FLOWS + CORNERS, FLOWS = 196;
+// A box's searches, the slowest first: a far one for every other cell that is off the rim, as on a
+// chessboard, a near one for each corner, and a close one for each cell.
+constexpr int INNER_SIDE = SIDE - 2, NEAR_FLOWS = INNER_SIDE * INNER_SIDE / 2;
+constexpr int CLOSE_FLOWS = NEAR_FLOWS + CORNERS, FLOWS = 178;
 static_assert(FLOWS == CLOSE_FLOWS + CELLS);
 constexpr int MIN_CORNERS = 3;
 constexpr float MAX_COORDINATE = 1e6f;  // pixels; a box that reaches farther is lost

@@ -21,13 +21,11 @@ CORNERS = CELLS + _FIND.RING
 _DITHER = np.outer(np.arange(CORNERS), [_FIND.DITHER_X, _FIND.DITHER_Y]) % CELLS
 _DITHER = ((_DITHER + 0.5) / CELLS - 0.5).astype(np.float32)
 _CELL_MIDDLES = (np.array(list(np.ndindex(SIDE, SIDE)), np.float32)[:, ::-1] + 0.5) / SIDE
+_FAR_CELLS = [(y + 1) * SIDE + x + 1 for y, x in np.ndindex(SIDE - 2, SIDE - 2) if (x + y) % 2 == 0]
 _SEARCHES = [  # their extra levels, and which corners get them
     (0, np.arange(CORNERS) < CELLS),
     (_TRACK.NEAR_LEVELS, np.ones(CORNERS, bool)),
-    (
-        _TRACK.FAR_LEVELS,
-        np.isin(np.arange(CORNERS), np.arange(CELLS).reshape(SIDE, -1)[1:-1, 1:-1]),
-    ),
+    (_TRACK.FAR_LEVELS, np.isin(np.arange(CORNERS), _FAR_CELLS)),
 ]
 _NINE_PLACES = np.indices((3, 3), np.float32).reshape(2, 9).T - 1
 

@@ -104,8 +104,8 @@ def take_picture(pixels: NDArray[Any], level: int, edges: Edges) -> Picture | No
     drawn = np.searchsorted(running, marks, "right")
 
     greys, lows, highs = inner.greys[drawn], inner.lows[drawn], inner.highs[drawn]
-    flat = greys[highs - lows < _TAKE.FLAT]
-    alike = (np.abs(flat[:, None] - np.arange(0, _TAKE.GREYS, 4)) < _TAKE.KIND_GREYS).sum(axis=0)
+    flat = greys[highs - lows < _TAKE.FLAT] * _TAKE.GREY_BINS // _TAKE.GREYS
+    alike = np.convolve(np.bincount(flat, minlength=1), np.ones(_TAKE.PLAIN_BINS))
     swings = (highs - lows) / 2
     lows, highs = np.maximum(lows, greys - swings), np.minimum(highs, greys + swings)
     contrast = np.abs(np.r_[inner.greys, outer.greys] - arch @ inner.greys // arch.sum()).mean()

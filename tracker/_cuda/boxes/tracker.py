@@ -140,7 +140,7 @@ class BoxPlan(Plan):
         graph.add("boxes/detections.cu:adopt_boxes", (1, 1), adopt, threads=one_each)
         found = {"after": after, "responses": space.responses}
         parts = constant("boxes/corners.cu", "PARTS")
-        graph.add("boxes/corners.cu:find_corners", (parts, rows), frame | found)
+        graph.add("boxes/corners.cu:find_corners", (parts, capacity), frame | found)
         self._add(
             "boxes/finish.cu", "finish_boxes", capacity, seen | found | {"table": table.fields}
         )
