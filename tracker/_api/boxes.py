@@ -20,7 +20,8 @@ class BoxTracker(Copyable):
 
     Each `update` follows up to 64 corners in every box, and moves and scales the box as most of
     them agree. A corner counts for more near the box's centre, and where corners have agreed
-    before. Any thread may call a tracker; calls are serialised.
+    before. A picture from the detection corrects them on patterns and plain objects. Any thread
+    may call a tracker; calls are serialised.
 
     Parameters
     ----------
@@ -87,8 +88,8 @@ class BoxTracker(Copyable):
         boxes : array (N, 4), on the host or the GPU, optional
             Detections in this frame, as x1, y1, x2, y2 in pixels. They replace all the tracker's
             boxes, so an empty list ends them. Each takes the id of the box that it overlaps most,
-            or else a new one. One that is empty, not finite, outside the frame or without corners
-            is lost at once.
+            or else a new one; a lost box gives its id only to one that looks like its object. One
+            that is empty, not finite, outside the frame or with nothing to follow is lost at once.
         ids : distinct integers (N,), from 0 to 2**62, optional
             Your own ids for `boxes`. If they are on the GPU, the call waits to check them.
         stream : optional
