@@ -64,9 +64,10 @@ __device__ static float count_places(const Trial& trial, float inliers, Counted 
     float places[1] = {};
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
         bool duplicate = false;
+#pragma unroll 8
         for (int j = 0; j < count; ++j)
             duplicate |=
-                rows[j] < rows[i] && squared_distance(targets[i], targets[j]) <= square(radius);
+                (rows[j] < rows[i]) & (squared_distance(targets[i], targets[j]) <= square(radius));
         places[0] += !duplicate;
     }
     block_sums(places, memory);

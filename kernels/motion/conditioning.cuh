@@ -2,7 +2,7 @@
 //
 // Any small change of a mapping is a mapping of the same kind, near the identity, applied after it.
 // So the targets' layout alone says how their noise carries to other places (Hartley and Zisserman
-// 2004, chapter 5). A fundamental matrix is left open by every plane, so it is asked only for a
+// 2004). A fundamental matrix is left open by every plane, so it is asked only for a
 // layout that would fix a homography.
 #pragma once
 #include "common/collective.cuh"

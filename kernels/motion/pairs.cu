@@ -95,6 +95,7 @@ void ingest_pairs(PointSource source, int source_type, PointSource target, int t
     const int first = blockIdx.x * THREADS + threadIdx.x;
     const int count = min(length(source), length(target));
     const int flags = input_flags.given() ? check_inputs(source, target) : 0;
+    const int failures = trials.failures(count);  // loaded early, to arrive with the rows
     Axis axes[4];
 #pragma unroll
     for (Axis& axis : axes) axis = {0, MAX_COORDINATE};
@@ -102,13 +103,14 @@ void ingest_pairs(PointSource source, int source_type, PointSource target, int t
     for (int row = first; row < count; row += THREADS * gridDim.x) {
         double given[4];
         float pair[4];
+        const bool is_measured = trials.is_measured(row);
         sides.load(row, given);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const double offset = given[i] - axes[i].origin;
             pair[i] = fabs(offset) < axes[i].limit ? float(offset) : not_a_number();
         }
-        if (flags || !trials.is_measured(row)) pair[2] = not_a_number();
+        if (flags || !is_measured) pair[2] = not_a_number();
         rows.source.mine()[row] = make_float2(pair[0], pair[1]);
         rows.target.mine()[row] = make_float2(pair[2], pair[3]);
     }
@@ -116,7 +118,7 @@ void ingest_pairs(PointSource source, int source_type, PointSource target, int t
     *rows.count.mine() = count;
     if (origins.given())
         *origins.mine() = {axes[0].origin, axes[1].origin, axes[2].origin, axes[3].origin};
-    if (failed.given()) *failed.mine() = trials.failures(count);
+    if (failed.given()) *failed.mine() = failures;
     if (input_flags.given()) *input_flags.mine() = flags;
 }
 

@@ -8,13 +8,13 @@
 constexpr int SEARCH_THREADS = 128;
 constexpr int FINISH_THREADS = 256;
 constexpr int DRAWS = 16;  // tries at a good sample; one in five of pure outliers is
-constexpr int FINISH_STEPS = 20;
 constexpr float SEARCH_CONVERGED = 1e-2f, FINISH_CONVERGED = 1e-3f;  // as CONVERGED
 
 // Far more tracks than matches are inliers, so their search needs less of each of these.
-constexpr int SEARCH_PAIRS = 1024, SEARCH_TRACKS = 512;   // what a block works on, at most
-constexpr int PREVIEW_PAIRS = 256, PREVIEW_TRACKS = 128;  // what a thread scores, at most
-constexpr int SEARCH_STEPS = 8, TRACK_STEPS = 4;
+constexpr int SEARCH_PAIRS = 1024, SEARCH_TRACKS = 256;  // what a block works on, at most
+constexpr int PREVIEW_PAIRS = 256, PREVIEW_TRACKS = 64;  // what a thread scores, at most
+constexpr int SEARCH_STEPS = 8, TRACK_STEPS = 3;         // of a refit
+constexpr int FINISH_STEPS = 20, FINISH_TRACK_STEPS = 3;
 constexpr int WIDENINGS = 3;  // blocks start their refit at 1, 2 and 4 times the cutoff in turn
 constexpr int TRACK_WIDENING = 2;  // unless the refit is tight
 
@@ -224,7 +224,8 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     if (trusted) {
         const Pairs weighted = best.standing.by_votes ? pairs : Pairs{pairs.at, pairs.count};
         const float tolerance = best.standing.is_tight ? tightened(threshold) : threshold;
-        refit(fit, weighted, tolerance, 1, FINISH_STEPS, memory, FINISH_CONVERGED);
+        const int steps = pairs.votes ? FINISH_TRACK_STEPS : FINISH_STEPS;
+        refit(fit, weighted, tolerance, 1, steps, memory, FINISH_CONVERGED);
         trusted = is_trusted({fit, pairs, threshold, list.provenance}, survey, memory);
     }
 #pragma unroll 4

@@ -26,10 +26,12 @@ def estimate_motion(
     Parameters
     ----------
     source, target : arrays (N, 2) or (N, 1, 2), or results
-        Corresponding x and y. A result on the GPU is read there, without a wait. Rows that are
-        not finite, reach 2**24, were lost by a `Flow` or are not `valid` are left out.
+        Corresponding x and y. A result on the GPU is read there, without a wait. float64 keeps its
+        precision. Rows that are not finite, were lost by a `Flow` or are not `valid` are left out,
+        as are those that reach 2**24, unless they are float64 or integers and near the rest.
         `source` alone may be `Matches` (query to train) or `Tracks` (`previous` to `points`,
-        leaving out new tracks); `model` may then come second.
+        leaving out new tracks); `model` may then come second. Tracks vote by the area that they
+        stand for, so that a textured foreground does not become the scene.
     model : "similarity", "affine", "homography" or "fundamental"
         They need 2, 3, 4 and 8 pairs. A similarity is a rotation, one scale and a shift.
     threshold : float

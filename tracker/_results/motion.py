@@ -30,7 +30,7 @@ class Motion(Result):
 
     @property
     def ok(self) -> bool:
-        """False if the points are too few or degenerate, or agree no better than by chance."""
+        """Whether the inliers fix the model, and are more than unrelated points would give."""
         return bool(self._column("ok"))
 
     def __bool__(self) -> bool:

@@ -161,6 +161,7 @@ def _finish(problem: Problem, matrix: Floats | None) -> _Fit | None:
     tolerance, votes, steps = threshold, None, _RANSAC.FINISH_STEPS
     if survey.votes is not None:
         tolerance, votes = last_refit(problem, survey.votes, model.errors(matrix, pairs))
+        steps = _RANSAC.FINISH_TRACK_STEPS
     matrix = refit(model, matrix, pairs, tolerance, 1, steps, _RANSAC.FINISH_CONVERGED, votes)
     errors = model.errors(matrix, pairs)
     trusted = merit(problem, matrix, errors) and is_trusted(problem, errors)
