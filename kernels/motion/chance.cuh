@@ -12,7 +12,7 @@ constexpr int FEW_INLIERS = 256;        // up to so many, those at one place cou
 constexpr float DUPLICATE_RADIUS = 2;   // thresholds
 
 // With small windows or few levels its strays are many and close, and peak where a fit settles.
-constexpr float PEAK = 2.5f;            // their density there, over that in a ring around it
+constexpr float PEAK = 2;               // their density there, over that in a ring around it
 constexpr float FEW_SURVIVORS = 0.15f;  // share of strays that a tracker's checks can let through
 
 // Chance never has most of the pairs agree, if those are also many, or many of the points tried.

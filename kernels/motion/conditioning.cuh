@@ -2,18 +2,21 @@
 //
 // Any small change of a mapping is a mapping of the same kind, near the identity, applied after it.
 // So the targets' layout alone says how their noise carries to other places (Hartley and Zisserman
-// 2004). A fundamental matrix is left open by every plane, so it is asked only for a
-// layout that would fix a homography.
+// 2004). A fundamental matrix is left open by every plane, so it is asked only for a layout that
+// would fix a homography.
 #pragma once
 #include "common/collective.cuh"
 #include "motion/refit.cuh"
 
-constexpr float MAX_DOUBT = 0.1f;    // standard error at the region's edge, over its radius
-constexpr float MAX_AVERAGED = 50;   // inliers; noise along a line does not average out in more
-constexpr float MAX_GAIN = 250;      // of one inlier's noise; a singular layout may round to more
-constexpr float PRIOR_NOISE = 0.1f;  // thresholds: what an exact fit may hide, unless that is over
-constexpr float MAX_PRIOR_NOISE = 0.0015f;  // of the inliers' radius
-constexpr float MAX_LEVERAGE = 0.5f;        // inliers that have less in all fix nothing alone
+constexpr float MAX_DOUBT = 0.1f;   // standard error at the region's edge, over its radius
+constexpr float MAX_AVERAGED = 50;  // inliers; noise along a line does not average out in more
+constexpr float MAX_GAIN = 250;     // of one inlier's noise; a singular layout may round to more
+
+// The noise that an exact fit may hide: this share of the threshold, or less of the inliers'
+// radius.
+constexpr float PRIOR_NOISE = 0.1f, MAX_PRIOR_NOISE = 0.0015f;
+
+constexpr float MAX_LEVERAGE = 0.5f;  // inliers that have less in all fix nothing alone
 constexpr int FREEDOMS = MODEL == FUNDAMENTAL ? 8 : UNKNOWNS;
 constexpr int STRAYS = SAMPLE < 3 ? 1 : SAMPLE - 2;  // that a fit to a line or a point can meet
 

@@ -9,6 +9,7 @@ constexpr float MIN_VARIANCE_RATIO = 4e-6f;  // variance across a set of points,
 constexpr float NOISE_FACTOR = 2;       // least variance of the inliers, in mean squared errors
 constexpr float MIN_SPAN = 0.05f;       // of the reach: the width that a line of tracks spans
 constexpr float CHANCE_CREDIT = 1e-6f;  // of a candidate that chance may explain: a last resort
+
 // Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
 // they are scored at a tight tolerance too.
 constexpr float TIGHT_PIXELS = 0.25f;
@@ -112,10 +113,10 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
         log_false_alarms(inliers, pairs.count, expected) > logf(MAX_FALSE_ALARMS);
     const float credit =
         by_chance ? CHANCE_CREDIT : (inliers - SAMPLE) * reciprocal(inliers + SAMPLE);
-    return {voters.count * span * credit,
-            sums[MISS]<MAX_TIGHT_MISS * tolerance * scale*(sums[SCORE] - SAMPLE),
-                       sums[MISS] * sums[VOTED_SCORE]> MIN_PULL *
-                sums[VOTED_MISS] * sums[SCORE]};
+    const float tight_misses = MAX_TIGHT_MISS * tolerance * scale * (sums[SCORE] - SAMPLE);
+    const bool is_tight = sums[MISS] < tight_misses;
+    const bool pulls = sums[MISS] * sums[VOTED_SCORE] > MIN_PULL * sums[VOTED_MISS] * sums[SCORE];
+    return {voters.count * span * credit, is_tight, pulls};
 }
 
 // Half the length of an evenly filled line with the same greatest variance.
@@ -177,10 +178,11 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
         expected *= fmaxf(1, PEAK * near * reciprocal(ring));
     }
     const float places = count_places(trial, inliers, counted, DUPLICATE_RADIUS * local, memory);
-    // The fewer that Lucas-Kanade could follow, the likelier that the images are unrelated.
-    const float survival = provenance >= FLOW ? pairs.count * reciprocal(tried) : 1;
-    return log_false_alarms(places, places + outliers, expected) <
-           logf(MAX_FALSE_ALARMS * survival);
+    // The fewer that survived, the likelier that the images are unrelated. That says less of
+    // matches, of which most fail between true views too.
+    const float survival = pairs.count * reciprocal(tried);
+    const float limit = MAX_FALSE_ALARMS * (provenance >= FLOW ? survival : quick_sqrt(survival));
+    return log_false_alarms(places, places + outliers, expected) < logf(limit);
 }
 
 __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumMemory& memory) {

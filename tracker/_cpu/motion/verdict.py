@@ -181,7 +181,7 @@ def _beats_chance(problem: Problem, errors: Floats, targets: Floats) -> bool:
         near = (np.count_nonzero(errors <= 4 * threshold**2) - found) / len(errors)
         expected *= max(1, _RULES.PEAK * near / ring)
     places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
-    limit = _RULES.MAX_FALSE_ALARMS * (pairs.shape[2] / survey.tried if followed else 1)
+    limit = _RULES.MAX_FALSE_ALARMS * (len(errors) / survey.tried) ** (1 if followed else 0.5)
     return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
 
 
