@@ -159,7 +159,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     } else {
         slot = early.slots.mine()[row];
         const float2 found = (is_last ? moved : early.points).mine()[row];
-        if (is_last) choice.begin(blocks.guide(point), early.ambiguities.mine()[row]);
+        if (is_last) choice.begin(blocks.guide(point, found), early.ambiguities.mine()[row]);
         if (exists(found) && !(is_last && choice.questions(found))) return;
         state = buffer.states.at(slot);
     }

@@ -21,7 +21,7 @@ constexpr int TERMS = 10;  // and a constant
 constexpr float RIDGE = 0.1f, RIDGE_SHARE = 1e-4f;
 // Added to a residual, for rounding and for what the terms leave out: the latter of the variance.
 constexpr float MIN_RESIDUAL = 0.1f, MIN_RESIDUAL_SHARE = 5e-4f;
-constexpr float MAX_RESIDUAL_SHARE = 0.3f;
+constexpr float ROUGH_SHARE = 0.01f, MAX_RESIDUAL_SHARE = 0.3f;  // of the variance
 // Of the best residual to its rival's. The larger ratio serves only where that is noise.
 constexpr float CERTAIN_RATIO = 0.25f, LIKELY_RATIO = 0.6f;
 
@@ -293,7 +293,8 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
     if (mine != memory.best) return;
 
     const float residual = match.residual, rival = __int_as_float(memory.rival);
-    if (residual < CERTAIN_RATIO * rival) match.verdict = CERTAIN;
+    const bool rough = residual >= NOISE + ROUGH_SHARE * variance;
+    if (residual < CERTAIN_RATIO * rival) match.verdict = rough ? ROUGH : CERTAIN;
     else if (residual >= NOISE + 2 * MIN_RESIDUAL_SHARE * variance) match.verdict = MIXED;
     else match.verdict = residual < fminf(LIKELY_RATIO * rival, NOISE) ? LIKELY : TIE;
     const bool at_rim = min(x, y) == 0 || max(x, y) == SHIFTS - 1;  // the peak may lie beyond

@@ -19,7 +19,7 @@ class CopyChoice {
 
     // Even a match that seemed distinct may be a lookalike, if the blocks put the track elsewhere.
     __device__ bool questions(float2 found) const {
-        return ambiguity_ != DISTINCT || norm(found - guide_.point) > rules_.reach;
+        return ambiguity_ != DISTINCT || norm(found - guide_.point) > AGREEMENT;
     }
 
     // Where the evidence puts the track, or NaN.
@@ -30,7 +30,9 @@ class CopyChoice {
     // Whether a track whose match is in question should be looked for at the target too.
     __device__ bool disputes(const RobustState& state, const GlobalMotion& motion) const {
         if (ambiguity_ == DISTINCT) return true;
-        if (is_guided()) return !state.is_on_copy(guide_.point, rules_);
+        if (is_guided())
+            return !state.is_on_copy(guide_.point, rules_) ||
+                   norm(state.found - guide_.point) > AGREEMENT;
         return applies(motion) && !follows(state, motion);
     }
 

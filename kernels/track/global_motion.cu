@@ -161,7 +161,7 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     float2 from = {}, match = nowhere();
     if (voter != NO_VOTER) from = tracks.points.mine()[row], match = early.points.mine()[row];
     float2 to = distinct ? match : nowhere();
-    if (ambiguous && again) to = blocks.guide(from).point;
+    if (ambiguous && again) to = blocks.guide(from, match).point;
     const int voting = __syncthreads_count(voter != NO_VOTER);
     const bool patterned = PATTERN_RATIO * __syncthreads_count(ambiguous) > voting;
     const bool proven = __syncthreads_count(exists(to)) >= MIN_PROVEN,

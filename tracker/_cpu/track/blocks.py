@@ -17,7 +17,7 @@ _BOX, _SIDE, _REACH = _BLOCK.BOX, _BLOCK.SIDE, _BLOCK.REACH
 _SPAN, _SHIFTS = _BOX * _SIDE, 2 * _REACH
 _PLANE = _SIDE + _SHIFTS // _BOX - 1
 _MARGIN = _SPAN + _SHIFTS  # of a frame that is smaller than the search
-_BLANK, _NO_MATCH, _MIXED, _TIE, _LIKELY, _CERTAIN = enumerators(
+_BLANK, _NO_MATCH, _MIXED, _TIE, _ROUGH, _LIKELY, _CERTAIN = enumerators(
     "track/blocks.cuh", "BlockVerdict"
 ).values()
 _V, _U = 2 * np.mgrid[:_SIDE, :_SIDE] - (_SIDE - 1)
@@ -63,27 +63,34 @@ class Blocks:
             centre, match = members.sum(axis=0) // len(members), self._matches.ravel()[cell]
             _match(previous, current, centre, steps[order[first]], match)
 
-    def guide(self, points: Floats) -> Guides:
-        """The nearest block that fits well decides. The points must be inside the frame."""
+    def guide(self, points: Floats, found: Floats) -> Guides:
+        """The nearest block that fits well decides. The points must be inside the frame.
+
+        A block that may show another surface can only confirm where a track was `found`.
+        """
         (x, y), (columns, rows) = self._cells(points).T[..., None], self._grid
-        cells = (y + _DOWN).clip(0, rows - 1) * columns + (x + _ACROSS).clip(0, columns - 1)
-        matches = self._matches.ravel()
-        verdicts, residuals = matches["verdict"][cells], matches["residual"][cells]
-        squared = np.square(points[:, None] - matches["centre"][cells]).sum(axis=2)
-        costs = np.where(verdicts > _TIE, residuals * (squared + _BLOCK.NEAR_BLOCK**2), np.inf)
-        chosen = matches[cells[np.arange(len(points)), costs.argmin(axis=1)]]
-        ties = np.where(verdicts == _TIE, residuals, np.inf).min(axis=1)
-        decided = chosen["verdict"] > _TIE
-        usable = decided & (chosen["residual"] <= np.maximum(_BLOCK.WORSE_FIT * ties, _BLOCK.NOISE))
-        offsets = points - chosen["centre"]
-        ends = points + chosen["step"] + (chosen["slope"] @ offsets[..., None])[..., 0]
+        around = self._matches[(y + _DOWN).clip(0, rows - 1), (x + _ACROSS).clip(0, columns - 1)]
+        verdicts, residuals = around["verdict"], around["residual"]
+        offsets = points[:, None] - around["centre"]
+        ends = points[:, None] + around["step"] + (around["slope"] * offsets[:, :, None]).sum(3)
+        costs = residuals * (np.square(offsets).sum(axis=2) + _BLOCK.NEAR_BLOCK**2)
+        chosen = np.arange(len(points)), np.where(verdicts > _TIE, costs, np.inf).argmin(axis=1)
+        verdict, residual, offset, end = (a[chosen] for a in (verdicts, residuals, offsets, ends))
+        tie = np.where(verdicts == _TIE, residuals, np.inf).min(axis=1)
+        mixed = np.where(verdicts == _MIXED, residuals, 0).max(axis=1)
+
+        apart = np.linalg.norm(ends - end[:, None], axis=2) > 2 * _BLOCK.AGREEMENT
+        weak = (apart & (verdicts > _TIE)).any(axis=1) | (mixed > _BLOCK.OTHER_SURFACE * residual)
+        weak = (verdict == _ROUGH) | weak & (np.abs(offset).max(axis=1) >= _BLOCK.NEAR_BLOCK)
+        usable = (verdict > _TIE) & (residual <= np.maximum(_BLOCK.WORSE_FIT * tie, _BLOCK.NOISE))
+        usable &= ~weak | (np.hypot(*(found - end).T) < _BLOCK.AGREEMENT)
         return Guides(
-            np.where(usable[:, None], ends, np.float32(np.nan)),
-            _BLOCK.SLACK + _BLOCK.SLACK_GROWTH * usable * np.hypot(*offsets.T),
-            (chosen["verdict"] == _CERTAIN) & np.isinf(ties),
-            (decided & ~usable) | (verdicts == _MIXED).any(axis=1),
-            np.isin(verdicts.max(axis=1), (_NO_MATCH, _MIXED)),
-            self._matches["refuted"][y[:, 0], x[:, 0]],
+            np.where(usable[:, None], end, np.float32(np.nan)),
+            _BLOCK.SLACK + _BLOCK.SLACK_GROWTH * usable * np.hypot(*offset.T),
+            (verdict != _LIKELY) & np.isinf(tie) & ~(weak & (mixed > 0)),
+            (mixed > 0) | (verdict > _TIE) & ~usable,
+            np.isin(verdicts.max(axis=1), (_NO_MATCH, _MIXED, _ROUGH)),
+            around["refuted"][:, 4],
         )
 
     def _cells(self, points: Floats) -> NDArray[np.intp]:
@@ -112,7 +119,8 @@ def _match(previous: Pixels, current: Pixels, centre: Floats, step: Floats, matc
     noise = _BLOCK.NOISE + 2 * _BLOCK.MIN_RESIDUAL_SHARE * variance
     verdict = _LIKELY if residual < min(_BLOCK.LIKELY_RATIO * rival, _BLOCK.NOISE) else _TIE
     verdict = _MIXED if residual >= noise else verdict
-    verdict = _CERTAIN if residual < _BLOCK.CERTAIN_RATIO * rival else verdict
+    if residual < _BLOCK.CERTAIN_RATIO * rival:
+        verdict = _CERTAIN if residual < _BLOCK.NOISE + _BLOCK.ROUGH_SHARE * variance else _ROUGH
     at_rim = (peaks[best] % (_SHIFTS - 1) == 0).any()  # the peak may lie beyond
     if residual >= _BLOCK.MAX_RESIDUAL_SHARE * variance or (at_rim and verdict > _TIE):
         verdict = unmatched

@@ -55,9 +55,9 @@ class CopyChoice:
     def disputed(self) -> Flags:
         """The tracks that were found, but should be looked for at their targets too."""
         states, rules, guides = self._states, self._rules, self._guides.points
-        contradicted = _distances(states["found"], guides) > rules.reach
+        contradicted = _distances(states["found"], guides) > _COPIES.AGREEMENT
         strayed = self._applies & ~self._follows()
-        strayed = np.where(self.guided, ~_is_on_copy(states, guides, rules), strayed)
+        strayed = np.where(self.guided, contradicted | ~_is_on_copy(states, guides, rules), strayed)
         return is_found(states) & np.where(self._ambiguities == DISTINCT, contradicted, strayed)
 
     def keep_better(self, rows: NDArray[np.intp], before: States, size: tuple[int, int]) -> None:

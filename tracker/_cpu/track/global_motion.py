@@ -83,7 +83,7 @@ def fit_global_motion(
     ambiguous = ~is_distinct[rows]
     patterned = _FIT.PATTERN_RATIO * ambiguous.sum() > len(rows)
     matches, targets = ends[rows], ends[rows]
-    targets[ambiguous] = blocks.guide(starts[rows[ambiguous]]).points if blocks else np.nan
+    targets[ambiguous] = blocks.guide(starts[rows], matches).points[ambiguous] if blocks else np.nan
     evidence = ~np.isnan(targets[:, 0])
     proven, tentative = evidence.sum() >= _FIT.MIN_PROVEN, patterned and not blocks
     if first and not first.needs_shift:  # that fit stands, if its votes were on the right copies

@@ -117,7 +117,7 @@ class _Search:
         offsets = follow_companions(states, last, rules)
         predicted = expected(states, motion, rules)
         self._reacquire(predicted + offsets, motion)
-        guides = blocks.guide(np.where(searched[:, None], points, 0))
+        guides = blocks.guide(np.where(searched[:, None], points, 0), states["found"])
         choice = CopyChoice(states, ambiguities, guides, motion, rules)
         disputed = np.flatnonzero(searched & choice.disputed())
         predicted = np.where((patterned & choice.guided)[:, None], choice.targets, predicted)

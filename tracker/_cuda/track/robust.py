@@ -111,7 +111,7 @@ class RobustStages:
             min(capacity, _INSPECTING_BLOCKS // graph.cameras), ceil_div(capacity, _WARP)
         )
         with graph.branch(ingested):
-            _add(graph, "track/lookalikes.cu:find_lookalikes", (inspectors, 1), pool)
+            _add(graph, "track/lookalikes.cu:find_lookalikes", (inspectors | 1, 1), pool)
 
         def align(attempt: str, pyramids: Pyramids) -> None:
             kernel = "track/align.cu:align_tracks"
