@@ -99,7 +99,7 @@ struct Blocks {
             return guide;
         }
         guide.point = end, guide.slack += SLACK_GROWTH * norm(offset);
-        guide.certain = match.verdict != LIKELY && tie == infinity() && !(weak && guide.mixed);
+        guide.certain = match.verdict != LIKELY && tie == infinity() && !guide.mixed;
         return guide;
     }
 };

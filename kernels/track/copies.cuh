@@ -1,10 +1,13 @@
 // Which copy of a repeated pattern a live track is on, by this project's own rules. The evidence
 // is, in order: the blocks around it; a global motion that rests on evidence; a step so small that
-// no other copy is nearly as close. Only the first leaves the track free of doubt.
+// no other copy is nearly as close; Lucas-Kanade's own answer, where two motions meet and so no
+// block can tell. Only the first leaves the track free of doubt.
 #pragma once
 #include "track/track_state.cuh"
 
 constexpr float LOOKALIKE_SCORE = 0.5f;  // where a track should be, this is some copy of it
+// A match there does not replace one whose mismatch, times this and plus that, is still less.
+constexpr float POORER_FACTOR = 1.5f, POORER_MARGIN = 0.002f;
 
 class CopyChoice {
   public:
@@ -40,6 +43,9 @@ class CopyChoice {
     __device__ RobustState better(const RobustState& state, const RobustState& other, float2 target,
                                   const Image& frame) {
         const float miss = norm(other.found - target);
+        if (exists(other.found) &&
+            1 - other.score > POORER_FACTOR * (1 - state.score) + POORER_MARGIN)
+            return state;
         if (ambiguity_ == DISTINCT ? miss < rules_.reach && other.score > state.score
                                    : miss < fminf(guide_.slack, rules_.copy_share * state.period))
             return other;
@@ -56,7 +62,9 @@ class CopyChoice {
         const bool carried = applies(motion) && follows(state, motion);
         const bool small =
             ambiguity_ == SMALL_STEP && motion.known && (motion.proven || !guide_.changed);
-        const bool kept = guided || (!refuted && !outranked_ && (small || carried));
+        // On a small object that moves against the scene, Lucas-Kanade has seen its outline.
+        const bool apart = motion.proven && guide_.mixed && !is_guided() && ambiguity_ != UNMATCHED;
+        const bool kept = guided || (!refuted && !outranked_ && (small || carried || apart));
         state.doubtful |= !(guided && guide_.certain);
         // With its score zeroed, it does not block the refill.
         if (!kept || (state.doubtful && rules_.doubtful_score < rules_.min_score))

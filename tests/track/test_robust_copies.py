@@ -28,7 +28,7 @@ def test_no_period_and_step_leaves_robust_mode_more_wrong_than_classic(rig, kind
         scene = Scene.of(kind, period, SIZE, 50, index)
         for step in STEPS:
             angle, noise, turn = rng.uniform(0, 2 * np.pi), rng.choice([0, 2]), rng.choice([0, 0.3])
-            if rig.name == "emulator" and (period, step) not in ((6.5, 13), (32, 2)):
+            if rig.name == "emulator" and (period, step) not in ((11, 24), (32, 2)):
                 continue
             film = scene.film(step * np.array([np.cos(angle), np.sin(angle)]), 3, noise, turn)
             wrong, scores = film.steps(robust())
@@ -97,3 +97,12 @@ def test_each_camera_of_a_batch_has_its_own_evidence(rig):
             expected = klt.update(frame)
             for field in "ids", "points", "scores":
                 assert np.array_equal(getattr(tracks, field), getattr(expected, field))
+
+
+@pytest.mark.parametrize(("step", "backdrop"), [((7, 1), (0, 0)), ((0, 0), (9, 0))])
+def test_a_small_patterned_object_keeps_a_motion_of_its_own(rig, step, backdrop):
+    scene = Scene.of(patterns.tiles, 10, (256, 192), 40, 2)
+    film = scene.film(step, 3, 1, card=(80, 60, 160, 140), backdrop=backdrop)
+    wrong, _ = film.steps(FeatureTracker(100, mode="robust"))
+    classic, _ = film.steps(FeatureTracker(100))
+    assert (~wrong).sum() > max((~classic).sum(), 30) and share(wrong) < share(classic)

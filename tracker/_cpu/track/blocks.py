@@ -87,7 +87,7 @@ class Blocks:
         return Guides(
             np.where(usable[:, None], end, np.float32(np.nan)),
             _BLOCK.SLACK + _BLOCK.SLACK_GROWTH * usable * np.hypot(*offset.T),
-            (verdict != _LIKELY) & np.isinf(tie) & ~(weak & (mixed > 0)),
+            (verdict != _LIKELY) & np.isinf(tie) & (mixed == 0),
             (mixed > 0) | (verdict > _TIE) & ~usable,
             np.isin(verdicts.max(axis=1), (_NO_MATCH, _MIXED, _ROUGH)),
             around["refuted"][:, 4],

@@ -67,8 +67,14 @@ class CopyChoice:
         slacks = np.minimum(self._guides.slacks[rows], rules.copy_share * before["period"])
         closer = (misses < rules.reach) & (others["score"] > before["score"])
         worse = ~np.where(self._ambiguities[rows] == DISTINCT, closer, misses < slacks)
+        poorer = (
+            1 - others["score"]
+            > _COPIES.POORER_FACTOR * (1 - before["score"]) + _COPIES.POORER_MARGIN
+        )
+        poorer &= is_found(others)
+        worse |= poorer
         same = _distances(others["found"], before["found"]) < 1
-        lookalike = (others["score"] >= _COPIES.LOOKALIKE_SCORE) & ~same
+        lookalike = (others["score"] >= _COPIES.LOOKALIKE_SCORE) & ~same & ~poorer
         self._outranked[rows] = worse & (lookalike | ~inside(targets, size))
         self._states[rows[worse]] = before[worse]
 
@@ -80,7 +86,8 @@ class CopyChoice:
         refuted = _is_on_copy(states, states["point"] + guides.refuted, rules)
         carried = self._applies & self._follows()
         small = (self._ambiguities == SMALL_STEP) & motion.known & (motion.proven | ~guides.changed)
-        kept = guided | (~refuted & ~self._outranked & (small | carried))
+        apart = motion.proven & guides.mixed & ~self.guided & (self._ambiguities != UNMATCHED)
+        kept = guided | (~refuted & ~self._outranked & (small | carried | apart))
         states["doubtful"] |= ambiguous & ~(guided & guides.certain)
         ended = ambiguous & (~kept | states["doubtful"] & (rules.doubtful_score < rules.min_score))
         states["found"][ended], states["score"][ended] = np.nan, 0  # which blocks no refill
