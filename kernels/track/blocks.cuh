@@ -82,8 +82,9 @@ struct Blocks {
 
         const BlockMatch match = around(chosen);
         const float2 offset = point - match.centre, end = match.carry(point);
+        const bool confirms = norm(found - end) < AGREEMENT;
         bool weak = match.verdict == ROUGH;
-        if (!weak && fmaxf(fabsf(offset.x), fabsf(offset.y)) >= NEAR_BLOCK) {
+        if (!confirms && !weak && fmaxf(fabsf(offset.x), fabsf(offset.y)) >= NEAR_BLOCK) {
             weak = mixed > OTHER_SURFACE * match.residual;
 #pragma unroll 3
             for (int i = 0; i < 9; ++i) {
@@ -94,7 +95,7 @@ struct Blocks {
         // A tie shows that the pattern tells nothing here, so a block is decided by what lies
         // beside the pattern. If it also fits worse than the tie, the two did not move as one.
         const bool outside = match.residual > fmaxf(WORSE_FIT * tie, NOISE);
-        if (outside || (weak && !(norm(found - end) < AGREEMENT))) {
+        if (outside || (weak && !confirms)) {
             guide.mixed = true;
             return guide;
         }

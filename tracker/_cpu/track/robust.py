@@ -34,7 +34,7 @@ from tracker._cpu.track.track_state import StateBuffer, expected, is_ambiguous, 
 
 Rows = NDArray[np.intp]
 
-_CONFIRM = Constants("track/confirm.cu")
+_TRACKS = Constants("track/confirm.cu")
 
 
 def track(
@@ -93,11 +93,8 @@ class _Search:
         states["step"][new] = last.motion.warp(points[new]) - points[new]
         states["steady"][new] = last.motion.steady
 
-        due = (states["id"] + states["age"]) % _CONFIRM.INSPECTION_FRAMES == 0
-        due, levels = (
-            new | searched & due,
-            [last.pixels, *(last.levels if self._shrink < 1 else [])],
-        )
+        due = new | searched & ((states["id"] + states["age"]) % _TRACKS.INSPECTION_FRAMES == 0)
+        levels = [last.pixels, *(last.levels if self._shrink < 1 else [])]
         states["period"][due], states["likeness"][due] = find_lookalikes(levels, points[due])
 
         rules, patterned = self._rules, states["period"] > 0
@@ -109,14 +106,14 @@ class _Search:
         ambiguities = np.where(searched, ambiguities_of(states, predicted, given, rules), DISTINCT)
         steps = np.where(is_found(states)[:, None], states["found"], predicted) - points
         asking = ambiguities != DISTINCT
-        blocks = Blocks(
-            last.pixels, self._pixels, points[asking], steps[asking], ambiguities[asking]
-        )
+        requests = points[asking], steps[asking], ambiguities[asking]
+        blocks = Blocks(last.pixels, self._pixels, *requests)
         motion = self._fit(searched, ambiguities, blocks)
 
         offsets = follow_companions(states, last, rules)
         predicted = expected(states, motion, rules)
         self._reacquire(predicted + offsets, motion)
+
         guides = blocks.guide(np.where(searched[:, None], points, 0), states["found"])
         choice = CopyChoice(states, ambiguities, guides, motion, rules)
         disputed = np.flatnonzero(searched & choice.disputed())
@@ -144,9 +141,8 @@ class _Search:
             shift = scale * find_coarse_shift(last.levels[-1], self._levels[-1])
             failed, points = searched & np.isnan(self._votes[:, 0]), states["point"]
             self._attempt(failed, points + shift, states["period"] > 0)
-            ambiguities[failed] = ambiguities_of(states, points * np.nan, ~failed, self._rules)[
-                failed
-            ]
+            anew = ambiguities_of(states, points * np.nan, np.zeros_like(failed), self._rules)
+            ambiguities[failed] = anew[failed]
             self._probe(cells + shift)
         return fit((motion, blocks)) if motion.needs_shift or motion.needs_blocks else motion
 
@@ -262,7 +258,7 @@ class _Search:
         live, periods = last["missing"] == 0, np.arange(256.0)
         longest = np.zeros(len(periods), int)
         np.maximum.at(longest, last["period"][live].astype(int), last["still"][live])
-        own, factor = states["period"][rows, None], _CONFIRM.SAME_PERIOD
+        own, factor = states["period"][rows, None], _TRACKS.SAME_PERIOD
         alike = (periods < factor * own) & (own < factor * periods)
         still = np.minimum(states["still"][rows], (alike * longest).max(axis=1))
         return np.asarray(still >= states["missing"][rows])
