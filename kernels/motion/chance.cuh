@@ -16,16 +16,19 @@ constexpr float PEAK = 2;               // their density there, over that in a r
 constexpr float FEW_SURVIVORS = 0.15f;  // share of strays that a tracker's checks can let through
 
 // Chance never has most of the pairs agree, if those are also many, or many of the points tried.
-constexpr float MOST_PAIRS = 0.75f, MANY_INLIERS = 20, MANY_TRIED = 0.1f;
+constexpr float MOST_PAIRS = 0.7f, MANY_INLIERS = 20, MANY_TRIED = 0.05f;
+constexpr int MANY_SPARE = 4;        // beyond a sample, or as many again
 constexpr float MOST_TRIED = 0.75f;  // share; if so many survive and all agree, none was picked
 
 // Burnt-in text and borders are still, whatever the pictures do. So still pairs are evidence only
-// if they have a share of all votes, or fill a region that is no thin strip.
+// if they have a share of all votes, or fill a region that is no thin strip, or are the lesser part
+// of a fit to matches.
 constexpr float STILL_TRACK = 1, STILL_MATCH = 3;  // pixels; ORB's upper levels are coarse
 constexpr float MIN_STILL_SHARE = 0.2f;
-constexpr float STRIP_RATIO = 16;         // variance along it, over that across it
+constexpr float STRIP_RATIO = 36;         // variance along it, over that across it
 constexpr float SCATTER_RADIUS = 0.125f;  // of the region's
 constexpr int MIN_SCATTERED = 30;         // places; a border has fewer
+constexpr float FILLING_MATCHES = 0.05f;  // share of those tried; ORB crowds into few places
 
 enum Counted { MOVING = 1, STILL = 2, BOTH = MOVING | STILL };
 

@@ -10,15 +10,27 @@
 
 constexpr float MAX_DOUBT = 0.1f;   // standard error at the region's edge, over its radius
 constexpr float MAX_AVERAGED = 50;  // inliers; noise along a line does not average out in more
-constexpr float MAX_GAIN = 250;     // of one inlier's noise; a singular layout may round to more
+constexpr float MAX_GAIN = 500;     // of one inlier's noise; a singular layout may round to more
 
-// The noise that an exact fit may hide: this share of the threshold, or less of the inliers'
-// radius.
-constexpr float PRIOR_NOISE = 0.1f, MAX_PRIOR_NOISE = 0.0015f;
+// The noise that an exact fit may hide, as a share of the inliers' radius, times its distortion.
+constexpr float PRIOR_NOISE = 0.002f;
 
 constexpr float MAX_LEVERAGE = 0.5f;  // inliers that have less in all fix nothing alone
 constexpr int FREEDOMS = MODEL == FUNDAMENTAL ? 8 : UNKNOWNS;
-constexpr int STRAYS = SAMPLE < 3 ? 1 : SAMPLE - 2;  // that a fit to a line or a point can meet
+
+// A fit to a line or a point can meet a few outliers anywhere. Without so many, it is open again.
+constexpr int STRAYS = MODEL == FUNDAMENTAL ? 5 : 1;
+
+// How far a fit is from keeping angles at a target, from zero to one: the ratio of the two parts of
+// its Jacobian, one a turn and one a mirror. A fit that noise has fixed is seldom near either.
+__device__ inline float distortion(const Fit& fit, float2 target) {
+    if (MODEL == FUNDAMENTAL) return 1;
+    const float (&m)[9] = fit.m;
+    const float a = m[0] - target.x * m[6], b = m[1] - target.x * m[7];
+    const float c = m[3] - target.y * m[6], d = m[4] - target.y * m[7];
+    const float turn = square(a + d) + square(b - c), mirror = square(a - d) + square(b + c);
+    return quick_sqrt(fminf(turn, mirror) * reciprocal(fmaxf(turn, mirror)));
+}
 
 // J' J, for the Jacobian J of such a change at the targets; or its factors.
 struct Layout {
@@ -140,20 +152,22 @@ __device__ static Leverage most_leverage(const Fit& fit, Pairs pairs, float thre
     return warp_best(lane() < blockDim.x / WARP ? of_warps[lane()] : Leverage{});
 }
 
-// `noise` is the variance of a target's x or y. The layout must also do without its `strays`
-// inliers of most leverage, since a fit would have met so many outliers wherever they lay.
+// `noise` is the variance of a target's x or y. Without its `strays` inliers of most leverage, the
+// layout need only be wider than that noise, as for a fundamental matrix.
 __device__ inline bool fixes_model(const Fit& fit, Pairs pairs, float threshold, Layout layout,
                                    Region region, float noise, int strays) {
     int left_out[STRAYS];
 #pragma unroll
     for (int& row : left_out) row = -1;
 #pragma unroll 1
-    for (;; --strays) {
+    for (bool is_strict = MODEL != FUNDAMENTAL;; --strays, is_strict = false) {
         Layout factors = layout;
         if (!factors.factorise()) return false;
         const float inliers = layout.at(0, 0), gain = inliers * region.variance(factors);
-        const float limit = square(MAX_DOUBT * region.radius) * fminf(inliers, MAX_AVERAGED);
-        if (!(gain * noise <= limit && gain <= square(MAX_GAIN))) return false;
+        const float averaged = is_strict ? fminf(inliers, MAX_AVERAGED) : MAX_AVERAGED;
+        const float limit = square(MAX_DOUBT * region.radius) * averaged;
+        const bool is_sample = is_strict && inliers == SAMPLE;  // the search takes no singular one
+        if (!(gain * noise <= limit && (is_sample || gain <= square(MAX_GAIN)))) return false;
         if (strays <= 0) return true;
         const Leverage most = most_leverage(fit, pairs, threshold, factors, left_out);
         if (strays * most.value < MAX_LEVERAGE) return true;

@@ -161,7 +161,8 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
     const auto& [fit, pairs, threshold, provenance] = trial;
     const float found = evidence.inliers.count, outliers = pairs.count - found;
     const float inliers = counted == BOTH ? found : found - evidence.still.count;
-    const float many = fmaxf(2 * SAMPLE, fminf(MANY_INLIERS, MANY_TRIED * tried));
+    const float many =
+        fmaxf(SAMPLE + min(SAMPLE, MANY_SPARE), fminf(MANY_INLIERS, MANY_TRIED * tried));
     if (inliers >= fmaxf(many, MOST_PAIRS * (inliers + outliers))) return true;
     const float scale = fit.frame.target_scale, local = threshold * scale;
     // The sides of a box that is evenly filled with the targets' variance.
@@ -178,10 +179,8 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
         expected *= fmaxf(1, PEAK * near * reciprocal(ring));
     }
     const float places = count_places(trial, inliers, counted, DUPLICATE_RADIUS * local, memory);
-    // The fewer that survived, the likelier that the images are unrelated. That says less of
-    // matches, of which most fail between true views too.
-    const float survival = pairs.count * reciprocal(tried);
-    const float limit = MAX_FALSE_ALARMS * (provenance >= FLOW ? survival : quick_sqrt(survival));
+    // The fewer that survived, the likelier that the images are unrelated.
+    const float limit = MAX_FALSE_ALARMS * quick_sqrt(pairs.count * reciprocal(tried));
     return log_false_alarms(places, places + outliers, expected) < logf(limit);
 }
 
@@ -191,21 +190,23 @@ __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumM
     const int inliers = evidence.inliers.count, spare = inliers - SAMPLE;
     if (inliers < MIN_INLIERS) return false;
     const float radius = radius_of(evidence.inliers);
-    const float prior =
-        fminf(PRIOR_NOISE * threshold * fit.frame.target_scale, MAX_PRIOR_NOISE * radius);
+    const float2 centre = {evidence.inliers.x, evidence.inliers.y};
+    const float prior = PRIOR_NOISE * radius * distortion(fit, centre);
     const int redundancy = spare * (MODEL == FUNDAMENTAL ? 1 : 2);
     const float noise = (evidence.error + square(prior)) * reciprocal(redundancy + 1);
     const float reach = MODEL == FUNDAMENTAL ? 0 : survey.reach * fit.frame.source_scale;
-    const Region region = {{evidence.inliers.x, evidence.inliers.y}, fmaxf(radius, reach)};
-    const int strays = inliers < pairs.count ? min(STRAYS, spare / 2) : 0;
+    const Region region = {centre, fmaxf(radius, reach)};
+    const int strays = min(min(STRAYS, spare), 2 * (pairs.count - inliers));
     if (!fixes_model(fit, pairs, threshold, evidence.layout, region, noise, strays)) return false;
     if (inliers == pairs.count && inliers >= MOST_TRIED * survey.tried) return true;
 
     const Covariance& still = evidence.still;
-    bool all_count =
-        provenance == GIVEN || evidence.still_votes >= MIN_STILL_SHARE * survey.all_votes;
+    const bool is_strip = !(STRIP_RATIO * still.across > still.along);
+    const float share = provenance == MATCHES && !is_strip ? FILLING_MATCHES : MIN_STILL_SHARE;
+    bool all_count = provenance == GIVEN || (provenance == MATCHES && 2 * still.count < inliers) ||
+                     evidence.still_votes >= share * survey.all_votes;
     if (!all_count && beats_chance(trial, evidence, MOVING, survey.tried, memory)) return true;
-    if (!all_count && STRIP_RATIO * still.across > still.along)
+    if (!all_count && !is_strip)
         all_count = count_places(trial, still.count, STILL, SCATTER_RADIUS * radius_of(still),
                                  memory) >= MIN_SCATTERED;
     return all_count && beats_chance(trial, evidence, BOTH, survey.tried, memory);

@@ -73,6 +73,22 @@ def test_a_layout_that_leaves_the_model_open(rig, count, noise):
     assert is_ok("homography", PERSPECTIVE, line[: count // 2 + 1], *spots)
 
 
+@pytest.mark.parametrize(("model", "count"), [("affine", 3), ("fundamental", 8)])
+def test_a_line_that_outliers_would_complete(rig, model, count):
+    line = np.linspace((40, 60), (560, 300), count)
+    for strays in np.random.default_rng(0).uniform(0, 640, (3, 2, 9, 2)):
+        assert not fit(*np.hstack([[line, mapped(TURN, line)], strays]), model).ok
+
+
+@pytest.mark.parametrize("threshold", [0.01, 10])
+def test_exact_pairs_in_a_thin_layout_fit(rig, threshold):
+    source = np.array([[20, 30], [620, 50], [300, 43.0], [200, 400]])
+    for model, truth, rows in ("homography", PERSPECTIVE, 4), ("affine", TURN, 3):
+        motion = fit(source[:rows], mapped(truth, source[:rows]), model, threshold=threshold)
+        corners = SQUARE * 600
+        np.testing.assert_allclose(mapped(motion.matrix, corners), mapped(truth, corners), atol=0.1)
+
+
 @pytest.mark.parametrize("sides", [(210, 297), (8, 8), (400, 30)])
 def test_the_exact_corners_of_a_page_a_marker_or_a_ruler_fit(rig, sides):
     corners = SQUARE * sides + 300

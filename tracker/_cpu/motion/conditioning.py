@@ -11,12 +11,22 @@ _RULES = Constants("motion/conditioning.cuh")
 _CORNERS = np.array([[-1, 1, -1, 1], [-1, -1, 1, 1]]) * math.sqrt(0.5)
 
 
+def distortion(model: Model, matrix: Floats, target: Floats) -> float:
+    """How far a fit is from keeping angles at a target, from zero to one."""
+    if model.sample_size > 4:
+        return 1
+    (a, b), (c, d) = (matrix[:2, :2] - target[:, None] * matrix[2, :2]).tolist()
+    less, more = sorted([math.hypot(a + d, b - c), math.hypot(a - d, b + c)])
+    return less / more if more else 1
+
+
 def fixes_model(model: Model, targets: Floats, radius: float, noise: float, strays: int) -> bool:
     """Whether the targets (2, N) do so within `radius` of their mean, without the `strays` of them
     that have most leverage. `noise` is the variance of a target's x or y."""
     inliers = targets.shape[1]
     offsets = (targets - targets.sum(axis=1, keepdims=True) / inliers) / radius
     rows = _jacobian(model, np.concatenate([_CORNERS, offsets], axis=1))
+    is_strict = model.sample_size <= 4
     while True:
         given = rows[:, :, 4:]
         try:
@@ -26,13 +36,15 @@ def fixes_model(model: Model, targets: Floats, radius: float, noise: float, stra
         solved = np.linalg.inv(factor) @ (rows if strays > 0 else rows[..., :4])
         variances = np.einsum("ijn,ijn->n", solved, solved)
         gain, leverages = inliers * variances[:4].sum() / 4, variances[4:]
-        limit = (_RULES.MAX_DOUBT * radius) ** 2 * min(inliers, _RULES.MAX_AVERAGED)
-        if not (gain * noise <= limit and gain <= _RULES.MAX_GAIN**2):
+        averaged = min(inliers, _RULES.MAX_AVERAGED) if is_strict else _RULES.MAX_AVERAGED
+        limit = (_RULES.MAX_DOUBT * radius) ** 2 * averaged
+        is_sample = is_strict and inliers == model.sample_size  # the search takes no singular one
+        if not (gain * noise <= limit and (is_sample or gain <= _RULES.MAX_GAIN**2)):
             return False
         if strays <= 0 or strays * leverages.max() < _RULES.MAX_LEVERAGE:
             return True
         rows[:, :, 4 + leverages.argmax()] = 0
-        inliers, strays = inliers - 1, strays - 1
+        inliers, strays, is_strict = inliers - 1, strays - 1, False
 
 
 def _jacobian(model: Model, points: Floats) -> Floats:

@@ -164,7 +164,7 @@ def _finish(problem: Problem, matrix: Floats | None) -> _Fit | None:
         steps = _RANSAC.FINISH_TRACK_STEPS
     matrix = refit(model, matrix, pairs, tolerance, 1, steps, _RANSAC.FINISH_CONVERGED, votes)
     errors = model.errors(matrix, pairs)
-    trusted = merit(problem, matrix, errors) and is_trusted(problem, errors)
+    trusted = merit(problem, matrix, errors) and is_trusted(problem, matrix, errors)
     return _Fit(matrix, errors) if trusted else None
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracker._cpu.constants import Constants
-from tracker._cpu.motion.conditioning import fixes_model
+from tracker._cpu.motion.conditioning import distortion, fixes_model
 from tracker._cpu.motion.models import Flags, Floats, Model
 from tracker._cpu.motion.survey import Survey
 
@@ -84,39 +84,42 @@ def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, 
     return tolerance, votes if miss > _RULES.MIN_PULL * voted_miss else None
 
 
-def is_trusted(problem: Problem, errors: Floats) -> bool:
+def is_trusted(problem: Problem, matrix: Floats, errors: Floats) -> bool:
     """Whether the inliers of a fit with some merit fix the model, and are no accident."""
     model, pairs, threshold, survey = problem[:4]
     rows = (errors <= threshold**2).nonzero()[0]
     targets, error = pairs[1, :2].take(rows, axis=1), float(errors[rows].sum())
     radius, spare = math.sqrt(3 * _variances(targets)[0]), len(rows) - model.sample_size
     is_mapping = model.sample_size <= 4
-    prior = min(_RULES.PRIOR_NOISE * threshold, _RULES.MAX_PRIOR_NOISE * radius)
+    prior = _RULES.PRIOR_NOISE * radius * distortion(model, matrix, targets.mean(axis=1))
     noise = (error + prior**2) / (spare * (2 if is_mapping else 1) + 1)
     region = radius
     if survey.reach and is_mapping:
         before = math.sqrt(3 * _variances(pairs[0, :2].take(rows, axis=1))[0])
         region *= max(1, survey.reach * problem.scale / before)
     outliers = len(errors) - len(rows)
-    strays = min(max(model.sample_size - 2, 1), spare // 2) if outliers else 0
+    strays = min(1 if is_mapping else 5, spare, 2 * outliers)
     if not fixes_model(model, targets, region, noise, strays):
         return False
     if not outliers and len(rows) >= _RULES.MOST_TRIED * survey.tried:
         return True
-    if survey.provenance != "given" and (still := problem.still[rows]).any():
+    fewest = len(rows) / 2 if survey.provenance == "matches" else 1
+    if survey.provenance != "given" and (still := problem.still[rows]).sum() >= fewest:
         votes = still.sum() if survey.votes is None else survey.votes[rows] @ still
-        if _may_be_overlay(targets.compress(still, axis=1), float(votes) / survey.all_votes):
+        if _may_be_overlay(targets.compress(still, axis=1), float(votes), survey):
             targets = targets.compress(~still, axis=1)
     return _beats_chance(problem, errors, targets)
 
 
-def _may_be_overlay(targets: Floats, share: float) -> bool:
-    """Whether still pairs with this share of all votes may be burnt-in text or a border."""
-    if share >= _RULES.MIN_STILL_SHARE:
+def _may_be_overlay(targets: Floats, votes: float, survey: Survey) -> bool:
+    """Whether still pairs with these votes may be burnt-in text or a border."""
+    if (share := votes / survey.all_votes) >= _RULES.MIN_STILL_SHARE:
         return False
     along, across = _variances(targets)
     if not _RULES.STRIP_RATIO * across > along:
         return True
+    if survey.provenance == "matches" and share >= _RULES.FILLING_MATCHES:
+        return False
     apart = _RULES.SCATTER_RADIUS * math.sqrt(3 * along)
     return bool(_count_places(targets, apart) < _RULES.MIN_SCATTERED)
 
@@ -164,7 +167,9 @@ def _beats_chance(problem: Problem, errors: Floats, targets: Floats) -> bool:
     found = int(np.count_nonzero(agree))
     inliers, outliers, size = targets.shape[1], pairs.shape[2] - found, model.sample_size
     many = min(_RULES.MANY_INLIERS, _RULES.MANY_TRIED * survey.tried)
-    if inliers >= max(2 * size, many, _RULES.MOST_PAIRS * (inliers + outliers)):
+    if inliers >= max(
+        size + min(size, _RULES.MANY_SPARE), many, _RULES.MOST_PAIRS * (inliers + outliers)
+    ):
         return True
     # The sides of a box that is evenly filled with the targets' variance.
     followed = survey.provenance in ("flow", "tracks")
@@ -181,7 +186,7 @@ def _beats_chance(problem: Problem, errors: Floats, targets: Floats) -> bool:
         near = (np.count_nonzero(errors <= 4 * threshold**2) - found) / len(errors)
         expected *= max(1, _RULES.PEAK * near / ring)
     places = _count_places(targets, _RULES.DUPLICATE_RADIUS * threshold)
-    limit = _RULES.MAX_FALSE_ALARMS * (len(errors) / survey.tried) ** (1 if followed else 0.5)
+    limit = _RULES.MAX_FALSE_ALARMS * math.sqrt(len(errors) / survey.tried)
     return _log_false_alarms(places, places + outliers, size, expected) < math.log(limit)
 
 
