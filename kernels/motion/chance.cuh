@@ -38,9 +38,11 @@ struct Trial {
     Pairs pairs;
     float threshold;
     int provenance;
+    float2 shift;  // from the sources' origin to the targets'
 
     __device__ Counted kind_of(float4 given) const {
-        const float step = squared_distance(source_of(given), target_of(given));
+        const float step =
+            square(given.z - given.x + shift.x) + square(given.w - given.y + shift.y);
         const float limit = fminf(provenance == MATCHES ? STILL_MATCH : STILL_TRACK, threshold);
         return step <= square(limit) ? STILL : MOVING;
     }

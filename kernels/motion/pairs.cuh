@@ -23,6 +23,10 @@ struct PairRows {
 // What was subtracted from the caller's coordinates, so that floats hold the rest.
 struct Origins {
     double source_x, source_y, target_x, target_y;
+
+    __device__ float2 shift() const {
+        return make_float2(target_x - source_x, target_y - source_y);
+    }
 };
 constexpr int ORIGINS_BYTES = 32;
 static_assert(sizeof(Origins) == ORIGINS_BYTES);

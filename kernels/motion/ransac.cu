@@ -210,6 +210,7 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     const Survey survey = *list.survey.mine();
     const Pairs pairs = pairs_of(list, survey);
     const int count = *rows.count.mine();
+    const float2 shift = origins.given() ? origins.mine()->shift() : float2{};
     Candidate best = {};
 #pragma unroll 1
     for (int i = threadIdx.x; i < candidate_count; i += FINISH_THREADS) {
@@ -226,7 +227,7 @@ void finish_motion(PairRows rows, PairList list, float threshold,
         const float tolerance = best.standing.is_tight ? tightened(threshold) : threshold;
         const int steps = pairs.votes ? FINISH_TRACK_STEPS : FINISH_STEPS;
         refit(fit, weighted, tolerance, 1, steps, memory, FINISH_CONVERGED);
-        trusted = is_trusted({fit, pairs, threshold, list.provenance}, survey, memory);
+        trusted = is_trusted({fit, pairs, threshold, list.provenance, shift}, survey, memory);
     }
 #pragma unroll 4
     for (int row = threadIdx.x; row < count; row += FINISH_THREADS) {

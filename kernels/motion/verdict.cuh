@@ -158,7 +158,7 @@ __device__ inline Evidence gather(const Trial& trial, SumMemory& memory) {
 // Whether the inliers that are `counted` are more than unrelated points would give.
 __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence, Counted counted,
                                     int tried, SumMemory& memory) {
-    const auto& [fit, pairs, threshold, provenance] = trial;
+    const auto& [fit, pairs, threshold, provenance, shift] = trial;
     const float found = evidence.inliers.count, outliers = pairs.count - found;
     const float inliers = counted == BOTH ? found : found - evidence.still.count;
     const float many =
@@ -185,7 +185,7 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
 }
 
 __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumMemory& memory) {
-    const auto& [fit, pairs, threshold, provenance] = trial;
+    const auto& [fit, pairs, threshold, provenance, shift] = trial;
     const Evidence evidence = gather(trial, memory);
     const int inliers = evidence.inliers.count, spare = inliers - SAMPLE;
     if (inliers < MIN_INLIERS) return false;

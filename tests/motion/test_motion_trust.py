@@ -163,6 +163,15 @@ def test_true_motions_of_few_or_confined_points(rig, model):
             np.testing.assert_allclose(mapped(motion.matrix, place), place + shift, atol=1)
 
 
+def test_float64_points_far_from_the_origin_are_seen_to_move(rig):
+    scene = scenes.photo("gravel")[:400, :400]
+    points = np.full((90, 2), np.nan)
+    points[:14] = np.random.default_rng(0).uniform(320, 370, (14, 2))
+    flow = track_points(scene, np.roll(scene, (2, 4), (0, 1)), points, backend="cpu")
+    motion = fit(points, flow, "similarity")
+    np.testing.assert_allclose(mapped(motion.matrix, points[:14]), points[:14] + (4, 2), atol=0.1)
+
+
 def test_tracks_in_one_spot_do_not_fix_a_homography_over_the_frame(rig):
     random = np.random.default_rng(0)
     spot, new = random.uniform(500, 550, (24, 2)), random.uniform(0, (1920, 1080), (100, 2))
