@@ -47,19 +47,22 @@ __device__ inline void carry_by_corners(Box box, const float2* corners, const fl
     __syncthreads();
 }
 
-__device__ inline void lose(Box& box, const Image& frame) {
+__device__ inline bool is_leaving(const Box& box, const Image& frame) {
     const float2 pace = box.velocity;
     const float4 next = shifted(box.edges, pace);
-    box.frames_away = (next.x < 0 && pace.x < -MIN_LEAVING) ||
-                      (next.y < 0 && pace.y < -MIN_LEAVING) ||
-                      (next.z > frame.width && pace.x > MIN_LEAVING) ||
-                      (next.w > frame.height && pace.y > MIN_LEAVING);
+    return (next.x < 0 && pace.x < -MIN_LEAVING) || (next.y < 0 && pace.y < -MIN_LEAVING) ||
+           (next.z > frame.width && pace.x > MIN_LEAVING) ||
+           (next.w > frame.height && pace.y > MIN_LEAVING);
+}
+
+__device__ inline void lose(Box& box, const Image& frame) {
+    box.frames_away = is_leaving(box, frame);
     box.confidence = 0, box.velocity = {};
 }
 
 // Returns what has carried the box. If nothing has, the box is as it was.
 __device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdict, bool plain,
-                               const Gaps& gaps, float min_confidence) {
+                               const Image& frame, const Gaps& gaps, float min_confidence) {
     const Carrier carrier = verdict.judge(carried.box, box.usual_tolerance > 0, gaps);
     if (carrier == Carrier::PICTURE) {
         if (1 - verdict.missed < min_confidence) return Carrier::NONE;
@@ -67,8 +70,9 @@ __device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdic
         box.velocity = box.led ? box.velocity + PACE_RATE * (step - box.velocity) : step;
         box.edges = verdict.edges, box.confidence = 1 - verdict.missed, box.led = plain;
     } else if (carrier == Carrier::CORNERS) {
-        const bool slid = squared(carried.back.step) > 0 &&
-                          verdict.missed >= (carried.back.centred || box.turned ? WORN : WELL_WORN);
+        const bool worn = box.turned || verdict.missed >= (carried.back.centred ? WORN : WELL_WORN);
+        // What sticks out behind a box that leaves the frame is the next object in line.
+        const bool slid = squared(carried.back.step) > 0 && worn && !is_leaving(carried.box, frame);
         const bool rigid = box.usual_tolerance <= RIGID_TOLERANCE;
         if (!slid && box.turned && rigid && verdict.missed > WORN_OUT) return Carrier::NONE;
         box = carried.box;
@@ -116,7 +120,8 @@ void fit_boxes(const __grid_constant__ Levels frame, Gaps gaps, Detections detec
                         scene.mine(), shifted(box.edges, box.velocity), verdict_memory);
         carry_by_corners(box, before.corners.mine() + row * CORNERS, trust,
                          flows.mine() + row * FLOWS, scene.mine(), min_confidence, memory, carried);
-        const Carrier carrier = move(box, carried, verdict, picture.plain, gaps, min_confidence);
+        const Carrier carrier =
+            move(box, carried, verdict, picture.plain, frame.levels[0], gaps, min_confidence);
         if (carrier == Carrier::NONE) lose(box, frame.levels[0]);
         else verdict.relight(box.edges, next_picture);
         if (cell < CELLS)

@@ -11,7 +11,7 @@ constexpr float LOOK_SHARE = 0.75f;  // of the box's sides
 constexpr float FLAT_VARIANCE = 8;   // thumbnails with less than this hardly correlate
 // Two looks are alike if their histograms lie within so many grey levels, which is more the better
 // their thumbnails correlate. With a close correlation the light may have changed too.
-constexpr float ALIKE_GREYS = 9, GREYS_PER_CORRELATION = 26;
+constexpr float ALIKE_GREYS = 6, GREYS_PER_CORRELATION = 26;
 constexpr float CLOSE_CORRELATION = 0.8f, RELIT_GREYS = 50;
 
 // For a block. `sums` is shared.

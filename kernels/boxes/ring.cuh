@@ -20,8 +20,8 @@ constexpr int MIN_BACKGROUND = 4;             // corners, off the ring's richest
 constexpr float MIN_CONTRAST = 0.1f;          // pixels a frame, between the box and the background
 constexpr float GOES_WITH = 0.7f;             // of that; a surface is slow where it turns into view
 // A limb that swings out of a box is no turn. A rigid object's tolerance is within so many pixels,
-// or that share of the contrast up to twice as many.
-constexpr float RIGID_TOLERANCE = 0.4f, RIGID_SHARE = 0.2f;
+// or that share of the contrast. An object that has turned once is not asked again.
+constexpr float RIGID_TOLERANCE = 0.4f, RIGID_SHARE = 0.25f;
 constexpr float STEP_BACK = 8;          // pixels
 constexpr float MIN_TURNING_SIDE = 24;  // pixels; in a smaller box every window meets the outline
 
@@ -152,8 +152,7 @@ __device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float
     };
     const float2 reach = reach_of(box.edges);
     const bool rigid =
-        box.usual_tolerance <=
-        fminf(fmaxf(RIGID_SHARE * sqrtf(contrast), RIGID_TOLERANCE), 2 * RIGID_TOLERANCE);
+        box.turned || box.usual_tolerance <= fmaxf(RIGID_SHARE * sqrtf(contrast), RIGID_TOLERANCE);
     float steps[4];
     bool centred = false;
 #pragma unroll

@@ -10,7 +10,7 @@ constexpr float GOOD_FIT = 0.3f;     // for a picture to take a box from its cor
 constexpr float LEADING_FIT = 0.4f;  // for it to keep a plain object's
 constexpr float NO_FIT = 0.8f;       // a plain object is not in this box
 // A surface has turned, if the ring clearly says so; if it only hints so; and has turned unchecked.
-constexpr float WORN = 0.03f, WELL_WORN = 0.45f, WORN_OUT = 0.4f;
+constexpr float WORN = 0.03f, WELL_WORN = 0.12f, WORN_OUT = 0.4f;
 // A cut leaves so many points of the scene unexplained. After one, a picture fits only by chance,
 // as do corners whose confidence is doubtful.
 constexpr int CUT_POINTS = 20;
@@ -30,6 +30,8 @@ constexpr float PLAIN_MARGIN = 0.06f;  // of the mean shift, while a plain objec
 // pattern apart. Its box is lost if the corners are doubtful, or on wallpaper, if it leaves its
 // expected place by more than MAX_SWERVE pixels.
 constexpr float CLOSE_FIT = 0.1f, PATTERN_MARGIN = 0.2f, MAX_SWERVE = 2.5f;
+// Far from a box's expected place there are look-alikes, so a fit there must be close and distinct.
+constexpr float MAX_LEAP = 14;  // pixels
 // The box goes to the middle of the shifts that tie with the best, within so many pixels of it.
 constexpr float TIE = 0.01f, TIE_FACTOR = 1.3f;
 constexpr int PLAIN_TIES = 4, OTHER_TIES = 1;
@@ -82,7 +84,8 @@ class Verdict {
         if (cut && box.confidence < DOUBTFUL) return Carrier::NONE;
         const bool carried = box.confidence > 0;
         const bool at_corners = carried ? misses_at(box.edges) : threadIdx.x < SAMPLES;
-        const int won = __syncthreads_count(at_corners && !at_best_);
+        // Samples out of view win nothing, or they would draw a leaving box back into the frame.
+        const int won = __syncthreads_count(in_view(expected_) && at_corners && !at_best_);
         const int lost = __syncthreads_count(at_best_ && !at_corners);
         missed = share(__syncthreads_count(at_corners));
         const float fit = share(fewest_);
@@ -105,6 +108,8 @@ class Verdict {
             return Carrier::NONE;
         if (!box.led && (carried ? distance(box.edges, edges) < MIN_SLIP : !is_distinct()))
             return otherwise;
+        if (distance(edges, expected_) > MAX_LEAP && (fit > CLOSE_FIT || !is_distinct()))
+            return Carrier::NONE;
         if (picture_.plain && fit < WHOLE_FIT) resize();
         missed = fit;
         return Carrier::PICTURE;
@@ -151,10 +156,13 @@ class Verdict {
                scale_;
     }
 
-    __device__ int difference(float4 box, float zoom) const {
+    __device__ bool in_view(float4 box, float zoom = 1) const {
         const int2 at = pixel_under(sample_, picture_, box, zoom);
-        if (unsigned(at.x) >= unsigned(image_.width) || unsigned(at.y) >= unsigned(image_.height))
-            return GREYS;
+        return unsigned(at.x) < unsigned(image_.width) && unsigned(at.y) < unsigned(image_.height);
+    }
+    __device__ int difference(float4 box, float zoom) const {
+        if (!in_view(box, zoom)) return GREYS;
+        const int2 at = pixel_under(sample_, picture_, box, zoom);
         return image_.origin.mine()[at.y * image_.pitch + at.x] - int(rintf(sample_.grey));
     }
     __device__ bool misses_at(float4 box, float zoom = 1) const {

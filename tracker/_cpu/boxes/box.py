@@ -48,13 +48,13 @@ def moved(
     """Carry a live box into the frame `levels`, given its cells' complex moves."""
     picture = box.picture
     assert picture is not None
-    pixels = levels[picture.level]
+    pixels, size = levels[picture.level], levels[0].shape[::-1]
     carried, back = _carried_by_corners(box, moves, around, min_confidence)
     verdict = Verdict(picture, pixels, shifted(box.edges, box.velocity))
     proven = box.model.usual_tolerance > 0
     corners = Testimony(carried.edges, carried.confidence, proven, carried.model.mixed)
     carrier = verdict.judge(corners, box.led, gaps, around.scene)
-    worn = verdict.missed >= (_K.WORN if back.centred or box.turned else _K.WELL_WORN)
+    worn = box.turned or verdict.missed >= (_K.WORN if back.centred else _K.WELL_WORN)
     rigid = box.model.usual_tolerance <= _K.RIGID_TOLERANCE
     if carrier is Carrier.PICTURE and 1 - verdict.missed >= min_confidence:
         pace = centre_of(verdict.edges) - centre_of(box.edges)
@@ -63,11 +63,11 @@ def moved(
         carried = box._replace(
             edges=verdict.edges, velocity=pace, confidence=1 - verdict.missed, led=picture.plain
         )
-    elif carrier is Carrier.CORNERS and back.step.any() and worn:
+    elif carrier is Carrier.CORNERS and back.step.any() and worn and not _is_leaving(carried, size):
         edges = shifted(carried.edges, back.step * 2**box.level)
         return carried._replace(edges=edges, turned=True, picture=None)
     elif carrier is not Carrier.CORNERS or (box.turned and rigid and verdict.missed > _K.WORN_OUT):
-        return _lost(box, levels[0].shape[::-1])
+        return box._replace(confidence=0.0, velocity=STILL, frames_away=int(_is_leaving(box, size)))
     return carried._replace(picture=picture.relit(pixels, carried.edges))
 
 
@@ -96,14 +96,15 @@ def _carried_by_corners(
         return box._replace(confidence=0.0, model=fit.model), NO_STEP
     velocity = np.array([fit.shift.real, fit.shift.imag], np.float32) * scale
     edges = resized(shifted(box.edges, velocity), 1 if box.turned else fit.scale)
-    tolerance, reach = fit.model.usual_tolerance, reach_of(edges) / scale
+    tolerance = 0 if box.turned else fit.model.usual_tolerance  # it has passed as rigid
+    reach = reach_of(edges) / scale
     back, clear = step_back(moves, around, fit.shift, tolerance, reach, box.clear_sides)
     box = box._replace(edges=edges, velocity=velocity, confidence=fit.confidence)
     return box._replace(model=fit.model, clear_sides=clear), back
 
 
-def _lost(box: Box, size: tuple[int, ...]) -> Box:
+def _is_leaving(box: Box, size: tuple[int, ...]) -> bool:
     ahead, pace = shifted(box.edges, box.velocity), box.velocity
     leaving = (ahead[:2] < 0) & (pace < -_K.MIN_LEAVING)
     leaving |= (ahead[2:] > size) & (pace > _K.MIN_LEAVING)
-    return box._replace(confidence=0.0, velocity=STILL, frames_away=int(leaving.any()))
+    return bool(leaving.any())

@@ -45,6 +45,9 @@ class Picture(NamedTuple):
     def misses_at(self, pixels: NDArray[Any], edges: Edges, zoom: float = 1) -> NDArray[np.bool_]:
         return np.asarray(np.abs(self._differences(pixels, edges, zoom)) > self.slacks)
 
+    def in_view(self, pixels: NDArray[Any], edges: Edges) -> NDArray[np.bool_]:
+        return np.asarray(self._differences(pixels, edges, 1) != _OUTSIDE)
+
     def search(self, pixels: NDArray[Any], edges: Edges) -> NDArray[np.uint8]:
         """Count the samples that miss at each shift from -RANGE, by rows of shifts."""
         reach, size = _FIND.RANGE, np.array(pixels.shape[::-1])

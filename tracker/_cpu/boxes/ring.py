@@ -99,9 +99,7 @@ def step_back(
     sticks_out = (behind >= _K.MIN_BEHIND + behind[[1, 0, 3, 2]]) & (ahead <= _K.MAX_AHEAD)
     sticks_out &= clear_sides
     centred = (sticks_out & outer.reshape(4, 2, -1).any(axis=2).all(axis=1)).any()
-    rigid = tolerance <= np.clip(
-        _K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE, 2 * _K.RIGID_TOLERANCE
-    )
+    rigid = tolerance <= max(_K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE)
     steps = (sticks_out & rigid) * _K.STEP_BACK
     step = (steps[1::2] - steps[::2]) * (2 * reach >= _K.MIN_TURNING_SIDE)
     return StepBack(step, bool(centred)), clear_sides

@@ -99,6 +99,10 @@ class Verdict:
         vague = search.fit > _K.WHOLE_FIT and not search.is_distinct()
         if led and (vague or search.mean_margin() < _K.PLAIN_MARGIN):
             return Carrier.NONE
+        
+        leaps = self._distance(self.edges, self._expected) > _K.MAX_LEAP
+        if leaps and (search.fit > _K.CLOSE_FIT or not search.is_distinct()):
+            return Carrier.NONE
         if picture.plain and search.fit < _K.WHOLE_FIT:
             self._resize()
         self.missed = search.fit
@@ -126,7 +130,8 @@ class Verdict:
 
     def _is_better(self, corners: Testimony, at_corners: NDArray[np.bool_]) -> bool:
         at_best = self._misses_at(self._search.best)
-        won, lost = (at_corners & ~at_best).mean(), (at_best & ~at_corners).mean()
+        seen = self._picture.in_view(self._pixels, self._expected)
+        won, lost = (seen & at_corners & ~at_best).mean(), (at_best & ~at_corners).mean()
         if self._search.fit > _K.GOOD_FIT or won - _K.ODDS * lost <= _K.MIN_WON:
             return False
         sure = corners.proven and corners.confidence > _K.SURE
