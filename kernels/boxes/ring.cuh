@@ -16,9 +16,11 @@ constexpr float SIDE_BY_SIDE = 0.5f;  // between the layers' middles, of the box
 // A surface that turns carries its corners to one side. The object then sticks out behind the box,
 // whose front is on the background. A side is judged without its end cells.
 constexpr int MIN_BEHIND = 2, MAX_AHEAD = 1;  // corners that go with the box
-constexpr int MIN_BACKGROUND = 4;             // corners, off the ring's richest side
-constexpr float MIN_CONTRAST = 0.1f;          // pixels a frame, between the box and the background
-constexpr float GOES_WITH = 0.7f;             // of that; a surface is slow where it turns into view
+// A surface may come into view without corners. Then the background shows only in front of the box.
+constexpr int MIN_IN_FRONT = 3;       // corners that go with the background
+constexpr int MIN_BACKGROUND = 4;     // corners, off the ring's richest side
+constexpr float MIN_CONTRAST = 0.1f;  // pixels a frame, between the box and the background
+constexpr float GOES_WITH = 0.7f;     // of that; a surface is slow where it turns into view
 // A limb that swings out of a box is no turn. A rigid object's tolerance is within so many pixels,
 // or that share of the contrast. An object that has turned once is not asked again.
 constexpr float RIGID_TOLERANCE = 0.4f, RIGID_SHARE = 0.25f;
@@ -147,6 +149,11 @@ __device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float
     const Cell& opposite = cells[side < 2 ? along * SIDE + far : far * SIDE + along];
     const unsigned behind = going(ring) & 0x7e7e7e7e;
     const unsigned ahead = going(opposite.found ? opposite.move : nowhere()) & 0x3c3c3c3c;
+    const unsigned shown = __ballot_sync(ALL_LANES, squared(ring - background) <
+                                                        LAYER_WIDTH * LAYER_WIDTH * contrast) &
+                           0x7e7e7e7e;
+    const float2 drift = shift - background;
+    const int rear = fabsf(drift.x) > fabsf(drift.y) ? drift.x < 0 : 2 + (drift.y < 0);
     const auto on = [](unsigned corners, int side) {
         return __popc(corners >> side * SIDE & 0xff);
     };
@@ -158,9 +165,9 @@ __device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
         box.clear_sides |= (on(behind, i) < MIN_BEHIND) << i;
-        const bool sticks_out = (box.clear_sides >> i & 1) &&
-                                on(behind, i) >= MIN_BEHIND + on(behind, i ^ 1) &&
-                                on(ahead, i) <= MAX_AHEAD;
+        const bool blank = i == rear && on(shown, i) == 0 && on(shown, i ^ 1) >= MIN_IN_FRONT;
+        const bool sticks_out = (box.clear_sides >> i & 1) && on(ahead, i) <= MAX_AHEAD &&
+                                (blank || on(behind, i) >= MIN_BEHIND + on(behind, i ^ 1));
         centred |= sticks_out && on(behind & 0x0f0f0f0f, i) && on(behind & 0xf0f0f0f0, i);
         steps[i] =
             sticks_out && rigid && 2 * (i < 2 ? reach.x : reach.y) >= MIN_TURNING_SIDE * scale

@@ -30,7 +30,7 @@ constexpr float PLAIN_MARGIN = 0.06f;  // of the mean shift, while a plain objec
 // pattern apart. Its box is lost if the corners are doubtful, or on wallpaper, if it leaves its
 // expected place by more than MAX_SWERVE pixels.
 constexpr float CLOSE_FIT = 0.1f, PATTERN_MARGIN = 0.2f, MAX_SWERVE = 2.5f;
-// Far from a box's expected place there are look-alikes, so a fit there must be close and distinct.
+// Far from a box's expected place there are look-alikes, so a fit there must be close.
 constexpr float MAX_LEAP = 14;  // pixels
 // The box goes to the middle of the shifts that tie with the best, within so many pixels of it.
 constexpr float TIE = 0.01f, TIE_FACTOR = 1.3f;
@@ -108,8 +108,7 @@ class Verdict {
             return Carrier::NONE;
         if (!box.led && (carried ? distance(box.edges, edges) < MIN_SLIP : !is_distinct()))
             return otherwise;
-        if (distance(edges, expected_) > MAX_LEAP && (fit > CLOSE_FIT || !is_distinct()))
-            return Carrier::NONE;
+        if (distance(edges, expected_) > MAX_LEAP && fit > CLOSE_FIT) return Carrier::NONE;
         if (picture_.plain && fit < WHOLE_FIT) resize();
         missed = fit;
         return Carrier::PICTURE;

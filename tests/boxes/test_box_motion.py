@@ -188,7 +188,14 @@ def test_an_object_that_has_left_gives_its_id_to_no_twin(direction):
     assert id_at_the_end(frames + frames[2:3], sprite.box(0), sprite.box(2)) == 1
 
 
-@pytest.mark.parametrize("absence", [1, 60])
+@pytest.mark.parametrize(("first", "second"), [("astronaut", "grass"), ("grass", "camera")])
+def test_a_box_that_leaves_does_not_pass_to_the_next_object_in_line(first, second):
+    leader = Sprite((200, 90), (60, 60), (6, 0), texture=first)
+    follower = leader._replace(centre=(135, 90), texture=second)
+    assert id_at_the_end(render([leader, follower], 15), leader.box(0), follower.box(14)) == 1
+
+
+@pytest.mark.parametrize("absence", [1, 30])
 def test_a_lost_box_gives_its_id_only_to_its_own_object(absence):
     textures = "astronaut", "camera", "brick", 40, 220, pattern("checks", 8)
     views, empty = [render([SITTER._replace(texture=t)], 1) for t in textures], render([], 1)

@@ -108,6 +108,23 @@ def misleading_clip(count=7):
     return render(sprites, count, (150, 230)), np.array(boxes)
 
 
+def slipping_clip(count):
+    """Frames, and the true boxes of a can that turns its blank side into view, and of a plain tile
+    that leaps in the last frame to where it is partly hidden."""
+    label = spinning("grass", 32, 8)
+
+    def side(x, y, time):
+        around = np.arcsin((x / 32).clip(-1, 1)) + np.radians(8 * time)
+        return np.where(around < 0.6, label(x, y, time), 230)
+
+    sprites = [Sprite((70, 32), (64, 44), texture=side), Sprite((140, 32), (24, 24), texture=240)]
+    frames = render(sprites, count, (64, 190))
+    frames[-1][:, 120:] = render([], 1, (64, 190))[0][:, 120:]
+    frames[-1][20:44, 150:174] = 240
+    frames[-1][20:44, 160:164] = 0
+    return frames, np.array([sprite.box(0) for sprite in sprites])
+
+
 def iou(first, second):
     first, second = np.asarray(first), np.asarray(second)
     low = np.maximum(first[..., :2], second[..., :2])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support import scenes
-from tests.support.box_scenes import misleading_clip
+from tests.support.box_scenes import misleading_clip, slipping_clip
 from tracker import BoxTracker
 
 
@@ -25,3 +25,9 @@ def tour_boxes(put):
     (frames, boxes), tracker = misleading_clip(2), BoxTracker(4)
     tracker.update(frames[0], boxes[0])
     np.testing.assert_allclose(tracker.update(put(frames[1])).boxes, boxes[1], atol=3.5)
+
+    (frames, boxes), tracker = slipping_clip(5), BoxTracker(2)
+    tracker.update(frames[0], boxes)
+    found = [tracker.update(frame) for frame in frames[1:]][-1]
+    assert found.lost.tolist() == [False, True]
+    np.testing.assert_allclose(found.boxes[0], boxes[0], atol=12)

@@ -87,17 +87,21 @@ def step_back(
     clear_sides: NDArray[np.bool_],
 ) -> tuple[StepBack, NDArray[np.bool_]]:
     """Return the step back onto an object that has turned, and the sides now clear."""
-    contrast = abs(shift - _background_motion(around))
+    background, ring = _background_motion(around), around.ring.reshape(4, -1)[:, 1:-1]
+    drift = shift - background
+    contrast = abs(drift)
     if contrast < _K.MIN_CONTRAST:
         return NO_STEP, np.zeros(4, bool)
     outer, inner = (
-        np.abs(side - shift) < _K.GOES_WITH * contrast
-        for side in (around.ring.reshape(4, -1)[:, 1:-1], moves[_OPPOSITE])
+        np.abs(side - shift) < _K.GOES_WITH * contrast for side in (ring, moves[_OPPOSITE])
     )
     behind, ahead = outer.sum(axis=1), inner.sum(axis=1)
     clear_sides = clear_sides | (behind < _K.MIN_BEHIND)
-    sticks_out = (behind >= _K.MIN_BEHIND + behind[[1, 0, 3, 2]]) & (ahead <= _K.MAX_AHEAD)
-    sticks_out &= clear_sides
+    sticks_out = behind >= _K.MIN_BEHIND + behind[[1, 0, 3, 2]]
+    shown = (np.abs(ring - background) < _K.LAYER_WIDTH * contrast).sum(axis=1)
+    rear = int(drift.real < 0) if abs(drift.real) > abs(drift.imag) else 2 + int(drift.imag < 0)
+    sticks_out[rear] |= shown[rear] == 0 and shown[rear ^ 1] >= _K.MIN_IN_FRONT
+    sticks_out &= clear_sides & (ahead <= _K.MAX_AHEAD)
     centred = (sticks_out & outer.reshape(4, 2, -1).any(axis=2).all(axis=1)).any()
     rigid = tolerance <= max(_K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE)
     steps = (sticks_out & rigid) * _K.STEP_BACK

@@ -99,9 +99,9 @@ class Verdict:
         vague = search.fit > _K.WHOLE_FIT and not search.is_distinct()
         if led and (vague or search.mean_margin() < _K.PLAIN_MARGIN):
             return Carrier.NONE
-        
+
         leaps = self._distance(self.edges, self._expected) > _K.MAX_LEAP
-        if leaps and (search.fit > _K.CLOSE_FIT or not search.is_distinct()):
+        if leaps and search.fit > _K.CLOSE_FIT:
             return Carrier.NONE
         if picture.plain and search.fit < _K.WHOLE_FIT:
             self._resize()
