@@ -169,7 +169,9 @@ def test_float64_points_far_from_the_origin_are_seen_to_move(rig):
     points[:14] = np.random.default_rng(0).uniform(320, 370, (14, 2))
     flow = track_points(scene, np.roll(scene, (2, 4), (0, 1)), points, backend="cpu")
     motion = fit(points, flow, "similarity")
-    np.testing.assert_allclose(mapped(motion.matrix, points[:14]), points[:14] + (4, 2), atol=0.1)
+    np.testing.assert_allclose(
+        mapped(motion.matrix, points[:14]), np.add(points[:14], (4, 2)), atol=0.1
+    )
 
 
 def test_tracks_in_one_spot_do_not_fix_a_homography_over_the_frame(rig):
