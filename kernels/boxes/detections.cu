@@ -55,14 +55,25 @@ __device__ inline Overlap closest(float4 mine, const float4* others, int count, 
                                   Overlap refused) {
     Overlap best = {-1, 0};
     if (area(mine) == 0) return best;
-    for (int i = 0; i < count; ++i) {
-        const float4 other = others[i];
-        const float width = fminf(mine.z, other.z) - fmaxf(mine.x, other.x);
-        const float height = fminf(mine.w, other.w) - fmaxf(mine.y, other.y);
-        if (width <= 0 || height <= 0) continue;
-        const float both = width * height, iou = both / (area(mine) + area(other) - both);
-        const bool untried = iou < refused.iou || (iou == refused.iou && i > refused.box);
-        if (iou >= min_iou && iou > best.iou && untried) best = {i, iou};
+    const auto overlap = [&](float4 other) {
+        return make_float2(fminf(mine.z, other.z) - fmaxf(mine.x, other.x),
+                           fminf(mine.w, other.w) - fmaxf(mine.y, other.y));
+    };
+    // Few boxes overlap, and listing those first takes no branch. Rows past the count are empty.
+    for (int first = 0; first < count; first += WARP) {
+        unsigned overlapping = 0;
+#pragma unroll 8
+        for (int i = 0; i < WARP; ++i) {
+            const float2 size = overlap(others[first + i]);
+            overlapping |= unsigned((size.x > 0) & (size.y > 0)) << i;
+        }
+        for (; overlapping; overlapping &= overlapping - 1) {
+            const int i = first + __ffs(overlapping) - 1;
+            const float2 size = overlap(others[i]);
+            const float both = size.x * size.y, iou = both / (area(mine) + area(others[i]) - both);
+            const bool untried = iou < refused.iou || (iou == refused.iou && i > refused.box);
+            if (iou >= min_iou && iou > best.iou && untried) best = {i, iou};
+        }
     }
     return best;
 }

@@ -25,7 +25,7 @@ from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div, round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
-_BOXES_AT_ONCE = 32  # their searches fill a large GPU, and blocks with no box still take time
+_BOXES_AT_ONCE = 64  # their searches fill a large GPU, and blocks with no box still take time
 _FLOW = "boxes/flow.cu"
 _BOX_SOURCE = ("data", "row_stride", "column_stride", "type", "rows", "ids", "first_id")
 
