@@ -128,6 +128,12 @@ __device__ inline float inlier_error(const Fit& fit, float4 pair) {
     return square(lines.residual) * reciprocal(fminf(lines.source_slope(), lines.target_slope()));
 }
 
+// Points from the target's line to the target.
+__device__ inline float2 miss_of(const Fit& fit, float4 pair) {
+    const Epipolar lines(fit, pair);
+    return {lines.residual * lines.in_target.x, lines.residual * lines.in_target.y};
+}
+
 __device__ inline void add_row(const float (&v)[9], float residual, float weight,
                                Equations& equations) {
     equations.add(weight, {0, 1, 2, 3, 4, 5, 6, 7, 8, Equations::RESIDUAL},

@@ -40,20 +40,23 @@ __device__ inline Quality check_sample(const float4 (&sample)[SAMPLE], float thr
 #endif
 }
 
-// The matrix through a sample in local coordinates.
-__device__ inline void solve(const float4 (&sample)[SAMPLE], Random&, float (&m)[9]) {
-#pragma unroll
-    for (int i = 0; i < 9; ++i) m[i] = 0;
-#if MODEL == SIMILARITY
-    const float4 a = sample[0], b = sample[1];
+__device__ inline void solve_similarity(float4 a, float4 b, float (&m)[9]) {
     const float x = b.x - a.x, y = b.y - a.y, u = b.z - a.z, v = b.w - a.w;
     m[0] = m[4] = (x * u + y * v) / (x * x + y * y);
     m[3] = (x * v - y * u) / (x * x + y * y);
     m[1] = -m[3];
     m[2] = a.z - (m[0] * a.x + m[1] * a.y);
     m[5] = a.w - (m[3] * a.x + m[4] * a.y);
-    m[8] = 1;
+    m[6] = m[7] = 0, m[8] = 1;
+}
+
+// The matrix through a sample in local coordinates.
+__device__ inline void solve(const float4 (&sample)[SAMPLE], Random&, float (&m)[9]) {
+#if MODEL == SIMILARITY
+    solve_similarity(sample[0], sample[1], m);
 #else
+#pragma unroll
+    for (int i = 0; i < 9; ++i) m[i] = 0;
     // Each corner of the first triangle adds its target times the line through the other two.
     // A fourth pair sets how much each counts.
 #pragma unroll
@@ -83,12 +86,16 @@ __device__ inline float inverse_depth(const Fit& fit, float4 pair) {
     return MODEL == HOMOGRAPHY ? reciprocal(fit.row(2, pair.x, pair.y)) : 1;
 }
 
-// The squared distance of the mapped source from the target.
-__device__ inline float inlier_error(const Fit& fit, float4 pair) {
+// From the target to the mapped source.
+__device__ inline float2 miss_of(const Fit& fit, float4 pair) {
     const float scale = inverse_depth(fit, pair);
-    const float dx = fmaf(fit.row(0, pair.x, pair.y), scale, -pair.z);
-    const float dy = fmaf(fit.row(1, pair.x, pair.y), scale, -pair.w);
-    return fmaf(dx, dx, dy * dy);
+    return {fmaf(fit.row(0, pair.x, pair.y), scale, -pair.z),
+            fmaf(fit.row(1, pair.x, pair.y), scale, -pair.w)};
+}
+
+__device__ inline float inlier_error(const Fit& fit, float4 pair) {
+    const float2 miss = miss_of(fit, pair);
+    return fmaf(miss.x, miss.x, miss.y * miss.y);
 }
 
 __device__ inline float fit_error(const Fit& fit, float4 pair) { return inlier_error(fit, pair); }

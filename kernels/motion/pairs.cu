@@ -13,6 +13,10 @@ constexpr int CELLS = 32;           // a side, of the box around the starts
 constexpr int NEIGHBOUR_CELLS = 4;  // each way, whose tracks share a vote
 static_assert(CELLS == WARP && CELLS * CELLS == LIST_THREADS && THREADS >= 4 * PROBES);
 
+// A line of text fills little of those cells. So tracks in a cell's own row count more, beyond its
+// share of them all and a few.
+constexpr float LINE_WEIGHT = 16, ROW_SHARE = 0.15f, ROW_SLACK = 2;
+
 // What a result knows of the points that were tried.
 struct Trials {
     const int* ages;       // (rows,), if given: a track of age 0 has not moved yet
@@ -179,9 +183,11 @@ __device__ static float share_votes(const float2* points, int count, const Exten
             if (unsigned(place + i) < CELLS) sum += cells[int(threadIdx.x) + i * stride];
         return sum;
     };
-    in_rows[threadIdx.x] = around(counts, lane(), 1);
+    const int in_row = in_rows[threadIdx.x] = around(counts, lane(), 1);
     __syncthreads();
-    votes[threadIdx.x] = reciprocal(max(around(in_rows, warp(), CELLS), 1));
+    const float sharing = max(around(in_rows, warp(), CELLS), 1);
+    const float lined_up = fmaxf(in_row - ROW_SLACK - ROW_SHARE * sharing, 0);
+    votes[threadIdx.x] = reciprocal(sharing + LINE_WEIGHT * lined_up);
     const float total = warp_total(counts[threadIdx.x] * votes[threadIdx.x]);
     if (lane() == 0) of_warps[warp()] = total;
     __syncthreads();
@@ -219,5 +225,7 @@ void list_pairs(PairRows rows,
     const float width = extent.width, height = extent.height;
     // New tracks stand in for lost ones, whose places a result does not hold.
     const float all_votes = by_area ? of_rows * fmaxf(1, float(tried) / count) : tried;
-    *list.survey.mine() = {listed, tried, sqrtf(width * width + height * height) / 2, all_votes};
+    const float reach = sqrtf(width * width + height * height) / 2;
+    *list.survey.mine() = {
+        listed, tried, reach, all_votes, extent.left + width, extent.top + height};
 }

@@ -33,12 +33,13 @@ static_assert(sizeof(Origins) == ORIGINS_BYTES);
 
 // What is known of the usable pairs, and of the points that gave none.
 struct Survey {
-    int count;        // of usable pairs
-    int tried;        // points, of which those are the survivors
-    float reach;      // half the diagonal of the box around Lucas-Kanade's starts; else zero
-    float all_votes;  // of the points that were tried
+    int count;            // of usable pairs
+    int tried;            // points, of which those are the survivors
+    float reach;          // half the diagonal of the box around Lucas-Kanade's starts; else zero
+    float all_votes;      // of the points that were tried
+    float right, bottom;  // of that box: the least size of the frame
 };
-constexpr int SURVEY_BYTES = 16;
+constexpr int SURVEY_BYTES = 24;
 static_assert(sizeof(Survey) == SURVEY_BYTES);
 
 // The usable rows, in their order.

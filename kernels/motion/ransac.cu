@@ -22,6 +22,13 @@ constexpr int TRACK_WIDENING = 2;  // unless the refit is tight
 // evenly. So there is a candidate for a sparse scene behind a dense foreground, and for a dense one
 // among stray tracks.
 enum Turn { TIGHTLY_BY_VOTES, TIGHTLY_BY_SQUARES, BY_VOTES, EVENLY, TURNS };
+
+// Two turns seek a sparse scene. They draw a mapping as a similarity, which needs only two of its
+// tracks and cannot bend to meet a foreground, and they prefer one whose inliers lie far apart.
+__device__ inline bool is_sparse(int turn) {
+    return turn == TIGHTLY_BY_SQUARES || turn == BY_VOTES;
+}
+
 constexpr int FULL_VOTE = 4194304;  // as an integer; all votes together are under 2 ** 8 of them
 
 struct Candidate {
@@ -107,7 +114,8 @@ __device__ inline LocalFrame frame_of(const float4 (&sample)[SAMPLE]) {
 }
 
 // Solves the first good sample, or else the best that it drew.
-__device__ inline Quality propose(Pairs pairs, float threshold, Random& random, Fit& fit) {
+__device__ inline Quality propose(Pairs pairs, float threshold, bool sparse, Random& random,
+                                  Fit& fit) {
     float4 sample[SAMPLE];
     Quality best = DEGENERATE;
     Random before_best = random;
@@ -123,22 +131,53 @@ __device__ inline Quality propose(Pairs pairs, float threshold, Random& random, 
 #pragma unroll
     for (float4& pair : sample) pair = fit.frame.local(pair);
     solve(sample, random, fit.m);
+#if MODEL == AFFINE || MODEL == HOMOGRAPHY
+    if (sparse) solve_similarity(sample[0], sample[1], fit.m);
+#endif
     return best;
 }
 
-__device__ inline float score(const Fit& fit, Pairs pairs, int first, int stride, float threshold) {
+// The sum of the pairs' scores; BY_SPAN, times the variance of their places. `total` adds up the
+// parts of the threads that share the work.
+template <bool BY_SPAN, class Total>
+__device__ inline float score(const Fit& fit, Pairs pairs, int first, int stride, float threshold,
+                              Total total) {
     const Biweight biweight(fit, CUTOFF * threshold);
-    float sum = 0;
+    float sum = 0, x = 0, y = 0, squares = 0;
 #pragma unroll 4
-    for (int row = first; row < pairs.count; row += stride)
-        sum += biweight.score(inlier_error(fit, fit.frame.local(pairs.at[row])));
-    return sum;
+    for (int row = first; row < pairs.count; row += stride) {
+        const float4 pair = fit.frame.local(pairs.at[row]);
+        const float own = biweight.score(inlier_error(fit, pair));
+        sum += own, x = fmaf(own, pair.x, x), y = fmaf(own, pair.y, y);
+        squares = fmaf(own, fmaf(pair.x, pair.x, pair.y * pair.y), squares);
+    }
+    if (!BY_SPAN) return total(sum);
+    sum = total(sum), x = total(x), y = total(y);
+    const float scatter = total(squares) - (x * x + y * y) * reciprocal(sum);
+    return fmaxf(scatter * reciprocal(square(fit.frame.source_scale)), 0);
 }
 
 // The lowest lane with the highest score, which is never negative.
 __device__ inline int best_lane(float score) {
     const int bits = __float_as_int(score);
     return __ffs(__ballot_sync(ALL_LANES, bits == warp_max(bits))) - 1;
+}
+
+// Leaves the warp's best preview in `leader`, with its score on all the pairs.
+template <bool BY_SPAN>
+__device__ inline void elect(const Fit& fit, bool proposed, Pairs pairs, int stride,
+                             float tolerance, Candidate& leader) {
+    const auto alone = [](float part) { return part; };
+    const auto together = [](float part) { return warp_total(part); };
+    const float preview =
+        proposed ? score<BY_SPAN>(fit, pairs, warp() % stride, stride, tolerance, alone) : 0;
+    if (lane() == best_lane(preview)) leader = {fit, {preview}};
+    __syncwarp();
+    const float total = leader.standing.merit > 0
+                            ? score<BY_SPAN>(leader.fit, pairs, lane(), WARP, tolerance, together)
+                            : 0;
+    __syncwarp();
+    if (lane() == 0) leader.standing.merit = total;
 }
 
 template <int WARPS>
@@ -172,19 +211,13 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     const float tolerance = turn <= TIGHTLY_BY_SQUARES ? tightened(threshold) : threshold;
 
     Fit fit;
-    Quality quality = propose(pairs, threshold, random, fit);
+    Quality quality = propose(pairs, threshold, is_sparse(turn), random, fit);
     if (iteration >= iterations) quality = DEGENERATE;
     const bool proposed = quality == (__syncthreads_or(quality == GOOD) ? GOOD : POOR);
     const int stride = all.votes ? SEARCH_TRACKS / PREVIEW_TRACKS
                                  : (pairs.count + PREVIEW_PAIRS - 1) / PREVIEW_PAIRS;
-    const float preview = proposed ? score(fit, pairs, warp() % stride, stride, tolerance) : 0;
-    Candidate& leader = of_warps[warp()];
-    if (lane() == best_lane(preview)) leader = {fit, {preview}};
-    __syncwarp();
-    const float total = warp_total(
-        leader.standing.merit > 0 ? score(leader.fit, pairs, lane(), WARP, tolerance) : 0);
-    __syncwarp();
-    if (lane() == 0) leader.standing.merit = total;
+    if (is_sparse(turn)) elect<true>(fit, proposed, pairs, stride, tolerance, of_warps[warp()]);
+    else elect<false>(fit, proposed, pairs, stride, tolerance, of_warps[warp()]);
 
     Candidate best = best_of(of_warps);
     if (best.standing.merit > 0) {

@@ -17,6 +17,13 @@ constexpr float TIGHT_SHARE = 0.75f;    // of a track's score
 constexpr float MAX_TIGHT_MISS = 0.4f;  // of that tolerance; a mean error for which it is enough
 constexpr float MIN_PULL = 1.1f;        // the mean error by count, over that by votes
 
+// A foreground can take nearly all tracks. So a fit is in doubt if its inliers do not reach across
+// the frame, and the rest are few, but stand for much and move another way together.
+constexpr float ACROSS = 0.85f;      // share of the frame's width, or of its height
+constexpr float REST_SHARE = 0.33f;  // they have less of the tracks, and more of the squared votes
+constexpr float MAX_MISFIT = 0.2f;   // thresholds, RMS; beyond it the rest are a poor fit's tail
+constexpr float MIN_COSINE = 0.65f;  // on average, between the fit's misses at two of them
+
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
 
@@ -184,11 +191,44 @@ __device__ inline bool beats_chance(const Trial& trial, const Evidence& evidence
     return log_false_alarms(places, places + outliers, expected) < logf(limit);
 }
 
+// Most fits reach across the frame, and need no pass over the pairs.
+__device__ inline bool may_be_foreground(const Trial& trial, const Evidence& evidence,
+                                         const Survey& survey, SumMemory& memory) {
+    const Covariance& inliers = evidence.inliers;
+    const float rest = survey.count - inliers.count, side = ACROSS * trial.fit.frame.target_scale;
+    if (rest < 2 || rest >= REST_SHARE * survey.count) return false;
+    if (12 * inliers.xx >= square(side * survey.right)) return false;
+    if (12 * inliers.yy >= square(side * survey.bottom)) return false;
+    if (!is_within(trial.fit, evidence.error * reciprocal(inliers.count),
+                   MAX_MISFIT * trial.threshold))
+        return false;
+    enum { SUPPORT, REST, PULL_X, PULL_Y, SQUARES, SUMS };
+    float sums[SUMS] = {};
+    trial.pairs.share_out([&](float4 given, float vote, int) {
+        const float4 pair = trial.fit.frame.local(given);
+        const float weight = square(vote);
+        if (is_inlier(trial.fit, pair, trial.threshold)) {
+            sums[SUPPORT] += weight;
+            return;
+        }
+        const float2 miss = miss_of(trial.fit, pair);
+        const float pull = weight * reciprocal(quick_sqrt(square(miss.x) + square(miss.y)));
+        sums[PULL_X] += pull * miss.x, sums[PULL_Y] += pull * miss.y;
+        sums[REST] += weight, sums[SQUARES] += square(weight);
+    });
+    block_sums(sums, memory);
+    // Only products of two tracks are left, so a lone stray is nothing, and scattered ones cancel.
+    const float together = square(sums[PULL_X]) + square(sums[PULL_Y]) - sums[SQUARES];
+    return together > fmaxf(MIN_COSINE * (square(sums[REST]) - sums[SQUARES]),
+                            square(REST_SHARE / (1 - REST_SHARE) * sums[SUPPORT]));
+}
+
 __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumMemory& memory) {
     const auto& [fit, pairs, threshold, provenance, shift] = trial;
     const Evidence evidence = gather(trial, memory);
     const int inliers = evidence.inliers.count, spare = inliers - SAMPLE;
     if (inliers < MIN_INLIERS) return false;
+    if (pairs.votes && may_be_foreground(trial, evidence, survey, memory)) return false;
     const float radius = radius_of(evidence.inliers);
     const float2 centre = {evidence.inliers.x, evidence.inliers.y};
     const float prior = PRIOR_NOISE * radius * distortion(fit, centre);

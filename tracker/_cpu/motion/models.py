@@ -75,6 +75,12 @@ class Mapping:
 
     fit_errors = errors  # what a refit minimises
 
+    def misses(self, matrix: Floats, pairs: Floats) -> Floats:
+        """Return vectors (2, N) in the direction in which the fit misses each target."""
+        mapped = matrix @ pairs[0]
+        misses: Floats = mapped[:2] / mapped[2] - pairs[1, :2]
+        return misses
+
     def linearise(self, matrix: Floats, pairs: Floats, scales: Floats) -> tuple[Floats, Floats]:
         """Return scaled rows (10, R) of derivatives by each element and of residuals, and the
         directions (P, 9) in which the matrix may move."""
@@ -145,6 +151,10 @@ class Fundamental:
         residuals, in_source, in_target = _epipolar(matrices, pairs)
         errors: Floats = residuals**2 / np.minimum(_squared(in_source), _squared(in_target))
         return errors
+
+    def misses(self, matrix: Floats, pairs: Floats) -> Floats:
+        residuals, _, in_target = _epipolar(matrix, pairs)
+        return residuals * in_target
 
     def linearise(self, matrix: Floats, pairs: Floats, scales: Floats) -> tuple[Floats, Floats]:
         residuals, in_source, in_target = _epipolar(matrix, pairs)

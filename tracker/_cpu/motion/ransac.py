@@ -74,6 +74,7 @@ class _Turn(NamedTuple):
     widenings: Iterator[float]
     steps: int
     share: float  # of the batch's size
+    sparse: bool = False  # it seeks a sparse scene
 
 
 def estimate_motion(
@@ -189,10 +190,13 @@ def _search(
     best, best_merit = None, 0.0
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
-        for pool, judges, tolerance, widenings, steps, share in turns:
-            matrices = _propose(model, pool, threshold, int(share * batch), random)[:iterations]
+        for pool, judges, tolerance, widenings, steps, share, sparse in turns:
+            drawn_as = MODELS["similarity"] if sparse and model.sample_size <= 4 else model
+            matrices = _propose(drawn_as, pool, threshold, int(share * batch), random)[:iterations]
             iterations -= len(matrices)
-            for matrix in _rank(model, matrices, judges, tolerance)[: _LEADERS // len(turns)]:
+            for matrix in _rank(model, matrices, judges, tolerance, sparse)[
+                : _LEADERS // len(turns)
+            ]:
                 widening, converged = next(widenings), _RANSAC.SEARCH_CONVERGED
                 matrix = refit(model, matrix, judges, tolerance, widening, steps, converged)
                 errors = model.errors(matrix, pairs)
@@ -215,8 +219,8 @@ def _turns(problem: Problem, subset: Floats, random: np.random.Generator) -> lis
     loose = threshold, itertools.repeat(_RANSAC.TRACK_WIDENING), _RANSAC.TRACK_STEPS, 0.5
     return [
         _Turn(plain, plain, *tight),
-        _Turn(squared, squared, *tight),
-        _Turn(plain, plain, *loose),
+        _Turn(squared, squared, *tight, sparse=True),
+        _Turn(plain, plain, *loose, sparse=True),
         _Turn(even, even, *loose),
     ]
 
@@ -243,23 +247,31 @@ def _propose(
     return model.solve(samples.compress(good if good.any() else usable, axis=3))
 
 
-def _rank(model: Model, matrices: Floats, subset: Floats, threshold: float) -> Floats:
+def _rank(
+    model: Model, matrices: Floats, subset: Floats, threshold: float, by_span: bool
+) -> Floats:
     """Return the best few, best first. A preview on a few pairs sets most of them aside."""
     if not len(matrices):
         return matrices
     preview = np.ascontiguousarray(subset[..., :_FEW_PAIRS])
     chunks = (matrices[i : i + _PREVIEW_CHUNK] for i in range(0, len(matrices), _PREVIEW_CHUNK))
-    scores = np.concatenate([_scores(model.errors(c, preview), threshold) for c in chunks])
+    scores = np.concatenate([_scores(model, c, preview, threshold, by_span) for c in chunks])
     if len(matrices) > _SHORTLIST:
         matrices = matrices[np.argsort(-scores, kind="stable")[:_SHORTLIST]]
-        scores = _scores(model.errors(matrices, subset), threshold)
+        scores = _scores(model, matrices, subset, threshold, by_span)
     return matrices[np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]]
 
 
-def _scores(errors: Floats, threshold: float) -> Floats:
-    near = closeness(errors, _RANSAC.CUTOFF * threshold)
-    scores: Floats = np.einsum("...n,...n->...", near * near, near)
-    return scores
+def _scores(
+    model: Model, matrices: Floats, pairs: Floats, threshold: float, by_span: bool
+) -> Floats:
+    """Each matrix's sum of the pairs' scores; `by_span`, times the variance of their places."""
+    near = closeness(model.errors(matrices, pairs), _RANSAC.CUTOFF * threshold)
+    if not by_span:
+        return np.asarray(np.einsum("...n,...n->...", near * near, near))
+    moments = np.vstack([pairs[0], pairs[0, 0] ** 2 + pairs[0, 1] ** 2])
+    x, y, total, squares = moments @ (near * near * near).T
+    return np.asarray(np.fmax(squares - (x * x + y * y) / total, 0))
 
 
 def refit(

@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 
 from tracker._contract.motion import PointPairs, Provenance, is_wide
@@ -21,6 +20,7 @@ class Survey(NamedTuple):
     reach: float  # half the diagonal of the box around Lucas-Kanade's starts; else zero
     votes: Floats | None  # of each pair, for tracks; others all have one
     all_votes: float
+    corner: tuple[int, int] = 0, 0  # that box's right and bottom: the least size of the frame
 
 
 def list_pairs(given: PointPairs) -> tuple[Floats, Flags, Survey]:
@@ -59,16 +59,20 @@ def _with_places(survey: Survey, starts: Floats, usable: Flags) -> Survey:
     if not placed[usable].all():  # a flow's sources, in coordinates that are not pixels
         return survey
     places = places.compress(placed, axis=1).astype(int)
+    corner = tuple((places.max(axis=1) + 1).tolist())
     places -= places.min(axis=1, keepdims=True)
     size = places.max(axis=1, keepdims=True) + 1
-    survey = survey._replace(reach=math.hypot(*size.flat) / 2)
+    survey = survey._replace(reach=math.hypot(*size.flat) / 2, corner=corner)
     if survey.provenance != "tracks":
         return survey
-    side, window = _LIST.CELLS, (2 * _LIST.NEIGHBOUR_CELLS + 1,) * 2
+    side = _LIST.CELLS
     x, y = (2 * places + 1) * side // (2 * size)
     counts = np.bincount(y * side + x, minlength=side**2).reshape(side, side).astype(float)
-    around = cv2.boxFilter(counts, -1, window, normalize=False, borderType=cv2.BORDER_CONSTANT)
-    votes = 1 / around[y, x]
+    near = np.abs(np.arange(side) - np.arange(side)[:, None]) <= _LIST.NEIGHBOUR_CELLS
+    in_rows = counts @ near
+    around = near @ in_rows
+    lined_up = np.maximum(in_rows - _LIST.ROW_SLACK - _LIST.ROW_SHARE * around, 0)
+    votes = 1 / (around + _LIST.LINE_WEIGHT * lined_up)[y, x]
     # New tracks stand in for lost ones, whose places a result does not hold.
     all_votes = float(votes.sum()) * max(1, survey.tried / len(starts))
     return survey._replace(votes=votes[usable[placed]], all_votes=all_votes)

@@ -84,9 +84,30 @@ def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, 
     return tolerance, votes if miss > _RULES.MIN_PULL * voted_miss else None
 
 
-def is_trusted(problem: Problem, matrix: Floats, errors: Floats) -> bool:
-    """Whether the inliers of a fit with some merit fix the model, and are no accident."""
+def _may_be_foreground(problem: Problem, votes: Floats, matrix: Floats, errors: Floats) -> bool:
+    """Whether the inliers crowd one patch, while sparser tracks move another way together."""
     model, pairs, threshold, survey = problem[:4]
+    agree = errors <= threshold**2
+    if not 1 < np.count_nonzero(~agree) < _RULES.REST_SHARE * len(agree):
+        return False
+    sides = np.sqrt(12 * pairs[1, :2].compress(agree, axis=1).var(axis=1)) / problem.scale
+    if (sides >= _RULES.ACROSS * np.array(survey.corner)).any():
+        return False
+    if errors[agree].mean() > (_RULES.MAX_MISFIT * threshold) ** 2:
+        return False
+    misses, rest = model.misses(matrix, pairs.compress(~agree, axis=2)), votes[~agree] ** 2
+    # Only products of two tracks are left, so a lone stray is nothing, and scattered ones cancel.
+    together = np.square(misses @ (rest / np.hypot(*misses))).sum() - rest @ rest
+    support = _RULES.REST_SHARE / (1 - _RULES.REST_SHARE) * np.square(votes[agree]).sum()
+    return bool(together > max(_RULES.MIN_COSINE * (rest.sum() ** 2 - rest @ rest), support**2))
+
+
+def is_trusted(problem: Problem, matrix: Floats, errors: Floats) -> bool:
+    """Whether the inliers of a fit with some merit fix the model, and are no accident, nor
+    perhaps a foreground."""
+    model, pairs, threshold, survey = problem[:4]
+    if survey.votes is not None and _may_be_foreground(problem, survey.votes, matrix, errors):
+        return False
     rows = (errors <= threshold**2).nonzero()[0]
     targets, error = pairs[1, :2].take(rows, axis=1), float(errors[rows].sum())
     radius, spare = math.sqrt(3 * _variances(targets)[0]), len(rows) - model.sample_size
