@@ -18,6 +18,7 @@ __device__ inline bool is_taken(const RobustState& state, const EarlyResults& ea
 
 // An ambiguous match proves nothing unless its pattern has stayed where it was. So it needs
 // support: a live track of that period, which has kept its place in the scene throughout the gap.
+// It must itself have kept its place before the gap, as the global motion may be a foreground's.
 __device__ inline bool is_supported(const RobustState& state, const StateBuffer& last) {
     const int count = *last.count.mine();
     for (int first = 0; first < count; first += THREADS) {
@@ -41,7 +42,7 @@ void confirm_returns(float crowding_squared, const __grid_constant__ Rules rules
     bool refused = !state.added && is_taken(state, early, *tracks.count.mine(), crowding_squared);
     const bool ambiguous = state.is_ambiguous(rules);
     if (ambiguous && !refused)
-        refused = !buffer.motion.mine()->known || state.still < state.missing ||
+        refused = !buffer.motion.mine()->known || state.still <= state.missing ||
                   rules.doubtful_score < rules.min_score || !is_supported(state, last);
     __syncthreads();  // every thread has read the state
     if (threadIdx.x > 0 || !(refused || ambiguous)) return;

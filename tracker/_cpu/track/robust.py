@@ -253,14 +253,15 @@ class _Search:
         return np.asarray(taken & ~states["added"][rows])
 
     def _is_supported(self, rows: Rows) -> Flags:
-        """Whether each, and a live track of its period, has kept its place throughout its gap."""
+        """Whether each has kept its place since before its gap, and a live track of its period has
+        throughout it."""
         states, last = self._states, self._last.states
         live, periods = last["missing"] == 0, np.arange(256.0)
         longest = np.zeros(len(periods), int)
         np.maximum.at(longest, last["period"][live].astype(int), last["still"][live])
         own, factor = states["period"][rows, None], _TRACKS.SAME_PERIOD
         alike = (periods < factor * own) & (own < factor * periods)
-        still = np.minimum(states["still"][rows], (alike * longest).max(axis=1))
+        still = np.minimum(states["still"][rows] - 1, (alike * longest).max(axis=1))
         return np.asarray(still >= states["missing"][rows])
 
     def _align(self, rows: Rows, starts: Floats, changes: Floats) -> Alignment:
