@@ -27,6 +27,12 @@ __device__ inline int warp_max(int value) {
 #endif
 }
 
+// The lowest lane with the highest score, which is never negative.
+__device__ inline int best_lane(float score) {
+    const int bits = __float_as_int(score);
+    return __ffs(__ballot_sync(ALL_LANES, bits == warp_max(bits))) - 1;
+}
+
 __device__ inline int warp_or(int value) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_or_sync(ALL_LANES, value);

@@ -84,6 +84,8 @@ __device__ inline bool is_inside(float2 p, const Image& image) {
     return p.x >= 0 && p.y >= 0 && p.x <= image.width - 1 && p.y <= image.height - 1;
 }
 
+__device__ inline float square(float value) { return value * value; }
+
 __device__ inline float squared_distance(float2 a, float2 b) {
     const float dx = a.x - b.x, dy = a.y - b.y;
     return dx * dx + dy * dy;

@@ -30,7 +30,6 @@ struct Rig {
     int side;  // if rectified, the sign that nearly every disparity has; or else zero
 };
 
-__device__ inline float square(float value) { return value * value; }
 __device__ inline float dot(float2 a, float2 b) { return a.x * b.x + a.y * b.y; }
 
 // To a sum in shared memory. Every lane of the warp must call.

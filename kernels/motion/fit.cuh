@@ -14,8 +14,6 @@
 constexpr int SAMPLE = MODEL == FUNDAMENTAL ? 7 : MODEL + 2;  // pairs that fix a model
 constexpr int UNKNOWNS = MODEL == FUNDAMENTAL ? 9 : 2 * SAMPLE;
 
-__device__ inline float square(float value) { return value * value; }
-
 // Normalisation (Hartley 1997): centres each side on a sample, so no outlier has a say, and scales
 // it to about one. Floats then suffice at any offset or unit. Errors are in local target units.
 struct LocalFrame {

@@ -157,12 +157,6 @@ __device__ inline float score(const Fit& fit, Pairs pairs, int first, int stride
     return fmaxf(scatter * reciprocal(square(fit.frame.source_scale)), 0);
 }
 
-// The lowest lane with the highest score, which is never negative.
-__device__ inline int best_lane(float score) {
-    const int bits = __float_as_int(score);
-    return __ffs(__ballot_sync(ALL_LANES, bits == warp_max(bits))) - 1;
-}
-
 // Leaves the warp's best preview in `leader`, with its score on all the pairs.
 template <bool BY_SPAN>
 __device__ inline void elect(const Fit& fit, bool proposed, Pairs pairs, int stride,

@@ -2,9 +2,9 @@
 //
 // fit_global_motion: MSAC (Torr and Zisserman 2000), one block a camera. Each cell of a grid votes
 // through its oldest track, a distinct one if it can, with a weight for the area that it stands
-// for. So an object with many corners does not pass for the scene. A thread tries one similarity,
-// and the block refits the best as a homography. If many votes are ambiguous, the matched blocks
-// then confirm the fit or redo it.
+// for. So an object with many corners does not pass for the scene. A thread tries one similarity on
+// some votes, each warp its best on all, and the block refits the best as a homography. If many
+// votes are ambiguous, the matched blocks then confirm the fit or redo it.
 //
 // find_coarse_shift: if most tracks failed, a block correlates the top levels at one row of shifts.
 #include "common/input_flags.cuh"
@@ -26,6 +26,7 @@ constexpr float TOLERANCE = 2;          // pixels
 constexpr float WIDENING = 3;           // of the tolerance, until the fit has its perspective
 // Votes count more within that divided by a ratio, so that no blend of two motions wins.
 constexpr float NARROWING_RATIO = 4, CLOSE_WEIGHT = 4;
+constexpr int PREVIEW_VOTES = 64;  // what a thread scores, at most
 constexpr int REFIT_STEPS = 6;
 constexpr int MIN_REFITTED = 12;  // votes; a homography of fewer would stray between them
 constexpr float MIN_CONSENSUS = 2.5f, CONSENSUS_SHARE = 0.8f;  // fewer will do, if nearly all agree
@@ -41,11 +42,29 @@ __device__ inline Projective similarity(float4 a, float4 b) {
     return {{c, -s, a.z - (c * a.x - s * a.y), s, c, a.w - (s * a.x + c * a.y), 0, 0, 1}};
 }
 
+struct Tally {
+    float agreeing, rank;
+};
+
+__device__ inline Tally tally(Projective similarity, Pairs votes, int first, int stride) {
+    const float (&m)[9] = similarity.m;
+    float agreeing = 0, closely = 0;
+#pragma unroll 4
+    for (int i = first; i < votes.count; i += stride) {
+        const float4 vote = votes.at[i];
+        const float dx = fmaf(m[0], vote.x, fmaf(m[1], vote.y, m[2] - vote.z));
+        const float dy = fmaf(m[3], vote.x, fmaf(m[4], vote.y, m[5] - vote.w));
+        const float miss = 1 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
+        agreeing = fmaf(votes.votes[i], fmaxf(1 - miss, 0), agreeing);
+        closely = fmaf(votes.votes[i], fmaxf(fmaf(-square(NARROWING_RATIO), miss, 1), 0), closely);
+    }
+    return {agreeing, agreeing + CLOSE_WEIGHT * closely};
+}
+
 // Every thread of the block must call, and gets the answer.
 __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& agreed) {
     __shared__ Projective hypotheses[THREADS / WARP];
-    __shared__ int ranks[THREADS / WARP];
-    __shared__ float scores[THREADS / WARP];
+    __shared__ Tally tallies[THREADS / WARP];
     __shared__ SumMemory memory;
     const float k = 2.f / max(frame.width, frame.height);
     const float x = -0.5f * k * frame.width, y = -0.5f * k * frame.height;
@@ -54,26 +73,19 @@ __device__ static Projective fit_votes(Pairs votes, const Image& frame, bool& ag
     const int one = threadIdx.x % votes.count;
     const int other = (one + 1 + threadIdx.x * PAIR_STRIDE % max(votes.count - 1, 1)) % votes.count;
     const Projective mine = similarity(votes.at[one], votes.at[other]);
-    float score = 0, closely = 0;
-#pragma unroll 8
-    for (int i = 0; i < votes.count; ++i) {
-        const float4 vote = votes.at[i];
-        const float dx = fmaf(mine.m[0], vote.x, fmaf(mine.m[1], vote.y, mine.m[2] - vote.z));
-        const float dy = fmaf(mine.m[3], vote.x, fmaf(mine.m[4], vote.y, mine.m[5] - vote.w));
-        const float miss = 256 / square(TOLERANCE * WIDENING) * fmaf(dx, dx, dy * dy);
-        score = fmaf(votes.votes[i], fmaxf(256 - miss, 0), score);
-        closely =
-            fmaf(votes.votes[i], fmaxf(fmaf(-square(NARROWING_RATIO), miss, 256), 0), closely);
-    }
-    const int rank = int(score + CLOSE_WEIGHT * closely) * THREADS + THREADS - 1 - threadIdx.x;
-    if (rank == warp_max(rank))
-        hypotheses[warp()] = mine, ranks[warp()] = rank, scores[warp()] = score;
+    const int stride = (votes.count + PREVIEW_VOTES - 1) / PREVIEW_VOTES;
+    if (lane() == best_lane(tally(mine, votes, warp() % stride, stride).rank))
+        hypotheses[warp()] = mine;
+    __syncwarp();
+    const Tally part = tally(hypotheses[warp()], votes, lane(), WARP);
+    const Tally total = {warp_total(part.agreeing), warp_total(part.rank)};
+    if (lane() == 0) tallies[warp()] = total;
     __syncthreads();
     int leader = 0;
     for (int i = 1; i < THREADS / WARP; ++i)
-        if (ranks[i] > ranks[leader]) leader = i;
+        if (tallies[i].rank > tallies[leader].rank) leader = i;
     Projective best = hypotheses[leader];
-    const float agreeing = scores[leader] / 256;
+    const float agreeing = tallies[leader].agreeing;
     agreed = agreeing >= fminf(fmaxf(CONSENSUS_SHARE * votes.count, MIN_CONSENSUS), MIN_REFITTED);
     if (agreeing < MIN_REFITTED) return best;
 

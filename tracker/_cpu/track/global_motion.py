@@ -13,6 +13,7 @@ from tracker._cpu.motion.models import MODELS
 from tracker._cpu.motion.ransac import refit
 from tracker._cpu.track.blocks import Blocks
 from tracker._runtime.kernels import enumerators
+from tracker._runtime.sizes import ceil_div
 
 _FIT = Constants("track/global_motion.cu")
 _HYPOTHESES = _FIT.THREADS
@@ -145,15 +146,19 @@ def _fit_votes(
     gains = np.where(spans != 0, (target[other] - target[one]) / spans, 1)
     shifts = target[one] - gains * source[one]
     misses = np.abs(gains[:, None] * source + shifts[:, None] - target) / (_TOLERANCE * _WIDENING)
-    scores = np.maximum(1 - misses**2, 0) @ areas
-    closely = np.maximum(1 - (_FIT.NARROWING_RATIO * misses) ** 2, 0) @ areas
-    winner = (scores + _FIT.CLOSE_WEIGHT * closely).argmax()
+    near = np.maximum(1 - misses**2, 0)
+    ranks = near + _FIT.CLOSE_WEIGHT * np.maximum(1 - (_FIT.NARROWING_RATIO * misses) ** 2, 0)
+    stride, warps = ceil_div(count, _FIT.PREVIEW_VOTES), turns[:, None] // _FIT.WARP
+    previews = (ranks * (np.arange(count) % stride == warps % stride)) @ areas
+    leaders = turns[:: _FIT.WARP] + previews.reshape(-1, _FIT.WARP).argmax(axis=1)
+    winner = leaders[(ranks[leaders] @ areas).argmax()]
+    agreeing = near[winner] @ areas
     gain, shift = gains[winner], shifts[winner]
     best = np.array(
         [[gain.real, -gain.imag, shift.real], [gain.imag, gain.real, shift.imag], [0, 0, 1]]
     )
-    if scores[winner] < _FIT.MIN_REFITTED:
-        return best, bool(scores[winner] >= max(_FIT.CONSENSUS_SHARE * count, _FIT.MIN_CONSENSUS))
+    if agreeing < _FIT.MIN_REFITTED:
+        return best, bool(agreeing >= max(_FIT.CONSENSUS_SHARE * count, _FIT.MIN_CONSENSUS))
 
     k = 2 / max(size)
     local = np.array([[k, 0, -k * size[0] / 2], [0, k, -k * size[1] / 2], [0, 0, 1]])
