@@ -19,7 +19,10 @@ constexpr float MAX_LEVERAGE = 0.5f;  // inliers that have less in all fix nothi
 constexpr int FREEDOMS = MODEL == FUNDAMENTAL ? 8 : UNKNOWNS;
 
 // A fit to a line or a point can meet a few outliers anywhere. Without so many, it is open again.
-constexpr int STRAYS = MODEL == FUNDAMENTAL ? 5 : 1;
+// Among many outliers the best epipolar fit meets more: so many times the spread of chance hits.
+constexpr int EPIPOLAR_STRAYS = 5, MAX_EPIPOLAR_STRAYS = 16;
+constexpr float LUCKY_DEVIATIONS = 4;
+constexpr int STRAYS = MODEL == FUNDAMENTAL ? MAX_EPIPOLAR_STRAYS : 1;
 
 // How far a fit is from keeping angles at a target, from zero to one: the ratio of the two parts of
 // its Jacobian, one a turn and one a mirror. A fit that noise has fixed is seldom near either.
@@ -170,7 +173,7 @@ __device__ inline bool fixes_model(const Fit& fit, Pairs pairs, float threshold,
         if (!(gain * noise <= limit && (is_sample || gain <= square(MAX_GAIN)))) return false;
         if (strays <= 0) return true;
         const Leverage most = most_leverage(fit, pairs, threshold, factors, left_out);
-        if (strays * most.value < MAX_LEVERAGE) return true;
+        if (min(strays, EPIPOLAR_STRAYS) * most.value < MAX_LEVERAGE) return true;
         layout.add(target_of(fit.frame.local(pairs.at[most.row])), -1);
 #pragma unroll
         for (int i = 0; i < STRAYS; ++i)

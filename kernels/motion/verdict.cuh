@@ -223,6 +223,16 @@ __device__ inline bool may_be_foreground(const Trial& trial, const Evidence& evi
                             square(REST_SHARE / (1 - REST_SHARE) * sums[SUPPORT]));
 }
 
+// The outliers that a fit to a line or a point could meet.
+__device__ inline int count_strays(const Trial& trial, const Evidence& evidence) {
+    if (MODEL != FUNDAMENTAL) return STRAYS;
+    const Covariance& all = evidence.all;
+    const float met = (all.count - evidence.inliers.count) *
+                      chance(trial.threshold * trial.fit.frame.target_scale,
+                             quick_sqrt(12 * all.along), quick_sqrt(12 * all.across));
+    return fminf(EPIPOLAR_STRAYS + LUCKY_DEVIATIONS * quick_sqrt(met), STRAYS);
+}
+
 __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumMemory& memory) {
     const auto& [fit, pairs, threshold, provenance, shift] = trial;
     const Evidence evidence = gather(trial, memory);
@@ -236,7 +246,7 @@ __device__ inline bool is_trusted(const Trial& trial, const Survey& survey, SumM
     const float noise = (evidence.error + square(prior)) * reciprocal(redundancy + 1);
     const float reach = MODEL == FUNDAMENTAL ? 0 : survey.reach * fit.frame.source_scale;
     const Region region = {centre, fmaxf(radius, reach)};
-    const int strays = min(min(STRAYS, spare), 2 * (pairs.count - inliers));
+    const int strays = min(count_strays(trial, evidence), min(spare, 2 * (pairs.count - inliers)));
     if (!fixes_model(fit, pairs, threshold, evidence.layout, region, noise, strays)) return false;
     if (inliers == pairs.count && inliers >= MOST_TRIED * survey.tried) return true;
 

@@ -41,7 +41,10 @@ def fixes_model(model: Model, targets: Floats, radius: float, noise: float, stra
         is_sample = is_strict and inliers == model.sample_size  # the search takes no singular one
         if not (gain * noise <= limit and (is_sample or gain <= _RULES.MAX_GAIN**2)):
             return False
-        if strays <= 0 or strays * leverages.max() < _RULES.MAX_LEVERAGE:
+        if (
+            strays <= 0
+            or min(strays, _RULES.EPIPOLAR_STRAYS) * leverages.max() < _RULES.MAX_LEVERAGE
+        ):
             return True
         rows[:, :, 4 + leverages.argmax()] = 0
         inliers, strays, is_strict = inliers - 1, strays - 1, False

@@ -119,7 +119,7 @@ def is_trusted(problem: Problem, matrix: Floats, errors: Floats) -> bool:
         before = math.sqrt(3 * _variances(pairs[0, :2].take(rows, axis=1))[0])
         region *= max(1, survey.reach * problem.scale / before)
     outliers = len(errors) - len(rows)
-    strays = min(1 if is_mapping else 5, spare, 2 * outliers)
+    strays = min(1 if is_mapping else _epipolar_strays(problem, outliers), spare, 2 * outliers)
     if not fixes_model(model, targets, region, noise, strays):
         return False
     if not outliers and len(rows) >= _RULES.MOST_TRIED * survey.tried:
@@ -130,6 +130,15 @@ def is_trusted(problem: Problem, matrix: Floats, errors: Floats) -> bool:
         if _may_be_overlay(targets.compress(still, axis=1), float(votes), survey):
             targets = targets.compress(~still, axis=1)
     return _beats_chance(problem, errors, targets)
+
+
+def _epipolar_strays(problem: Problem, outliers: int) -> int:
+    """The outliers that a fundamental matrix of a line or a point could meet."""
+    sides = np.sqrt(12 * np.array(_variances(problem.pairs[1, :2])))
+    lucky = _RULES.LUCKY_DEVIATIONS * np.sqrt(
+        outliers * problem.model.chance(problem.threshold, *sides)
+    )
+    return int(np.fmin(_RULES.EPIPOLAR_STRAYS + lucky, _RULES.MAX_EPIPOLAR_STRAYS))
 
 
 def _may_be_overlay(targets: Floats, votes: float, survey: Survey) -> bool:
