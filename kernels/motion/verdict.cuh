@@ -83,7 +83,7 @@ struct Standing {
 // Votes have the power 1.5 there, since a foreground also takes the tracks that a scene would have.
 __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, float reach,
                                   SumMemory& memory) {
-    enum { ERROR, SCORE, MISS, VOTED_SCORE, VOTED_MISS, SOURCES };
+    enum { ERROR, SCORE, MISS, LOOSE_SCORE, LOOSE_MISS, VOTED_SCORE, VOTED_MISS, SOURCES };
     enum { TARGETS = SOURCES + MOMENTS, VOTERS = TARGETS + MOMENTS };
     const float tolerance = pairs.votes ? tightened(threshold) : threshold;
     const Biweight loose(fit, CUTOFF * threshold), tight(fit, CUTOFF * tolerance);
@@ -95,8 +95,10 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
         const float score = tight.score(error);
         sums[SCORE] += score;
         if (pairs.votes) {
-            const float miss = score * quick_sqrt(error);
-            sums[MISS] += miss, sums[VOTED_SCORE] += vote * score, sums[VOTED_MISS] += vote * miss;
+            const float miss = quick_sqrt(error), voted = vote * loose_score;
+            sums[MISS] += score * miss;
+            sums[LOOSE_SCORE] += loose_score, sums[LOOSE_MISS] += loose_score * miss;
+            sums[VOTED_SCORE] += voted, sums[VOTED_MISS] += voted * miss;
             const float agreement = TIGHT_SHARE * score + (1 - TIGHT_SHARE) * loose_score;
             add_moments(source_of(pair), vote * quick_sqrt(vote) * agreement, sums + VOTERS);
         }
@@ -122,7 +124,8 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
         by_chance ? CHANCE_CREDIT : (inliers - SAMPLE) * reciprocal(inliers + SAMPLE);
     const float tight_misses = MAX_TIGHT_MISS * tolerance * scale * (sums[SCORE] - SAMPLE);
     const bool is_tight = sums[MISS] < tight_misses;
-    const bool pulls = sums[MISS] * sums[VOTED_SCORE] > MIN_PULL * sums[VOTED_MISS] * sums[SCORE];
+    const bool pulls =
+        sums[LOOSE_MISS] * sums[VOTED_SCORE] > MIN_PULL * sums[VOTED_MISS] * sums[LOOSE_SCORE];
     return {voters.count * span * credit, is_tight, pulls};
 }
 

@@ -75,11 +75,13 @@ def area(problem: Problem, votes: Floats, scores: Floats) -> float:
 
 def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, Floats | None]:
     """Return the tolerance at which to refit tracks, and their votes if crowded ones would pull."""
-    scores = closeness(errors, _RULES.CUTOFF * problem.tight) ** 3
-    misses = scores * np.sqrt(np.where(scores > 0, errors, 0))
-    miss, voted_miss = misses.sum() / scores.sum(), (votes @ misses) / (votes @ scores)
-    spare = scores.sum() - problem.model.sample_size
-    is_tight = misses.sum() < _RULES.MAX_TIGHT_MISS * problem.tight * spare
+    tight, loose = (
+        closeness(errors, _RULES.CUTOFF * t) ** 3 for t in (problem.tight, problem.threshold)
+    )
+    misses, voted = np.sqrt(np.where(loose > 0, errors, 0)), votes * loose
+    miss, voted_miss = (loose @ misses) / loose.sum(), (voted @ misses) / voted.sum()
+    spare = tight.sum() - problem.model.sample_size
+    is_tight = tight @ misses < _RULES.MAX_TIGHT_MISS * problem.tight * spare
     tolerance = problem.tight if is_tight else problem.threshold
     return tolerance, votes if miss > _RULES.MIN_PULL * voted_miss else None
 
