@@ -54,15 +54,21 @@ struct Cell {       // all zeros if its corner was not found
 struct Motion {
     float2 shift, change;
 
-    __device__ float squared_residual(const Cell& cell) const {
-        return squared(cell.move - shift - change * cell.offset);
+    __device__ float2 slip(const Cell& cell) const {
+        return cell.move - shift - change * cell.offset;
     }
+    __device__ float squared_residual(const Cell& cell) const { return squared(slip(cell)); }
 };
 
 struct Proposal {
     Motion motion;
     float votes;  // negative if it is implausible
     float occluder_votes;
+};
+
+struct Fit {
+    Motion motion;
+    uint64 agreeing, strays;  // a bit for each cell
 };
 
 struct FitMemory {  // shared
@@ -84,6 +90,14 @@ __device__ inline Cell read_cell(const Box& box, float2 corner, float trust,
     if (best.score == 0) return {};
     const float2 offset = corner - centre_of(box.edges) * (1.0f / (1 << box.level));
     return {offset, best.move, trust, fmaxf(centrality(cell) - trust, 0), 1};
+}
+
+// For one warp. A bit for each cell that was found and passes the test.
+template <typename Test>
+__device__ inline uint64 cells_where(const Cell (&cells)[CELLS], Test test) {
+    const Cell &low = cells[lane()], &high = cells[WARP + lane()];
+    const uint64 lows = __ballot_sync(ALL_LANES, low.found && test(low));
+    return uint64(__ballot_sync(ALL_LANES, high.found && test(high))) << WARP | lows;
 }
 
 // Gives a vote to a residual, from its square.
@@ -192,8 +206,9 @@ __device__ inline void move_box(Box& box, const Motion& motion) {
 
 // For one warp. False, with the box where it was, if it is lost.
 __device__ inline bool carry(Box& box, const Proposal& best, FitMemory& memory,
-                             float min_confidence, const float* trust, float* next_trust) {
-    Motion motion = best.motion;
+                             float min_confidence, const float* trust, float* next_trust,
+                             Fit& fit) {
+    Motion& motion = fit.motion = best.motion;
     const float typical = typical_residual(motion, memory);
     float tolerance = fminf(fmaxf(TOLERANCE_FACTOR * typical, MIN_TOLERANCE), MAX_TOLERANCE);
     const bool occluded = is_occluded(box, best);
@@ -203,15 +218,17 @@ __device__ inline bool carry(Box& box, const Proposal& best, FitMemory& memory,
         if (!refit(motion, memory.cells, tolerance, typical)) return false;
 
     float agrees[OWN], agreeing = 0, trusted = 0, central = 0;
-    int found = 0;
+    fit.agreeing = fit.strays = 0;
     for (int own = 0; own < OWN; ++own) {
         const Cell& cell = memory.cells[own * WARP + lane()];
         agreeing += agrees[own] = agreement(motion, cell, tolerance);
         trusted += agrees[own] * cell.weight;
         central += agrees[own] * centrality(own * WARP + lane());
-        found += cell.found;
+        const bool near = agrees[own] >= 0.5f;
+        fit.agreeing |= uint64(__ballot_sync(ALL_LANES, near)) << own * WARP;
+        fit.strays |= uint64(__ballot_sync(ALL_LANES, cell.found && !near)) << own * WARP;
     }
-    agreeing = warp_total(agreeing), central = warp_total(central), found = warp_sum(found);
+    agreeing = warp_total(agreeing), central = warp_total(central);
     trusted = fminf(warp_total(trusted), box.texture);
     box.confidence = (trusted + fminf(central, trusted)) / (2 * box.texture);
     if (box.confidence < min_confidence || agreeing < MIN_CORNERS - 0.5f ||
@@ -223,6 +240,7 @@ __device__ inline bool carry(Box& box, const Proposal& best, FitMemory& memory,
     float& usual = box.usual_tolerance;
     usual = usual > 0 ? usual + rate * (tolerance - usual) : tolerance;
     // While all agree, as around an object at rest, agreeing shows nothing about the rim.
+    const int found = __popcll(fit.agreeing | fit.strays);
     const float disagreement = fminf(2 * (1 - agreeing / found), 1);
     const float loss = RIGID_LOSS + fminf(usual, 1) * (NONRIGID_LOSS - RIGID_LOSS);
     for (int own = 0; own < OWN; ++own) {

@@ -1,8 +1,7 @@
 // Find the strongest Shi-Tomasi corner in each cell of each box and of its ring. A cell has TRIES x
 // TRIES positions, or TRIES x RING_DEPTH in the ring. A thread tries one column of them, so that a
-// warp reads along one row of pixels. PARTS blocks share a box.
-#include "boxes/state.cuh"
-#include "common/collective.cuh"
+// warp reads along one row of pixels. PARTS blocks share a box, and one more measures its strips.
+#include "boxes/lean.cuh"
 
 constexpr int TRIES = 8;
 constexpr int THREADS = 128;
@@ -63,7 +62,9 @@ __device__ inline int2 position(float4 edges, int cell, int column, int row) {
 
 KERNEL(THREADS)
 void find_corners(const __grid_constant__ Levels frame, BoxState after,
-                  Batched<float> responses) {  // (capacity, CORNERS), for live boxes
+                  Batched<float> responses,  // (capacity, CORNERS), for live boxes
+                  Batched<Strips> strips) {  // (capacity,), for live boxes
+    __shared__ LeanMemory memory;
     const int index = blockIdx.y, column = threadIdx.x % TRIES;
     const int cell = (blockIdx.x * THREADS + threadIdx.x) / TRIES;
     if (index >= after.tally.mine()->count) return;
@@ -72,6 +73,8 @@ void find_corners(const __grid_constant__ Levels frame, BoxState after,
     const int level = level_of(box.edges, frame.top_level);
     const float4 edges = at_level(box.edges, level);
     const Image image = frame.levels[level];
+    if (blockIdx.x == PARTS)
+        return measure_strips<THREADS>(image, edges, memory, strips.mine()[index]);
     float strongest = -1;
     int best = column;
     int2 last = {};

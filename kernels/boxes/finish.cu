@@ -1,7 +1,7 @@
 // Ready each box for the next frame, and write this frame's result. A block takes one box: it drops
-// the weak corners, and takes the picture of a box that has none.
+// the weak corners, takes the picture of a box that has none, and loses one that leans too far.
+#include "boxes/lean.cuh"
 #include "boxes/look.cuh"
-#include "boxes/sampling.cuh"
 
 constexpr int THREADS = 768;
 static_assert(THREADS == CANDIDATES);
@@ -40,8 +40,8 @@ __device__ inline bool keep_corners(Box& box, const float* responses, float2* co
 
 KERNEL(THREADS)
 void finish_boxes(const __grid_constant__ Levels frame, Detections detections, BoxState after,
-
                   Batched<float> responses,  // (capacity, CORNERS)
+                  Batched<Strips> strips,    // (capacity,)
                   BoxTable table) {
     __shared__ SamplingMemory sampling;
     const int row = blockIdx.x;
@@ -62,7 +62,6 @@ void finish_boxes(const __grid_constant__ Levels frame, Detections detections, B
             alive = take_picture(frame.levels[box.level], box.level, at_level(box.edges, box.level),
                                  sampling, picture);
     }
-    box.detected = false, box.pictured = true;
     __syncthreads();  // which also has every thread read the box before it is written
     if (warp() > 0) return;
     alive = alive &&
@@ -70,7 +69,9 @@ void finish_boxes(const __grid_constant__ Levels frame, Detections detections, B
                           after.corners.mine() + row * CORNERS, after.trust.mine() + row * CELLS) ||
              picture.stands_out);
     if (lane() > 0) return;
-    if (!alive) box.confidence = 0;
+    alive = alive && take_leans(box, strips.mine()[row]);
+    box.detected = false, box.pictured = true;
+    if (!alive && box.confidence > 0) lose(box, frame.levels[0]);
     after.boxes.mine()[row] = box;
     table.ids.mine()[row] = box.id;
     table.boxes.mine()[row] = box.edges;

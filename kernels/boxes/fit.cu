@@ -1,11 +1,10 @@
 // Move each box as its corners, its ring and its picture say, or lose it. A block takes one box.
 // The grid's second row takes the looks of this frame's detections.
+#include "boxes/layers.cuh"
 #include "boxes/look.cuh"
-#include "boxes/ring.cuh"
 #include "boxes/verdict.cuh"
 #include "common/input_flags.cuh"
 
-constexpr float MIN_LEAVING = 0.25f;  // pixels a frame, across the frame's edge
 static_assert(THREADS >= SAMPLES);
 
 struct Carried {  // shared: what the corners make of a box
@@ -37,27 +36,17 @@ __device__ inline void carry_by_corners(Box box, const float2* corners, const fl
         const Layer second = best_layer(memory.cells, carried.second_votes[lane()],
                                         carried.second_votes[WARP + lane()]);
         Proposal best = best_of(memory.proposals);
-        choose_layer(box, first, second, ring, scene, memory.cells, best);
+        const bool layered = choose_layer(box, first, second, ring, scene, memory.cells, best);
+        const bool fresh = box.usual_tolerance == 0;
         StepBack back = {};
-        if (carry(box, best, memory, min_confidence, trust, carried.trust))
+        Fit fit;
+        if (carry(box, best, memory, min_confidence, trust, carried.trust, fit)) {
+            box.mixed |= check_split(box, fit, memory.cells, ring, scene) && layered && fresh;
             back = step_back(box, memory.cells, ring, carried.background);
-        else box.confidence = 0;
+        } else box.confidence = 0;
         if (lane() == 0) carried.box = box, carried.back = back;
     }
     __syncthreads();
-}
-
-__device__ inline bool is_leaving(const Box& box, const Image& frame) {
-    const float2 pace = box.velocity;
-    const float4 next = shifted(box.edges, pace);
-    return (next.x < 0 && pace.x < -MIN_LEAVING) || (next.y < 0 && pace.y < -MIN_LEAVING) ||
-           (next.z > frame.width && pace.x > MIN_LEAVING) ||
-           (next.w > frame.height && pace.y > MIN_LEAVING);
-}
-
-__device__ inline void lose(Box& box, const Image& frame) {
-    box.frames_away = is_leaving(box, frame);
-    box.confidence = 0, box.velocity = {};
 }
 
 // Returns what has carried the box. If nothing has, the box is as it was.
@@ -70,9 +59,11 @@ __device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdic
         box.velocity = box.led ? box.velocity + PACE_RATE * (step - box.velocity) : step;
         box.edges = verdict.edges, box.confidence = 1 - verdict.missed, box.led = plain;
     } else if (carrier == Carrier::CORNERS) {
+        if (carried.box.parted > MAX_PARTED) return Carrier::NONE;
         const bool worn = box.turned || verdict.missed >= (carried.back.centred ? WORN : WELL_WORN);
         // What sticks out behind a box that leaves the frame is the next object in line.
-        const bool slid = squared(carried.back.step) > 0 && worn && !is_leaving(carried.box, frame);
+        const bool slid = squared(carried.back.step) > 0 && worn &&
+                          !(carried.box.mixed && !plain) && !is_leaving(carried.box, frame);
         const bool rigid = box.usual_tolerance <= RIGID_TOLERANCE;
         if (!slid && box.turned && rigid && verdict.missed > WORN_OUT) return Carrier::NONE;
         box = carried.box;

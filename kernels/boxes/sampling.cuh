@@ -58,6 +58,11 @@ __device__ inline float2 lattice(int index) {
             (index * LATTICE_STRIDE % CANDIDATES + 0.5f) * 2 / CANDIDATES - 1};
 }
 
+// A spot's weight in its box.
+__device__ inline int arch_at(float2 share) {
+    return 1 + int((1 - share.x * share.x) * (1 - share.y * share.y) * CENTRE_WEIGHT);
+}
+
 __device__ inline float2 place_in(float4 edges, float2 share) {
     const float2 reach = reach_of(edges);
     return centre_of(edges) + float2{share.x * reach.x, share.y * reach.y};
@@ -93,8 +98,7 @@ __device__ inline bool take_picture(const Image& image, int level, float4 edges,
     const float2 share = lattice(own), wide = SURROUNDINGS * share;
     const Spot inner(image, place_in(edges, share)), outer(image, place_in(edges, wide));
     const bool around = outer.seen && fmaxf(fabsf(wide.x), fabsf(wide.y)) > 1;
-    const int arch =
-        inner.seen ? 1 + int((1 - share.x * share.x) * (1 - share.y * share.y) * CENTRE_WEIGHT) : 0;
+    const int arch = inner.seen ? arch_at(share) : 0;
     if (own < KINDS) memory.inside[own] = memory.outside[own] = 0;
     if (own < GREY_BINS) memory.flat_greys[own] = 0;
     if (own == 0)

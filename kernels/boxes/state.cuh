@@ -24,16 +24,19 @@ struct Box {
     float confidence;       // zero once lost
     float usual_tolerance;  // pixels of its level; zero until it has had one
     float texture;          // peak sum of centrality over cells with corners; zero if new
+    float parted, parting;  // from a rim that moves otherwise: so far, and in a frame
+    float upright[4];       // what its leans count from
     int level;              // of the pyramid, at which its corners are
     int frames_away;        // since it was lost on its way out of the frame; zero if it was not
-    int clear_sides;        // a bit for each side of the ring that has not moved with it
-    bool detected;          // in this frame, and so far without its look
+    // A bit for each side: where the ring has not moved with it, and as in lean.cuh.
+    uchar clear_sides, leaning_sides, barred_sides;
+    bool detected;  // in this frame, and so far without its look
     bool pictured;
     bool mixed;   // it was detected with an occluder in it, which its picture shows too
     bool turned;  // its corners have slid over its object
     bool led;     // by its picture, as its corners do not follow its plain object
 };
-constexpr int BOX_BYTES = 64;
+constexpr int BOX_BYTES = 96;
 static_assert(sizeof(Box) == BOX_BYTES);
 
 // A pixel of an object, and the grey levels that it may have when seen again.
@@ -148,4 +151,18 @@ __device__ inline float4 shifted(float4 edges, float2 by) {
 __device__ inline float4 at_level(float4 edges, int level) {
     const float shrink = 1.0f / (1 << level);
     return {edges.x * shrink, edges.y * shrink, edges.z * shrink, edges.w * shrink};
+}
+
+constexpr float MIN_LEAVING = 0.25f;  // pixels a frame, across the frame's edge
+__device__ inline bool is_leaving(const Box& box, const Image& frame) {
+    const float2 pace = box.velocity;
+    const float4 next = shifted(box.edges, pace);
+    return (next.x < 0 && pace.x < -MIN_LEAVING) || (next.y < 0 && pace.y < -MIN_LEAVING) ||
+           (next.z > frame.width && pace.x > MIN_LEAVING) ||
+           (next.w > frame.height && pace.y > MIN_LEAVING);
+}
+
+__device__ inline void lose(Box& box, const Image& frame) {
+    box.frames_away = is_leaving(box, frame);
+    box.confidence = 0, box.velocity = {};
 }

@@ -20,7 +20,8 @@ constexpr float DOUBTFUL = 0.25f;
 constexpr float MIN_SLIP = 3, MIN_WON = 0.02f;
 constexpr int ODDS = 2;
 // Corners that are sure must also miss so many times as often, as an occluder spoils the true place
-// most. So must those of a box whose picture has an occluder in it.
+// most. So must those of a box whose picture has an occluder in it. That box is then lost, since
+// either of the two may be on the occluder.
 constexpr float SURE = 0.5f, SURE_LEAD = 2, MIXED_LEAD = 4;
 // The best shift is distinct if all that are far from it miss MIN_MARGIN more. Far is a share of
 // the box's side, within bounds in pixels.
@@ -30,7 +31,8 @@ constexpr float PLAIN_MARGIN = 0.06f;  // of the mean shift, while a plain objec
 // pattern apart. Its box is lost if the corners are doubtful, or on wallpaper, if it leaves its
 // expected place by more than MAX_SWERVE pixels.
 constexpr float CLOSE_FIT = 0.1f, PATTERN_MARGIN = 0.2f, MAX_SWERVE = 2.5f;
-// Far from a box's expected place there are look-alikes, so a fit there must be close.
+// Far from a box's expected place there are look-alikes, so a fit there must be close. A plain
+// object has so many that it may go there only until its pace is known.
 constexpr float MAX_LEAP = 14;  // pixels
 // The box goes to the middle of the shifts that tie with the best, within so many pixels of it.
 constexpr float TIE = 0.01f, TIE_FACTOR = 1.3f;
@@ -98,7 +100,8 @@ class Verdict {
         }
         if (!picture_.stands_out) return corners;
         const Carrier otherwise = picture_.plain && missed > NO_FIT ? Carrier::NONE : corners;
-        const float lead = box.mixed ? MIXED_LEAD : proven && box.confidence > SURE ? SURE_LEAD : 0;
+        const bool mixed = box.mixed && !picture_.plain;
+        const float lead = mixed ? MIXED_LEAD : proven && box.confidence > SURE ? SURE_LEAD : 0;
         if (!box.led && lead * fit > missed) return otherwise;
         if (box.led && fit > LEADING_FIT) return Carrier::NONE;
         if (!box.led && (fit > GOOD_FIT || share(won - ODDS * lost) <= MIN_WON)) return otherwise;
@@ -108,7 +111,9 @@ class Verdict {
             return Carrier::NONE;
         if (!box.led && (carried ? distance(box.edges, edges) < MIN_SLIP : !is_distinct()))
             return otherwise;
-        if (distance(edges, expected_) > MAX_LEAP && fit > CLOSE_FIT) return Carrier::NONE;
+        const bool steady = picture_.plain && (box.led || proven);
+        if (mixed || (distance(edges, expected_) > MAX_LEAP && (steady || fit > CLOSE_FIT)))
+            return Carrier::NONE;
         if (picture_.plain && fit < WHOLE_FIT) resize();
         missed = fit;
         return Carrier::PICTURE;

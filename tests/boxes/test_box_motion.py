@@ -172,6 +172,40 @@ def test_a_box_that_is_detected_half_hidden_follows_its_object(own, walls, pan):
     assert overlap > 0.9 and not lost
 
 
+def test_a_box_that_is_detected_mostly_hidden_does_not_follow_the_occluder():
+    results = []
+    motions = ((-3, 0), (0, 0)), ((0, 0), (3, 0)), ((-2, 0), (2, 0))
+    for texture, (own, walls) in itertools.product(("astronaut", "brick", 200), motions):
+        sprite = Sprite((110, 80), (64, 64), own, texture=texture)
+        wall = WALL._replace(centre=(142, 90), size=(80, 150), velocity=walls)
+        results.append(least_iou([sprite, wall], 9))
+    assert min(overlap for overlap, _ in results) > 0.6
+
+
+@pytest.mark.parametrize("velocity", [(3, 0), (0, -4), (-2, 2)])
+@pytest.mark.parametrize(("centre", "size"), [((136, 104), (26, 56)), ((112, 90), (14, 90))])
+def test_a_passer_by_that_was_in_a_parked_objects_box_does_not_take_it_along(
+    centre, size, velocity
+):
+    parked = Sprite((120, 90), (80, 70), texture="camera")
+    assert least_iou([parked, Sprite(centre, size, velocity, texture="grass")], 8)[0] > 0.85
+
+
+def test_a_box_passes_behind_a_pole_on_a_blank_background():
+    blank, pole = Sprite((120, 90), (240, 180), texture=100), WALL._replace(size=(14, 170))
+    sprite = Sprite((70, 90), (56, 56), (4, 0), oval=True)
+    overlap, lost = least_iou([sprite, blank, sprite, pole._replace(centre=(120, 90))], 20)
+    assert overlap > 0.95 and not lost
+
+
+@pytest.mark.parametrize(("name", "ball"), [("grass", False), ("camera", True), ("gravel", True)])
+@pytest.mark.parametrize("degrees", [5, -7])
+def test_a_box_that_slides_off_a_quickly_turning_object_is_lost(name, ball, degrees):
+    blank = Sprite((120, 90), (240, 180), texture=60)
+    sprite = Sprite((120, 90), (100, 100), texture=spinning(name, 50, degrees, ball), oval=ball)
+    assert least_iou([sprite, blank, sprite], 13)[0] > 0.55
+
+
 def id_at_the_end(frames, first, last):
     tracker = BoxTracker()
     results = [tracker.update(frames[0], first), *map(tracker.update, frames[1:-1])]

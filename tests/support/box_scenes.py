@@ -108,6 +108,18 @@ def misleading_clip(count=7):
     return render(sprites, count, (150, 230)), np.array(boxes)
 
 
+def occluder_clip(count):
+    """Frames, and the true boxes of an object that is mostly behind a wall that moves away, and of
+    a parked object with a passer-by in front."""
+    sprites = [
+        Sprite((36, 40), (48, 48), texture=200),
+        Sprite((150, 40), (56, 56), texture="camera"),
+        Sprite((71, 40), (80, 76), (3, 0), texture="grass"),
+        Sprite((158, 46), (12, 80), (3, 0)),
+    ]
+    return render(sprites, count, (80, 300)), np.array([sprite.box(0) for sprite in sprites[:2]])
+
+
 def slipping_clip(count):
     """Frames, and the true boxes of a can that turns its blank side into view, and of a plain tile
     that leaps in the last frame to where it is partly hidden."""

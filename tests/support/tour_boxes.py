@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support import scenes
-from tests.support.box_scenes import misleading_clip, slipping_clip
+from tests.support.box_scenes import misleading_clip, occluder_clip, slipping_clip
 from tracker import BoxTracker
 
 
@@ -31,3 +31,9 @@ def tour_boxes(put):
     found = [tracker.update(frame) for frame in frames[1:]][-1]
     assert found.lost.tolist() == [False, True]
     np.testing.assert_allclose(found.boxes[0], boxes[0], atol=12)
+
+    (frames, boxes), tracker = occluder_clip(4), BoxTracker(2)
+    tracker.update(frames[0], boxes)
+    found = [tracker.update(frame) for frame in frames[1:]][-1]
+    assert found.lost.tolist() == [True, False]
+    np.testing.assert_allclose(found.boxes, boxes, atol=7)

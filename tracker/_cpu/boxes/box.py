@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tracker._cpu.boxes.consensus import CELLS, CENTRALITY, MIN_CORNERS, BoxModel, fit_box
 from tracker._cpu.boxes.corners import as_complex, find_corners, level_of
 from tracker._cpu.boxes.edges import Edges, centre_of, is_valid, reach_of, resized, shifted
+from tracker._cpu.boxes.lean import Leans, measure_leans
 from tracker._cpu.boxes.look import Look
 from tracker._cpu.boxes.picture import Picture, take_picture
 from tracker._cpu.boxes.ring import NO_STEP, StepBack, Surroundings, step_back
@@ -35,6 +36,7 @@ class Box(NamedTuple):
     clear_sides: NDArray[np.bool_] = np.zeros(4, bool)
     turned: bool = False
     led: bool = False
+    leans: Leans | None = None
 
 
 def moved(
@@ -50,11 +52,15 @@ def moved(
     assert picture is not None
     pixels, size = levels[picture.level], levels[0].shape[::-1]
     carried, back = _carried_by_corners(box, moves, around, min_confidence)
+    mixed = carried.model.mixed and not picture.plain
     verdict = Verdict(picture, pixels, shifted(box.edges, box.velocity))
     proven = box.model.usual_tolerance > 0
-    corners = Testimony(carried.edges, carried.confidence, proven, carried.model.mixed)
+    corners = Testimony(carried.edges, carried.confidence, proven, mixed)
     carrier = verdict.judge(corners, box.led, gaps, around.scene)
+    if carrier is Carrier.CORNERS and carried.model.split.parted > _K.MAX_PARTED:
+        return _lost(box, size)
     worn = box.turned or verdict.missed >= (_K.WORN if back.centred else _K.WELL_WORN)
+    slid = back.step.any() and worn and not mixed and not _is_leaving(carried, size)
     rigid = box.model.usual_tolerance <= _K.RIGID_TOLERANCE
     if carrier is Carrier.PICTURE and 1 - verdict.missed >= min_confidence:
         pace = centre_of(verdict.edges) - centre_of(box.edges)
@@ -63,11 +69,11 @@ def moved(
         carried = box._replace(
             edges=verdict.edges, velocity=pace, confidence=1 - verdict.missed, led=picture.plain
         )
-    elif carrier is Carrier.CORNERS and back.step.any() and worn and not _is_leaving(carried, size):
+    elif carrier is Carrier.CORNERS and slid:
         edges = shifted(carried.edges, back.step * 2**box.level)
         return carried._replace(edges=edges, turned=True, picture=None)
     elif carrier is not Carrier.CORNERS or (box.turned and rigid and verdict.missed > _K.WORN_OUT):
-        return box._replace(confidence=0.0, velocity=STILL, frames_away=int(_is_leaving(box, size)))
+        return _lost(box, size)
     return carried._replace(picture=picture.relit(pixels, carried.edges))
 
 
@@ -79,16 +85,24 @@ def with_corners(box: Box, levels: list[NDArray[Any]]) -> Box:
         corners = find_corners(pixels, edges)
         found = np.isfinite(corners[:CELLS, 0])
         picture = box.picture or take_picture(pixels, level, edges)
-        if picture and (found.sum() >= MIN_CORNERS or picture.stands_out):
+        leans = measure_leans(pixels, edges, box.leans)
+        if not leans.fallen and picture and (found.sum() >= MIN_CORNERS or picture.stands_out):
             model = box.model._replace(texture=max(box.model.texture, float(CENTRALITY @ found)))
-            return box._replace(level=level, corners=corners, model=model, picture=picture)
-    return box._replace(confidence=0.0)
+            return box._replace(
+                level=level, corners=corners, model=model, picture=picture, leans=leans
+            )
+    return _lost(box, levels[0].shape[::-1])
+
+
+def _lost(box: Box, size: tuple[int, ...]) -> Box:
+    return box._replace(confidence=0.0, velocity=STILL, frames_away=int(_is_leaving(box, size)))
 
 
 def _carried_by_corners(
     box: Box, moves: NDArray[Any], around: Surroundings, min_confidence: float
 ) -> tuple[Box, StepBack]:
     """Return the box, with no confidence if they fail, and its step back onto its object."""
+    assert box.leans is not None
     scale = 2**box.level
     offsets = as_complex(box.corners[:CELLS] - centre_of(box.edges) / scale)
     fit = fit_box(offsets, moves, around, reach_of(box.edges) / scale, box.model)
@@ -96,9 +110,11 @@ def _carried_by_corners(
         return box._replace(confidence=0.0, model=fit.model), NO_STEP
     velocity = np.array([fit.shift.real, fit.shift.imag], np.float32) * scale
     edges = resized(shifted(box.edges, velocity), 1 if box.turned else fit.scale)
-    tolerance = 0 if box.turned else fit.model.usual_tolerance  # it has passed as rigid
+    tolerance = None if box.turned else fit.model.usual_tolerance
     reach = reach_of(edges) / scale
-    back, clear = step_back(moves, around, fit.shift, tolerance, reach, box.clear_sides)
+    back, clear = step_back(
+        moves, around, fit.shift, tolerance, reach, box.clear_sides, box.leans.sides
+    )
     box = box._replace(edges=edges, velocity=velocity, confidence=fit.confidence)
     return box._replace(model=fit.model, clear_sides=clear), back
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._cpu.boxes.ring import Surroundings, choose_layer, side_by_side
+from tracker._cpu.boxes.layers import Split, check_split, choose_layer
+from tracker._cpu.boxes.ring import Surroundings
 from tracker._cpu.constants import Constants
 
 _FIT = Constants("boxes/consensus.cuh")
@@ -26,6 +27,7 @@ class BoxModel(NamedTuple):
     usual_tolerance: float = 0.0  # zero until it has had one
     texture: float = 0.0  # the peak sum of centrality over cells with corners
     mixed: bool = False  # it was detected with an occluder in it
+    split: Split = Split()
 
 
 class Fit(NamedTuple):
@@ -43,9 +45,11 @@ def fit_box(
     model: BoxModel,
 ) -> Fit:
     """Take (CELLS,) offsets and moves, which are NaN for corners not found, and half the sides."""
-    found, (trust, usual, texture, mixed) = np.isfinite(moves), model
+    found, (trust, usual, texture, mixed, split) = np.isfinite(moves), model
+    failed = Fit(0, 1, 0, model)
     if (count := found.sum()) < MIN_CORNERS:
-        return Fit(0, 1, 0, model)
+        return failed
+    given = moves
     offsets, moves, weights = np.where(found, offsets, 0), np.where(found, moves, 0), trust * found
     shifts, changes = _proposals(offsets, moves, found)
     residuals = np.abs(moves - shifts[:, None] - changes[:, None] * offsets)
@@ -56,12 +60,9 @@ def fit_box(
     best, single = support.argmax(), nearness[:count, found]  # single corners propose first
     layers = None
     if not occluded:
-        layers = choose_layer(moves[found], single, weights[found], support[best], texture, around)
+        layers = choose_layer(given, single, weights, support[best], texture, around)
     if layers:
-        if not usual:
-            mixed |= side_by_side(single[list(layers)] * weights[found], offsets[found], reach)
         best, weights = layers.object, weights * np.less(*residuals[list(layers)])
-    failed = Fit(0, 1, 0, model._replace(mixed=mixed))
 
     residuals, typical = residuals[best], _typical(residuals[best], weights)
     tolerance = min(max(_FIT.TOLERANCE_FACTOR * typical, _FIT.MIN_TOLERANCE), _FIT.MAX_TOLERANCE)
@@ -85,9 +86,13 @@ def fit_box(
         return failed
     trusted = min(weights @ agreement, texture)
     confidence = (trusted + min(central, trusted)) / (2 * texture)
+    split, goes_on = check_split(
+        split, given - shift - change * offsets, agreement >= 0.5, shift, around, reach
+    )
+    mixed |= bool(goes_on and layers and not usual)
     rate = _FIT.OCCLUDED_RATE if occluded else _FIT.TOLERANCE_RATE
     usual = usual + rate * (tolerance - usual) if usual else tolerance
-    model = BoxModel(_next_trust(trust, agreement, found, usual), usual, texture, mixed)
+    model = BoxModel(_next_trust(trust, agreement, found, usual), usual, texture, mixed, split)
     return Fit(shift, abs(1 + change), confidence, model)
 
 

@@ -11,11 +11,11 @@ from tracker._cpu.constants import Constants
 
 _TAKE, _FIND = Constants("boxes/sampling.cuh"), Constants("boxes/verdict.cuh")
 _STEPS = np.outer(np.arange(_TAKE.CANDIDATES), [1, _TAKE.LATTICE_STRIDE]) % _TAKE.CANDIDATES
-_LATTICE = (_STEPS.astype(np.float32) + 0.5) * 2 / _TAKE.CANDIDATES - 1
-_ARCH = 1 + ((1 - _LATTICE**2).prod(axis=1) * _TAKE.CENTRE_WEIGHT).astype(int)
-_WIDE = _LATTICE * _TAKE.SURROUNDINGS
+LATTICE = (_STEPS.astype(np.float32) + 0.5) * 2 / _TAKE.CANDIDATES - 1
+_ARCH = 1 + ((1 - LATTICE**2).prod(axis=1) * _TAKE.CENTRE_WEIGHT).astype(int)
+_WIDE = LATTICE * _TAKE.SURROUNDINGS
 _WIDE = _WIDE[np.abs(_WIDE).max(axis=1) > 1]
-_KINDS = 4 * _TAKE.GREYS // _TAKE.KIND_GREYS
+KINDS = 4 * _TAKE.GREYS // _TAKE.KIND_GREYS
 _OUTSIDE = 1000  # a grey level that misses every sample
 
 
@@ -79,7 +79,7 @@ class Picture(NamedTuple):
         return np.where(seen, pixels[y, x] - np.rint(self.greys), _OUTSIDE)
 
 
-class _Spots:
+class Spots:
     """Those of some places in a box that are in view, with the range of the 3x3 pixels there."""
 
     def __init__(self, pixels: NDArray[Any], edges: Edges, shares: NDArray[Any]) -> None:
@@ -95,13 +95,13 @@ class _Spots:
 
 def take_picture(pixels: NDArray[Any], level: int, edges: Edges) -> Picture | None:
     """With `pixels` and `edges` at that level. None if none of the box is in view."""
-    inner, outer = _Spots(pixels, edges, _LATTICE), _Spots(pixels, edges, _WIDE)
+    inner, outer = Spots(pixels, edges, LATTICE), Spots(pixels, edges, _WIDE)
     arch = _ARCH[inner.seen]
     if not len(arch):
         return None
-    inside = np.bincount(inner.kinds, arch, _KINDS).astype(np.float32) / int(arch.sum())
-    outside = np.bincount(outer.kinds, minlength=_KINDS).astype(np.float32) + 0.5
-    own = (inside / (inside + outside / (len(outer.kinds) + _KINDS // 2)))[inner.kinds]
+    inside = np.bincount(inner.kinds, arch, KINDS).astype(np.float32) / int(arch.sum())
+    outside = np.bincount(outer.kinds, minlength=KINDS).astype(np.float32) + 0.5
+    own = (inside / (inside + outside / (len(outer.kinds) + KINDS // 2)))[inner.kinds]
     running = np.cumsum(1 + (own * own * (4 * (_TAKE.RIM_WEIGHT + arch)).astype("f4")).astype(int))
     marks = (2 * np.arange(_TAKE.SAMPLES) + 1) * running[-1] // (2 * _TAKE.SAMPLES)
     drawn = np.searchsorted(running, marks, "right")

@@ -1,4 +1,4 @@
-"""What the ring of corners around a box shows, as in kernels/boxes/ring.cuh.
+"""Whether the ring of corners around a box shows that it has slid, as in kernels/boxes/ring.cuh.
 
 Moves are complex numbers, in pixels of the box's level, and NaN for corners that were not found.
 """
@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from tracker._cpu.boxes.corners import Scene
 from tracker._cpu.constants import Constants
 
-_K = Constants("boxes/ring.cuh")
+_K, _LEAN = Constants("boxes/ring.cuh"), Constants("boxes/lean.cuh")
 _GRID = np.arange(_K.CELLS).reshape(_K.SIDE, _K.SIDE)
 _OPPOSITE = np.array([_GRID[:, -1], _GRID[:, 0], _GRID[-1], _GRID[0]])[:, 2:-2]  # of each side
+_ACROSS = [1, 0, 3, 2]  # sides
 
 
 class Surroundings(NamedTuple):
@@ -25,13 +26,6 @@ class Surroundings(NamedTuple):
         return np.asarray(self.scene.moves / 2**self.level)
 
 
-class Layers(NamedTuple):
-    """The rows of the cells whose shifts they are."""
-
-    object: int
-    other: int
-
-
 class StepBack(NamedTuple):
     step: NDArray[Any]  # (2,)
     centred: bool  # the object sticks out in both halves of that side
@@ -40,53 +34,19 @@ class StepBack(NamedTuple):
 NO_STEP = StepBack(np.zeros(2), False)
 
 
-def choose_layer(
-    moves: NDArray[Any],
-    nearness: NDArray[Any],
-    weights: NDArray[Any],
-    best_votes: float,
-    texture: float,
-    around: Surroundings,
-) -> Layers | None:
-    """None unless the box holds two layers. `nearness` is between each two of the cells found."""
-    votes = nearness @ weights
-    first = int(votes.argmax())
-    left_over = nearness @ (weights * (1 - nearness[first]))
-    second = int(left_over.argmax())
-    apart, rival = abs(moves[first] - moves[second]), left_over[second]
-    if apart <= _K.LAYERS_APART or rival < max(_K.MIN_LAYER * texture, best_votes - votes[first]):
-        return None
-
-    def counts(others: NDArray[Any]) -> NDArray[Any]:
-        near = np.abs(others - moves[[first, second], None]) < _K.LAYER_WIDTH * apart
-        return np.asarray(near.sum(axis=1))
-
-    outside = counts(around.ring)
-    if outside.max() < _K.OUTSIDE_CORNERS:
-        return None
-    swaps = outside[1] < outside[0]
-    if outside.min() > max(_K.STRAYS, outside.max() / _K.STRAY_PART):
-        swaps = counts(around.scene_moves()).argmax() == 1
-    if swaps and rival > _K.MIN_RIVALRY * votes[first]:
-        return Layers(second, first)
-    return Layers(first, second) if outside[1] >= _K.OUTSIDE_CORNERS else None
-
-
-def side_by_side(votes: NDArray[Any], offsets: NDArray[Any], reach: NDArray[Any]) -> bool:
-    """Whether two layers lie apart, from each one's row of votes."""
-    gap = np.subtract(*(votes @ offsets / votes.sum(axis=1)))
-    return bool(np.hypot(gap.real / reach[0], gap.imag / reach[1]) > _K.SIDE_BY_SIDE)
-
-
 def step_back(
     moves: NDArray[Any],
     around: Surroundings,
     shift: complex,
-    tolerance: float,
+    tolerance: float | None,
     reach: NDArray[Any],
     clear_sides: NDArray[np.bool_],
+    leans: NDArray[Any],
 ) -> tuple[StepBack, NDArray[np.bool_]]:
-    """Return the step back onto an object that has turned, and the sides now clear."""
+    """Return the step back onto an object that has turned, and the sides now clear.
+
+    `tolerance` is None for an object that has turned before.
+    """
     background, ring = _background_motion(around), around.ring.reshape(4, -1)[:, 1:-1]
     drift = shift - background
     contrast = abs(drift)
@@ -97,14 +57,17 @@ def step_back(
     )
     behind, ahead = outer.sum(axis=1), inner.sum(axis=1)
     clear_sides = clear_sides | (behind < _K.MIN_BEHIND)
-    sticks_out = behind >= _K.MIN_BEHIND + behind[[1, 0, 3, 2]]
-    shown = (np.abs(ring - background) < _K.LAYER_WIDTH * contrast).sum(axis=1)
+    sticks_out = behind >= _K.MIN_BEHIND + behind[_ACROSS]
+    leaning = leans > _LEAN.LEANING
     rear = int(drift.real < 0) if abs(drift.real) > abs(drift.imag) else 2 + int(drift.imag < 0)
-    sticks_out[rear] |= shown[rear] == 0 and shown[rear ^ 1] >= _K.MIN_IN_FRONT
+    sticks_out &= leans[_ACROSS] - leans < _LEAN.BARRED
+    shown = (np.abs(ring - background) < (1 - _K.GOES_WITH) * contrast).sum(axis=1)
+    blank = ahead[rear ^ 1] == shown[rear] == 0 and shown[rear ^ 1] >= _K.MIN_IN_FRONT
+    sticks_out[rear] |= blank or (leaning[rear] and tolerance is None)
     sticks_out &= clear_sides & (ahead <= _K.MAX_AHEAD)
     centred = (sticks_out & outer.reshape(4, 2, -1).any(axis=2).all(axis=1)).any()
-    rigid = tolerance <= max(_K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE)
-    steps = (sticks_out & rigid) * _K.STEP_BACK
+    rigid = tolerance is None or tolerance <= max(_K.RIGID_SHARE * contrast, _K.RIGID_TOLERANCE)
+    steps = (sticks_out & (rigid | leaning)) * _K.STEP_BACK
     step = (steps[1::2] - steps[::2]) * (2 * reach >= _K.MIN_TURNING_SIDE)
     return StepBack(step, bool(centred)), clear_sides
 

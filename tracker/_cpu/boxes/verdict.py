@@ -101,7 +101,8 @@ class Verdict:
             return Carrier.NONE
 
         leaps = self._distance(self.edges, self._expected) > _K.MAX_LEAP
-        if leaps and search.fit > _K.CLOSE_FIT:
+        steady = picture.plain and (led or corners.proven)
+        if corners.mixed or (leaps and (steady or search.fit > _K.CLOSE_FIT)):
             return Carrier.NONE
         if picture.plain and search.fit < _K.WHOLE_FIT:
             self._resize()

@@ -79,6 +79,7 @@ class BoxSpace:
             "misses": allocate(constant(_FLOW, "MISSES_BYTES") * capacity),
         }
         self.responses = allocate(4 * (cells + _shared("RING")) * capacity)
+        self.strips = allocate(constant("boxes/lean.cuh", "STRIPS_BYTES") * capacity)
         self.plans: dict[tuple[int, PixelFormat], BoxPlan] = {}
         self._allocate = allocate
         self.samples: list[Samples] = []  # of each frame
@@ -138,9 +139,9 @@ class BoxPlan(Plan):
         graph.add("boxes/fit.cu:fit_boxes", (capacity, 2), fit)
         adopt = given | written | {"min_iou": settings.min_iou}
         graph.add("boxes/detections.cu:adopt_boxes", (1, 1), adopt, threads=one_each)
-        found = {"after": after, "responses": space.responses}
+        found = {"after": after, "responses": space.responses, "strips": space.strips}
         parts = constant("boxes/corners.cu", "PARTS")
-        graph.add("boxes/corners.cu:find_corners", (parts, capacity), frame | found)
+        graph.add("boxes/corners.cu:find_corners", (parts + 1, capacity), frame | found)
         self._add(
             "boxes/finish.cu", "finish_boxes", capacity, seen | found | {"table": table.fields}
         )
