@@ -23,10 +23,10 @@ constexpr int TRACK_WIDENING = 2;  // unless the refit is tight
 // among stray tracks.
 enum Turn { TIGHTLY_BY_VOTES, TIGHTLY_BY_SQUARES, BY_VOTES, EVENLY, TURNS };
 
-// Two turns seek a sparse scene. They draw a mapping as a similarity, which needs only two of its
+// For a mapping, two turns seek a sparse scene. They draw a similarity, which needs only two of its
 // tracks and cannot bend to meet a foreground, and they prefer one whose inliers lie far apart.
 __device__ inline bool is_sparse(int turn) {
-    return turn == TIGHTLY_BY_SQUARES || turn == BY_VOTES;
+    return MODEL != FUNDAMENTAL && (turn == TIGHTLY_BY_SQUARES || turn == BY_VOTES);
 }
 
 constexpr int FULL_VOTE = 4194304;  // as an integer; all votes together are under 2 ** 8 of them

@@ -10,6 +10,9 @@ constexpr float NOISE_FACTOR = 2;       // least variance of the inliers, in mea
 constexpr float MIN_SPAN = 0.05f;       // of the reach: the width that a line of tracks spans
 constexpr float CHANCE_CREDIT = 1e-6f;  // of a candidate that chance may explain: a last resort
 
+// A fundamental matrix can bend to meet any few lone tracks, so those must not outweigh the rest.
+constexpr float MAX_EPIPOLAR_VOTE = 0.15f;
+
 // Tracks are more precise than most thresholds, within which a mapping can blend two motions. So
 // they are scored at a tight tolerance too.
 constexpr float TIGHT_PIXELS = 0.25f;
@@ -100,7 +103,8 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
             sums[LOOSE_SCORE] += loose_score, sums[LOOSE_MISS] += loose_score * miss;
             sums[VOTED_SCORE] += voted, sums[VOTED_MISS] += voted * miss;
             const float agreement = TIGHT_SHARE * score + (1 - TIGHT_SHARE) * loose_score;
-            add_moments(source_of(pair), vote * quick_sqrt(vote) * agreement, sums + VOTERS);
+            const float say = MODEL == FUNDAMENTAL ? fminf(vote, MAX_EPIPOLAR_VOTE) : vote;
+            add_moments(source_of(pair), say * quick_sqrt(say) * agreement, sums + VOTERS);
         }
         if (!is_within(fit, error, threshold)) return;
         sums[ERROR] += error;

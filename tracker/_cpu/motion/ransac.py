@@ -191,7 +191,7 @@ def _search(
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
         for pool, judges, tolerance, widenings, steps, share, sparse in turns:
-            drawn_as = MODELS["similarity"] if sparse and model.sample_size <= 4 else model
+            drawn_as = MODELS["similarity"] if sparse else model
             matrices = _propose(drawn_as, pool, threshold, int(share * batch), random)[:iterations]
             iterations -= len(matrices)
             for matrix in _rank(model, matrices, judges, tolerance, sparse)[
@@ -214,13 +214,14 @@ def _turns(problem: Problem, subset: Floats, random: np.random.Generator) -> lis
     if votes is None:
         widenings = itertools.cycle(1 << i for i in range(_RANSAC.WIDENINGS))
         return [_Turn(pairs, subset, threshold, widenings, _RANSAC.SEARCH_STEPS, 1)]
+    is_mapping = problem.model.sample_size <= 4
     even, plain, squared = (_ballot(pairs, votes**power, random) for power in range(3))
     tight = problem.tight, itertools.repeat(1), _RANSAC.TRACK_STEPS, 1
     loose = threshold, itertools.repeat(_RANSAC.TRACK_WIDENING), _RANSAC.TRACK_STEPS, 0.5
     return [
         _Turn(plain, plain, *tight),
-        _Turn(squared, squared, *tight, sparse=True),
-        _Turn(plain, plain, *loose, sparse=True),
+        _Turn(squared, squared, *tight, is_mapping),
+        _Turn(plain, plain, *loose, is_mapping),
         _Turn(even, even, *loose),
     ]
 

@@ -65,6 +65,8 @@ def agreement(problem: Problem, errors: Floats) -> Floats:
 
 def area(problem: Problem, votes: Floats, scores: Floats) -> float:
     """The sum of votes times the area that they span, as a scene lies around its foreground."""
+    if problem.model.sample_size > 4:
+        votes = np.minimum(votes, _RULES.MAX_EPIPOLAR_VOTE)
     weights = votes * np.sqrt(votes) * scores
     if not (total := float(weights.sum())):
         return 0
