@@ -80,6 +80,13 @@ def test_a_line_that_outliers_would_complete(rig, model, count):
         assert not fit(*np.hstack([[line, mapped(TURN, line)], strays]), model).ok
 
 
+def test_a_line_among_so_many_outliers_that_more_are_met_by_luck(rig):
+    line = np.linspace((40, 60), (560, 300), 60)
+    for strays in np.random.default_rng(0).uniform(0, 640, (6, 2, 150, 2)):
+        pairs = np.hstack([[line, mapped(TURN, line)], strays])
+        assert not fit(*pairs, "fundamental", max_iterations=1024).ok
+
+
 @pytest.mark.parametrize("threshold", [0.01, 10])
 def test_exact_pairs_in_a_thin_layout_fit(rig, threshold):
     source = np.array([[20, 30], [620, 50], [300, 43.0], [200, 400]])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from tracker import Keypoints, match_descriptors
+from tracker import Keypoints, Tracks, match_descriptors
 
 MODELS = ("similarity", "affine", "homography", "fundamental")
 MIN_PAIRS = dict(zip(MODELS, (2, 3, 4, 8), strict=True))
@@ -64,6 +64,22 @@ def opencv_fit(model, source, target, threshold=3.0):
         return cv2.findHomography(source, target, cv2.RANSAC, threshold)[0]
     fit = cv2.estimateAffine2D if model == "affine" else cv2.estimateAffinePartial2D
     return np.vstack([fit(source, target, ransacReprojThreshold=threshold)[0], [0, 0, 1]])
+
+
+def tracks(*groups, noise=0.05):
+    """`Tracks` of groups of points, each given with its step or steps."""
+    previous = np.vstack([points for points, _ in groups])
+    moved = np.vstack([np.add(*group) for group in groups])
+    moved = moved + np.random.default_rng(0).normal(0, noise, moved.shape)
+    ids = np.arange(len(moved))
+    columns = {"ids": ids, "ages": np.ones(len(ids), np.int32), "lost_ids": ids[:0]}
+    return Tracks(
+        columns | {"previous": np.float32(previous), "points": np.float32(moved)}, len(ids)
+    )
+
+
+def scattered(count, left, top, right, bottom):
+    return np.random.default_rng(count).uniform((left, top), (right, bottom), (count, 2))
 
 
 def matches(source, target, capacity):

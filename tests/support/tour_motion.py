@@ -34,5 +34,8 @@ def tour_motion(put):
     still = np.random.default_rng(0).uniform(0, 640, (2, 400, 2)).astype(np.float32)
     still[1, :70] = still[0, :70]  # too few to be taken on trust, so their places are counted
     assert estimate_motion(motions.matches(*still, 400), "similarity", max_iterations=256).ok
+    patch = motions.scattered(60, 40, 60, 150, 160), (5, 3)  # so the other tracks are consulted
+    tracks = motions.tracks(patch, ([[200, 30], [215, 75]], (-2, -9)))
+    assert not estimate_motion(tracks, "similarity", max_iterations=512).ok
     few = motions.scene("similarity", 60, 0.4)  # a minority, so repeated targets are looked for
     assert estimate_motion(few.source, few.target, "similarity", max_iterations=128).ok

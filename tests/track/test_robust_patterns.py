@@ -83,6 +83,25 @@ def test_a_board_that_moved_during_a_blackout_gets_new_ids(rig):
     assert run(planes, 9, dark=range(3, 8))[1] == []
 
 
+def test_a_foreground_that_gives_the_global_motion_carries_no_track_to_a_lookalike(rig):
+    card = moving(clips.texture("gravel", (512, 512))[:170, :130], lambda t: 10 + 8 * t, 5)
+    clip, klt = (
+        clips.film([moving(board(8), lambda t: -50 - t, -50), card], 4, SIZE, 0),
+        Audited(120),
+    )
+    births = {}
+    for time, frame in enumerate(clip.frames):
+        tracks = klt.update(frame)
+        for number, point, age, returned in zip(
+            tracks.ids, tracks.points, tracks.ages, tracks.returned, strict=True
+        ):
+            born = births.setdefault(number, point)
+            if returned:
+                path = clip.truth(np.array([time - age]), born[None])[0]
+                assert np.hypot(*(point - path[time, 0])) < 3
+    assert len(tracks.remembered_ids) > 10
+
+
 def on_gravel(x):
     """A small board before a still scene, and a mask that allows corners on both."""
     backdrop = moving(clips.texture("gravel", (512, 512)), lambda t: -100, -100)
