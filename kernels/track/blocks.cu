@@ -43,28 +43,30 @@ struct BlockMemory {  // shared
     uint64 best;
 };
 
-// Calls `store(x, y, mean)` for the box at each pixel of a square of an image.
+// Calls `store(word, i, top, row, mean)` for the box at each pixel (4 * word + i, top + row) of a
+// square of an image. `top` is a multiple of BOX, so where a row goes is known at compile time.
 template <int WIDTH, class Store>
 __device__ inline void average_boxes(const Image& image, int2 corner, Store store) {
     constexpr int ACROSS = WIDTH / 4, DOWN = THREADS / ACROSS, ROWS = (WIDTH + DOWN - 1) / DOWN;
-    const int x = threadIdx.x % ACROSS * 4, top = threadIdx.x / ACROSS * ROWS;
+    static_assert(ROWS % BOX == 0);
+    const unsigned x = threadIdx.x % ACROSS * 4, top = threadIdx.x / ACROSS * ROWS;
     unsigned words[ROWS + BOX - 1][2];  // every load is under way before the first store
 #pragma unroll
     for (int row = 0; row < ROWS + BOX - 1; ++row)
 #pragma unroll
         for (int i = 0; i < 2; ++i)
             words[row][i] = load_four(image, corner.x + x + 4 * i, corner.y + top + row);
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
+#pragma unroll 1  // as this runs once, fetching its code takes longer than running it
+    for (unsigned i = 0; i < 4; ++i) {
         unsigned totals[ROWS + BOX] = {};  // of the rows so far
 #pragma unroll
         for (int row = 0; row < ROWS + BOX - 1; ++row)
             totals[row + 1] =
                 __dp4a(__funnelshift_r(words[row][0], words[row][1], 8 * i), ONES, totals[row]);
 #pragma unroll
-        for (int row = 0; row < ROWS; ++row)
+        for (unsigned row = 0; row < ROWS; ++row)
             if (top + row < WIDTH)
-                store(x + i, top + row, (totals[row + BOX] - totals[row] + 8) / 16);
+                store(x / 4, i, top, row, (totals[row + BOX] - totals[row] + 8) / 16);
     }
 }
 
@@ -243,12 +245,15 @@ void match_blocks(const __grid_constant__ Image previous, const __grid_constant_
     const int2 down = place_block(sum_y / members, step.y, frame.height);
     const int first_x = across.x - REACH, first_y = down.x - REACH;  // of the shifts
     average_boxes<SPAN>(previous, make_int2(across.y - 1, down.y - 1),
-                        [&](int x, int y, int mean) { memory.means[y][x] = mean; });
-    average_boxes<REGION>(
-        frame, make_int2(across.y + first_x, down.y + first_y), [&](int x, int y, int mean) {
-            reinterpret_cast<uchar*>(memory.planes[y % BOX * BOX + x % BOX][y / BOX])[x / BOX] =
-                mean;
-        });
+                        [&](int word, int i, int top, int row, int mean) {
+                            memory.means[top + row][4 * word + i] = mean;
+                        });
+    average_boxes<REGION>(frame, make_int2(across.y + first_x, down.y + first_y),
+                          [&](int word, int i, unsigned top, int row, int mean) {
+                              reinterpret_cast<uchar*>(
+                                  memory.planes[row % BOX * BOX + i][top / BOX + row / BOX])[word] =
+                                  mean;
+                          });
     __syncthreads();
     make_terms(memory);
     __syncthreads();

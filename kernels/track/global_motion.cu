@@ -23,12 +23,12 @@ constexpr int MIN_PROVEN = 4;       // votes with evidence for their copies
 constexpr int PATTERN_RATIO = 3, CONFIRMED_RATIO = 3;
 constexpr float SETTLED_SHARE = 0.75f;  // of the matches; with fewer small steps, a pattern moved
 constexpr float TOLERANCE = 2;          // pixels
-constexpr float WIDENING = 3;           // of the tolerance, until the fit has its perspective
+constexpr float WIDENING = 2.9f;        // of the tolerance, until the fit has its perspective
 // Votes count more within that divided by a ratio, so that no blend of two motions wins.
 constexpr float NARROWING_RATIO = 4, CLOSE_WEIGHT = 4;
 constexpr int PREVIEW_VOTES = 64;  // what a thread scores, at most
-constexpr int REFIT_STEPS = 6;
-constexpr int MIN_REFITTED = 12;  // votes; a homography of fewer would stray between them
+constexpr int REFIT_STEPS = 5;     // of which three narrow the tolerance
+constexpr int MIN_REFITTED = 12;   // votes; a homography of fewer would stray between them
 constexpr float MIN_CONSENSUS = 2.5f, CONSENSUS_SHARE = 0.8f;  // fewer will do, if nearly all agree
 constexpr int PAIR_STRIDE = 97;  // a prime, which spreads the threads' pairs over the votes
 constexpr int KNOWN_RATIO = 10, MEDIAN_RATIO = 5;  // each needs a match for one track in so many
