@@ -30,7 +30,10 @@ class Motion(Result):
 
     @property
     def ok(self) -> bool:
-        """Whether the inliers fix the model, and are more than unrelated points would give."""
+        """Whether the inliers fix the model, and are more than unrelated points would give.
+
+        For tracks, they must also not be a crowded patch that sparser tracks move away from.
+        """
         return bool(self._column("ok"))
 
     def __bool__(self) -> bool:
