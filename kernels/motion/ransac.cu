@@ -35,7 +35,7 @@ struct Candidate {
     Fit fit;
     Standing standing;
 };
-constexpr int CANDIDATE_BYTES = 68;
+constexpr int CANDIDATE_BYTES = 72;
 static_assert(sizeof(Candidate) == CANDIDATE_BYTES);
 
 // Copies all the pairs, or one at random from each of SEARCH_PAIRS equal stretches.
@@ -224,6 +224,35 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     if (threadIdx.x == 0) output = best;
 }
 
+// The candidate with the greatest `key`, or one of no merit. Each warp finds it for itself.
+template <class Key>
+__device__ inline Candidate most(const Candidate* candidates, int count, Key key) {
+    float greatest = 0;
+    int index = 0;
+#pragma unroll 1
+    for (int i = lane(); i < count; i += WARP)
+        if (const float own = key(candidates[i].standing); own > greatest)
+            greatest = own, index = i;
+    return candidates[__shfl_sync(ALL_LANES, index, best_lane(greatest))];
+}
+
+// While `best` is bent, the next in merit takes its place. The crowd's own fit never is.
+__device__ inline void pass_over_bent(Candidate& best, const Candidate* candidates, int count,
+                                      Pairs pairs, float threshold, SumMemory& memory) {
+    if (CROWD_LEAD * best.standing.score >= pairs.count) return;
+    const Candidate crowd = most(candidates, count, [](Standing s) { return s.score; });
+    if (crowd.standing.score < MIN_CROWD * pairs.count) return;
+#pragma unroll 1
+    while (CROWD_LEAD * best.standing.score < crowd.standing.score &&
+           is_bent(best.fit, crowd.fit, pairs, threshold, memory)) {
+        const float limit = best.standing.merit;
+        if (limit <= crowd.standing.merit) best = crowd;
+        else
+            best =
+                most(candidates, count, [&](Standing s) { return s.merit < limit ? s.merit : 0; });
+    }
+}
+
 KERNEL(FINISH_THREADS)
 void finish_motion(PairRows rows, PairList list, float threshold,
                    Batched<Candidate> candidates,  // (candidate_count,)
@@ -246,6 +275,8 @@ void finish_motion(PairRows rows, PairList list, float threshold,
     }
     if (lane() == best_lane(best.standing.merit)) of_warps[warp()] = best;
     best = best_of(of_warps);
+    if (MODEL != FUNDAMENTAL && pairs.votes)
+        pass_over_bent(best, candidates.mine(), candidate_count, pairs, threshold, memory);
 
     Fit& fit = best.fit;
     bool trusted = best.standing.merit > 0;

@@ -27,6 +27,12 @@ constexpr float REST_SHARE = 0.33f;  // they have less of the tracks, and more o
 constexpr float MAX_MISFIT = 0.2f;   // thresholds, RMS; beyond it the rest are a poor fit's tail
 constexpr float MIN_COSINE = 0.65f;  // on average, between the fit's misses at two of them
 
+// A mapping can bend to meet a few lone tracks, and still keep part of a crowd within the
+// threshold. A crowd is the tracks of the candidate that fits most of them tightly.
+constexpr float MIN_CROWD = 0.33f;    // share of the tracks
+constexpr float CROWD_LEAD = 2;       // its tight score, over that of a fit that may be bent
+constexpr float MIN_LEFT_OUT = 0.1f;  // share of the crowd that a bent fit misses
+
 // Sums of 1, x, y, xx, xy and yy.
 constexpr int MOMENTS = 6;
 
@@ -77,6 +83,7 @@ __device__ inline float tightened(float threshold) {
 // A candidate's merit, and how to refit it on every pair.
 struct Standing {
     float merit;    // zero if there is no fit
+    float score;    // the sum of its tracks' scores at the tight tolerance
     bool is_tight;  // its tracks agree within the tight tolerance
     bool by_votes;  // crowded tracks fit worse, and would pull; else equal weights are more precise
 };
@@ -130,7 +137,27 @@ __device__ inline Standing assess(const Fit& fit, Pairs pairs, float threshold, 
     const bool is_tight = sums[MISS] < tight_misses;
     const bool pulls =
         sums[LOOSE_MISS] * sums[VOTED_SCORE] > MIN_PULL * sums[VOTED_MISS] * sums[LOOSE_SCORE];
-    return {voters.count * span * credit, is_tight, pulls};
+    return {voters.count * span * credit, sums[SCORE], is_tight, pulls};
+}
+
+// Whether a fit rests on a crowd that is another's. Most of its inliers are the crowd's, and the
+// others do not vouch for it. One that covers the crowd and many more, as under parallax, is sound.
+__device__ inline bool is_bent(const Fit& fit, const Fit& crowd, Pairs pairs, float threshold,
+                               SumMemory& memory) {
+    enum { OWN, BORROWED, LEFT_OUT, TIGHT_LEAD, SUMS };
+    const float cutoff = CUTOFF * tightened(threshold);
+    float sums[SUMS] = {};
+    pairs.share_out([&](float4 given, float, int) {
+        const float error = inlier_error(fit, fit.frame.local(given));
+        const bool agrees = is_within(fit, error, threshold), tight = is_within(fit, error, cutoff);
+        if (is_inlier(crowd, crowd.frame.local(given), cutoff))
+            sums[BORROWED] += agrees, sums[LEFT_OUT] += !agrees, sums[TIGHT_LEAD] -= tight;
+        else sums[OWN] += agrees, sums[TIGHT_LEAD] += tight;
+    });
+    block_sums(sums, memory);
+    if (sums[BORROWED] <= sums[OWN] || (sums[OWN] > SAMPLE && sums[TIGHT_LEAD] > 0)) return false;
+    return sums[OWN] < 2 * SAMPLE ||
+           sums[LEFT_OUT] > MIN_LEFT_OUT * (sums[BORROWED] + sums[LEFT_OUT]);
 }
 
 // Half the length of an evenly filled line with the same greatest variance.

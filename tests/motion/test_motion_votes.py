@@ -102,6 +102,16 @@ def test_a_patch_is_in_doubt_only_if_the_rest_move_together(rig, model):
         assert fit((points, steps), rest, model=model, threshold=0.1).inliers[:200].all()
 
 
+@pytest.mark.parametrize("model", ["affine", "homography"])
+def test_a_mapping_does_not_bend_from_a_patch_to_lone_tracks(rig, model):
+    patch, random = scattered(150, 30, 70, 130, 160), np.random.default_rng(0)
+    for count in (1, 2, 2, 3, 3, 4):
+        lone = random.uniform((160, 10), (235, 70), (count, 2))
+        motion = fit((patch, (5, 0)), (lone, random.uniform(-3, 1, 2)), model=model)
+        assert motion.ok or count > 1
+        assert motion.inliers[:150].all() or not motion.inliers[:150].any()
+
+
 def test_ground_across_the_frame_is_not_in_doubt_for_what_flies_above(rig):
     motion = fit((scattered(200, 0, 100, 240, 180), STEP), (BESIDE, (9, 4)), model="similarity")
     np.testing.assert_allclose(mapped(motion.matrix, CORNERS), CORNERS + STEP, atol=0.1)

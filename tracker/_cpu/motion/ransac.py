@@ -19,9 +19,11 @@ from tracker._cpu.constants import Constants
 from tracker._cpu.motion.models import MODELS, Flags, Floats, Model
 from tracker._cpu.motion.survey import Survey, list_pairs
 from tracker._cpu.motion.verdict import (
+    Candidate,
     Problem,
     agreement,
     area,
+    choose,
     closeness,
     is_trusted,
     last_refit,
@@ -183,11 +185,11 @@ def _local_frames(pairs: Floats) -> Floats:
 def _search(
     problem: Problem, subset: Floats, iterations: int, random: np.random.Generator
 ) -> Floats | None:
-    """Return the fit of most merit, after refits from the leaders of each batch."""
+    """Return the best fit, after refits from the leaders of each batch."""
     model, pairs, threshold = problem[:3]
     turns = _turns(problem, subset, random)
     all_samples = math.perm(pairs.shape[2], model.sample_size)
-    best, best_merit = None, 0.0
+    candidates, best_merit = [], 0.0
     batch, drawn, needed = _FIRST_BATCH, 0, _DRAWS_PER_ITERATION * iterations
     while drawn < needed and iterations > 0:
         for pool, judges, tolerance, widenings, steps, share, sparse in turns:
@@ -200,13 +202,16 @@ def _search(
                 widening, converged = next(widenings), _RANSAC.SEARCH_CONVERGED
                 matrix = refit(model, matrix, judges, tolerance, widening, steps, converged)
                 errors = model.errors(matrix, pairs)
-                if (own := merit(problem, matrix, errors)) > best_merit:
-                    best, best_merit = matrix, own
+                own = merit(problem, matrix, errors)
+                if own > best_merit or (own > 0 and problem.survey.votes is not None):
+                    candidates.append(Candidate(own, matrix, errors))
+                if own > best_merit:
+                    best_merit = own
                     clean = math.perm(int((errors <= threshold**2).sum()), model.sample_size)
                     needed = min(needed, _CLEAN_SAMPLES * all_samples // clean)
         drawn += batch
         batch = min(4 * batch, _MAX_BATCH, max(needed - drawn, _FIRST_BATCH))
-    return best
+    return choose(problem, candidates).matrix if candidates else None
 
 
 def _turns(problem: Problem, subset: Floats, random: np.random.Generator) -> list[_Turn]:

@@ -29,6 +29,12 @@ class Problem(NamedTuple):
         return min(self.threshold, _RULES.TIGHT_PIXELS * self.scale if is_mapping else math.inf)
 
 
+class Candidate(NamedTuple):
+    merit: float
+    matrix: Floats
+    errors: Floats
+
+
 def closeness(errors: Floats, cutoff: float) -> Floats:
     """From one down to zero, and zero for NaN. Its square is a weight, and its cube a score."""
     return np.fmax(1 - errors / cutoff**2, 0)
@@ -73,6 +79,32 @@ def area(problem: Problem, votes: Floats, scores: Floats) -> float:
     least = (_RULES.MIN_SPAN * problem.survey.reach * problem.scale) ** 2
     along, across = _variances(problem.pairs[0, :2], weights / total)
     return total * math.sqrt((along + least) * (across + least))
+
+
+def choose(problem: Problem, candidates: list[Candidate]) -> Candidate:
+    """Return the one of most merit that is not bent. The crowd's own fit never is."""
+    ranked = sorted(candidates, key=lambda each: -each.merit)
+    if problem.survey.votes is None or problem.model.sample_size > 4:
+        return ranked[0]
+    cutoff = _RULES.CUTOFF * problem.tight
+    scores = [(closeness(each.errors, cutoff) ** 3).sum() for each in ranked]
+    most, crowd = max(scores), ranked[np.argmax(scores)].errors <= cutoff**2
+    if most < _RULES.MIN_CROWD * len(crowd):
+        return ranked[0]
+    return next(
+        each
+        for each, score in zip(ranked, scores, strict=True)
+        if _RULES.CROWD_LEAD * score >= most or not _is_bent(problem, each.errors, crowd)
+    )
+
+
+def _is_bent(problem: Problem, errors: Floats, crowd: Flags) -> bool:
+    """Whether most of a fit's inliers are a crowd's, and the others do not vouch for it."""
+    agree, tight = (errors <= t**2 for t in (problem.threshold, _RULES.CUTOFF * problem.tight))
+    own, size = agree[~crowd].sum(), problem.model.sample_size
+    if agree[crowd].sum() <= own or (own > size and tight[~crowd].sum() > tight[crowd].sum()):
+        return False
+    return bool(own < 2 * size or np.mean(~agree[crowd]) > _RULES.MIN_LEFT_OUT)
 
 
 def last_refit(problem: Problem, votes: Floats, errors: Floats) -> tuple[float, Floats | None]:
