@@ -126,7 +126,7 @@ class EmulatedDevice:
 
     def is_capturing(self, handle):
         self._require_context()
-        return self._resolve(handle).capturing
+        return self.stream_of(handle).capturing
 
     def create_event(self):
         self._require_context()
@@ -230,20 +230,20 @@ class EmulatedDevice:
     def order_after_current(self, handle):
         """What CuPy does with a DLPack consumer's stream: by the current GPU, not the array's."""
         current = self.driver.open(self.driver.current_gpu() or 0).current_stream()
-        self._resolve(handle).enqueue(functools.partial(current.advance, current.queued))
+        self.stream_of(handle).enqueue(functools.partial(current.advance, current.queued))
 
     def _require_context(self):
         contexts = getattr(self.driver.local, "contexts", None)
         assert contexts and contexts[-1] is self, "a CUDA call was made without its GPU current"
 
-    def _resolve(self, stream):
+    def stream_of(self, stream):
         if isinstance(stream, int):
             return self._legacy if stream == LEGACY_STREAM else self.driver.streams[stream]
         return stream
 
     def _own(self, stream):
         self._require_context()
-        stream = self._resolve(stream)
+        stream = self.stream_of(stream)
         assert stream.device is self, "the stream belongs to another GPU"
         assert not stream.capturing, "a capture was spoilt"
         return stream

@@ -2,6 +2,7 @@
 
 It takes packets with their headers in line. Frames come four packets late, and damage is concealed.
 Each call overwrites the surfaces of the call before, on the stream that the decoder was given.
+That stream does not wait for a JPEG's pixels, which arrive on the legacy stream.
 Strides and the offsets of planes count samples, an odd width is padded, and deep samples fill 16
 bits from the top.
 """
@@ -14,6 +15,7 @@ import av
 import numpy as np
 
 from tests.emulator.memory import POISON, Allocation, host_view
+from tracker._runtime.device import LEGACY_STREAM
 
 _DELAY, _NARROWEST = 4, 48
 _CODECS = {
@@ -48,7 +50,9 @@ def stored_luma(path):
 class Decoder:
     def __init__(self, driver, gpuid, codec, cudacontext, cudastream, usedevicememory):
         assert cudacontext == driver.open(gpuid).context and usedevicememory
-        self._stream, self._waiting, self._surfaces = driver.streams[cudastream], [], []
+        self._legacy = driver.open(gpuid).stream_of(LEGACY_STREAM)
+        self._stream = driver.open(gpuid).stream_of(cudastream)
+        self._waiting, self._surfaces = [], []
         self._name, self._codec, self._size = codec, None, None
 
     def Decode(self, packet):
@@ -77,8 +81,11 @@ class Decoder:
         if index == len(self._surfaces):
             self._surfaces.append(Allocation(planes.nbytes))
         address = self._surfaces[index].address
+        arrived = np.zeros_like(planes)
+        source = self._legacy if self._name == "mjpeg" else self._stream
+        source.enqueue(lambda: np.copyto(arrived, planes))
         self._stream.enqueue(
-            lambda: np.copyto(host_view(address, planes.shape, planes.dtype), planes)
+            lambda: np.copyto(host_view(address, planes.shape, planes.dtype), arrived)
         )
         interfaces = [
             {

@@ -3,6 +3,7 @@
 import itertools
 import struct
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -144,6 +145,19 @@ def test_a_dropped_frame_outlasts_the_work_queued_on_it(engine, tmp_path):
             for index, frame in enumerate(itertools.islice(video, 10)):
                 copies[index] = frame
         np.testing.assert_array_equal(copies.get()[:10], expected[:10])
+
+
+@pytest.mark.parametrize("codec", ["mjpeg", "libx264", "libx265", "libvpx-vp9", "mpeg4"])
+def test_work_on_the_default_stream_changes_no_frame(engine, tmp_path, codec):
+    path = encode(tmp_path / "a.mkv", views(40, (160, 144)), codec)
+    with read_video(path, decoder="nvdec") as video:
+        frames = [next(video)]  # the engine's start waits for the whole GPU
+        opener = threading.Timer(0.2, engine.close_gate())
+        opener.start()
+        frames += video
+    opener.join()
+    for frame, stored in zip(frames, nvdec.stored_luma(path), strict=True):
+        assert np.abs(frame.get() - np.int16(stored)).mean() < 1
 
 
 def test_videos_decode_side_by_side_and_leave_nothing_behind(engine, tmp_path):

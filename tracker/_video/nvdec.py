@@ -22,6 +22,7 @@ from tracker._cuda.image.luma import copy_luma
 from tracker._runtime import gpus
 from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.context import StreamContext
+from tracker._runtime.device import LEGACY_STREAM
 from tracker._runtime.errors import CudaError
 from tracker._runtime.table import DeviceTable
 from tracker._video.demuxer import Coded, Demuxer
@@ -86,6 +87,10 @@ class _GpuDecoder:
         self._codec = stated.codec.canonical_name
         if self._codec not in _CODECS:
             raise ValueError(f"nvdec does not support the codec of {self._name}; {_ADVICE}")
+        if self._codec == "mjpeg":
+            # The driver decodes JPEG on the legacy stream, and no other would wait for it.
+            with context.runtime:
+                context.move_to(LEGACY_STREAM)
         self._cpu = CpuDecoder(demuxer, threads=1)
         self._format = _Format(stated.width, stated.height, stated.pix_fmt or "yuv420p")
         self._orientation: Orientation | None = None
