@@ -224,7 +224,8 @@ void search_motion(PairList list, float threshold, int iterations, int64 seed,
     if (threadIdx.x == 0) output = best;
 }
 
-// The candidate with the greatest `key`, or one of no merit. Each warp finds it for itself.
+// The candidate with the greatest `key`, or the first if none is positive. Each warp finds it
+// alone.
 template <class Key>
 __device__ inline Candidate most(const Candidate* candidates, int count, Key key) {
     float greatest = 0;
@@ -236,11 +237,12 @@ __device__ inline Candidate most(const Candidate* candidates, int count, Key key
     return candidates[__shfl_sync(ALL_LANES, index, best_lane(greatest))];
 }
 
-// While `best` is bent, the next in merit takes its place. The crowd's own fit never is.
+// While `best` is bent, the next in merit takes its place, down to the crowd's own fit.
 __device__ inline void pass_over_bent(Candidate& best, const Candidate* candidates, int count,
                                       Pairs pairs, float threshold, SumMemory& memory) {
     if (CROWD_LEAD * best.standing.score >= pairs.count) return;
-    const Candidate crowd = most(candidates, count, [](Standing s) { return s.score; });
+    const Candidate crowd =
+        most(candidates, count, [](Standing s) { return s.merit > 0 ? s.score : 0; });
     if (crowd.standing.score < MIN_CROWD * pairs.count) return;
 #pragma unroll 1
     while (CROWD_LEAD * best.standing.score < crowd.standing.score &&
