@@ -161,6 +161,9 @@ class EmulatorRig(DeviceRig):
         self._current().current_stream().stall(gate)
         return gate.set
 
+    def keep_busy(self, seconds):
+        threading.Timer(seconds, self.close_gate()).start()
+
     def _current(self):
         return self.driver.open(self.driver.current_gpu() or 0)
 
@@ -192,3 +195,9 @@ class GpuRig(DeviceRig):
             passed.synchronize()
 
         return open_gate
+
+    def keep_busy(self, seconds):
+        """Hold up the current stream. Unlike a gate, this ends while a call holds the GIL."""
+        spin = "for (long long start = clock64(); clock64() - start < cycles;) {}"
+        source = f'extern "C" __global__ void spin(long long cycles) {{ {spin} }}'
+        self._cupy.RawKernel(source, "spin")((1,), (1,), (np.int64(seconds * 2e9),))

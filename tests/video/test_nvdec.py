@@ -3,7 +3,6 @@
 import itertools
 import struct
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -152,10 +151,8 @@ def test_work_on_the_default_stream_changes_no_frame(engine, tmp_path, codec):
     path = encode(tmp_path / "a.mkv", views(40, (160, 144)), codec)
     with read_video(path, decoder="nvdec") as video:
         frames = [next(video)]  # the engine's start waits for the whole GPU
-        opener = threading.Timer(0.2, engine.close_gate())
-        opener.start()
+        engine.keep_busy(0.2)
         frames += video
-    opener.join()
     for frame, stored in zip(frames, nvdec.stored_luma(path), strict=True):
         assert np.abs(frame.get() - np.int16(stored)).mean() < 1
 

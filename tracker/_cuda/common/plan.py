@@ -51,12 +51,16 @@ class Plan:
     def table(self, layout: Layout) -> Table:
         return Table(layout, self.graph.buffer(layout.nbytes))
 
-    def add_check(self, check: Check) -> Buffer:
-        """Return a zeroed word for the next kernel to report in."""
+    def clear_flags(self) -> Buffer:
+        """Return `input_flags`, zeroed by this point. Call it before branches that add checks."""
         if self.input_flags is None:
             self.input_flags = zeroed(self.graph, FLAG_WORDS)
+        return self.input_flags
+
+    def add_check(self, check: Check) -> Buffer:
+        """Return a zeroed word for the next kernel to report in."""
         self.checks.append(check)
-        return self.input_flags.at(4 * (len(self.checks) - 1))
+        return self.clear_flags().at(4 * (len(self.checks) - 1))
 
     def forward_output(self) -> Buffer | None:
         """Let a node that each call updates anyway take the output, which spares publish an update.

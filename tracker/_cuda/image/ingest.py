@@ -33,6 +33,12 @@ class PixelFormat(NamedTuple):
         return cls(image.name, pixels.dtype, image.value_range)
 
     @property
+    def may_be_refused(self) -> bool:
+        """Whether float32 could be too coarse for the range that a frame turns out to have."""
+        automatic = self.value_range is not None and self.value_range.automatic
+        return self.dtype is None or (automatic and exceeds_float32(self.dtype))
+
+    @property
     def needs_samples(self) -> bool:
         """Whether it may need a tone curve, or lack data."""
         if self.dtype is None or self.dtype.kind == "f":
@@ -101,10 +107,7 @@ class SampleInput(PixelInput):
         samples: Samples,
         scattered: Buffer | None = None,
     ) -> None:
-        graph, (name, dtype, value_range) = plan.graph, pixel_format
-        checked = dtype is None or (
-            value_range and value_range.automatic and exceeds_float32(dtype)
-        )
+        graph, (name, dtype, _), checked = plan.graph, pixel_format, pixel_format.may_be_refused
         flags = plan.add_check(lambda word: too_narrow(name) if word else None) if checked else None
         formats = {"of": [dict(zip(_FORMAT, pixel_format.words, strict=True))] * graph.cameras}
         arguments = {"source": None, "scattered": scattered, "formats": formats}
@@ -177,9 +180,12 @@ def image_pair(
     frames = pyramids.frame(0), pyramids.frame(1)
     if any(pixel_format.needs_samples for pixel_format in pixel_formats):
         both = [Samples.of_plan(graph, (images.width, images.height), reach) for _ in frames]
+        if any(pixel_format.may_be_refused for pixel_format in pixel_formats):
+            plan.clear_flags()
+        start = graph.tail
         first = SampleInput(plan, pixel_formats[0], both[0])
         both[0].mark_gaps(graph)
-        with graph.branch(graph.tail if plan.input_flags else ()):  # which must be cleared first
+        with graph.branch(start):
             second = SampleInput(plan, pixel_formats[1], both[1])
             both[1].mark_gaps(graph)
         apply_tone(graph, both, frames)
