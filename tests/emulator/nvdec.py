@@ -3,6 +3,7 @@
 It takes packets with their headers in line. Frames come four packets late, and damage is concealed.
 Each call overwrites the surfaces of the call before, on the stream that the decoder was given.
 That stream does not wait for a JPEG's pixels, which arrive on the legacy stream.
+A packet of one byte is ignored, and the times of VP8 and VP9 are those of earlier frames.
 Strides and the offsets of planes count samples, an odd width is padded, and deep samples fill 16
 bits from the top.
 """
@@ -58,6 +59,8 @@ class Decoder:
     def Decode(self, packet):
         self._codec = self._codec or av.CodecContext.create(self._name, "r")
         given = None
+        if packet.bsl == 1:
+            return []
         if packet.bsl:
             given = av.Packet(packet.bsl)  # with the padding that FFmpeg reads
             given.update(ctypes.string_at(packet.bsl_data, packet.bsl))
@@ -100,7 +103,7 @@ class Decoder:
         return SimpleNamespace(
             cuda=lambda: [SimpleNamespace(__cuda_array_interface__=each) for each in interfaces],
             GetPtrToPlane=lambda _: address,
-            getPTS=lambda: frame.pts,
+            getPTS=lambda: frame.pts - 40 * self._name.startswith("vp"),
         )
 
 

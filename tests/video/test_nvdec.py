@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -74,6 +75,17 @@ def test_every_frame_comes_with_the_details_of_its_file(engine, tmp_path, suffix
 @pytest.mark.parametrize("name", ["ten_bit.mp4", "odd_size.webm"])
 def test_deep_samples_and_odd_sizes(engine, name):
     assert_shows_the_same(decoded(DATA / name), DATA / name)
+
+
+@pytest.mark.parametrize("name", ["hidden_vp8.webm", "hidden_vp9.webm"])
+def test_frames_that_are_hidden_or_shown_later_keep_their_places(engine, name):
+    path = DATA / name
+    with av.open(str(path)) as container:
+        firsts = [bytes(packet)[0] for packet in container.demux(video=0) if packet.size]
+    assert any(not first & 0x10 if "vp8" in name else first & 0x08 for first in firsts)
+    indices, times, frames = zip(*read_all(path, decoder="nvdec"), strict=True)
+    assert list(zip(indices, times, strict=True)) == [each[:2] for each in read_all(path)]
+    np.testing.assert_array_equal(frames, nvdec.stored_luma(path))
 
 
 def test_the_display_matrix_is_honoured(engine, tmp_path):

@@ -5,6 +5,7 @@ in. It writes on the stream that it was given, whatever the surface's interface 
 gets a stream context to itself, and each frame's luma is copied out in that stream context's order.
 """
 
+import collections
 import contextlib
 import importlib
 import io
@@ -25,6 +26,7 @@ from tracker._runtime.context import StreamContext
 from tracker._runtime.device import LEGACY_STREAM
 from tracker._runtime.errors import CudaError
 from tracker._runtime.table import DeviceTable
+from tracker._video import vpx
 from tracker._video.demuxer import Coded, Demuxer
 from tracker._video.orientation import Orientation
 from tracker._video.pixels import orientation_of, own_depth
@@ -34,6 +36,7 @@ from tracker._video.video_file import CpuDecoder, VideoFile
 
 _ADVICE = "use the opencv decoder"
 _EPOCH = 2**48  # added to tokens, which an edit list makes negative
+_MIN_PACKET_BYTES = 16  # the engine ignores the one byte with which VP9 shows an earlier frame
 
 # FFmpeg's name, the library's, and the filters that put packets as the engine takes them.
 _CODECS = {
@@ -107,6 +110,8 @@ class _GpuDecoder:
         self._engine: Any = None
         self._running = self._started = False
         self._hidden: set[int] = set()
+        # The engine mixes up the tokens of VP8 and VP9, whose frames come in their packets' order.
+        self._due: collections.deque[int] = collections.deque()
         self._planes: dict[int, tuple[DeviceArray, int, int]] = {}  # by address
 
     @property
@@ -134,6 +139,9 @@ class _GpuDecoder:
                 frames += self._follow_format(coded, packet)
             data = bytes(packet) if self._running else self._headers + bytes(packet)
             self._running = True
+            if self._codec in vpx.CODECS and vpx.shows_a_frame(self._codec, data):
+                self._due.append(token)
+                data = data.ljust(_MIN_PACKET_BYTES, b"\0")
             frames += self._feed(np.frombuffer(data, np.uint8), token)
         return frames
 
@@ -142,6 +150,8 @@ class _GpuDecoder:
         frames = self._feed(None, 0) if running else []
         if running and not self._started:
             raise self._refusal("it gives no frame")
+        frames += [Decoded(token, None) for token in self._due]
+        self._due.clear()
         return frames
 
     def close(self) -> None:
@@ -195,7 +205,8 @@ class _GpuDecoder:
         self._started |= bool(surfaces)
         frames = []
         for surface in surfaces:
-            if (shown := surface.getPTS() - _EPOCH) in self._hidden:
+            shown = self._due.popleft() if self._due else surface.getPTS() - _EPOCH
+            if shown in self._hidden:
                 self._hidden.remove(shown)
                 continue
             # The engine may idle between two packets, and a surface's interface is slow to read.

@@ -9,6 +9,7 @@ import heapq
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol
 
+from tracker._video import vpx
 from tracker._video.demuxer import Coded, Demuxer
 from tracker._video.source import Broken, Picture, Source, Truncated
 
@@ -144,7 +145,7 @@ class Sequence:
         if self._codec == "h264":
             return self._decoder.interlaced  # each field may have a packet
         if self._codec == "vp8":
-            return not memoryview(coded.packet)[0] & 0x10  # a reference that is not shown
+            return not vpx.shows_a_frame(self._codec, memoryview(coded.packet))
         if self._codec == "mpeg4":
             return coded.packet.size < 10  # a frame that is not coded
         return not self._regular
