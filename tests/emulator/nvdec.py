@@ -3,7 +3,7 @@
 It takes packets with their headers in line. Frames come four packets late, and damage is concealed.
 Each call overwrites the surfaces of the call before, on the stream that the decoder was given.
 That stream does not wait for a JPEG's pixels, which arrive on the legacy stream.
-A packet of one byte is ignored, and the times of VP8 and VP9 are those of earlier frames.
+VP8 and VP9 frames have the wrong times, and VP9's one-byte packets give no frame.
 Strides and the offsets of planes count samples, an odd width is padded, and deep samples fill 16
 bits from the top.
 """

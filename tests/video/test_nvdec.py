@@ -6,7 +6,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import av
 import cv2
 import numpy as np
 import pytest
@@ -78,14 +77,26 @@ def test_deep_samples_and_odd_sizes(engine, name):
 
 
 @pytest.mark.parametrize("name", ["hidden_vp8.webm", "hidden_vp9.webm"])
-def test_frames_that_are_hidden_or_shown_later_keep_their_places(engine, name):
+def test_hidden_frames_shift_no_other_frame(engine, name):
     path = DATA / name
-    with av.open(str(path)) as container:
-        firsts = [bytes(packet)[0] for packet in container.demux(video=0) if packet.size]
-    assert any(not first & 0x10 if "vp8" in name else first & 0x08 for first in firsts)
     indices, times, frames = zip(*read_all(path, decoder="nvdec"), strict=True)
     assert list(zip(indices, times, strict=True)) == [each[:2] for each in read_all(path)]
     np.testing.assert_array_equal(frames, nvdec.stored_luma(path))
+
+
+def test_a_vp9_packet_that_is_no_frame_shifts_no_other_frame(engine, tmp_path):
+    path = encode(tmp_path / "a.ivf", views(30, (160, 144)), "libvpx-vp9")
+    whole, data = nvdec.stored_luma(path), bytearray(path.read_bytes())
+    data[packet_spans(path)[5][0] + 12] = 0b0110  # after IVF's own header
+    path.write_bytes(data)
+    np.testing.assert_array_equal(read_until_error(path, "is damaged", decoder="nvdec"), whole[:5])
+
+
+def test_vp9_that_shows_earlier_frames_is_refused_before_one_is_missed(engine):
+    path = DATA / "shown_later.webm"
+    with pytest.raises(ValueError, match=r"shows frames which it coded earlier.*use the opencv"):
+        decoded(path, 3)
+    assert len(read_all(path)) == 8
 
 
 def test_the_display_matrix_is_honoured(engine, tmp_path):

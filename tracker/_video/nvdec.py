@@ -36,7 +36,6 @@ from tracker._video.video_file import CpuDecoder, VideoFile
 
 _ADVICE = "use the opencv decoder"
 _EPOCH = 2**48  # added to tokens, which an edit list makes negative
-_MIN_PACKET_BYTES = 16  # the engine ignores the one byte with which VP9 shows an earlier frame
 
 # FFmpeg's name, the library's, and the filters that put packets as the engine takes them.
 _CODECS = {
@@ -138,10 +137,14 @@ class _GpuDecoder:
             if coded.packet.is_keyframe:
                 frames += self._follow_format(coded, packet)
             data = bytes(packet) if self._running else self._headers + bytes(packet)
-            self._running = True
+            if vpx.shows_an_earlier_frame(self._codec, data):  # which the engine would leave out
+                raise ValueError(
+                    f"nvdec does not support VP9 that shows frames which it coded earlier, "
+                    f"as {self._name} does; {_ADVICE}"
+                )
             if self._codec in vpx.CODECS and vpx.shows_a_frame(self._codec, data):
                 self._due.append(token)
-                data = data.ljust(_MIN_PACKET_BYTES, b"\0")
+            self._running = True
             frames += self._feed(np.frombuffer(data, np.uint8), token)
         return frames
 
