@@ -30,6 +30,8 @@ Array = NDArray[Any]
 COMMENT = "Steadied by stabilise.py"
 BT709, VIDEO_RANGE = 1, 1  # FFmpeg's numbers for them
 SAMPLE_RATE = 48_000
+# Before version 19, PyAV by default refuses a file with a tag that is not UTF-8.
+ANY_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__ < "19" else {}
 
 
 def measure(frames: Iterable[Array]) -> Array:
@@ -89,17 +91,17 @@ def add_sound(source: str | None, video: Any) -> Iterator[Any]:
     if not source or not Path(source).is_file() or source.lower().endswith((".tif", ".tiff")):
         return iter(())
     name = str(Path(source).absolute())
-    with av.open(name, metadata_errors="ignore") as file:
+    with av.open(name, **ANY_TAGS) as file:
         if not file.streams.audio:
             return iter(())
-        layout = "mono" if file.streams.audio[0].channels == 1 else "stereo"
+        layout = "mono" if file.streams.audio[0].codec_context.channels == 1 else "stereo"
         first: Any = next(file.decode(file.streams.best("video")))
     return encode_sound(name, first.time or 0, video.add_stream("aac", SAMPLE_RATE, layout=layout))
 
 
 def encode_sound(source: str, origin: float, stream: Any) -> Iterator[Any]:
     """Yield packets from the first picture, at `origin`, with silence in any gaps."""
-    with av.open(source, metadata_errors="ignore") as file:
+    with av.open(source, **ANY_TAGS) as file:
         graph = av.filter.Graph()
         graph.link_nodes(
             graph.add_abuffer(template=file.streams.audio[0]),

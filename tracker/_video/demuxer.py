@@ -22,7 +22,7 @@ from tracker._video.source import Broken, check_size
 DECODER_OPTIONS = {"max_pixels": str(MAX_SIDE**2)}
 
 # Before version 19, PyAV by default refuses a file with a tag that is not UTF-8.
-_ANY_TAGS: dict[str, Any] = (
+ANY_TAGS: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}
 )
 
@@ -97,7 +97,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
                 container_options=options,
                 options=DECODER_OPTIONS,
                 timeout=timeout,
-                **_ANY_TAGS,
+                **ANY_TAGS,
             )
             return container
         except av.FFmpegError as error:

@@ -110,13 +110,16 @@ def read_comment(path: Path) -> str | None:
     """Return the comment of a file in one of these containers, if it is one and has any."""
     import av
 
+    from tracker._video.demuxer import ANY_TAGS
+
     options = {"format_whitelist": ",".join(kind for kind, _ in FORMATS.values())}
     options["codec_whitelist"] = "none"  # so that no frame is decoded
     with (
         contextlib.suppress(av.FFmpegError),
-        av.open(str(path.absolute()), container_options=options, metadata_errors="ignore") as file,
+        av.open(str(path.absolute()), container_options=options, **ANY_TAGS) as file,
     ):
-        return file.metadata.get("comment") or file.metadata.get("COMMENT")
+        tags: dict[str, str] = file.metadata
+        return tags.get("comment") or tags.get("COMMENT")
     return None
 
 
