@@ -8,7 +8,11 @@ using uchar = unsigned char;
 using int64 = long long;
 using uint64 = unsigned long long;
 
+#ifdef RESIDENT_BLOCKS  // of one multiprocessor; a launcher defines it to ration the registers
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, RESIDENT_BLOCKS)
+#else
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
+#endif
 
 constexpr int WARP = 32;
 constexpr unsigned ALL_LANES = 0xffffffffu;
@@ -38,6 +42,22 @@ __device__ inline int lane() { return threadIdx.x % WARP; }
 __device__ inline int warp() { return threadIdx.x / WARP; }
 __device__ inline float infinity() { return __uint_as_float(0x7f800000u); }
 __device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
+
+// Has a value worked out here and once. The compiler may otherwise redo that at each of its uses.
+__device__ inline int computed(int value) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+r"(value));
+#endif
+    return value;
+}
+
+template <class T>
+__device__ inline T* computed(T* pointer) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+l"(pointer));
+#endif
+    return pointer;
+}
 
 // These two are good to two units in the last place. Exact ones take several times as long, most of
 // it for a branch to their rare cases.

@@ -1,7 +1,7 @@
 // Sparse optical flow (Lucas and Kanade 1981) on an image pyramid (Bouguet 2000), step for step as
 // cv2.calcOpticalFlowPyrLK. One block tracks one point through every level; window.cuh says how its
 // threads share the window. A launch lasts as long as its slowest point, so what counts is the
-// latency of one step: a step reads only registers and shared memory.
+// latency of one step: a step reads only registers, and shared memory if it has crossed a pixel.
 #pragma once
 #include "flow/window.cuh"
 
@@ -63,15 +63,18 @@ class LucasKanade {
     }
 
     // Moves the target tile if `corner` has left it. Returns false if the corner is out of reach.
-    __device__ bool bring_near(const Corner& corner, const Image& image, int frame,
-                               TileView& view) {
-        if (view.serves(corner)) return true;
-        if (!corner.is_in_reach(image)) return false;
-        view = TileView(corner, image);
-        const TileLoad load(image, frame, view);
-        __syncthreads();
-        load.store(memory_.target);
-        __syncthreads();
+    __device__ bool load_targets(const Corner& corner, const Image& image, int frame,
+                                 TileView& view, Footprint (&targets)[THREAD_CELLS]) {
+        if (!view.serves(corner)) {
+            if (!corner.is_in_reach(image)) return false;
+            view = TileView(corner, image);
+            const TileLoad<TARGET_COPIES> load(image, frame, view);
+            __syncthreads();
+            load.store(memory_.target);
+            __syncthreads();
+        }
+#pragma unroll
+        for (int i = 0; i < THREAD_CELLS; ++i) targets[i].load(memory_.target, view, corner, Cell(i));
         return true;
     }
 
@@ -82,27 +85,28 @@ class LucasKanade {
         const Corner source(top_left(start)), guess(at);
         eigenvalue = 0;
         const bool has_target = guess.is_in_reach(image);  // or else the first step fails
-        if (!source.is_in_reach(image) || !(has_target || needs_eigenvalue)) return false;
+        if (!(source.is_in_reach(image) & (has_target | needs_eigenvalue))) return false;
         const TileView source_view(source, image);
         TileView view = has_target ? TileView(guess, image) : source_view;
         {
-            const TileLoad source_load(image, from, source_view), target_load(image, to, view);
+            const TileLoad<1> source_load(image, from, source_view);
+            const TileLoad<TARGET_COPIES> target_load(image, to, view);
             __syncthreads();
             source_load.store(memory_.source);
             target_load.store(memory_.target);
             __syncthreads();
         }
 
-        CellValues pixels, dx, dy;
-        sample(memory_.source, source_view, source, cell_, pixels);
-        sample_derivatives(memory_.source, source_view, source, cell_, image, dx, dy);
-        // A step needs sum((target - pixels) * d). The part from `pixels` is the same every time.
-        int products[3] = {}, base_x = 0, base_y = 0;
-        for_each_pixel([&](int row, int column) {
-            const int x = dx[row][column], y = dy[row][column];
-            products[0] += x * x, products[1] += x * y, products[2] += y * y;
-            base_x -= pixels[row][column] * x, base_y -= pixels[row][column] * y;
-        });
+        SourceCell cells[THREAD_CELLS];
+        int products[3] = {};
+#pragma unroll
+        for (int i = 0; i < THREAD_CELLS; ++i) {
+            cells[i].sample(memory_.source[0], source_view, source, Cell(i), image);
+            for_each_pixel([&](int row, int column) {
+                const int x = cells[i].dx[row][column], y = cells[i].dy[row][column];
+                products[0] += x * x, products[1] += x * y, products[2] += y * y;
+            });
+        }
         float tensor[3];
         sums_.add(products, tensor);
         const float xx = tensor[0] * SUM_SCALE, xy = tensor[1] * SUM_SCALE,
@@ -117,16 +121,19 @@ class LucasKanade {
         float2 step = make_float2(infinity(), infinity());
         int remaining = criteria_.max_iterations;
         bool converged, oscillates, done;
+        Footprint targets[THREAD_CELLS];
         do {
-            if (!bring_near(corner, image, to, view)) return false;
+            if (!load_targets(corner, image, to, view, targets)) return false;
+            const int x = corner.x, y = corner.y;
             do {
-                CellValues target;
-                sample(memory_.target, view, corner, cell_, target);
-                int mismatch[2] = {base_x, base_y};
-                for_each_pixel([&](int row, int column) {
-                    mismatch[0] += target[row][column] * dx[row][column];
-                    mismatch[1] += target[row][column] * dy[row][column];
-                });
+                int mismatch[2] = {};
+#pragma unroll
+                for (int i = 0; i < THREAD_CELLS; ++i)
+                    for_each_pixel([&](int row, int column) {
+                        const int difference = cells[i].difference(targets[i], corner, row, column);
+                        mismatch[0] += difference * cells[i].dx[row][column];
+                        mismatch[1] += difference * cells[i].dy[row][column];
+                    });
                 float b[2];
                 sums_.add(mismatch, b);
                 const float2 last = step;
@@ -137,7 +144,7 @@ class LucasKanade {
                 converged = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
                 oscillates = fmaxf(fabsf(step.x + last.x), fabsf(step.y + last.y)) <= OSCILLATION;
                 done = converged | oscillates | (--remaining == 0);
-            } while (!done & view.serves(corner));
+            } while (!done & (corner.x == x) & (corner.y == y));
             point = make_float2(at.x + HALF_WIDTH, at.y + HALF_HEIGHT);
         } while (!done);
         if (oscillates && !converged)
@@ -145,21 +152,25 @@ class LucasKanade {
 
         if (!measure) return true;
         const Corner end(top_left(point));
-        if (!bring_near(end, image, to, view)) return false;
-        CellValues target;
-        sample(memory_.target, view, end, cell_, target);
-        similarity = compare(pixels, target);
+        if (!load_targets(end, image, to, view, targets)) return false;
+        similarity = compare(cells, targets, end);
         return true;
     }
 
-    __device__ Similarity compare(const CellValues& first, const CellValues& second) {
+    __device__ Similarity compare(const SourceCell (&cells)[THREAD_CELLS],
+                                  const Footprint (&targets)[THREAD_CELLS], const Corner& corner) {
         int parts[6] = {};
-        for_each_pixel([&](int row, int column) {
-            const int a = cell_.has(row, column) ? first[row][column] : 0;
-            const int b = cell_.has(row, column) ? second[row][column] : 0;
-            parts[0] += abs(a - b), parts[1] += a, parts[2] += b;
-            parts[3] += a * a, parts[4] += b * b, parts[5] += a * b;
-        });
+#pragma unroll
+        for (int i = 0; i < THREAD_CELLS; ++i) {
+            const Cell cell(i);
+            for_each_pixel([&](int row, int column) {
+                if (!cell.is_real || !cell.holds(row, column)) return;
+                const int difference = cells[i].difference(targets[i], corner, row, column);
+                const int a = cells[i].pixel(row, column), b = a + difference;
+                parts[0] += abs(difference), parts[1] += a, parts[2] += b;
+                parts[3] += a * a, parts[4] += b * b, parts[5] += a * b;
+            });
+        }
         float sums[6];
         sums_.add(parts, sums);
         const auto centred = [](float product, float a, float b) {
@@ -172,17 +183,8 @@ class LucasKanade {
         return {sums[0] / (WINDOW_AREA << EXTRA_BITS), fmaxf(correlation, -1)};
     }
 
-    template <class Visitor>
-    __device__ static void for_each_pixel(Visitor visit) {
-#pragma unroll
-        for (int row = 0; row < CELL_HEIGHT; ++row)
-#pragma unroll
-            for (int column = 0; column < CELL_WIDTH; ++column) visit(row, column);
-    }
-
     const Pyramids& pyramids_;
     const Criteria criteria_;
-    const Cell cell_;
     WindowMemory& memory_;
     WindowSums sums_;
 };

@@ -1,9 +1,9 @@
 // A Lucas-Kanade window spread over one block, in OpenCV's fixed-point arithmetic.
 //
 // The launcher defines the geometry. The window is WINDOW_WIDTH x WINDOW_HEIGHT pixels, cut into
-// cells of CELL_WIDTH x CELL_HEIGHT, one for each thread of WARPS warps. A thread keeps its cell
-// of the template in registers. Pixels come from a tile in shared memory, TILE_BYTES x TILE_ROWS,
-// which leaves the window room to move MARGIN pixels.
+// cells of CELL_WIDTH x CELL_HEIGHT, and each thread of WARPS warps has THREAD_CELLS of them. It keeps
+// their part of the template in registers. Pixels come from a tile in shared memory, TILE_BYTES x
+// TILE_ROWS, which leaves the window room to move MARGIN pixels.
 #pragma once
 #include "common/collective.cuh"
 
@@ -16,8 +16,8 @@ constexpr int TILE_WORDS = TILE_BYTES / 4, TILE_VECTORS = TILE_BYTES / 16;
 // A cell reads two words of each of its rows, and of one row more.
 constexpr int MAX_TILE_X = TILE_BYTES - 5 - (CELLS_ACROSS - 1) * CELL_WIDTH;
 constexpr int MAX_TILE_Y = TILE_ROWS - 1 - CELLS_DOWN * CELL_HEIGHT;
-static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREADS);
-static_assert(CELL_WIDTH * CELL_HEIGHT <= 32, "a thread's sums of products must fit an int");
+static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREAD_CELLS * THREADS);
+static_assert(THREAD_CELLS * CELL_WIDTH * CELL_HEIGHT <= 32, "a thread's sums of products must fit an int");
 static_assert(MARGIN >= 3 && MAX_TILE_X >= 15 + 2 * MARGIN && MAX_TILE_Y >= 2 * MARGIN);
 
 constexpr int WEIGHT_BITS = 14;
@@ -28,8 +28,11 @@ struct alignas(16) Tile {
     unsigned words[TILE_ROWS * TILE_WORDS];
 };
 
+// For cells of one column, a second copy starts a pixel later, so that any pair is one load.
+constexpr int TARGET_COPIES = CELL_WIDTH == 1 ? 2 : 1;
+
 struct WindowMemory {  // shared
-    Tile source, target;
+    Tile source[1], target[TARGET_COPIES];
     int2 sums[2][WARPS][MAX_SUMS];
 };
 
@@ -46,13 +49,14 @@ __device__ inline int dot2(unsigned weights, unsigned pixels, int c) {
 #endif
 }
 
-// c + the dot product of three signed taps with the low three bytes of `pixels`.
-__device__ inline int dot3(int left, int middle, int right, unsigned pixels, int c) {
+// c + the dot product of three signed taps with the bytes of `pixels` from `first`, 0 or 1.
+__device__ inline int dot3(int left, int middle, int right, unsigned pixels, int first, int c) {
 #ifdef __CUDA_ARCH__
-    const int taps = uchar(left) | uchar(middle) << 8 | uchar(right) << 16;
+    const int taps = unsigned(uchar(left) | uchar(middle) << 8 | uchar(right) << 16) << 8 * first;
     asm("dp4a.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(taps), "r"(pixels));
     return c;
 #else
+    pixels >>= 8 * first;
     return c + left * uchar(pixels) + middle * uchar(pixels >> 8) + right * uchar(pixels >> 16);
 #endif
 }
@@ -76,26 +80,35 @@ struct Corner {
 
     // OpenCV tracks a window until it is wholly outside the image.
     __device__ bool is_in_reach(const Image& image) const {
-        return x >= -WINDOW_WIDTH && x < image.width && y >= -WINDOW_HEIGHT && y < image.height;
+        return (x >= -WINDOW_WIDTH) & (x < image.width) & (y >= -WINDOW_HEIGHT) & (y < image.height);
     }
 };
 
-// This thread's part of the window. Spare threads take the first cell, and count for nothing.
+// One of this thread's parts of the window. A spare one repeats the last, and counts for nothing.
 struct Cell {
     int x, y;
     bool is_real;
 
-    __device__ Cell() : is_real(threadIdx.x < CELLS_ACROSS * CELLS_DOWN) {
-        x = is_real ? threadIdx.x % CELLS_ACROSS * CELL_WIDTH : 0;
-        y = is_real ? threadIdx.x / CELLS_ACROSS * CELL_HEIGHT : 0;
+    __device__ explicit Cell(int turn) {
+        const unsigned index = turn * THREADS + threadIdx.x % THREADS;
+        const unsigned real = min(index, unsigned(CELLS_ACROSS * CELLS_DOWN - 1));
+        x = real % CELLS_ACROSS * CELL_WIDTH, y = real / CELLS_ACROSS * CELL_HEIGHT;
+        is_real = index == real;
     }
-    __device__ bool has(int row, int column) const {
-        return is_real && (WINDOW_WIDTH % CELL_WIDTH == 0 || x + column < WINDOW_WIDTH) &&
+    // Whether a pixel of the cell is in the window, if the cell is real.
+    __device__ bool holds(int row, int column) const {
+        return (WINDOW_WIDTH % CELL_WIDTH == 0 || x + column < WINDOW_WIDTH) &&
                (WINDOW_HEIGHT % CELL_HEIGHT == 0 || y + row < WINDOW_HEIGHT);
     }
 };
 
-using CellValues = int[CELL_HEIGHT][CELL_WIDTH];
+template <class Visitor>
+__device__ inline void for_each_pixel(Visitor visit) {
+#pragma unroll
+    for (int row = 0; row < CELL_HEIGHT; ++row)
+#pragma unroll
+        for (int column = 0; column < CELL_WIDTH; ++column) visit(row, column);
+}
 
 // The part of an image that a tile holds.
 struct TileView {
@@ -117,105 +130,146 @@ struct TileView {
     }
 };
 
-// A tile on its way from the image, whose border holds all of it, to shared memory.
+// A tile on its way from the image, whose border holds all of it, to COPIES tiles in shared memory.
+template <int COPIES>
 struct TileLoad {
     static constexpr int VECTORS = TILE_ROWS * TILE_VECTORS,
                          SHARE = (VECTORS + THREADS - 1) / THREADS;
     uint4 vectors[SHARE];
+    unsigned following[SHARE];
 
     __device__ TileLoad(const Image& image, int frame, const TileView& view) {
-        const uchar* first = image.origin.of(frame) + view.top * image.pitch + view.left;
+        const uchar* first = computed(image.origin.of(frame) + (view.top * image.pitch + view.left));
 #pragma unroll
         for (int i = 0; i < SHARE; ++i) {
-            const int at = min(i * THREADS + int(threadIdx.x), VECTORS - 1);
-            vectors[i] = __ldg(reinterpret_cast<const uint4*>(
-                first + (at / TILE_VECTORS * image.pitch + at % TILE_VECTORS * 16)));
+            const unsigned index = min(i * THREADS + threadIdx.x % THREADS, VECTORS - 1u);
+            const uchar* at = first + (index / TILE_VECTORS * image.pitch + index % TILE_VECTORS * 16);
+            vectors[i] = __ldg(reinterpret_cast<const uint4*>(at));
+            if (COPIES > 1) following[i] = __ldg(at + 16);
         }
     }
-    __device__ void store(Tile& tile) const {
+    __device__ void store(Tile (&tiles)[COPIES]) const {
 #pragma unroll
-        for (int i = 0; i < SHARE; ++i)
-            if (i * THREADS + threadIdx.x < VECTORS)
-                reinterpret_cast<uint4*>(tile.words)[i * THREADS + threadIdx.x] = vectors[i];
+        for (int i = 0; i < SHARE; ++i) {
+            const unsigned index = i * THREADS + threadIdx.x % THREADS;
+            if (index >= VECTORS) break;
+            const uint4 v = reinterpret_cast<uint4*>(tiles[0].words)[index] = vectors[i];
+            if (COPIES > 1)
+                reinterpret_cast<uint4*>(tiles[COPIES - 1].words)[index] = {
+                    __funnelshift_r(v.x, v.y, 8), __funnelshift_r(v.y, v.z, 8),
+                    __funnelshift_r(v.z, v.w, 8), __funnelshift_r(v.w, following[i], 8)};
+        }
     }
 };
 
-// Interpolates this thread's cell of the window at `corner`.
-__device__ inline void sample(const Tile& tile, const TileView& view, const Corner& corner,
-                              const Cell& cell, CellValues& values) {
-    constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS;
-    const unsigned x = corner.x - view.left + cell.x;
-    const unsigned* words = tile.words + (corner.y - view.top + cell.y) * TILE_WORDS + x / 4;
-    const unsigned selector = 0x2110 + x % 4 * 0x1111;  // the neighbouring pairs of three pixels
-    unsigned pairs[CELL_HEIGHT + 1][2];
-#pragma unroll
-    for (int row = 0; row <= CELL_HEIGHT; ++row) {
-        const unsigned first = words[row * TILE_WORDS], second = words[row * TILE_WORDS + 1];
-        pairs[row][0] = __byte_perm(first, second, selector);
-        pairs[row][1] = __byte_perm(first, second, selector + 0x2222);
-    }
-#pragma unroll
-    for (int row = 0; row < CELL_HEIGHT; ++row) {
-#pragma unroll
-        for (int column = 0; column < CELL_WIDTH; ++column) {
-            const unsigned above = pairs[row][column / 2], below = pairs[row + 1][column / 2];
-            const int half = 1 << (SHIFT - 1);
-            values[row][column] =
-                (column % 2
-                     ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, half))
-                     : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, half))) >>
-                SHIFT;
-        }
-    }
-}
+// The pixels under a cell, each beside its right neighbour. Most steps stay within one pixel of the
+// image, and so need no new ones.
+struct Footprint {
+    unsigned words[CELL_HEIGHT + 1][(CELL_WIDTH + 1) / 2];
 
-// Interpolates the Scharr derivatives of this thread's cell. They are zero outside the image.
-__device__ inline void sample_derivatives(const Tile& tile, const TileView& view,
-                                          const Corner& corner, const Cell& cell,
-                                          const Image& image, CellValues& dx, CellValues& dy) {
-    const unsigned x = corner.x - 1 - view.left + cell.x;
-    const unsigned* words = tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
-    unsigned triples[CELL_HEIGHT + 3][CELL_WIDTH + 1];  // a pixel between its two neighbours
+    __device__ void load(const Tile (&tiles)[TARGET_COPIES], const TileView& view,
+                         const Corner& corner, const Cell& cell) {
+        const unsigned x = corner.x - view.left + cell.x, y = corner.y - view.top + cell.y;
+        const unsigned* first = tiles[x % TARGET_COPIES].words + y * TILE_WORDS;
+        const unsigned selector = 0x2110 + x % 4 * 0x1111;  // the two pairs of three pixels
 #pragma unroll
-    for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
-        const unsigned* line = words + row * TILE_WORDS;
-        const unsigned low = __funnelshift_r(line[0], line[1], x % 4 * 8);
-        const unsigned high = __funnelshift_r(line[1], line[2], x % 4 * 8);
+        for (int row = 0; row <= CELL_HEIGHT; ++row) {
+            const unsigned* line = first + row * TILE_WORDS;
 #pragma unroll
-        for (int column = 0; column <= CELL_WIDTH; ++column)
-            triples[row][column] = column == 0   ? low
-                                   : column == 4 ? high
-                                                 : __funnelshift_r(low, high, 8 * column);
-    }
-    int gx[CELL_HEIGHT + 1][CELL_WIDTH + 1], gy[CELL_HEIGHT + 1][CELL_WIDTH + 1];
-#pragma unroll
-    for (int row = 0; row <= CELL_HEIGHT; ++row) {
-#pragma unroll
-        for (int column = 0; column <= CELL_WIDTH; ++column) {
-            const unsigned up = triples[row][column], level = triples[row + 1][column];
-            const unsigned down = triples[row + 2][column];
-            const bool inside = unsigned(corner.x + cell.x + column) < unsigned(image.width) &&
-                                unsigned(corner.y + cell.y + row) < unsigned(image.height);
-            const int across = dot3(-3, 0, 3, up, dot3(-10, 0, 10, level, dot3(-3, 0, 3, down, 0)));
-            const int along = dot3(-3, -10, -3, up, dot3(3, 10, 3, down, 0));
-            gx[row][column] = inside ? across : 0, gy[row][column] = inside ? along : 0;
+            for (int i = 0; 2 * i < CELL_WIDTH; ++i)
+                words[row][i] = TARGET_COPIES > 1
+                                    ? reinterpret_cast<const unsigned short*>(line)[x / 2]
+                                    : __byte_perm(line[x / 4], line[x / 4 + 1], selector + i * 0x2222);
         }
     }
-    const int w00 = short(corner.upper), w01 = int(corner.upper) >> 16;
-    const int w10 = short(corner.lower), w11 = int(corner.lower) >> 16;
+
+    // `start` plus the interpolated pixel, with WEIGHT_BITS below a grey level.
+    __device__ int blend(const Corner& corner, int row, int column, int start) const {
+        const unsigned above = words[row][column / 2], below = words[row + 1][column / 2];
+        return column % 2
+                   ? dot2<true>(corner.lower, below, dot2<true>(corner.upper, above, start))
+                   : dot2<false>(corner.lower, below, dot2<false>(corner.upper, above, start));
+    }
+};
+
+// A cell of the window that is being followed.
+class SourceCell {
+  public:
+    // The interpolated Scharr derivatives. They are zero outside the image, and outside the window.
+    int dx[CELL_HEIGHT][CELL_WIDTH], dy[CELL_HEIGHT][CELL_WIDTH];
+
+    __device__ int pixel(int row, int column) const {
+        return (HALF - offsets_[row][column]) >> SHIFT;
+    }
+    // By how much the target's interpolated pixel exceeds this one.
+    __device__ int difference(const Footprint& target, const Corner& corner, int row,
+                              int column) const {
+        return target.blend(corner, row, column, offsets_[row][column]) >> SHIFT;
+    }
+
+    __device__ void sample(const Tile& tile, const TileView& view, const Corner& corner,
+                           const Cell& cell, const Image& image) {
+        const unsigned x = corner.x - 1 - view.left + cell.x;
+        const unsigned* words = tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
+        unsigned fours[CELL_HEIGHT + 3][CELL_WIDTH / 2 + 1];  // from every second column
+        Footprint pairs;
 #pragma unroll
-    for (int row = 0; row < CELL_HEIGHT; ++row) {
+        for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
+            const unsigned* line = words + row * TILE_WORDS;
+            const unsigned low = __funnelshift_r(line[0], line[1], x % 4 * 8);
+            const unsigned high = CELL_WIDTH > 1 ? __funnelshift_r(line[1], line[2], x % 4 * 8) : 0;
 #pragma unroll
-        for (int column = 0; column < CELL_WIDTH; ++column) {
+            for (int i = 0; 2 * i <= CELL_WIDTH; ++i) {
+                fours[row][i] = i == 0 ? low : i == 1 ? __funnelshift_r(low, high, 16) : high;
+                if (row >= 1 && row <= CELL_HEIGHT + 1 && 2 * i < CELL_WIDTH)
+                    pairs.words[row - 1][i] = __byte_perm(low, high, 0x3221 + i * 0x2222);
+            }
+        }
+        for_each_pixel([&](int row, int column) {
+            const int blend = pairs.blend(corner, row, column, -HALF);
+            offsets_[row][column] = computed((~blend & -2 * HALF) | HALF);
+        });
+
+        int gx[CELL_HEIGHT + 1][CELL_WIDTH + 1], gy[CELL_HEIGHT + 1][CELL_WIDTH + 1];
+#pragma unroll
+        for (int row = 0; row <= CELL_HEIGHT; ++row) {
+#pragma unroll
+            for (int column = 0; column <= CELL_WIDTH; ++column) {
+                const auto taps = [&](int down, int left, int middle, int right, int sum) {
+                    return dot3(left, middle, right, fours[row + down][column / 2], column % 2, sum);
+                };
+                gx[row][column] = taps(0, -3, 0, 3, taps(1, -10, 0, 10, taps(2, -3, 0, 3, 0)));
+                gy[row][column] = taps(0, -3, -10, -3, taps(2, 3, 10, 3, 0));
+            }
+        }
+        if ((corner.x < 0) | (corner.x + WINDOW_WIDTH >= image.width) | (corner.y < 0) |
+            (corner.y + WINDOW_HEIGHT >= image.height)) {
+            __syncwarp();  // keeps this a branch, which most windows pass over
+#pragma unroll
+            for (int row = 0; row <= CELL_HEIGHT; ++row)
+#pragma unroll
+                for (int column = 0; column <= CELL_WIDTH; ++column)
+                    if (unsigned(corner.x + cell.x + column) >= unsigned(image.width) ||
+                        unsigned(corner.y + cell.y + row) >= unsigned(image.height))
+                        gx[row][column] = gy[row][column] = 0;
+        }
+        const int upper = cell.is_real ? corner.upper : 0, lower = cell.is_real ? corner.lower : 0;
+        const int w00 = short(upper), w01 = upper >> 16, w10 = short(lower), w11 = lower >> 16;
+        for_each_pixel([&](int row, int column) {
             const auto blend = [&](const int (&g)[CELL_HEIGHT + 1][CELL_WIDTH + 1]) {
-                const int sum = g[row][column] * w00 + g[row][column + 1] * w01 +
-                                g[row + 1][column] * w10 + g[row + 1][column + 1] * w11;
-                return cell.has(row, column) ? (sum + (1 << (WEIGHT_BITS - 1))) >> WEIGHT_BITS : 0;
+                const int sum = (1 << (WEIGHT_BITS - 1)) + g[row][column] * w00 +
+                                g[row][column + 1] * w01 + g[row + 1][column] * w10 +
+                                g[row + 1][column + 1] * w11;
+                return cell.holds(row, column) ? sum >> WEIGHT_BITS : 0;
             };
             dx[row][column] = blend(gx), dy[row][column] = blend(gy);
-        }
+        });
     }
-}
+
+  private:
+    static constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS, HALF = 1 << (SHIFT - 1);
+    int offsets_[CELL_HEIGHT][CELL_WIDTH];  // each rounds a blend and takes this cell's pixel off it
+};
 
 // Sums over the block. A window's sums overflow an int on strong texture, so the high and low
 // halves are added apart, exactly, and joined as a float.

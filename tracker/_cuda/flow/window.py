@@ -10,6 +10,7 @@ from tracker._runtime.sizes import ceil_div, round_up
 
 _MARGIN = 4  # pixels that a window can move before its tile is loaded again
 _MAX_CELL_PIXELS = 24  # each costs a thread three registers
+_MAX_RUN = 8  # pixels
 _WARP = constant("common/common.cuh", "WARP")
 
 
@@ -20,21 +21,28 @@ class Geometry(NamedTuple):
     window_height: int
     cell_width: int
     cell_height: int
+    thread_cells: int
     warps: int
     tile_bytes: int
     tile_rows: int
     margin: int = _MARGIN
 
     @classmethod
-    def with_cell(cls, window: tuple[int, int], width: int, height: int) -> "Geometry":
+    def with_cell(cls, window: tuple[int, int], width: int, height: int, cells: int) -> "Geometry":
         across, down = ceil_div(window[0], width), ceil_div(window[1], height)
         # A tile starts on a 16-byte boundary, and a cell reads up to 5 bytes past its first.
         tile_bytes = round_up(15 + 2 * _MARGIN + (across - 1) * width + 5, 16)
         tile_rows = 2 * _MARGIN + down * height + 1
-        return cls(*window, width, height, ceil_div(across * down, _WARP), tile_bytes, tile_rows)
+        warps = ceil_div(across * down, cells * _WARP)
+        return cls(*window, width, height, cells, warps, tile_bytes, tile_rows)
 
     def defines(self) -> dict[str, int]:
         return {name.upper(): value for name, value in self._asdict().items()}
+
+    @property
+    def work(self) -> int:
+        """A thread's, in pixels. Each cell's margin costs about two."""
+        return self.thread_cells * (self.cell_width * self.cell_height + 2)
 
     @property
     def border(self) -> int:
@@ -44,13 +52,16 @@ class Geometry(NamedTuple):
 
 @functools.cache
 def geometry(window: tuple[int, int]) -> Geometry:
-    """Use as few warps as the registers allow, and then the smallest cell."""
-    options = (
-        Geometry.with_cell(window, width, height)
+    """Use as few warps as the registers allow, and then the least work for a thread."""
+    options = [
+        Geometry.with_cell(window, width, height, 1)
         for width in (4, 3, 2)
         for height in range(1, _MAX_CELL_PIXELS // width + 1)
-    )
-    return min(options, key=lambda option: (option.warps, option.cell_width * option.cell_height))
+    ]
+    # Two runs down a column often fill one warp better than any one cell.
+    runs = (Geometry.with_cell(window, 1, height, 2) for height in range(1, _MAX_RUN + 1))
+    options += [option for option in runs if option.warps == 1]
+    return min(options, key=lambda option: (option.warps, option.work))
 
 
 def add_lucas_kanade(
