@@ -1,215 +1,178 @@
 // Non-maximum suppression: from a response map to candidate corners in buckets, strongest first.
 //
-// find_candidates flags the 3x3 maxima where corners are allowed, counts them by bucket, and finds
-// the peak response. bucket_candidates then lists those above the quality threshold. In both, a
-// thread has a square of 4x4 pixels, and a warp a row of squares. The order within a bucket comes
+// find_candidates lists the 3x3 maxima where corners are allowed, counts them by bucket, and finds
+// the peak response. A thread has a patch of 4x8 pixels, and a warp a row of patches.
+// bucket_candidates then files those above the quality threshold. The order within a bucket comes
 // from atomics; selection sorts it away. With a grid, bin_candidates takes the place of both.
 #include "detect/cells.cuh"
-#include "detect/corners.cuh"
+#include "detect/discs.cuh"
 
 constexpr int THREADS = 256;
-constexpr int SQUARE = 4;
+constexpr int COLUMNS = 4, ROWS = 8;  // of a patch, whose bits are COLUMNS * row + column
 constexpr int TILE_WIDTH = 128;
-constexpr int TILE_HEIGHT = 32;
-constexpr int TILE_WORDS = TILE_WIDTH / 32;  // of one row of a tile, at a bit a pixel
+constexpr int TILE_HEIGHT = 64;
+static_assert(TILE_WIDTH == WARP * COLUMNS && TILE_HEIGHT == THREADS / WARP * ROWS);
+using TileDiscs = Discs<THREADS, TILE_WIDTH, TILE_HEIGHT>;
 
-// One bit for each pixel of a thread's square: bit 4 * row + column.
-using SquareBits = unsigned short;
+__device__ inline int patch_x() { return blockIdx.x * TILE_WIDTH + lane() * COLUMNS; }
+__device__ inline int patch_y() { return blockIdx.y * TILE_HEIGHT + warp() * ROWS; }
 
-struct Discs {  // shared
-    static constexpr int ROOM = 1024;
-    float2 centres[ROOM];
-    int listed;
-    unsigned covered[TILE_HEIGHT][TILE_WORDS];
-
-    __device__ void clear() {
-        if (threadIdx.x < TILE_HEIGHT * TILE_WORDS)
-            covered[threadIdx.x / TILE_WORDS][threadIdx.x % TILE_WORDS] = 0;
-        if (threadIdx.x == 0) listed = 0;
-    }
-};
-
-__device__ inline int square_x() { return blockIdx.x * TILE_WIDTH + lane() * SQUARE; }
-__device__ inline int square_y() { return blockIdx.y * TILE_HEIGHT + warp() * SQUARE; }
-__device__ inline int square_index() {
-    return (blockIdx.y * gridDim.x + blockIdx.x) * THREADS + threadIdx.x;
+// A plan may serve several sizes, and so have blocks to spare.
+__device__ inline bool has_work(const ResponseMap& map, const Survivors& survivors) {
+    return blockIdx.x * TILE_WIDTH < map.width && blockIdx.y * TILE_HEIGHT < map.height &&
+           !(survivors.wanted.given() && *survivors.wanted.mine() == 0);
 }
 
-__device__ inline unsigned square_within(const ResponseMap& map, int margin) {
+__device__ inline unsigned patch_within(const ResponseMap& map, int margin) {
     const Box box = {margin, margin, map.width - margin, map.height - margin};
-    return bits_within<SQUARE>(square_x(), square_y(), box) & 0xffff;
+    return bits_within<COLUMNS>(patch_x(), patch_y(), box);
 }
 
-__device__ inline unsigned square_in_mask(const Image& mask) {
-    unsigned bits = 0;
+// The bits of this thread's patch where corners may be. Every thread of the block must call.
+__device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& mask,
+                                         const Survivors& survivors, Spacing spacing,
+                                         TileDiscs& discs) {
+    unsigned refused = 0;
+    if (mask.origin.given() && patch_x() < map.width) {
 #pragma unroll
-    for (int row = 0; row < SQUARE; ++row) {
-        if (square_x() >= mask.width || square_y() + row >= mask.height) continue;
-        const uchar* at = mask.origin.mine() + (square_y() + row) * mask.pitch + square_x();
-        bits |= __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u) << SQUARE * row;
-    }
-    return bits;
-}
-
-// Sets the bits of one row of the tile that are too near to `centre`.
-__device__ inline void cover_row(float2 centre, Spacing spacing, int y,
-                                 unsigned (&row)[TILE_WORDS]) {
-    const auto is_near = [&](int x) {
-        return squared_distance(make_float2(x, y), centre) < spacing.squared;
-    };
-    const float dy = y - centre.y, room = spacing.squared - dy * dy;
-    if (room <= 0) return;
-    // The square root only narrows the search; the exact test settles both ends.
-    const int left = blockIdx.x * TILE_WIDTH;
-    int first = max(int(centre.x - sqrtf(room)) - 1, left);
-    int last = min(int(centre.x + sqrtf(room)) + 1, left + TILE_WIDTH - 1);
-    while (first <= last && !is_near(first)) ++first;
-    while (first <= last && !is_near(last)) --last;
-    for (int x = first - left; x <= last - left; x = (x | 31) + 1) {
-        const int end = min(last - left, x | 31);
-        atomicOr(&row[x / 32], ALL_LANES << x % 32 & ALL_LANES >> (31 - end % 32));
-    }
-}
-
-// Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
-// own. Returns the bits of this thread's square that are covered.
-__device__ inline unsigned square_near(const Survivors& survivors, Spacing spacing, Discs& discs) {
-    const int count = *survivors.count.mine(), top = blockIdx.y * TILE_HEIGHT;
-    const float2 middle = make_float2((blockIdx.x + 0.5f) * TILE_WIDTH, top + 0.5f * TILE_HEIGHT);
-    const int reach = spacing.distance, rows = min(2 * reach + 2, TILE_HEIGHT);
-    for (int base = 0, drawn = 0; base < count; base += Discs::ROOM) {
-        float2 points[Discs::ROOM / THREADS];
-#pragma unroll
-        for (int i = 0; i < Discs::ROOM / THREADS; ++i) {
-            const int row = base + i * THREADS + threadIdx.x;
-            points[i] = row < count ? survivors.points.mine()[row] : make_float2(infinity(), 0);
-        }
-#pragma unroll
-        for (const float2 point : points)
-            if (fabsf(point.x - middle.x) <= TILE_WIDTH / 2 + spacing.distance &&
-                fabsf(point.y - middle.y) <= TILE_HEIGHT / 2 + spacing.distance)
-                discs.centres[atomicAdd(&discs.listed, 1) - drawn] = point;
-        __syncthreads();
-        const int listed = discs.listed;
-        for (int i = threadIdx.x; i < (listed - drawn) * rows; i += THREADS) {
-            const float2 centre = discs.centres[i / rows];
-            const int row = max(int(centre.y) - reach - top, 0) + i % rows;
-            if (row < TILE_HEIGHT) cover_row(centre, spacing, top + row, discs.covered[row]);
-        }
-        drawn = listed;
-        __syncthreads();
-    }
-    unsigned bits = 0;
-#pragma unroll
-    for (int row = 0; row < SQUARE; ++row)
-        bits |= (discs.covered[warp() * SQUARE + row][lane() / 8] >> lane() % 8 * SQUARE & 0xf)
-                << SQUARE * row;
-    return bits;
-}
-
-// Loads this thread's square, and returns the bits of pixels that no neighbour exceeds.
-// Coordinates are clamped, which affects only pixels on the image's edge or past it.
-__device__ inline unsigned load_square(const ResponseMap& map, float (&square)[SQUARE * SQUARE]) {
-    const int x = min(square_x(), map.pitch - SQUARE);
-    float highest[SQUARE + 2][SQUARE];  // of three side by side
-#pragma unroll
-    for (int row = 0; row < SQUARE + 2; ++row) {
-        const float* line =
-            map.values.mine() + min(max(square_y() + row - 1, 0), map.height - 1) * map.pitch;
-        const float4 four = *reinterpret_cast<const float4*>(line + x);
-        const float left = line[max(x - 1, 0)], right = line[min(x + SQUARE, map.pitch - 1)];
-        const float six[] = {left, four.x, four.y, four.z, four.w, right};
-#pragma unroll
-        for (int i = 0; i < SQUARE; ++i) {
-            highest[row][i] = fmaxf(fmaxf(six[i], six[i + 1]), six[i + 2]);
-            if (row >= 1 && row <= SQUARE) square[(row - 1) * SQUARE + i] = six[i + 1];
+        for (int row = 0; row < ROWS; ++row) {
+            const uchar* at =
+                mask.origin.mine() + (min(patch_y() + row, map.height - 1) * mask.pitch + patch_x());
+            refused |= (15 ^ __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u))
+                       << COLUMNS * row;
         }
     }
-    unsigned maxima = 0;
+    if (survivors.points.given()) {
+        discs.draw(survivors, spacing);
 #pragma unroll
-    for (int i = 0; i < SQUARE * SQUARE; ++i) {
-        const int row = i / SQUARE, column = i % SQUARE;
-        if (square[i] >=
-            fmaxf(fmaxf(highest[row][column], highest[row + 1][column]), highest[row + 2][column]))
-            maxima |= 1 << i;
+        for (int row = 0; row < ROWS; ++row)
+            refused |= (discs.covered[warp() * ROWS + row][lane() / 8] >> lane() % 8 * COLUMNS & 15)
+                       << COLUMNS * row;
     }
-    return maxima;
+    return patch_within(map, 0) & ~refused;
 }
 
-__device__ inline float response_at(const ResponseMap& map, int bit) {
-    return map.values.mine()[(square_y() + bit / SQUARE) * map.pitch + square_x() + bit % SQUARE];
-}
+// A patch's responses, and a pixel around it, as their bits: positive floats order as those do, and
+// no others count. Coordinates are clamped, which affects only pixels on the image's edge or past it.
+class Patch {
+  public:
+    __device__ explicit Patch(const ResponseMap& map) {
+        const int x = min(patch_x(), (map.width - 1) & -COLUMNS);
+        // Lanes get the pixels beside theirs from each other, but for the first and the last.
+        const int beside = lane() == 0 ? max(x - 1, 0) : min(x + COLUMNS, map.width - 1);
+#pragma unroll
+        for (int row = 0; row < ROWS + 2; ++row) {
+            const int* line = reinterpret_cast<const int*>(map.values.mine()) +
+                              min(max(patch_y() + row - 1, 0), map.height - 1) * map.pitch;
+            const uint4 four = *reinterpret_cast<const uint4*>(line + x);
+            int* own = bits_[row];
+            own[0] = lane() % (WARP - 1) == 0 ? line[beside] : 0;
+            own[1] = four.x, own[2] = four.y, own[3] = four.z, own[4] = four.w;
+        }
+    }
 
-// The bits of this thread's square where corners may be. Every thread of the block must call.
-__device__ inline unsigned square_allowed(const ResponseMap& map, const Image& mask,
-                                          const Survivors& survivors, Spacing spacing,
-                                          Discs& discs) {
-    unsigned allowed = square_within(map, 0);
-    if (mask.origin.given()) allowed &= square_in_mask(mask);
-    if (survivors.points.given()) allowed &= ~square_near(survivors, spacing, discs);
-    return allowed;
-}
+    // The bits of pixels that exceed `floor`, and that no neighbour exceeds. The warp must call.
+    __device__ unsigned maxima(int floor) const {
+        int highest[ROWS + 2][COLUMNS];  // of three side by side
+#pragma unroll
+        for (int row = 0; row < ROWS + 2; ++row) {
+            const int* own = bits_[row];
+            const int left = __shfl_up_sync(ALL_LANES, own[COLUMNS], 1);
+            const int right = __shfl_down_sync(ALL_LANES, own[1], 1);
+            const int six[] = {lane() == 0 ? own[0] : left, own[1], own[2], own[3], own[4],
+                               lane() == WARP - 1 ? own[0] : right};
+#pragma unroll
+            for (int i = 0; i < COLUMNS; ++i)
+                highest[row][i] = max(max(six[i], six[i + 1]), six[i + 2]);
+        }
+        unsigned found = 0;
+#pragma unroll
+        for (int bit = 0; bit < ROWS * COLUMNS; ++bit) {
+            const int row = bit / COLUMNS, i = bit % COLUMNS;
+            const int around = max(max(highest[row][i], highest[row + 1][i]), highest[row + 2][i]);
+            if ((at(bit) >= around) & (at(bit) > floor)) found |= 1u << bit;
+        }
+        return found;
+    }
+
+    // The highest of some pixels, or zero.
+    __device__ int peak(unsigned among) const {
+        int peak = 0;
+#pragma unroll
+        for (int bit = 0; bit < ROWS * COLUMNS; ++bit)
+            if (among >> bit & 1) peak = max(peak, at(bit));
+        return peak;
+    }
+
+  private:
+    __device__ int at(int bit) const { return bits_[bit / COLUMNS + 1][bit % COLUMNS + 1]; }
+
+    int bits_[ROWS + 2][1 + COLUMNS];
+};
 
 KERNEL(THREADS)
 void find_candidates(ResponseMap response,
                      Image mask,  // bytes of 0 and 1, if given
-                     Survivors survivors, Spacing spacing, double quality,
-                     Batched<SquareBits> flags,  // (tiles, THREADS)
-                     Batched<Tally> tally) {
-    __shared__ Discs discs;
-    __shared__ int tile_peak;
-    __shared__ float min_response;
-    if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
-    discs.clear();
+                     Survivors survivors, Spacing spacing, double quality, Batched<Tally> tally,
+                     Batched<uint64> listed) {  // (pixels,): in no order
+    __shared__ union {
+        TileDiscs discs;
+        unsigned short places[TILE_WIDTH * TILE_HEIGHT];  // of the maxima: a thread and its bit
+    } memory;
+    __shared__ int sizes[BUCKETS];
+    __shared__ int sums[WARP];
+    __shared__ int tile_peak, first_key;
+    if (!has_work(response, survivors)) return;
+    Tally& counts = *tally.mine();
+    const Patch patch(response);
     if (threadIdx.x == 0) tile_peak = 0;
+    for (int i = threadIdx.x; i < BUCKETS; i += THREADS) sizes[i] = 0;
+    const unsigned allowed = patch_allowed(response, mask, survivors, spacing, memory.discs);
+
+    // The peak so far gives a threshold no higher than the final one, which spares most listing.
+    const int peak = warp_max(patch.peak(allowed));
     __syncthreads();
-
-    float square[SQUARE * SQUARE];
-    unsigned bits = load_square(response, square);
-    const unsigned allowed = square_allowed(response, mask, survivors, spacing, discs);
-
-    int peak = 0;
-#pragma unroll
-    for (int i = 0; i < SQUARE * SQUARE; ++i)
-        if (allowed >> i & 1) peak = max(peak, __float_as_int(square[i]));
-    peak = warp_max(peak);
     if (lane() == 0) atomicMax(&tile_peak, peak);
     __syncthreads();
-    // The peak so far gives a threshold no higher than the final one, which spares most counting.
-    if (threadIdx.x == 0)
-        min_response =
-            threshold(max(tile_peak, atomicMax(&tally.mine()->peak, tile_peak)), quality);
+    if (threadIdx.x == 0) tile_peak = max(tile_peak, atomicMax(&counts.peak, tile_peak));
+    __syncthreads();
+    unsigned bits = patch.maxima(__float_as_int(threshold(tile_peak, quality))) & allowed &
+                    patch_within(response, 1);
+    const Prefix own = block_scan(__popc(bits), sums);
+    if (own.total == 0) return;
+    if (threadIdx.x == 0) first_key = atomicAdd(&counts.listed, own.total);
+    for (int place = own.before; bits; bits &= bits - 1)
+        memory.places[place++] = threadIdx.x * 32 + __ffs(bits) - 1;
     __syncthreads();
 
-    bits &= allowed & square_within(response, 1);
-#pragma unroll
-    for (int i = 0; i < SQUARE * SQUARE; ++i)
-        if (!(square[i] > min_response)) bits &= ~(1 << i);
-    flags.mine()[square_index()] = bits;
-    // On a plateau a thread's candidates all have one counter, so it adds them up first.
-    int counter = 0, run = 0;
-    for (; bits; bits &= bits - 1) {
-        const int next = counter_of(response_at(response, __ffs(bits) - 1));
-        if (run && next != counter) atomicAdd(tally.mine()->sizes + counter, run), run = 0;
-        counter = next, ++run;
+    for (int i = threadIdx.x; i - lane() < own.total; i += THREADS) {
+        const unsigned place = memory.places[min(i, own.total - 1)];
+        const unsigned thread = place / 32, bit = place % 32;
+        const int x = blockIdx.x * TILE_WIDTH + thread % WARP * COLUMNS + bit % COLUMNS;
+        const int y = blockIdx.y * TILE_HEIGHT + thread / WARP * ROWS + bit / COLUMNS;
+        const float value = response.values.mine()[y * response.pitch + x];
+        add_one(sizes, counter_of(value), i < own.total);
+        if (i < own.total) listed.mine()[first_key + i] = make_key(value, x, y);
     }
-    add_many(tally.mine()->sizes, counter, run);
+    __syncthreads();
+    for (int i = threadIdx.x; i < BUCKETS; i += THREADS)
+        if (sizes[i]) atomicAdd(counts.sizes + i, sizes[i]);
 }
 
 KERNEL(THREADS)
-void bucket_candidates(ResponseMap response,
-                       Batched<SquareBits> flags,  // (tiles, THREADS)
-                       Batched<int> wanted,        // (1,), if given
+void bucket_candidates(Batched<uint64> listed,  // (pixels,)
+                       Batched<int> wanted,     // (1,), if given
                        double quality, Batched<Tally> tally,
                        Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
-    constexpr int AT_ONCE = 4;       // candidates of a square; only a plateau has more
+    constexpr int AT_ONCE = 4;       // keys under way in each thread
     __shared__ int starts[BUCKETS];  // by counter
     __shared__ int sums[THREADS / WARP][WARP];
     if (wanted.given() && *wanted.mine() == 0) return;
     Tally& counts = *tally.mine();
-    unsigned bits = flags.mine()[square_index()];
+    const int total = counts.listed, step = gridDim.x * THREADS;
     const float min_response = threshold(counts.peak, quality);
+    if (blockIdx.x > 0 && blockIdx.x * THREADS >= total) return;
 
     // Every block works out the buckets' starts for itself, which is cheaper than another launch.
     // In the counters' order, a lane has 64 buckets in a row, and each warp a share of those.
@@ -231,28 +194,24 @@ void bucket_candidates(ResponseMap response,
     for (int i = 0; i < SHARE; ++i)
         starts[(warp() * SHARE + i) * WARP + lane()] = start, start += sizes[i];
     __syncthreads();
-    if (blockIdx.x == 0 && blockIdx.y == 0) {
+    if (blockIdx.x == 0) {
 #pragma unroll
         for (int i = 0; i < SHARE; ++i)
             if (sizes[i] > MAX_BUCKET_KEYS) counts.overfull = 1;
     }
     // Only the threshold's own bucket ends up with fewer than were counted, and it is the last.
-    if (square_index() == 0) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
         counts.last_counter = counter_of(min_response);
         counts.last_start = starts[counter_of(min_response)];
     }
 
-    while (__any_sync(ALL_LANES, bits)) {
+    for (int base = blockIdx.x * THREADS + threadIdx.x; base - lane() < total;
+         base += AT_ONCE * step) {
         uint64 found[AT_ONCE];
         Ticket tickets[AT_ONCE];
 #pragma unroll
-        for (uint64& key : found) {
-            const int bit = __ffs(bits) - 1;
-            key = bits ? make_key(response_at(response, bit), square_x() + bit % SQUARE,
-                                  square_y() + bit / SQUARE)
-                       : 0;
-            bits &= bits - 1;
-        }
+        for (int i = 0; i < AT_ONCE; ++i)
+            found[i] = base + i * step < total ? listed.mine()[base + i * step] : 0;
 #pragma unroll
         for (int i = 0; i < AT_ONCE; ++i) {
             const float value = key_response(found[i]);
@@ -275,22 +234,14 @@ void bin_candidates(ResponseMap response,
                     Image mask,  // bytes of 0 and 1, if given
                     Survivors survivors, Spacing spacing, CellLists lists,
                     Batched<int> peak) {  // (1,), zero at the start: bits of the highest listed
-    __shared__ Discs discs;
-    if (survivors.wanted.given() && *survivors.wanted.mine() == 0) return;
-    discs.clear();
-    __syncthreads();
-    float square[SQUARE * SQUARE];
-    unsigned bits = load_square(response, square) & square_within(response, 1);
-    bits &= square_allowed(response, mask, survivors, spacing, discs);
-    int highest = 0;
-#pragma unroll
-    for (int i = 0; i < SQUARE * SQUARE; ++i) {
-        if (!(square[i] > 0)) bits &= ~(1 << i);
-        if (bits >> i & 1) highest = max(highest, __float_as_int(square[i]));
-    }
-    highest = warp_max(highest);
+    __shared__ TileDiscs discs;
+    if (!has_work(response, survivors)) return;
+    const Patch patch(response);
+    const unsigned bits = patch_allowed(response, mask, survivors, spacing, discs) &
+                          patch.maxima(0) & patch_within(response, 1);
+    const int highest = warp_max(patch.peak(bits));
     if (lane() == 0 && highest > *peak.mine()) atomicMax(peak.mine(), highest);
-    bin_by_cell<SQUARE>(lists, square_x(), square_y(), bits, [&](int x, int y) {
+    bin_by_cell<COLUMNS>(lists, patch_x(), patch_y(), bits, [&](int x, int y) {
         return make_key(response.values.mine()[y * response.pitch + x], x, y);
     });
 }

@@ -30,18 +30,20 @@ struct Tally {
     int sizes[BUCKETS];
     int filled[BUCKETS];
     int peak;          // bits of the highest response where corners are allowed
+    int listed;        // keys, before they are in buckets
     int last_counter;  // of the bucket that holds the quality threshold
     int last_start;
     int overfull;  // some bucket has more than MAX_BUCKET_KEYS
     int new_sizes[NEW_BUCKETS];
 };
-constexpr int TALLY_WORDS = 5124;
+constexpr int TALLY_WORDS = 5125;
 static_assert(sizeof(Tally) == 4 * TALLY_WORDS);
 
-// The first block of a response kernel does this, where a tally is given.
+// A response kernel does this, where a tally is given.
 __device__ inline void clear_tally(Batched<int> tally) {
-    if (tally.given() && blockIdx.x == 0 && blockIdx.y == 0)
-        for (int i = threadIdx.x; i < TALLY_WORDS; i += blockDim.x) tally.mine()[i] = 0;
+    const int first = (blockIdx.y * gridDim.x + blockIdx.x) * blockDim.x + threadIdx.x;
+    for (int i = first; tally.given() && i < TALLY_WORDS; i += gridDim.x * gridDim.y * blockDim.x)
+        tally.mine()[i] = 0;
 }
 
 // A candidate is a key: response, then y, then x. The greater key wins, which gives a tie to the
@@ -62,7 +64,7 @@ struct Spacing {
 
 // The live tracks, which new corners must keep away from.
 struct Survivors {
-    Batched<float2> points;  // (count,), if given
+    Batched<float2> points;  // (count,), if given; NaN stands for none
     Batched<int> count;      // (1,)
     Batched<int> wanted;     // (1,): zero if there is nothing to refill
 };

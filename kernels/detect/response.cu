@@ -1,13 +1,7 @@
-// The corner response of every pixel, from the structure tensor of Sobel gradients in a square of
-// side BLOCK, which the launcher defines: its smaller eigenvalue (Shi and Tomasi 1994), or the
-// measure of Harris and Stephens (1988).
-//
-// A block of threads puts the gradients of one tile in shared memory; a thread then sums for a
-// short column of pixels. The roundings are those of OpenCV's AVX2 build, because they decide
-// which of two equal corners wins, and so the order of a regular pattern's corners. It reads no
-// border, so the image may be the caller's own.
+// The corner response for any BLOCK; response.cuh has the measures. A block of threads puts the
+// gradients of one tile in shared memory, and a thread then sums for a short column of pixels.
 #include "common/output.cuh"
-#include "detect/corners.cuh"
+#include "detect/response.cuh"
 
 constexpr int THREADS = 256;
 constexpr int TILE_WIDTH = 64;
@@ -16,41 +10,17 @@ constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / TILE_WIDTH);
 constexpr int HALO_WIDTH = TILE_WIDTH + BLOCK - 1, HALO_HEIGHT = TILE_HEIGHT + BLOCK - 1;
 // Gradients are made in vertical runs, which may end below the halo.
 constexpr int RUNS = THREADS / HALO_WIDTH, RUN = (HALO_HEIGHT + RUNS - 1) / RUNS;
-constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
-constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
 
-// A sum of small floats with almost no rounding error, as OpenCV gets from doubles. Consumer
-// GPUs are 64 times slower at those. `coarse` stays a multiple of 2^-23, so it adds exactly.
-struct FineSum {
-    float coarse, fine;
-
-    __device__ void operator+=(FineSum other) { coarse += other.coarse, fine += other.fine; }
-    __device__ float rounded() const { return coarse + fine; }
-};
-
-// Sums up to one row of a block. The bias pins the exponent, and so the grid of `coarse`.
+// Sums up to one row of a block.
 struct RowSum {
-    static constexpr float BIAS = 1.5f;
-    float biased = BIAS, fine = 0;
+    float biased = SUM_BIAS, fine = 0;
 
     __device__ void operator+=(float term) {
         const float next = biased + term;
         fine += term - (next - biased);
         biased = next;
     }
-    __device__ FineSum sum() const { return {biased - BIAS, fine}; }
-};
-
-// Sobel's first, horizontal pass at one pixel.
-struct Across {
-    float difference, smoothed;
-
-    __device__ Across(float left, float middle, float right, bool fused) {
-        difference = right - left;
-        smoothed = fused
-                       ? fmaf(right, SOBEL_SCALE, fmaf(middle, 2 * SOBEL_SCALE, left * SOBEL_SCALE))
-                       : left * SOBEL_SCALE + middle * (2 * SOBEL_SCALE) + right * SOBEL_SCALE;
-    }
+    __device__ FineSum sum() const { return {biased - SUM_BIAS, fine}; }
 };
 
 // Walks down a column that is well inside the image. `step` is from the last row to the one read.
@@ -109,26 +79,6 @@ __device__ inline void sobel(Walk walk, float2* column) {
                         walk.step < 0 ? -down : down);
         above = level, level = below;
     }
-}
-
-// As sqrtf for zero and for normal numbers up to a few, without its branch for the others.
-__device__ inline float small_sqrt(float value) {
-#ifdef __CUDA_ARCH__
-    const float scaled = value * 0x1p60f, inverse = rsqrtf(fmaxf(scaled, 0x1p-80f));
-    const float root = scaled * inverse;
-    return fmaf(fmaf(-root, root, scaled), 0.5f * inverse, root) * 0x1p-30f;
-#else
-    return sqrtf(value);
-#endif
-}
-
-__device__ inline float smaller_eigenvalue(float xx, float xy, float yy) {
-    const float a = 0.5f * xx, c = 0.5f * yy;
-    return (a + c) - small_sqrt((a - c) * (a - c) + xy * xy);
-}
-
-__device__ inline float harris_measure(float xx, float xy, float yy, float k) {
-    return (xx * yy - xy * xy) - k * ((xx + yy) * (xx + yy));
 }
 
 KERNEL(THREADS)

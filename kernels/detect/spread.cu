@@ -75,7 +75,7 @@ __device__ inline void prepare_cell(const CellLists& lists, const Survivors& sur
     if (survivors.points.given()) {
         for (int i = threadIdx.x; i < *survivors.count.mine(); i += BATCH) {
             const float2 point = survivors.points.mine()[i];
-            inside += lists.cell_at(point.x, point.y) == cell;
+            inside += point.x == point.x && lists.cell_at(point.x, point.y) == cell;
         }
     }
     highest = warp_max(highest), inside = warp_sum(inside);

@@ -6,7 +6,7 @@
 
 constexpr int THREADS = 256;
 constexpr int TILE_WIDTH = 64;
-constexpr int TILE_HEIGHT = 16;
+constexpr int TILE_HEIGHT = 32;
 constexpr int MAX_IMAGES = 13;
 constexpr int RADIUS = 7, SIDE = 2 * RADIUS + 1, AREA = SIDE * SIDE;
 constexpr int RUN = TILE_WIDTH * TILE_HEIGHT / THREADS;  // rows that a thread writes

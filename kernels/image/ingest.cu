@@ -3,10 +3,41 @@
 #include "common/output.cuh"
 #include "image/ingest.cuh"
 
+// For aligned grey rows: a thread has 16 pixels of one.
+__device__ inline void copy_vectors(const Source& source, const Image& image, int left) {
+    constexpr int ACROSS = TILE_WIDTH / 16;
+    static_assert(ACROSS * TILE_HEIGHT == THREADS);
+    const int x = left + threadIdx.x % ACROSS * 16;
+    const int y = blockIdx.y * TILE_HEIGHT + threadIdx.x / ACROSS - image.border;
+    if (x >= image.pitch - image.border || y >= image.height + image.border) return;
+    const uchar* row = reinterpret_cast<const uchar*>(source.data) +
+                       blockIdx.z * source.camera_stride + reflect(y, image.height) * source.row_stride;
+    uint4 pixels;
+    if (x >= 0 && x + 16 <= image.width) {
+        pixels = *reinterpret_cast<const uint4*>(row + x);
+    } else {
+        int columns[16];
+        if (image.width > image.pitch - image.width + 1) {  // one reflection, and no loop
+#pragma unroll
+            for (int i = 0; i < 16; ++i) columns[i] = min(abs(x + i), 2 * (image.width - 1) - x - i);
+        } else {
+#pragma unroll
+            for (int i = 0; i < 16; ++i) columns[i] = reflect(x + i, image.width);
+        }
+        unsigned words[4] = {};
+#pragma unroll
+        for (int i = 0; i < 16; ++i) words[i / 4] |= unsigned(row[columns[i]]) << i % 4 * 8;
+        pixels = {words[0], words[1], words[2], words[3]};
+    }
+    *reinterpret_cast<uint4*>(image.origin.mine() + y * image.pitch + x) = pixels;
+}
+
 __device__ inline void copy_bytes(const Source& source, const Image& image) {
-    const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
+    const int left = blockIdx.x * TILE_WIDTH - image.border, x = left + 4 * lane();
     const int64 alignment = int64(source.data) | source.camera_stride | source.row_stride;
-    if (source.channel_stride) {
+    if (source.column_stride == 1 && !source.channel_stride && alignment % 16 == 0) {
+        copy_vectors(source, image, left);
+    } else if (source.channel_stride) {
         fill_by_pixel(source, image, [&](const char* at) {
             const int64 step = source.channel_stride;
             return to_grey(uchar(at[0]), uchar(at[step]), uchar(at[2 * step]));

@@ -60,8 +60,8 @@ enum Trial { AS_PREDICTED, AS_TRACKED, RENEWAL };
 // Aligns the template, and where that fits poorly the last frame's patch, which may replace it.
 // `patch` is a working copy of `kept`.
 __device__ static Outcome verify(const Frames& frames, const Rules& rules, const Search& search,
-                                 RobustState& state, Template& patch, Template& kept) {
-    __shared__ AlignmentMemory memory;
+                                 RobustState& state, Template& patch, Template& kept,
+                                 AlignmentMemory& memory) {
     Aligner aligner(frames.current, rules, memory);
     Outcome outcome;
     Alignment old;
@@ -136,7 +136,10 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
                   Batched<float2> lookalikes,  // (capacity,): from lookalikes.cu
                   EarlyResults early, Blocks blocks,
                   Batched<float2> moved) {  // (capacity,); NaN for a track that fails
-    __shared__ WindowMemory memory;
+    __shared__ union {
+        WindowMemory window;
+        AlignmentMemory alignment;
+    } memory;
     __shared__ Template patch;
     const int row = blockIdx.x, count = *tracks.count.mine();
     const bool rejected = is_rejected(input_flags), started = *tracks.started.mine();
@@ -184,7 +187,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     search.start = search.predicted;
     if (searched && !unchanged) {
         float2 end = frames.shrink * search.predicted;
-        LucasKanade(pyramids, criteria, memory)
+        LucasKanade(pyramids, criteria, memory.window)
             .track(frames.index ^ 1, frames.index, frames.shrink * point, end, false);
         search.start = 1 / frames.shrink * end;
     }
@@ -200,7 +203,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     }
     Outcome outcome;
     if (disputed) state.found = nowhere(), state.score = 0;
-    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept);
+    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept, memory.alignment);
     else if (first && inside && !rejected && !frames.gaps.are_near(point))
         outcome.vote = state.found = point, state.score = 1;
     if (lane() > 0) return;

@@ -1,7 +1,8 @@
 // Robust mode's track lifecycle: which tracks stay live, which are remembered and which end. The
-// rules are this project's own. One block takes a camera, and a thread one track state at a time.
+// rules are this project's own. advance_tracks does what a track can decide alone, and crowding.cu
+// then thins the places. In keep_tracks one block takes a camera, and a thread one track at a time.
 #include "common/input_flags.cuh"
-#include "detect/spacing.cuh"
+#include "common/keys.cuh"
 #include "track/track_state.cuh"
 
 constexpr int LAST_RANK = 1022, FORGOTTEN = LAST_RANK + 1;  // the latter in place of `missing`
@@ -37,9 +38,9 @@ __device__ inline void advance(RobustState& state, const GlobalMotion& motion, c
 
 // The order in which lost tracks are kept: the caller's before detected ones, and the latest first.
 // Those that were never tracked, such as the corners of a dark frame's noise, come last. A track
-// that is live or forgotten has the last rank of all.
+// that is forgotten has the last rank of all.
 __device__ inline int rank_of(const RobustState& state) {
-    if (state.missing == 0 || state.missing == FORGOTTEN) return RANKS - 1;
+    if (state.missing == FORGOTTEN) return RANKS - 1;
     const bool never_tracked = state.missing == state.age;
     return (state.added ? 0 : BATCH) +
            (never_tracked ? min(MAX_MISSING + state.missing, LAST_RANK) : state.missing);
@@ -59,77 +60,115 @@ __device__ inline bool can_return(const RobustState& state, const Image& frame,
            fabsf(state.point.y - 0.5f * frame.height) < frame.height;
 }
 
+// What keep_tracks needs of a state: the rank that it has if it is lost, and these bits.
+constexpr int WAS_LIVE = RANKS, FOUND = 2 * RANKS, ADDED = 4 * RANKS;
+constexpr int BLOCKS_REFILL = 8 * RANKS, RESERVES_ROW = 16 * RANKS;  // if it is remembered
+
+struct Advanced {
+    Batched<int> codes;      // (2 * capacity,), as are the others
+    Batched<float2> places;  // of those that were found, and are no outliers; or NaN
+    Batched<bool> added;
+    Batched<float4> reports;  // for a row of the table: `previous`, the score, and the age's bits
+};
+
+constexpr int THREADS = 128;
+
+// Leaves each state as it will be if the track is lost.
+KERNEL(THREADS)
+void advance_tracks(Batched<float2> moved,  // (capacity,); NaN for a track that failed or is an outlier
+                    Batched<int> input_flags,  // about the frame, if given
+                    Image frame, const __grid_constant__ Rules rules, StateBuffer buffer,
+                    Advanced advanced) {
+    const int slot = blockIdx.x * THREADS + threadIdx.x;
+    if (slot >= *buffer.count.mine()) return;
+    if (is_rejected(input_flags)) {
+        advanced.places.mine()[slot] = nowhere(), advanced.added.mine()[slot] = false;
+        return;
+    }
+    const GlobalMotion motion = *buffer.motion.mine();
+    RobustState state = buffer.states.at(slot);
+    const bool was_live = state.row != REMEMBERED, found = exists(state.found);
+    advanced.places.mine()[slot] = is_found(state, moved.mine()) ? state.found : nowhere();
+    const bool has_template = state.age > 0 || is_inside(state.point, frame);
+    const float2 before = state.point;
+    advance(state, motion, rules);
+    ++state.missing;
+    if (!has_template || !can_return(state, frame, rules)) state.missing = FORGOTTEN;
+    buffer.states.put(slot, state);
+
+    const bool blocks_refill = motion.known && !found && is_inside(state.point, frame) &&
+                               state.score >= rules.blocking_score;
+    const bool reserves_row = state.missing <= rules.reserved_frames * (state.age - state.missing);
+    advanced.codes.mine()[slot] = rank_of(state) | was_live * WAS_LIVE | found * FOUND |
+                                  state.added * ADDED | blocks_refill * BLOCKS_REFILL |
+                                  reserves_row * RESERVES_ROW;
+    advanced.added.mine()[slot] = state.added;
+    const float2 previous = was_live ? before : state.point - state.step;
+    advanced.reports.mine()[slot] = {previous.x, previous.y, state.score, __int_as_float(state.age)};
+}
+
+// The places are then those that the refill keeps away from.
 KERNEL(BATCH)
-void keep_tracks(
-    Batched<float2> moved,     // (capacity,); NaN for a track that failed or is an outlier
-    Batched<int> input_flags,  // about the frame, if given
-    int capacity, Image frame, Rules rules, Spacing crowding, KeptGrid grid, StateBuffer buffer,
-    Tracks tracks, RobustColumns robust,
-    Survivors occupied) {  // with room for 2 * capacity points
-    __shared__ SpacingMemory memory;
-    __shared__ int by_rank[RANKS];  // how many lost tracks have each rank
+void keep_tracks(Batched<int> input_flags,  // about the frame, if given
+                 int capacity, Rules rules, StateBuffer buffer, Advanced advanced, Tracks tracks,
+                 RobustColumns robust,
+                 Batched<int> wanted) {  // (1,): how many corners the refill may add
+    __shared__ int by_rank[RANKS];       // how many lost tracks have each rank
     __shared__ int sums[WARP];
     if (is_rejected(input_flags)) {
-        if (threadIdx.x == 0) *occupied.wanted.mine() = *occupied.count.mine() = 0;
+        if (threadIdx.x == 0) *wanted.mine() = 0;
         return;
     }
     const StatePlanes& states = buffer.states;
-    const GlobalMotion motion = *buffer.motion.mine();
     const int count = *buffer.count.mine(), removed = *tracks.removed_count.mine();
-
-    // The caller's tracks are never crowded out, so they take their room first.
-    by_rank[threadIdx.x] = by_rank[BATCH + threadIdx.x] = 0;
-    bool any_added = false;
-    for (int i = threadIdx.x; i < count; i += BATCH) any_added |= states.at(i).added != 0;
-    any_added = __syncthreads_or(any_added);
-    Spacer spacer(crowding, grid, occupied.points.mine(), memory);
-    int place, added_room = capacity;
-    for (int base = 0; any_added && base < count; base += BATCH) {
-        RobustState state = {};
-        if (base + threadIdx.x < count) state = states.at(base + threadIdx.x);
-        const bool visible = state.added && is_found(state, moved.mine());
-        if (spacer.force(state.found, visible, place)) occupied.points.mine()[place] = state.found;
-        added_room -= __syncthreads_count(visible && state.row != REMEMBERED);
-    }
+    int* const codes = advanced.codes.mine();
+    float2* const places = advanced.places.mine();
 
     // The caller's live tracks stay, then those of the caller's that return, and then the oldest.
-    int room = capacity - spacer.kept(), live = 0, lost = 0;
-    for (int base = 0; base < count; base += BATCH) {
-        const bool present = base + threadIdx.x < count;
-        RobustState state = {};
-        if (present) state = states.at(base + threadIdx.x);
-        const bool was_live = present && state.row != REMEMBERED;
-        const bool found = present && exists(state.found);
-        bool visible = present && is_found(state, moved.mine());
-        const bool has_template = state.age > 0 || is_inside(state.point, frame);
-        const float2 before = state.point;
-        advance(state, motion, rules);
-
-        const bool spaced = spacer.take(state.point, visible && !state.added, place);
-        if (spaced) occupied.points.mine()[place] = state.point;
-        if (!state.added) visible = spaced;
+    by_rank[threadIdx.x] = by_rank[BATCH + threadIdx.x] = 0;
+    int visible_added = 0, live_added = 0;
+#pragma unroll 4
+    for (int slot = threadIdx.x; slot < count; slot += BATCH) {
+        const int code = codes[slot];
+        if ((code & ADDED) && exists(places[slot])) ++visible_added, live_added += code / WAS_LIVE % 2;
+    }
+    int room = capacity - block_sum(visible_added, sums);
+    int added_room = capacity - block_sum(live_added, sums), live = 0, lost = 0;
+    struct Loaded {
+        int code;
+        int64 id;
+        float2 place;
+        float4 report;
+    };
+    const auto load = [&](int slot) -> Loaded {
+        if (slot >= count) return {0, 0, nowhere(), {}};
+        return {codes[slot], states.id(slot), places[slot], advanced.reports.mine()[slot]};
+    };
+    Loaded next = load(threadIdx.x);
+    for (int slot = threadIdx.x; slot - int(threadIdx.x) < count; slot += BATCH) {
+        const auto [code, id, place, report] = next;
+        next = load(slot + BATCH);
+        const bool was_live = code & WAS_LIVE, added = code & ADDED, visible = exists(place);
         const Prefix waiting =
-            block_scan(spaced | (visible && state.added && !was_live) << 16, sums);
-        const bool stays = visible && (state.added ? was_live || waiting.before >> 16 < added_room
-                                                   : (waiting.before & 0xffff) < room);
+            block_scan((visible && !added) | (visible && added && !was_live) << 16, sums);
+        const bool stays = visible && (added ? was_live || waiting.before >> 16 < added_room
+                                             : (waiting.before & 0xffff) < room);
         room -= waiting.total & 0xffff, added_room -= waiting.total >> 16;
         const Prefix rows = block_scan(stays | (was_live && !stays) << 16, sums);
         if (stays) {
             const int row = live + (rows.before & 0xffff);
-            tracks.ids.mine()[row] = state.id, tracks.ages.mine()[row] = state.age;
-            tracks.points.mine()[row] = state.point, tracks.added.mine()[row] = state.added;
-            tracks.previous.mine()[row] = was_live ? before : state.point - state.step;
-            robust.scores.mine()[row] = state.score, robust.returned.mine()[row] = !was_live;
+            tracks.ids.mine()[row] = id, tracks.ages.mine()[row] = __float_as_int(report.w);
+            tracks.points.mine()[row] = place, tracks.added.mine()[row] = added;
+            tracks.previous.mine()[row] = {report.x, report.y};
+            robust.scores.mine()[row] = report.z, robust.returned.mine()[row] = !was_live;
         } else if (was_live) {
-            tracks.lost_ids.mine()[removed + lost + (rows.before >> 16)] = state.id;
+            tracks.lost_ids.mine()[removed + lost + (rows.before >> 16)] = id;
         }
         live += rows.total & 0xffff, lost += rows.total >> 16;
 
-        state.missing = stays ? 0 : state.missing + 1;
-        if (!stays && ((found && !visible) || !has_template || !can_return(state, frame, rules)))
-            state.missing = FORGOTTEN;
-        add_one(by_rank, rank_of(state), present && !stays);
-        if (present) states.put(base + threadIdx.x, state);
+        const bool settled = stays || ((code & FOUND) && !visible);  // live, or forgotten
+        if (settled) states.missing(slot) = stays ? 0 : FORGOTTEN, codes[slot] = RANKS - 1;
+        add_one(by_rank, code % RANKS, slot < count && !settled);
     }
 
     // If there are too many to remember, those of the last ranks go.
@@ -139,33 +178,31 @@ void keep_tracks(
     mine[0] = fewer, mine[1] = fewer + first;
     const int with_room = block_sum((fewer < capacity) + (fewer + first < capacity), sums);
     const int last_kept = min(with_room, RANKS - 1) - 1;
-    int ties = capacity - by_rank[last_kept];
-    int remembered = 0, taken = spacer.kept(), reserved = 0;
-    for (int base = 0; base < count; base += BATCH) {
-        RobustState state = {};
-        if (base + threadIdx.x < count) state = states.at(base + threadIdx.x);
-        const int rank = rank_of(state);
-        const Prefix tied = block_count(rank == last_kept, sums);
-        const bool kept = rank <= last_kept - (tied.before >= ties);
-        ties -= tied.total;
-        const bool blocks_refill = kept && motion.known && !exists(state.found) &&
-                                   is_inside(state.point, frame) &&
-                                   state.score >= rules.blocking_score;
-        const Prefix places = block_scan(kept | blocks_refill << 16, sums);
-        if (kept) robust.remembered_ids.mine()[remembered + (places.before & 0xffff)] = state.id;
-        if (blocks_refill) occupied.points.mine()[taken + (places.before >> 16)] = state.point;
-        remembered += places.total & 0xffff, taken += places.total >> 16;
-        const int seen = state.age - state.missing;
-        reserved += __syncthreads_count(kept && state.missing <= rules.reserved_frames * seen);
+    int ties = capacity - by_rank[last_kept], remembered = 0, reserved = 0;
+    const auto code_at = [&](int slot) { return slot < count ? codes[slot] : RANKS - 1; };
+    for (int slot = threadIdx.x, coming = code_at(slot); slot - int(threadIdx.x) < count;
+         slot += BATCH) {
+        const int code = coming, rank = code % RANKS;
+        coming = code_at(slot + BATCH);
+        const int64 id = rank <= last_kept ? states.id(slot) : 0;
+        const Prefix ranked = block_scan((rank < last_kept) | (rank == last_kept) << 16, sums);
+        const int tied_before = ranked.before >> 16, tied = min(ranked.total >> 16, ties);
+        if (rank < last_kept || (rank == last_kept && tied_before < ties)) {
+            robust.remembered_ids.mine()[remembered + (ranked.before & 0xffff) + min(tied_before, ties)] = id;
+            if (code & BLOCKS_REFILL) places[slot] = states.at(slot).point;
+            reserved += code / RESERVES_ROW % 2;
+        }
+        remembered += (ranked.total & 0xffff) + tied, ties -= tied;
     }
+    reserved = block_sum(reserved, sums);
 
     for (int row = live + threadIdx.x; row < capacity; row += BATCH)  // for the refill's tracks
         robust.scores.mine()[row] = 1, robust.returned.mine()[row] = false;
     if (threadIdx.x > 0) return;
-    reserved = motion.known ? min(reserved, int(rules.reserved_share * capacity)) : 0;
+    reserved = buffer.motion.mine()->known ? min(reserved, int(rules.reserved_share * capacity)) : 0;
     *tracks.count.mine() = live, *tracks.lost_count.mine() = removed + lost;
     *tracks.removed_count.mine() = 0;
     *tracks.started.mine() = 1;
     *robust.remembered_count.mine() = remembered;
-    *occupied.count.mine() = taken, *occupied.wanted.mine() = max(capacity - live - reserved, 0);
+    *wanted.mine() = max(capacity - live - reserved, 0);
 }

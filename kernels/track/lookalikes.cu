@@ -3,7 +3,7 @@
 // takes one track at a time, and two of its warps take each level.
 #include "common/collective.cuh"
 #include "track/correlation.cuh"
-#include "track/track_state.cuh"
+#include "track/live_index.cuh"
 
 constexpr int LEVELS = 3;
 constexpr int SAMPLE_SIDE = 12, REACH = 16;            // a level's pixels; the latter each way
@@ -87,8 +87,9 @@ __device__ static float2 inspect(const Levels& levels, float2 point) {
 // A block has up to WARP rows, of which few are due. New tracks are neighbours, so rows are dealt;
 // and to an odd number of blocks, or those of one block would fall due together.
 KERNEL(THREADS)
-void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks,
+void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks, LiveIndex index,
                      Batched<float2> lookalikes) {  // (capacity,): a period and a likeness
+    index.clear();
     const int row = blockIdx.x + lane() * gridDim.x;
     float2 point = nowhere();
     if (row < *tracks.count.mine() && is_inspected(tracks.ids.mine()[row], tracks.ages.mine()[row]))

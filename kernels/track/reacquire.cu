@@ -2,18 +2,20 @@
 #include "common/input_flags.cuh"
 #include "image/gaps.cuh"
 #include "track/companion.cuh"
+#include "track/live_index.cuh"
 #include "track/template.cuh"
-#include "track/track_state.cuh"
 
 KERNEL(WARP)
 void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant__ Rules rules,
                       Tracks tracks, RobustColumns robust, StateBuffer last, StateBuffer buffer,
-                      Gaps gaps,
+                      EarlyResults early, LiveIndex index, Gaps gaps,
                       Batched<int> input_flags,  // about the frame, if given
                       Batched<int> matched) {    // (capacity,): the slot of its state, or -1
     __shared__ AlignmentMemory memory;
     __shared__ Template patch;
-    if (blockIdx.x >= *robust.remembered_count.mine()) return;
+    const int remembered = *robust.remembered_count.mine();
+    if (remembered > 0) index.fill(early, *tracks.count.mine(), last);
+    if (blockIdx.x >= remembered) return;
     const int64 id = robust.remembered_ids.mine()[blockIdx.x];
     const int slot = blockIdx.x + count_below(id, tracks.ids.mine(), 1, *tracks.count.mine());
     const int last_slot = slot_of(id, last.states, *last.count.mine());

@@ -12,7 +12,7 @@
 constexpr int RADIUS = 10, PATCH = 2 * RADIUS + 1;
 constexpr int STORED = 25;  // with the margin that the derivatives need
 constexpr int TEMPLATE_WORDS = 160;
-constexpr int APPEARANCE = 5, TERMS = 11;  // the last six are the warp's
+constexpr int APPEARANCE = 5, TERMS = 11;  // the last six are the warp's: xx, xy, yx, yy, x, y
 constexpr int MAX_STEPS = 4;
 constexpr float TAPER = 330;      // squared pixels from the centre at which a weight would be zero
 constexpr float MIN_WEIGHT = 70;  // a fifth of a whole patch's
@@ -72,7 +72,7 @@ struct Alignment {
 
 constexpr int RUN = 7, RUNS = PATCH * PATCH / RUN, RUNS_OF_LANE = (RUNS + WARP - 1) / WARP;
 static_assert(PATCH % RUN == 0);
-constexpr int SUMS_AT_ONCE = 22;
+constexpr int PRODUCTS = TERMS * (TERMS + 1) / 2, SUMS_AT_ONCE = 22;
 
 // One of this lane's runs. A spare one repeats the last, and counts for nothing.
 struct Run {
@@ -91,30 +91,38 @@ struct Run {
 
 struct PatchPixel {
     float4 appearance;  // the terms after the constant
-    float4 rest;        // the gradient, and the weight
-
-    __device__ float weight() const { return rest.z; }
-    __device__ void terms(float2 p, float (&terms)[TERMS]) const {
-        const float4 a = appearance, g = rest;
-        const float all[] = {1,         a.x,       a.y,       a.z, a.w, g.x * p.x,
-                             g.x * p.y, g.y * p.x, g.y * p.y, g.x, g.y};
-#pragma unroll
-        for (int i = 0; i < TERMS; ++i) terms[i] = all[i];
-    }
+    float2 gradient;
+    float weight;
 };
 
+// Down a run x is fixed, so two of the terms are the last two times a constant. Sums leave those
+// two out, and take the last two apart for each run.
+constexpr int X_TERM = TERMS - 2;
+__device__ constexpr bool is_times_x(int term) { return term == 5 || term == 7; }
+__device__ constexpr int without_x(int term) { return term == 5 ? 9 : term == 7 ? 10 : term; }
+
+__device__ inline void make_terms(const PatchPixel& pixel, float y, float (&terms)[TERMS]) {
+    const float4 a = pixel.appearance;
+    const float2 g = pixel.gradient;
+    const float all[] = {1, a.x, a.y, a.z, a.w, 0, g.x * y, 0, g.y * y, g.x, g.y};
+#pragma unroll
+    for (int i = 0; i < TERMS; ++i) terms[i] = all[i];
+}
+
 struct AlignmentMemory {                         // shared
-    float4 appearance[RUNS_OF_LANE][RUN][WARP];  // the halves of each PatchPixel
-    float4 rest[RUNS_OF_LANE][RUN][WARP];
+    float4 appearance[RUNS_OF_LANE][RUN][WARP];  // the parts of each PatchPixel
+    float2 gradients[RUNS_OF_LANE][RUN][WARP];
+    float weights[RUNS_OF_LANE][RUN][WARP];
     alignas(16) float parts[SUMS_AT_ONCE][WARP + 4];  // the extra four avoid bank conflicts
-    alignas(16) float totals[2 * SUMS_AT_ONCE + WARP];
+    alignas(16) float totals[(PRODUCTS - 1) / SUMS_AT_ONCE * SUMS_AT_ONCE + WARP];
 
     // Of this lane's runs.
     __device__ PatchPixel at(int turn, int y) const {
-        return {appearance[turn][y][lane()], rest[turn][y][lane()]};
+        return {appearance[turn][y][lane()], gradients[turn][y][lane()], weights[turn][y][lane()]};
     }
     __device__ void put(int turn, int y, const PatchPixel& pixel) {
-        appearance[turn][y][lane()] = pixel.appearance, rest[turn][y][lane()] = pixel.rest;
+        appearance[turn][y][lane()] = pixel.appearance;
+        gradients[turn][y][lane()] = pixel.gradient, weights[turn][y][lane()] = pixel.weight;
     }
 };
 
@@ -137,7 +145,7 @@ class Neighbourhood {
         const float dxx = fmaf(-2, at(0, y), at(2, y) + at(-2, y));
         const float dyy = fmaf(-2, at(0, y), at(0, y + 2) + at(0, y - 2));
         const float dxy = slope(y + 1) - slope(y - 1);
-        return {{at(0, y) - middle, dxx, dyy, dxy}, {dx / 32, dy / 32, weight, 0}};
+        return {{at(0, y) - middle, dxx, dyy, dxy}, {dx / 32, dy / 32}, weight};
     }
 
   private:
@@ -151,7 +159,7 @@ class Neighbourhood {
 class Aligner {
   public:
     __device__ Aligner(const Image& image, const Rules& rules, AlignmentMemory& memory)
-        : image_(image), pixels_(image.origin.mine()), rules_(rules), memory_(memory) {}
+        : image_(image), rules_(rules), memory_(memory) {}
 
     __device__ Alignment align(const Template& patch, float2 start, Linear shape) {
         float2 centre = start - shape * patch.offset();
@@ -183,7 +191,6 @@ class Aligner {
     }
 
   private:
-    static constexpr int PRODUCTS = TERMS * (TERMS + 1) / 2;
     __device__ static constexpr int index(int i, int j) { return i * (i + 1) / 2 + j; }
 
     // These use & for &&, which could be a branch.
@@ -196,11 +203,20 @@ class Aligner {
                (p.y <= image_.height - 1.5f);
     }
 
-    __device__ float sample(float2 p) const {
+    // The image from (-RADIUS, -RADIUS) on, so that no offset is negative.
+    struct Rows {
+        const uchar *above, *below;
+    };
+    __device__ Rows first_rows() const {
+        const uchar* first = image_.origin.mine() - RADIUS * (image_.pitch + 1);
+        return {first, first + image_.pitch};
+    }
+
+    __device__ float sample(Rows rows, float2 p) const {
         const Split x(fminf(fmaxf(p.x, -RADIUS), image_.width - 1 + RADIUS));
         const Split y(fminf(fmaxf(p.y, -RADIUS), image_.height - 1 + RADIUS));
-        const int at = y.whole * image_.pitch + x.whole;
-        const uchar *above = pixels_ + at, *below = pixels_ + (at + image_.pitch);
+        const unsigned at = computed((y.whole + RADIUS) * image_.pitch + x.whole + RADIUS);
+        const uchar *above = rows.above + at, *below = rows.below + at;
         const float a = __ldg(above), b = __ldg(above + 1), c = __ldg(below), d = __ldg(below + 1);
         const float upper = fmaf(x.rest, b - a, a), lower = fmaf(x.rest, d - c, c);
         return fmaf(y.rest, lower - upper, upper);
@@ -226,8 +242,6 @@ class Aligner {
     __device__ void prepare(const Template& patch, float2 centre, const Linear& shape) {
         const float2 origin = patch.centre();
         const float middle = patch.pixels[STORED * STORED / 2];
-#pragma unroll
-        for (float& product : factor_) product = 0;
 #pragma unroll 1
         for (int turn = 0; turn < RUNS_OF_LANE; ++turn) {
             const Run run(turn);
@@ -239,15 +253,11 @@ class Aligner {
                 const float weight = fmaf(-1 / TAPER, fmaf(p.y, p.y, p.x * p.x), 1);
                 memory_.put(turn, y, around.pixel(y, middle, counts >> y & 1 ? weight : 0));
             }
-            // Unrolled, the alignment outgrows the instruction cache and takes an eighth longer.
-            PatchPixel next = memory_.at(turn, 0);
-#pragma unroll 1
-            for (int y = 0; y < RUN; ++y) {
-                const PatchPixel pixel = next;
-                next = memory_.at(turn, min(y + 1, RUN - 1));
-                add_products(pixel, run.place(y));
-            }
         }
+#pragma unroll
+        for (float& product : factor_) product = 0;
+#pragma unroll 1
+        for (int turn = 0; turn < RUNS_OF_LANE; ++turn) add_products(turn);
         add_up(factor_);
 
         weight_ = factor_[0];
@@ -269,15 +279,36 @@ class Aligner {
         }
     }
 
-    __device__ void add_products(const PatchPixel& pixel, float2 place) {
-        float terms[TERMS];
-        pixel.terms(place, terms);
+    // Adds a run's part to the weighted product of each two terms.
+    __device__ void add_products(int turn) {
+        const float2 first = Run(turn).place(0);
+        float of_run[TERMS - X_TERM][TERMS] = {};
+        // Unrolled, the alignment outgrows the instruction cache and takes an eighth longer.
+        PatchPixel next = memory_.at(turn, 0);
+#pragma unroll 1
+        for (int y = 0; y < RUN; ++y) {
+            float terms[TERMS];
+            const float weight = next.weight;
+            make_terms(next, first.y + y, terms);
+            next = memory_.at(turn, min(y + 1, RUN - 1));
+#pragma unroll
+            for (int i = 0; i < TERMS; ++i)
+#pragma unroll
+                for (int j = 0; j <= i; ++j) {
+                    if (is_times_x(i) || is_times_x(j)) continue;
+                    float& sum = i < X_TERM ? factor_[index(i, j)] : of_run[i - X_TERM][j];
+                    sum = fmaf(terms[i], weight * terms[j], sum);
+                }
+        }
 #pragma unroll
         for (int i = 0; i < TERMS; ++i)
 #pragma unroll
-            for (int j = 0; j <= i; ++j)
-                factor_[index(i, j)] =
-                    fmaf(terms[i], pixel.weight() * terms[j], factor_[index(i, j)]);
+            for (int j = 0; j <= i; ++j) {
+                const int high = max(without_x(i), without_x(j)), low = min(without_x(i), without_x(j));
+                if (high < X_TERM) continue;
+                const float scale = (is_times_x(i) ? first.x : 1) * (is_times_x(j) ? first.x : 1);
+                factor_[index(i, j)] = fmaf(scale, of_run[high - X_TERM][low], factor_[index(i, j)]);
+            }
     }
 
     __device__ float prior(int term) const {
@@ -288,23 +319,29 @@ class Aligner {
     __device__ bool solve_step(float2 centre, const Linear& shape, const float (&moved)[6],
                                float (&step)[6], float& score) {
         float sums[TERMS + 1] = {};  // the frame's product with each term, and with itself
-        const float middle = sample(centre);
+        const Rows rows = first_rows();
+        const float middle = sample(rows, centre);
 #pragma unroll 1
         for (int turn = 0; turn < RUNS_OF_LANE; ++turn) {
-            const Run run(turn);
-            const float2 first = shape * run.place(0);
+            const float2 place = Run(turn).place(0), first = shape * place;
+            float2 of_run = {};
 #pragma unroll
             for (int y = 0; y < RUN; ++y) {
                 const PatchPixel pixel = memory_.at(turn, y);
                 const float2 offset = {fmaf(y, shape.xy, first.x), fmaf(y, shape.yy, first.y)};
-                const float value = sample(centre + offset) - middle;
-                const float weighted = pixel.weight() * value;
-                float terms[TERMS];
-                pixel.terms(run.place(y), terms);
+                const float value = sample(rows, centre + offset) - middle;
+                const float weighted = pixel.weight * value, down = weighted * (place.y + y);
+                const float4 a = pixel.appearance;
+                const float2 g = pixel.gradient;
+                const float factors[] = {1, a.x, a.y, a.z, a.w};
 #pragma unroll
-                for (int i = 0; i < TERMS; ++i) sums[i] = fmaf(terms[i], weighted, sums[i]);
+                for (int i = 0; i < APPEARANCE; ++i) sums[i] = fmaf(factors[i], weighted, sums[i]);
+                sums[6] = fmaf(g.x, down, sums[6]), sums[8] = fmaf(g.y, down, sums[8]);
+                of_run = {fmaf(g.x, weighted, of_run.x), fmaf(g.y, weighted, of_run.y)};
                 sums[TERMS] = fmaf(value, weighted, sums[TERMS]);
             }
+            sums[5] = fmaf(place.x, of_run.x, sums[5]), sums[7] = fmaf(place.x, of_run.y, sums[7]);
+            sums[X_TERM] += of_run.x, sums[X_TERM + 1] += of_run.y;
         }
         add_up(sums);
 
@@ -345,7 +382,7 @@ class Aligner {
     // Leaves the warp's totals in every lane. It takes a fraction of the instructions of shuffles.
     template <int N>
     __device__ void add_up(float (&values)[N]) {
-        static_assert(N <= 3 * SUMS_AT_ONCE);
+        static_assert(N <= PRODUCTS);
 #pragma unroll
         for (int first = 0; first < N; first += SUMS_AT_ONCE) {
 #pragma unroll
@@ -368,7 +405,6 @@ class Aligner {
     }
 
     const Image& image_;
-    const uchar* const pixels_;
     const Rules& rules_;
     AlignmentMemory& memory_;
     float factor_[PRODUCTS];

@@ -88,6 +88,7 @@ struct alignas(16) RobustState {
     float drift_bound;  // pixels by which `point` may be off
     int row;            // in the table, before this frame
     int age;
+    // These four words end the state.
     int missing;     // frames since it was last reported
     int still;       // frames for which it has kept its place in the scene
     float likeness;  // the correlation of its best lookalike
@@ -123,6 +124,7 @@ struct alignas(16) RobustState {
     }
 };
 constexpr int STATE_BYTES = 96;
+constexpr int MISSING_BYTE = STATE_BYTES - 16;  // where `missing` is
 constexpr int GLOBAL_MOTION_BYTES = 60;
 static_assert(sizeof(RobustState) == STATE_BYTES && sizeof(GlobalMotion) == GLOBAL_MOTION_BYTES);
 
@@ -139,6 +141,10 @@ struct StatePlanes {
         RobustState state;
         memcpy(&state, parts, sizeof state);
         return state;
+    }
+    __device__ int64 id(int slot) const { return reinterpret_cast<int64*>(planes.mine() + slot)[0]; }
+    __device__ int& missing(int slot) const {
+        return reinterpret_cast<int*>(planes.mine() + MISSING_BYTE / 16 * room + slot)[MISSING_BYTE % 16 / 4];
     }
     __device__ void put(int slot, const RobustState& state) const {
         uint4 parts[STATE_BYTES / 16];

@@ -113,6 +113,11 @@ T __shfl_up_sync(unsigned mask, T value, unsigned by) {
     return emulator::from_lane(mask, value,
                                threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
 }
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned by) {
+    return emulator::from_lane(mask, value,
+                               threadIdx.x % 32 + by < 32 ? threadIdx.x + by : threadIdx.x);
+}
 inline unsigned __ballot_sync(unsigned mask, int flag) {
     const unsigned* flags = emulator::warp_exchange(mask, flag != 0);
     unsigned ballot = 0;

@@ -76,6 +76,7 @@ class EmulatedDevice:
     """`with device:` makes it current, as with CuPy."""
 
     description = "kernel emulator"
+    multiprocessors = 2
 
     def __init__(self, driver, index, seed, capacity):
         self.driver, self.index, self.capacity = driver, index, capacity

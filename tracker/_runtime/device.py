@@ -67,6 +67,7 @@ class Device(Protocol):
     index: int
     description: str
     capacity: int  # bytes
+    multiprocessors: int  # that this process may use
     context: int  # its handle, for other libraries
 
     def admit_thread(self) -> None:

@@ -106,6 +106,7 @@ class CudaDevice:
         self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
         self.context = int(self._context)
         self.capacity: int = _check(cu.cuDeviceTotalMem(handle))
+        self.multiprocessors = _multiprocessors(handle, self._context)
         name = _check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
         version = _check(cu.cuDriverGetVersion())
         self.description = (
@@ -255,6 +256,16 @@ class CudaDevice:
 
     def from_capsule(self, capsule: Any) -> Any:
         return cupy.from_dlpack(capsule)
+
+
+def _multiprocessors(device: Any, context: Any) -> int:
+    """A context may be confined to a part of its GPU, which drivers tell from CUDA 12.4 on."""
+    if _check(cu.cuDriverGetVersion()) >= 12040:
+        status, part = cu.cuCtxGetDevResource(context, cu.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+        if not status:
+            return int(part.sm.smCount)
+    attribute = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    return int(_check(cu.cuDeviceGetAttribute(attribute, device)))
 
 
 def _launch_parameters(node: KernelNode) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from tracker._runtime.arena import ALIGNMENT, Block
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.device import Event, EventNode, GraphHandle, KernelNode
 from tracker._runtime.runtime import Runtime
-from tracker._runtime.sizes import round_up
+from tracker._runtime.sizes import ceil_div, round_up
 
 Node = int
 
@@ -52,6 +52,10 @@ class Graph:
         self._nodes: list[KernelNode | EventNode] = []
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
+
+    def blocks_to_fill(self, per_multiprocessor: int) -> int:
+        """Return how many blocks for each camera give each multiprocessor so many."""
+        return ceil_div(per_multiprocessor * self.runtime.device.multiprocessors, self.cameras)
 
     def buffer(self, nbytes: int) -> Buffer:
         buffer = Buffer.allocate(self.runtime, nbytes, self.cameras)

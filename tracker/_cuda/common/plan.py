@@ -15,10 +15,14 @@ _MAX_BLOCKS = 512  # for one column; enough to fill a large GPU
 
 def zeroed(graph: Graph, words: int) -> Buffer:
     """Return int32 words that a node at this point of the graph clears in every launch."""
-    buffer, threads = graph.buffer(4 * words), constant("common/publish.cu", "THREADS")
-    arguments = {"words": buffer, "count": words}
-    graph.add("common/publish.cu:clear", (ceil_div(words, threads), 1), arguments)
+    buffer = graph.buffer(4 * words)
+    clear(graph, buffer, words)
     return buffer
+
+
+def clear(graph: Graph, buffer: Buffer, words: int) -> None:
+    blocks = ceil_div(words, constant("common/publish.cu", "THREADS")), 1
+    graph.add("common/publish.cu:clear", blocks, {"words": buffer, "count": words})
 
 
 class Table:

@@ -17,6 +17,8 @@ Allocate = Callable[[int], Buffer]
 Fields = dict[str, Buffer]
 
 _RESPONSE, _CANDIDATES = "detect/response.cu", "detect/candidates.cu"
+_STRIPS = "detect/strip_response.cu"
+_STRIP_BLOCKS, _MIN_STRIP_ROWS, _MAX_STRIP_ROWS = 3, 2, 32  # the first for each multiprocessor
 _MAX_GRID_SLOTS = 1 << 18  # one block clears them
 _FIRST_SHARES = 2  # equal shares that a cell offers at first; it affects only speed
 _REBUCKET_BLOCKS = 128
@@ -48,9 +50,16 @@ def add_response(
         return graph.add("detect/fast.cu:fast_response", blocks, arguments | rules)
     measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
     arguments |= measure | {"output": None, "forwarded": forwarded}
-    blocks = tiles(_RESPONSE, size)
     defines = {"BLOCK": settings.block_size}
-    return graph.add(f"{_RESPONSE}:corner_response", blocks, arguments, defines)
+    if settings.block_size > constant(_STRIPS, "MAX_BLOCK"):
+        return graph.add(f"{_RESPONSE}:corner_response", tiles(_RESPONSE, size), arguments, defines)
+    # Tall strips repeat the fewest rows, and short ones keep a large GPU busy.
+    across = ceil_div(size[0], constant(_STRIPS, "STRIP_WIDTH"))
+    warps = constant(_STRIPS, "THREADS") // constant(_STRIPS, "WARP")
+    down = max(graph.blocks_to_fill(_STRIP_BLOCKS) // across, 1)
+    rows = min(max(ceil_div(size[1], warps * down), _MIN_STRIP_ROWS), _MAX_STRIP_ROWS)
+    blocks = across, ceil_div(size[1], warps * rows)
+    return graph.add(f"{_STRIPS}:strip_response", blocks, arguments | {"rows": rows}, defines)
 
 
 class CornerStages(ABC):
@@ -88,10 +97,9 @@ class _WholeImage(CornerStages):
     def __init__(self, allocate: Allocate, size: Size, settings: CornerSettings) -> None:
         super().__init__(allocate, size, settings)
         self._tally = allocate(4 * constant(_RESPONSE, "TALLY_WORDS"))
-        self._flags = allocate(2 * constant(_CANDIDATES, "THREADS") * math.prod(self._tiles))
         # On a plateau every pixel is a candidate, and none may be dropped for want of room.
-        self._keys, spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
-        self._candidates = {"keys": self._keys, "spare": spare, "tally": self._tally}
+        self._keys, self._spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
+        self._candidates = {"keys": self._keys, "spare": self._spare, "tally": self._tally}
         buckets = constant("detect/rebucket.cu", "NEW_BUCKETS")
         self._rebucketing = {
             "bounds": allocate(8 * buckets),
@@ -101,13 +109,15 @@ class _WholeImage(CornerStages):
     def select(
         self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Fields | None = None
     ) -> None:
-        shared = {"quality": self._settings.quality, "flags": self._flags, "tally": self._tally}
+        shared = {"quality": self._settings.quality, "listed": self._spare, "tally": self._tally}
         self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
         wanted = survivors and survivors["wanted"]
-        self._scan(graph, "bucket_candidates", shared | {"wanted": wanted, "keys": self._keys})
+        blocks = min(graph.blocks_to_fill(4), math.prod(self._tiles))
+        filing = shared | {"wanted": wanted, "keys": self._keys}
+        _add_blocks(graph, f"{_CANDIDATES}:bucket_candidates", blocks, filing)
         if math.prod(self._size) > _MIN_REBUCKETED:
             arguments = {"candidates": self._candidates, "rebucketing": self._rebucketing}
-            blocks = ceil_div(_REBUCKET_BLOCKS, graph.cameras)  # even idle ones take time
+            blocks = min(graph.blocks_to_fill(1), _REBUCKET_BLOCKS)  # even idle ones take time
             _add_blocks(graph, "detect/rebucket.cu:rebucket_count", blocks, arguments)
             _add_blocks(graph, "detect/rebucket.cu:rebucket_move", blocks, arguments)
         else:

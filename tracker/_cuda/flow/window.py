@@ -71,12 +71,15 @@ def add_lucas_kanade(
     settings: FlowSettings,
     arguments: dict[str, Any],
     rows: int = 1,
+    resident: int = 0,
 ) -> None:
+    """`resident` rations the registers, so that a multiprocessor holds so many one-warp blocks."""
     shape = geometry(settings.window)
+    defines = shape.defines() | ({"RESIDENT_BLOCKS": resident} if resident and shape.warps == 1 else {})
     criteria = {
         "max_iterations": settings.max_iterations,
         "epsilon_squared": settings.epsilon**2,
         "min_eigenvalue": settings.min_eigenvalue,
     }
     arguments = arguments | {"criteria": criteria}
-    graph.add(kernel, (capacity, rows), arguments, shape.defines(), threads=shape.warps * _WARP)
+    graph.add(kernel, (capacity, rows), arguments, defines, threads=shape.warps * _WARP)

@@ -24,6 +24,7 @@ from tracker._cuda.image.ingest import (
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
+from tracker._cuda.track.crowding import MANY_TRACKS, Thinning
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
 from tracker._cuda.track.reject import add_rejection
 from tracker._cuda.track.robust import ROBUST_SCALARS, RobustStages, robust_columns
@@ -99,6 +100,10 @@ class Workspace:
         self.robust = None
         if settings.robust:
             self.robust = RobustStages(allocate, self.pyramids, settings, table.fields)
+        self.thinning = None  # in classic mode, which for a few tracks does that as it drops them
+        capacity = settings.corners.max_features
+        if self.corners and not self.robust and capacity >= MANY_TRACKS:
+            self.thinning = Thinning(allocate, capacity, settings.corners.min_distance / 2, True)
         self._stereo: Stereo | None = None
         self.samples: list[Samples] = []  # of each pyramid's frame
 
@@ -197,7 +202,7 @@ class FramePlan(Plan):
             with graph.branch(idle):
                 corners.respond(graph, grey)
             occupied = (
-                robust.occupied if robust else {name: tracks[name] for name in ("points", "count")}
+                robust.occupied(current) if robust else {name: tracks[name] for name in ("points", "count")}
             )
             mask = space.mask if self.mask or samples else None
             corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
@@ -231,11 +236,14 @@ class FramePlan(Plan):
 
     def _drop(self, space: Workspace) -> None:
         corners = space.corners  # with none, every track is the caller's, and none is crowded out
+        distance = space.settings.corners.min_distance / 2 if corners else 0
+        if space.thinning:
+            space.thinning.add(self.graph, space.tracks["count"], space.moved, space.tracks["added"])
         arguments = {
             "moved": space.moved,
             "input_flags": self.input_flags,
             "capacity": space.settings.corners.max_features,
-            "crowding": spacing(space.settings.corners.min_distance / 2 if corners else 0),
+            "crowding": spacing(0 if space.thinning else distance),
             "grid": corners and corners.kept_grid,
             "tracks": space.tracks,
             "kept": self.graph.buffer(8 * space.settings.corners.max_features),

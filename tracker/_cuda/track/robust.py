@@ -8,18 +8,21 @@ import numpy as np
 from tracker._contract.robust import NEAR_LEVELS, block_grid, coarse_shift_reach, start_flow
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Size
-from tracker._cuda.detect.corners import Allocate, Fields, kept_grids, spacing
+from tracker._cuda.detect.corners import Allocate, Fields
 from tracker._cuda.flow.window import add_lucas_kanade
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
+from tracker._cuda.track.crowding import MANY_TRACKS, Thinning, point_grid
 from tracker._runtime.graph import Buffer, Graph, Node
-from tracker._runtime.kernels import constant, enumerators, signature
+from tracker._runtime.kernels import constant, enumerators, signature, threads
 from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import Column
 
 _ATTEMPTS = enumerators("track/align.cu", "Attempt")
 _WARP = constant("common/common.cuh", "WARP")
 _INSPECTING_BLOCKS = 384  # about as many as a large GPU runs at once; this affects only speed
+_RESIDENT = 12  # one-warp blocks that align: as many as a multiprocessor has shared memory for
+_ADVANCED = {"codes": 4, "places": 8, "added": 1, "reports": 16}  # bytes; from lifecycle.cu
 
 # `RobustColumns` in track_state.cuh.
 ROBUST_SCALARS = {"remembered_count": np.int32}
@@ -65,24 +68,30 @@ class RobustStages:
         self._blocks = columns * rows
         matches = allocate(self._blocks * constant("track/blocks.cuh", "BLOCK_MATCH_BYTES"))
         blocks = {"columns": columns, "rows": rows, "width": frame.width, "height": frame.height}
-        tracks = dict(fields)
+        tracks, crowding = dict(fields), settings.corners.min_distance / 2
         self._fixed: dict[str, Any] = {
             "robust": {name: tracks.pop(name) for name in (*ROBUST_SCALARS, *robust_columns(0))},
             "tracks": tracks,
             "rules": settings.robust,
             "capacity": capacity,
-            "crowding": spacing(settings.corners.min_distance / 2),
-            "crowding_squared": (settings.corners.min_distance / 2) ** 2,
+            "index": {
+                "places": point_grid(allocate, capacity, crowding),
+                "longest": allocate(4 * constant("track/live_index.cuh", "PERIODS")),
+            },
+            "advanced": {name: allocate(2 * capacity * size) for name, size in _ADVANCED.items()},
             "shifts": shifts | {"reach_x": reach_x, "reach_y": reach_y},
             "early": early,
             "blocks": blocks | {"matches": matches},
             "lookalikes": allocate(8 * capacity),
             "matched": allocate(4 * capacity),
-            "grid": kept_grids(allocate, 2 * capacity, 1),
         }
         self._cells = constant("track/global_motion.cu", "CELLS")  # a side
         self._fixed["probes"] = None if settings.detects else allocate(16 * self._cells**2)
-        self.occupied = {"points": allocate(16 * capacity), "count": allocate(4)}
+        self._thinning = Thinning(allocate, 2 * capacity, crowding, capacity >= MANY_TRACKS)
+
+    def occupied(self, current: int) -> Fields:
+        """The points that a refill keeps away from."""
+        return {"points": self._fixed["advanced"]["places"], "count": self._buffers[current]["count"]}
 
     def track(
         self,
@@ -116,7 +125,8 @@ class RobustStages:
         def align(attempt: str, pyramids: Pyramids) -> None:
             kernel = "track/align.cu:align_tracks"
             own = {"attempt": _ATTEMPTS[attempt], "pyramids": pyramids}
-            add_lucas_kanade(graph, kernel, capacity, self._flow, _select(kernel, pool) | own)
+            arguments = _select(kernel, pool) | own
+            add_lucas_kanade(graph, kernel, capacity, self._flow, arguments, resident=_RESIDENT)
 
         def search(attempt: str) -> None:
             start = graph.tail
@@ -144,8 +154,9 @@ class RobustStages:
         near.top_level = min(normalised.top_level, NEAR_LEVELS - 1)
         align("GLOBAL_MOTION", near)
         with graph.branch(fitted):
-            _add(graph, "track/reacquire.cu:reacquire_tracks", (capacity, 1), pool)
-            _add(graph, "track/confirm.cu:confirm_returns", (capacity, 1), pool)
+            kernel, defines = "track/reacquire.cu:reacquire_tracks", {"RESIDENT_BLOCKS": _RESIDENT}
+            graph.add(kernel, (capacity, 1), _select(kernel, pool), defines)
+            _add_threads(graph, "track/confirm.cu:confirm_returns", capacity, pool)
         return idle
 
     def keep(
@@ -153,8 +164,10 @@ class RobustStages:
     ) -> None:
         """Write the table's survivors, and `occupied` and `wanted` for the refill."""
         pool = self._arguments(current, flags, moved)
-        pool["occupied"] = self.occupied | {"wanted": wanted}
-        _add(graph, "track/lifecycle.cu:keep_tracks", (1, 1), pool)
+        advanced, count = pool["advanced"], pool["buffer"]["count"]
+        _add_threads(graph, "track/lifecycle.cu:advance_tracks", 2 * self._capacity, pool)
+        self._thinning.add(graph, count, advanced["places"], advanced["added"])
+        _add(graph, "track/lifecycle.cu:keep_tracks", (1, 1), pool | {"wanted": wanted})
 
     def _arguments(self, current: int, flags: Buffer | None, moved: Buffer) -> dict[str, Any]:
         """A name means the same to all of robust mode's kernels, and each takes those it needs."""
@@ -185,3 +198,7 @@ def _select(kernel: str, pool: dict[str, Any]) -> dict[str, Any]:
 
 def _add(graph: Graph, kernel: str, blocks: Size, pool: dict[str, Any]) -> None:
     graph.add(kernel, blocks, _select(kernel, pool))
+
+
+def _add_threads(graph: Graph, kernel: str, count: int, pool: dict[str, Any]) -> None:
+    _add(graph, kernel, (ceil_div(count, threads(*kernel.split(":"))), 1), pool)
