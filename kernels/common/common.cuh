@@ -78,6 +78,19 @@ __device__ inline float quick_sqrt(float value) {
 #endif
 }
 
+// c + the dot product of two signed 16-bit weights with the low or the high two bytes of `pixels`.
+template <bool HIGH>
+__device__ inline int dot2(unsigned weights, unsigned pixels, int c) {
+#ifdef __CUDA_ARCH__  // CUDA has no intrinsic for mixed signs
+    if (HIGH) asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(weights), "r"(pixels));
+    else asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(weights), "r"(pixels));
+    return c;
+#else
+    if (HIGH) pixels >>= 16;
+    return c + short(weights) * uchar(pixels) + short(weights >> 16) * uchar(pixels >> 8);
+#endif
+}
+
 // A coordinate as a whole pixel and the rest. Adding ROUNDER leaves an integer in a float's low
 // bits, several times sooner than a conversion does. Huge or NaN comes out as a huge integer.
 constexpr float ROUNDER = 0x1.8p23f;

@@ -1,6 +1,7 @@
 // ORB (Rublee et al. 2011): orientation by intensity centroid, and the steered BRIEF descriptor. A
 // warp takes one keypoint.
 #include "common/points.cuh"
+#include "detect/blur.cuh"
 #include "detect/levels.cuh"
 #include "image/gaps.cuh"
 
@@ -117,6 +118,41 @@ __device__ inline unsigned describe(const Level& level, const ScaleSpace& space,
     });
 }
 
+// With few keypoints for the pixels, a warp blurs only what its own keypoint's tests read.
+constexpr int TEST_REACH = 18;   // pixels, at any angle
+constexpr int PATCH_MARGIN = 25;  // that it reads around the keypoint
+
+struct BlurredPatch {  // shared
+    static constexpr int REACH = TEST_REACH + BLUR_REACH, ROWS = 2 * REACH + 1;
+    static constexpr int WORDS = (2 * TEST_REACH + 1 + 3) / 4;
+    static_assert(PATCH_MARGIN >= TEST_REACH + 3 + 4 && PATCH_MARGIN >= 4 * WORDS + 3 - TEST_REACH);
+    alignas(16) float across[ROWS * WORDS][4];
+
+    // As the function above, for a keypoint with no angle.
+    __device__ unsigned describe(Plane image, const Patch& patch, int x, int y, float& angle) {
+        const int left = (x - TEST_REACH) & ~3;
+        const uchar* first = image.row(y - REACH) + left;
+        __syncwarp();
+#pragma unroll 7
+        for (int base = 0; base < ROWS * WORDS; base += WARP) {
+            const unsigned item = min(base + lane(), ROWS * WORDS - 1);
+            const auto* at = reinterpret_cast<const unsigned*>(first + item / WORDS * image.pitch) + item % WORDS;
+            float sums[4];
+            blur_across({__ldg(at - 1), __ldg(at), __ldg(at + 1)}, sums);
+            if (base + lane() == item)
+                *reinterpret_cast<float4*>(across[item]) = {sums[0], sums[1], sums[2], sums[3]};
+        }
+        __syncwarp();
+        const int at = y * image.pitch + x;
+        angle = centroid_angle<16>(
+            patch, [&](int dx, int dy) { return image.pixels[at + dy * image.pitch + dx]; });
+        const float* centre = reinterpret_cast<const float*>(across) + 4 * WORDS * REACH + x - left;
+        return steered_tests(patch, angle, [&](int dx, int dy) {
+            return blur_down([&](int down) { return centre[(dy + down) * 4 * WORDS + dx]; });
+        });
+    }
+};
+
 __device__ inline void store(const Features& features, int row, Keypoint keypoint, float size,
                              unsigned word, bool valid) {
     if (lane() < DESCRIPTOR_WORDS)
@@ -134,11 +170,10 @@ __device__ inline int first_item() { return blockIdx.x * (THREADS / WARP) + warp
 __device__ inline int item_step() { return gridDim.x * (THREADS / WARP); }
 
 // For detect_orb. A warp finds its keypoint's row by counting the greater keys of its level.
-KERNEL(THREADS)
-void describe_chosen(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
-                     Batched<uint64> chosen,  // each level's from its first_row, in any order
-                     Batched<int> totals,     // (levels,)
-                     int capacity, Features features) {
+template <class Describer>
+__device__ inline void describe_each(const Levels& levels, const Patch& patch, Batched<uint64> chosen,
+                                     Batched<int> totals, int capacity, const Features& features,
+                                     Describer word_of) {
     static_assert(MAX_LEVELS == WARP);
     const int total = lane() < levels.count ? totals.mine()[lane()] : 0;
     const int end = warp_running_sum(total), count = __shfl_sync(ALL_LANES, end, WARP - 1);
@@ -158,9 +193,31 @@ void describe_chosen(const __grid_constant__ Levels levels, ScaleSpace space, Pa
 
         Keypoint keypoint = {make_float2(x * level.scale, y * level.scale),
                              response_of(ranked_rank(key)), not_a_number(), octave};
-        const unsigned word = describe(level, space, patch, x, y, keypoint.angle);
+        const unsigned word = word_of(level, x, y, keypoint.angle);
         store(features, row, keypoint, patch.size * level.scale, word, true);
     }
+}
+
+KERNEL(THREADS)
+void describe_chosen(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
+                     Batched<uint64> chosen,  // each level's from its first_row, in any order
+                     Batched<int> totals,     // (levels,)
+                     int capacity, Features features) {
+    describe_each(levels, patch, chosen, totals, capacity, features,
+                  [&](const Level& level, int x, int y, float& angle) {
+                      return describe(level, space, patch, x, y, angle);
+                  });
+}
+
+// The same, where `space` has no blurred copy.
+KERNEL(THREADS)
+void blur_and_describe(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
+                       Batched<uint64> chosen, Batched<int> totals, int capacity, Features features) {
+    __shared__ BlurredPatch patches[THREADS / WARP];
+    describe_each(levels, patch, chosen, totals, capacity, features,
+                  [&](const Level& level, int x, int y, float& angle) {
+                      return patches[warp()].describe(level.in(space.images), patch, x, y, angle);
+                  });
 }
 
 // What the caller's keypoints have besides their points; each is (rows,), if given.

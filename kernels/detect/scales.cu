@@ -1,9 +1,10 @@
 // The images of ORB's scale pyramid: each level resized from the one before, and all blurred.
 // In both kernels a thread writes four pixels side by side, on each of a few rows.
+#include "detect/blur.cuh"
 #include "detect/levels.cuh"
 
 constexpr int SHRINK_THREADS = 256;
-constexpr int SHRINK_ROWS = 2;
+constexpr int SHRINK_ROWS = 4;
 constexpr int BLUR_THREADS = 128;
 constexpr int BLUR_ROWS = TILE_HEIGHT / (BLUR_THREADS / WARP);
 static_assert(TILE_WIDTH == 4 * WARP);
@@ -14,28 +15,55 @@ struct Tap {
 
     __device__ explicit Tap(unsigned packed)
         : first(packed >> 16), second(first + ((packed & 0xffff) != 0)), weight(packed & 0xffff) {}
-    __device__ int mix(int a, int b) const { return 256 * a + weight * (b - a); }
+    __device__ unsigned weights() const { return weight << 16 | (256 - weight); }
+};
+
+// Two output pixels' taps along a row. Mostly all four lie within two words.
+struct TapPair {
+    Tap left, right;
+    int start;
+
+    __device__ TapPair(unsigned first, unsigned second, int pitch)
+        : left(first), right(second), start(min(left.first & ~3, pitch - 8)) {}
+
+    __device__ bool is_close() const { return right.second - start < 8; }
+
+    template <bool CLOSE>
+    __device__ unsigned pixels(Plane image, int y) const {
+        const auto at = [&](int x) { return image.pixels + unsigned(y * image.pitch + x); };
+        if (!CLOSE)
+            return *at(left.first) | *at(left.second) << 8 | *at(right.first) << 16 |
+                   unsigned(*at(right.second)) << 24;
+        const unsigned selector = (left.first - start) | (left.second - start) << 4 |
+                                  (right.first - start) << 8 | (right.second - start) << 12;
+        const unsigned* words = reinterpret_cast<const unsigned*>(at(start));
+        return __byte_perm(words[0], words[1], selector);
+    }
 };
 
 // OpenCV's INTER_LINEAR_EXACT. A mask's bytes are 0 and 1; OpenCV resizes it as 0 and 255, and
 // keeps what is still 255.
-template <bool MASK>
-__device__ inline void shrink(Plane fine, Plane coarse, int x, int top, uint4 columns,
+template <bool MASK, bool CLOSE>
+__device__ inline void shrink(Plane fine, Plane coarse, int x, int top, const TapPair (&across)[2],
                               const unsigned* rows) {
-    const Tap across[] = {Tap(columns.x), Tap(columns.y), Tap(columns.z), Tap(columns.w)};
-    unsigned words[SHRINK_ROWS] = {};  // every load is under way before the first store
+    unsigned words[SHRINK_ROWS];  // every load is under way before the first store
 #pragma unroll
     for (int row = 0; row < SHRINK_ROWS; ++row) {
         const Tap down(rows[min(top + row, coarse.height - 1)]);
-        const uchar *upper = fine.row(down.first), *lower = fine.row(down.second);
+        unsigned halves[2];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const Tap tap = across[i];
-            const int sum = down.mix(tap.mix(upper[tap.first], upper[tap.second]),
-                                     tap.mix(lower[tap.first], lower[tap.second]));
-            const unsigned value = ((MASK ? 255 : 1) * sum + (1 << 15)) >> 16;
-            words[row] |= (MASK ? value == 255 : value) << 8 * i;
+        for (int i = 0; i < 2; ++i) {
+            const unsigned upper = across[i].template pixels<CLOSE>(fine, down.first);
+            const unsigned lower = across[i].template pixels<CLOSE>(fine, down.second);
+            const auto mix = [&](int above, int below) -> unsigned {  // into the third byte
+                const int sum = (256 - down.weight) * above + down.weight * below;
+                return MASK ? (255 * sum + (1 << 15) >= 255 << 16) << 16 : sum + (1 << 15);
+            };
+            const unsigned left = across[i].left.weights(), right = across[i].right.weights();
+            halves[i] = __byte_perm(mix(dot2<false>(left, upper, 0), dot2<false>(left, lower, 0)),
+                                    mix(dot2<true>(right, upper, 0), dot2<true>(right, lower, 0)), 0x62);
         }
+        words[row] = __byte_perm(halves[0], halves[1], 0x5410);
     }
 #pragma unroll
     for (int row = 0; row < SHRINK_ROWS; ++row)
@@ -53,30 +81,17 @@ void shrink_level(Level fine, Level coarse,
     if (x >= coarse.pitch || top >= coarse.height) return;
     const uint4 columns = *reinterpret_cast<const uint4*>(taps.mine() + x);
     const unsigned* rows = taps.mine() + coarse.pitch;
-    shrink<false>(fine.in(images), coarse.in(images), x, top, columns, rows);
-    if (masks.given()) shrink<true>(fine.in(masks), coarse.in(masks), x, top, columns, rows);
+    const TapPair across[] = {{columns.x, columns.y, fine.pitch}, {columns.z, columns.w, fine.pitch}};
+    if (across[0].is_close() & across[1].is_close())
+        shrink<false, true>(fine.in(images), coarse.in(images), x, top, across, rows);
+    else shrink<false, false>(fine.in(images), coarse.in(images), x, top, across, rows);
+    if (masks.given()) shrink<true, false>(fine.in(masks), coarse.in(masks), x, top, across, rows);
 }
 
-// Adding 2^23 leaves a rounded integer in a float's low bits, sooner than a conversion would.
-constexpr float INTEGER_BIAS = 0x1p23f;
-
-__device__ inline float byte_as_float(unsigned word, int index) {
-    return __uint_as_float(__byte_perm(word, __float_as_uint(INTEGER_BIAS), 0x7440 + index)) -
-           INTEGER_BIAS;
-}
-
-// The weights of a Gaussian with sigma 2, by distance from the centre.
-__device__ inline float gaussian(int distance) {
-    constexpr float WEIGHTS[] = {0x1.ba95cp-3f, 0x1.869472p-3f, 0x1.0c70fcp-3f, 0x1.1f5f62p-4f};
-    return WEIGHTS[distance < 0 ? -distance : distance];
-}
-
-// The 7x7 blur, with the float roundings of OpenCV's separable filter in its AVX2 build. With any
-// others, a pixel in 100,000 would differ by one, and descriptors with it.
 KERNEL(BLUR_THREADS)
 void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
                  Batched<uchar> blurred) {
-    constexpr int REACH = 3, ROWS = BLUR_ROWS + 2 * REACH, WORDS = WARP + 2;
+    constexpr int REACH = BLUR_REACH, ROWS = BLUR_ROWS + 2 * REACH, WORDS = WARP + 2;
     __shared__ unsigned words[TILE_HEIGHT + 2 * REACH][WORDS];
     const Tile tile = levels.my_tile();
     const Plane image = levels.at[tile.level].in(images),
@@ -114,32 +129,15 @@ void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
 #pragma unroll
     for (int row = 0; row < ROWS; ++row) {
         const unsigned* three = &words[warp() * BLUR_ROWS + row][lane()];
-        float pixels[4 + 2 * REACH];
-#pragma unroll
-        for (int i = 0; i < 4 + 2 * REACH; ++i)
-            pixels[i] = byte_as_float(three[(i + 1) / 4], (i + 1) % 4);
-#pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            float sum = pixels[i] * gaussian(REACH);
-#pragma unroll
-            for (int j = 1; j <= 2 * REACH; ++j)
-                sum = fmaf(pixels[i + j], gaussian(j - REACH), sum);
-            across[row][i] = sum;
-        }
+        blur_across({three[0], three[1], three[2]}, across[row]);
     }
     const int x = tile.left + 4 * lane(), top = tile.top + warp() * BLUR_ROWS;
 #pragma unroll
     for (int row = 0; row < BLUR_ROWS; ++row) {
         unsigned word = 0;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            float sum = across[row + REACH][i] * gaussian(0);
-#pragma unroll
-            for (int j = 1; j <= REACH; ++j)
-                sum =
-                    fmaf(across[row + REACH + j][i] + across[row + REACH - j][i], gaussian(j), sum);
-            word = __byte_perm(word, __float_as_uint(sum + INTEGER_BIAS), 0x4321);
-        }
+        for (int i = 0; i < 4; ++i)
+            word = __byte_perm(word, blur_down([&](int dy) { return across[row + REACH + dy][i]; }), 0x4321);
         if (x < image.pitch && top + row < image.height)
             *reinterpret_cast<unsigned*>(target.row(top + row) + x) = word;
     }

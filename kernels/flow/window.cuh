@@ -36,19 +36,6 @@ struct WindowMemory {  // shared
     int2 sums[2][WARPS][MAX_SUMS];
 };
 
-// c + the dot product of two signed 16-bit weights with the low or the high two bytes of `pixels`.
-template <bool HIGH>
-__device__ inline int dot2(unsigned weights, unsigned pixels, int c) {
-#ifdef __CUDA_ARCH__  // CUDA has no intrinsic for mixed signs
-    if (HIGH) asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(weights), "r"(pixels));
-    else asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(weights), "r"(pixels));
-    return c;
-#else
-    if (HIGH) pixels >>= 16;
-    return c + short(weights) * uchar(pixels) + short(weights >> 16) * uchar(pixels >> 8);
-#endif
-}
-
 // c + the dot product of three signed taps with the bytes of `pixels` from `first`, 0 or 1.
 __device__ inline int dot3(int left, int middle, int right, unsigned pixels, int first, int c) {
 #ifdef __CUDA_ARCH__

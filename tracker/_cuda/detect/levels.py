@@ -84,7 +84,8 @@ class Levels:
         threads = constant(_SCALES, "SHRINK_THREADS")
         rows = threads // constant(_SCALES, "WARP") * constant(_SCALES, "SHRINK_ROWS")
         for fine, coarse in pairwise(self.at[: self.count]):
-            columns = np.pad(_taps(fine.width, coarse.width), (0, coarse.pitch - coarse.width))
+            padding = 0, coarse.pitch - coarse.width
+            columns = np.pad(_taps(fine.width, coarse.width), padding, "edge")
             taps = self._graph.constant(np.append(columns, _taps(fine.height, coarse.height)))
             arguments = {"fine": fine, "coarse": coarse, "taps": taps}
             blocks = tiles(_SCALES, (coarse.pitch, 1))[0], ceil_div(coarse.height, rows)

@@ -36,6 +36,9 @@ from tracker._runtime.table import Column, DeviceTable
 
 _FILE = "detect/orb.cu"
 _MAX_BLOCKS = 4096  # enough to fill a large GPU
+# In pixels of a whole level: what blurring one patch costs, and what each multiprocessor blurs
+# while the keypoints are being chosen.
+_PATCH_PIXELS, _HIDDEN_PIXELS = 1200, 50_000
 _ATTRIBUTES = ("responses", "angles", "octaves")  # `Attributes` in orb.cu
 
 
@@ -85,7 +88,7 @@ class _Describing(DetectorPlan):
         self,
         kernel: str,
         levels: Levels,
-        blurred: Buffer,
+        blurred: Buffer | None,
         capacity: int,
         patch_size: int,
         arguments: dict[str, Any],
@@ -142,10 +145,21 @@ class OrbPlan(_Describing):
             "images": levels.images,
         }
         levels.choose("top_k_orb", lists, chosen | ranking)
-        with graph.branch(listed):  # choosing leaves most of the GPU idle
-            blurred = levels.blur()
+        kernel, blurred = "blur_and_describe", None
+        if not _blurs_patches(graph, patch, capacity, levels.nbytes):
+            with graph.branch(listed):  # choosing leaves most of the GPU idle
+                kernel, blurred = "describe_chosen", levels.blur()
         arguments = chosen | {"capacity": capacity}
-        self._describe("describe_chosen", levels, blurred, capacity, patch.patch_size, arguments)
+        self._describe(kernel, levels, blurred, capacity, patch.patch_size, arguments)
+
+
+def _blurs_patches(graph: Graph, patch: PatchSettings, capacity: int, pixels: int) -> bool:
+    """Whether it is possible, and quicker, to blur only around each keypoint."""
+    tests = tables.pattern(patch.patch_size).reshape(-1, 2)
+    fits = np.hypot(*tests.T.astype(float)).max() < constant(_FILE, "TEST_REACH") + 0.49
+    inside = patch.edge_threshold >= constant(_FILE, "PATCH_MARGIN")
+    hidden = _HIDDEN_PIXELS * graph.runtime.device.multiprocessors
+    return bool(fits and inside and capacity * _PATCH_PIXELS < pixels - hidden)
 
 
 class DescriptionPlan(_Describing):
