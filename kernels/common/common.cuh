@@ -8,7 +8,7 @@ using uchar = unsigned char;
 using int64 = long long;
 using uint64 = unsigned long long;
 
-#ifdef RESIDENT_BLOCKS  // of one multiprocessor; a launcher defines it to ration the registers
+#ifdef RESIDENT_BLOCKS  // of one multiprocessor; it is defined to ration the registers
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, RESIDENT_BLOCKS)
 #else
 #define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads)
@@ -46,7 +46,7 @@ __device__ inline float not_a_number() { return __uint_as_float(0x7fc00000u); }
 // Has a value worked out here and once. The compiler may otherwise redo that at each of its uses.
 __device__ inline int computed(int value) {
 #ifdef __CUDA_ARCH__
-    asm volatile("" : "+r"(value));
+    asm("" : "+r"(value));
 #endif
     return value;
 }
@@ -54,7 +54,7 @@ __device__ inline int computed(int value) {
 template <class T>
 __device__ inline T* computed(T* pointer) {
 #ifdef __CUDA_ARCH__
-    asm volatile("" : "+l"(pointer));
+    asm("" : "+l"(pointer));
 #endif
     return pointer;
 }

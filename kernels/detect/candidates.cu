@@ -4,6 +4,7 @@
 // the peak response. A thread has a patch of 4x8 pixels, and a warp a row of patches.
 // bucket_candidates then files those above the quality threshold. The order within a bucket comes
 // from atomics; selection sorts it away. With a grid, bin_candidates takes the place of both.
+#define RESIDENT_BLOCKS 4  // a block spends most of its time waiting
 #include "detect/cells.cuh"
 #include "detect/discs.cuh"
 
@@ -52,63 +53,59 @@ __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& ma
     return patch_within(map, 0) & ~refused;
 }
 
-// A patch's responses, and a pixel around it, as their bits: positive floats order as those do, and
-// no others count. Coordinates are clamped, which affects only pixels on the image's edge or past it.
-class Patch {
-  public:
-    __device__ explicit Patch(const ResponseMap& map) {
+// Responses count as their bits: positive floats order as those do, and no others matter.
+// Coordinates are clamped, which affects only pixels on the image's edge or past it.
+__device__ inline const int* response_row(const ResponseMap& map, int y) {
+    return reinterpret_cast<const int*>(computed(map.values.mine())) +
+           unsigned(min(max(y, 0), map.height - 1) * map.pitch);
+}
+
+struct Maxima {
+    unsigned bits = 0;  // of the pixels that no neighbour exceeds
+    int highest = 0;    // of all the patch's
+
+    // Those at or below `floor` are left out. The whole warp must call.
+    __device__ Maxima(const ResponseMap& map, int floor) {
         const int x = min(patch_x(), (map.width - 1) & -COLUMNS);
         // Lanes get the pixels beside theirs from each other, but for the first and the last.
         const int beside = lane() == 0 ? max(x - 1, 0) : min(x + COLUMNS, map.width - 1);
+        int own[ROWS + 2][COLUMNS], across[ROWS + 2][COLUMNS];  // the highest of three side by side
 #pragma unroll
         for (int row = 0; row < ROWS + 2; ++row) {
-            const int* line = reinterpret_cast<const int*>(map.values.mine()) +
-                              min(max(patch_y() + row - 1, 0), map.height - 1) * map.pitch;
-            const uint4 four = *reinterpret_cast<const uint4*>(line + x);
-            int* own = bits_[row];
-            own[0] = lane() % (WARP - 1) == 0 ? line[beside] : 0;
-            own[1] = four.x, own[2] = four.y, own[3] = four.z, own[4] = four.w;
+            const int* line = response_row(map, patch_y() + row - 1);
+            const uint4 four = __ldg(reinterpret_cast<const uint4*>(line + x));
+            const int outer = __ldg(line + beside);
+            const int left = __shfl_up_sync(ALL_LANES, four.w, 1);
+            const int right = __shfl_down_sync(ALL_LANES, four.x, 1);
+            const int six[] = {lane() == 0 ? outer : left, int(four.x), int(four.y), int(four.z),
+                               int(four.w), lane() == WARP - 1 ? outer : right};
+#pragma unroll
+            for (int i = 0; i < COLUMNS; ++i) {
+                own[row][i] = six[i + 1], across[row][i] = max(max(six[i], six[i + 1]), six[i + 2]);
+                if (row < 2) continue;
+                const int centre = own[row - 1][i];
+                const int around = max(max(across[row - 2][i], across[row - 1][i]), across[row][i]);
+                if ((centre >= around) & (centre > floor)) bits |= 1u << (COLUMNS * (row - 2) + i);
+                highest = max(highest, centre);
+            }
         }
     }
-
-    // The bits of pixels that exceed `floor`, and that no neighbour exceeds. The warp must call.
-    __device__ unsigned maxima(int floor) const {
-        int highest[ROWS + 2][COLUMNS];  // of three side by side
-#pragma unroll
-        for (int row = 0; row < ROWS + 2; ++row) {
-            const int* own = bits_[row];
-            const int left = __shfl_up_sync(ALL_LANES, own[COLUMNS], 1);
-            const int right = __shfl_down_sync(ALL_LANES, own[1], 1);
-            const int six[] = {lane() == 0 ? own[0] : left, own[1], own[2], own[3], own[4],
-                               lane() == WARP - 1 ? own[0] : right};
-#pragma unroll
-            for (int i = 0; i < COLUMNS; ++i)
-                highest[row][i] = max(max(six[i], six[i + 1]), six[i + 2]);
-        }
-        unsigned found = 0;
-#pragma unroll
-        for (int bit = 0; bit < ROWS * COLUMNS; ++bit) {
-            const int row = bit / COLUMNS, i = bit % COLUMNS;
-            const int around = max(max(highest[row][i], highest[row + 1][i]), highest[row + 2][i]);
-            if ((at(bit) >= around) & (at(bit) > floor)) found |= 1u << bit;
-        }
-        return found;
-    }
-
-    // The highest of some pixels, or zero.
-    __device__ int peak(unsigned among) const {
-        int peak = 0;
-#pragma unroll
-        for (int bit = 0; bit < ROWS * COLUMNS; ++bit)
-            if (among >> bit & 1) peak = max(peak, at(bit));
-        return peak;
-    }
-
-  private:
-    __device__ int at(int bit) const { return bits_[bit / COLUMNS + 1][bit % COLUMNS + 1]; }
-
-    int bits_[ROWS + 2][1 + COLUMNS];
 };
+
+// The highest of some of this thread's pixels, or zero.
+__device__ inline int peak_among(const ResponseMap& map, unsigned bits) {
+    int peak = 0;
+#pragma unroll 4
+    for (int row = 0; row < ROWS; ++row, bits >>= COLUMNS) {
+        const uint4 four =
+            __ldg(reinterpret_cast<const uint4*>(response_row(map, patch_y() + row) + patch_x()));
+        const unsigned values[] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int i = 0; i < COLUMNS; ++i)
+            if (bits >> i & 1) peak = max(peak, int(values[i]));
+    }
+    return peak;
+}
 
 KERNEL(THREADS)
 void find_candidates(ResponseMap response,
@@ -122,41 +119,49 @@ void find_candidates(ResponseMap response,
     __shared__ int sizes[BUCKETS];
     __shared__ int sums[WARP];
     __shared__ int tile_peak, first_key;
+    __shared__ float min_response;
     if (!has_work(response, survivors)) return;
     Tally& counts = *tally.mine();
-    const Patch patch(response);
-    if (threadIdx.x == 0) tile_peak = 0;
-    for (int i = threadIdx.x; i < BUCKETS; i += THREADS) sizes[i] = 0;
-    const unsigned allowed = patch_allowed(response, mask, survivors, spacing, memory.discs);
-
     // The peak so far gives a threshold no higher than the final one, which spares most listing.
-    const int peak = warp_max(patch.peak(allowed));
-    __syncthreads();
+    const int known_peak = counts.peak;
+    const Maxima maxima(response, __float_as_int(threshold(known_peak, quality)));
+    if (threadIdx.x == 0) tile_peak = 0;
+#pragma unroll
+    for (int i = 0; i < BUCKETS; i += THREADS) sizes[i + threadIdx.x] = 0;
+    const unsigned allowed = patch_allowed(response, mask, survivors, spacing, memory.discs);
+    int peak = allowed == ALL_LANES ? maxima.highest : 0;
+    const int to_beat = max(known_peak, warp_max(peak));
+    if (allowed && maxima.highest > to_beat) peak = peak_among(response, allowed);
+    peak = warp_max(peak);
+
+    unsigned bits = maxima.bits & allowed & patch_within(response, 1);
+    const Prefix own = block_scan(__popc(bits), sums);
     if (lane() == 0) atomicMax(&tile_peak, peak);
     __syncthreads();
-    if (threadIdx.x == 0) tile_peak = max(tile_peak, atomicMax(&counts.peak, tile_peak));
-    __syncthreads();
-    unsigned bits = patch.maxima(__float_as_int(threshold(tile_peak, quality))) & allowed &
-                    patch_within(response, 1);
-    const Prefix own = block_scan(__popc(bits), sums);
+    if (threadIdx.x == 0) {
+        const int others = atomicMax(&counts.peak, tile_peak);
+        first_key = atomicAdd(&counts.listed, own.total);
+        min_response = threshold(max(others, tile_peak), quality);
+    }
     if (own.total == 0) return;
-    if (threadIdx.x == 0) first_key = atomicAdd(&counts.listed, own.total);
     for (int place = own.before; bits; bits &= bits - 1)
         memory.places[place++] = threadIdx.x * 32 + __ffs(bits) - 1;
     __syncthreads();
 
+#pragma unroll 1
     for (int i = threadIdx.x; i - lane() < own.total; i += THREADS) {
         const unsigned place = memory.places[min(i, own.total - 1)];
         const unsigned thread = place / 32, bit = place % 32;
         const int x = blockIdx.x * TILE_WIDTH + thread % WARP * COLUMNS + bit % COLUMNS;
         const int y = blockIdx.y * TILE_HEIGHT + thread / WARP * ROWS + bit / COLUMNS;
         const float value = response.values.mine()[y * response.pitch + x];
-        add_one(sizes, counter_of(value), i < own.total);
+        add_one(sizes, counter_of(value), i < own.total && value > min_response);
         if (i < own.total) listed.mine()[first_key + i] = make_key(value, x, y);
     }
     __syncthreads();
-    for (int i = threadIdx.x; i < BUCKETS; i += THREADS)
-        if (sizes[i]) atomicAdd(counts.sizes + i, sizes[i]);
+#pragma unroll
+    for (int i = 0; i < BUCKETS; i += THREADS)
+        if (const int size = sizes[i + threadIdx.x]) atomicAdd(counts.sizes + i + threadIdx.x, size);
 }
 
 KERNEL(THREADS)
@@ -173,6 +178,13 @@ void bucket_candidates(Batched<uint64> listed,  // (pixels,)
     const int total = counts.listed, step = gridDim.x * THREADS;
     const float min_response = threshold(counts.peak, quality);
     if (blockIdx.x > 0 && blockIdx.x * THREADS >= total) return;
+    uint64 found[AT_ONCE];
+    const auto load = [&](int base) {
+#pragma unroll
+        for (int i = 0; i < AT_ONCE; ++i)
+            found[i] = base + i * step < total ? listed.mine()[base + i * step] : 0;
+    };
+    load(blockIdx.x * THREADS + threadIdx.x);
 
     // Every block works out the buckets' starts for itself, which is cheaper than another launch.
     // In the counters' order, a lane has 64 buckets in a row, and each warp a share of those.
@@ -207,11 +219,7 @@ void bucket_candidates(Batched<uint64> listed,  // (pixels,)
 
     for (int base = blockIdx.x * THREADS + threadIdx.x; base - lane() < total;
          base += AT_ONCE * step) {
-        uint64 found[AT_ONCE];
         Ticket tickets[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; ++i)
-            found[i] = base + i * step < total ? listed.mine()[base + i * step] : 0;
 #pragma unroll
         for (int i = 0; i < AT_ONCE; ++i) {
             const float value = key_response(found[i]);
@@ -225,6 +233,7 @@ void bucket_candidates(Batched<uint64> listed,  // (pixels,)
                 keys.mine()[starts[counter_of(value)] + place] =
                     found[i] | (place ? 0 : OPENS_BUCKET);
         }
+        load(base + AT_ONCE * step);
     }
 }
 
@@ -236,10 +245,9 @@ void bin_candidates(ResponseMap response,
                     Batched<int> peak) {  // (1,), zero at the start: bits of the highest listed
     __shared__ TileDiscs discs;
     if (!has_work(response, survivors)) return;
-    const Patch patch(response);
-    const unsigned bits = patch_allowed(response, mask, survivors, spacing, discs) &
-                          patch.maxima(0) & patch_within(response, 1);
-    const int highest = warp_max(patch.peak(bits));
+    unsigned bits = Maxima(response, 0).bits & patch_within(response, 1);
+    bits &= patch_allowed(response, mask, survivors, spacing, discs);
+    const int highest = warp_max(bits ? peak_among(response, bits) : 0);
     if (lane() == 0 && highest > *peak.mine()) atomicMax(peak.mine(), highest);
     bin_by_cell<COLUMNS>(lists, patch_x(), patch_y(), bits, [&](int x, int y) {
         return make_key(response.values.mine()[y * response.pitch + x], x, y);

@@ -12,7 +12,8 @@ struct Discs {  // shared
     // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
     // own. Every thread of the block must call.
     __device__ void draw(const Survivors& survivors, Spacing spacing) {
-        for (int i = threadIdx.x; i < HEIGHT * WORDS; i += THREADS) covered[i / WORDS][i % WORDS] = 0;
+        static_assert(HEIGHT * WORDS == THREADS);
+        covered[threadIdx.x / WORDS][threadIdx.x % WORDS] = 0;
         if (threadIdx.x == 0) listed = 0;
         const int count = *survivors.count.mine(), top = blockIdx.y * HEIGHT;
         const float2 middle = make_float2((blockIdx.x + 0.5f) * WIDTH, top + 0.5f * HEIGHT);
@@ -25,11 +26,17 @@ struct Discs {  // shared
                 const int row = base + i * THREADS + threadIdx.x;
                 points[i] = row < count ? survivors.points.mine()[row] : make_float2(infinity(), 0);
             }
+            unsigned near = 0;
 #pragma unroll
-            for (const float2 point : points)
-                if (fabsf(point.x - middle.x) <= WIDTH / 2 + spacing.distance &&
-                    fabsf(point.y - middle.y) <= HEIGHT / 2 + spacing.distance)
-                    centres[atomicAdd(&listed, 1) - drawn] = point;
+            for (int i = 0; i < LOADS; ++i)
+                near |= ((fabsf(points[i].x - middle.x) <= WIDTH / 2 + spacing.distance) &
+                         (fabsf(points[i].y - middle.y) <= HEIGHT / 2 + spacing.distance)) << i;
+            if (near) {
+                int place = atomicAdd(&listed, __popc(near)) - drawn;
+#pragma unroll
+                for (int i = 0; i < LOADS; ++i)
+                    if (near >> i & 1) centres[place++] = points[i];
+            }
             __syncthreads();
             const int found = listed - drawn;
             for (int i = threadIdx.x; i < found * rows; i += THREADS) {
@@ -54,8 +61,11 @@ struct Discs {  // shared
         const float half = quick_sqrt(room);
         int first = max(int(centre.x - half) - 1, left);
         int last = min(int(centre.x + half) + 1, left + WIDTH - 1);
+#pragma unroll 1
         while (first <= last && !is_near(first)) ++first;
+#pragma unroll 1
         while (first <= last && !is_near(last)) --last;
+#pragma unroll 1
         for (int x = first - left; x <= last - left; x = (x | 31) + 1) {
             const int end = min(last - left, x | 31);
             atomicOr(&row[x / 32], ALL_LANES << x % 32 & ALL_LANES >> (31 - end % 32));

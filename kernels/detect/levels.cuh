@@ -36,7 +36,7 @@ struct Level {
     float scale;    // the image's pixels for each of this level's
 
     __device__ Plane in(Batched<uchar> buffer) const {
-        return {computed(buffer.mine() + offset), pitch, width, height};
+        return {buffer.mine() + offset, pitch, width, height};
     }
 };
 

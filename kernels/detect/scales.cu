@@ -4,7 +4,7 @@
 #include "detect/levels.cuh"
 
 constexpr int SHRINK_THREADS = 256;
-constexpr int SHRINK_ROWS = 4;
+constexpr int SHRINK_ROWS = 2;
 constexpr int BLUR_THREADS = 128;
 constexpr int BLUR_ROWS = TILE_HEIGHT / (BLUR_THREADS / WARP);
 static_assert(TILE_WIDTH == 4 * WARP);
@@ -30,14 +30,14 @@ struct TapPair {
 
     template <bool CLOSE>
     __device__ unsigned pixels(Plane image, int y) const {
-        const auto at = [&](int x) { return image.pixels + unsigned(y * image.pitch + x); };
+        const auto at = [&](int x) { return computed(image.pixels) + unsigned(y * image.pitch + x); };
         if (!CLOSE)
             return *at(left.first) | *at(left.second) << 8 | *at(right.first) << 16 |
                    unsigned(*at(right.second)) << 24;
         const unsigned selector = (left.first - start) | (left.second - start) << 4 |
                                   (right.first - start) << 8 | (right.second - start) << 12;
         const unsigned* words = reinterpret_cast<const unsigned*>(at(start));
-        return __byte_perm(words[0], words[1], selector);
+        return __byte_perm(__ldg(words), __ldg(words + 1), selector);
     }
 };
 
@@ -45,11 +45,11 @@ struct TapPair {
 // keeps what is still 255.
 template <bool MASK, bool CLOSE>
 __device__ inline void shrink(Plane fine, Plane coarse, int x, int top, const TapPair (&across)[2],
-                              const unsigned* rows) {
+                              const unsigned (&rows)[SHRINK_ROWS]) {
     unsigned words[SHRINK_ROWS];  // every load is under way before the first store
 #pragma unroll
     for (int row = 0; row < SHRINK_ROWS; ++row) {
-        const Tap down(rows[min(top + row, coarse.height - 1)]);
+        const Tap down(rows[row]);
         unsigned halves[2];
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
@@ -80,7 +80,10 @@ void shrink_level(Level fine, Level coarse,
     const int top = (blockIdx.y * (SHRINK_THREADS / WARP) + warp()) * SHRINK_ROWS;
     if (x >= coarse.pitch || top >= coarse.height) return;
     const uint4 columns = *reinterpret_cast<const uint4*>(taps.mine() + x);
-    const unsigned* rows = taps.mine() + coarse.pitch;
+    unsigned rows[SHRINK_ROWS];
+#pragma unroll
+    for (int i = 0; i < SHRINK_ROWS; ++i)
+        rows[i] = computed(taps.mine()[coarse.pitch + min(top + i, coarse.height - 1)]);
     const TapPair across[] = {{columns.x, columns.y, fine.pitch}, {columns.z, columns.w, fine.pitch}};
     if (across[0].is_close() & across[1].is_close())
         shrink<false, true>(fine.in(images), coarse.in(images), x, top, across, rows);

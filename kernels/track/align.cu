@@ -12,6 +12,10 @@
 // also those that may be on the wrong copy of a pattern.
 enum Attempt { PREDICTION, COARSE_SHIFT, GLOBAL_MOTION };
 
+// A block may run the whole of a first attempt, or one launch may track and the next align. That is for many
+// tracks: their blocks get out of step, and the whole search does not fit the instruction cache.
+enum Part { WHOLE, TRACKING, ALIGNING };  // the launcher defines PART
+
 struct Frames {
     Image previous;
     Image current;
@@ -138,11 +142,12 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
                   Batched<float2> moved) {  // (capacity,); NaN for a track that fails
     __shared__ union {
         WindowMemory window;
-        AlignmentMemory alignment;
+        alignas(AlignmentMemory) char alignment[PART == TRACKING ? 1 : sizeof(AlignmentMemory)];
     } memory;
     __shared__ Template patch;
     const int row = blockIdx.x, count = *tracks.count.mine();
     const bool rejected = is_rejected(input_flags), started = *tracks.started.mine();
+    if (PART != WHOLE) attempt = PREDICTION;
     const bool first = attempt == PREDICTION, is_last = attempt == GLOBAL_MOTION;
     if (attempt == COARSE_SHIFT && !buffer.motion.mine()->needs_shift) return;
     if (row >= count || (!first && (rejected || !started))) return;
@@ -185,11 +190,17 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     const bool unchanged = searched && is_unchanged(frames, point);
     if (unchanged) search.predicted = point;
     search.start = search.predicted;
-    if (searched && !unchanged) {
+    if (PART == ALIGNING) {
+        search.start = moved.mine()[row];
+    } else if (searched && !unchanged) {
         float2 end = frames.shrink * search.predicted;
         LucasKanade(pyramids, criteria, memory.window)
             .track(frames.index ^ 1, frames.index, frames.shrink * point, end, false);
         search.start = 1 / frames.shrink * end;
+    }
+    if (PART == TRACKING) {
+        if (threadIdx.x == 0) moved.mine()[row] = search.start;
+        return;
     }
     __syncthreads();  // every warp has read what the first one writes below
     if (warp() > 0) return;
@@ -203,7 +214,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     }
     Outcome outcome;
     if (disputed) state.found = nowhere(), state.score = 0;
-    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept, memory.alignment);
+    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept, reinterpret_cast<AlignmentMemory&>(memory));
     else if (first && inside && !rejected && !frames.gaps.are_near(point))
         outcome.vote = state.found = point, state.score = 1;
     if (lane() > 0) return;

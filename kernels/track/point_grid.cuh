@@ -28,9 +28,12 @@ struct PointGrid {
         for (int i = 0; i < 4; ++i) firsts[i] = *head(point, distance, i);
 #pragma unroll
         for (const int first : firsts)
-            for (int link = first; link; link = next.mine()[link - 1])
-                if (squared_distance(point, points[link - 1]) < squared && is_wanted(link - 1))
+            for (int link = first; link;) {
+                const int index = link - 1;
+                link = __ldg(next.mine() + index);
+                if (squared_distance(point, __ldg(points + index)) < squared && is_wanted(index))
                     return true;
+            }
         return false;
     }
 

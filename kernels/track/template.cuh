@@ -231,7 +231,7 @@ class Aligner {
         };
         unsigned bits = (1 << RUN) - 1;
         if (!(counts(0) & counts(RUN - 1))) {
-#pragma unroll
+#pragma unroll 1
             for (int pixel = 0; pixel < RUN; ++pixel) bits ^= !counts(pixel) << pixel;
         }
         return run.is_real ? bits : 0;
@@ -323,13 +323,13 @@ class Aligner {
         const float middle = sample(rows, centre);
 #pragma unroll 1
         for (int turn = 0; turn < RUNS_OF_LANE; ++turn) {
-            const float2 place = Run(turn).place(0), first = shape * place;
+            const float2 place = Run(turn).place(0), first = centre + shape * place;
             float2 of_run = {};
 #pragma unroll
             for (int y = 0; y < RUN; ++y) {
                 const PatchPixel pixel = memory_.at(turn, y);
-                const float2 offset = {fmaf(y, shape.xy, first.x), fmaf(y, shape.yy, first.y)};
-                const float value = sample(rows, centre + offset) - middle;
+                const float2 at = {fmaf(y, shape.xy, first.x), fmaf(y, shape.yy, first.y)};
+                const float value = sample(rows, at) - middle;
                 const float weighted = pixel.weight * value, down = weighted * (place.y + y);
                 const float4 a = pixel.appearance;
                 const float2 g = pixel.gradient;

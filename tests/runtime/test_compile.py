@@ -20,7 +20,10 @@ VARIANTS = {
     "image/convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "image/samples.cu": [{"TYPE": -1}],
     "flow/points.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
-    "track/align.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
+    "track/align.cu": [
+        geometry((side, side)).defines() | {"PART": part}
+        for side, part in ((21, "TRACKING"), (21, "ALIGNING"), (MAX_WINDOW, "WHOLE"))
+    ],
     "track/probe.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
     "flow/stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],
     "boxes/flow.cu": [geometry(FLOW.window).defines()],

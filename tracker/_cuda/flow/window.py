@@ -1,6 +1,7 @@
 """Launcher of the kernels over lucas_kanade.cuh: how a block shares a Lucas-Kanade window."""
 
 import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tracker._contract.settings import FlowSettings
@@ -71,11 +72,10 @@ def add_lucas_kanade(
     settings: FlowSettings,
     arguments: dict[str, Any],
     rows: int = 1,
-    resident: int = 0,
+    defines: Mapping[str, object] | None = None,
 ) -> None:
-    """`resident` rations the registers, so that a multiprocessor holds so many one-warp blocks."""
     shape = geometry(settings.window)
-    defines = shape.defines() | ({"RESIDENT_BLOCKS": resident} if resident and shape.warps == 1 else {})
+    defines = {**shape.defines(), **(defines or {})}
     criteria = {
         "max_iterations": settings.max_iterations,
         "epsilon_squared": settings.epsilon**2,

@@ -9,7 +9,7 @@ from tracker._contract.robust import NEAR_LEVELS, block_grid, coarse_shift_reach
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Size
 from tracker._cuda.detect.corners import Allocate, Fields
-from tracker._cuda.flow.window import add_lucas_kanade
+from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.track.crowding import MANY_TRACKS, Thinning, point_grid
@@ -22,6 +22,7 @@ _ATTEMPTS = enumerators("track/align.cu", "Attempt")
 _WARP = constant("common/common.cuh", "WARP")
 _INSPECTING_BLOCKS = 384  # about as many as a large GPU runs at once; this affects only speed
 _RESIDENT = 12  # one-warp blocks that align: as many as a multiprocessor has shared memory for
+_RESIDENT_TRACKING = 16
 _ADVANCED = {"codes": 4, "places": 8, "added": 1, "reports": 16}  # bytes; from lifecycle.cu
 
 # `RobustColumns` in track_state.cuh.
@@ -126,7 +127,12 @@ class RobustStages:
             kernel = "track/align.cu:align_tracks"
             own = {"attempt": _ATTEMPTS[attempt], "pyramids": pyramids}
             arguments = _select(kernel, pool) | own
-            add_lucas_kanade(graph, kernel, capacity, self._flow, arguments, resident=_RESIDENT)
+            many = attempt == "PREDICTION" and capacity > graph.blocks_to_fill(_RESIDENT)
+            for part in ("TRACKING", "ALIGNING") if many else ("WHOLE",):
+                defines: dict[str, object] = {"PART": part}
+                if geometry(self._flow.window).warps == 1:
+                    defines["RESIDENT_BLOCKS"] = _RESIDENT_TRACKING if part == "TRACKING" else _RESIDENT
+                add_lucas_kanade(graph, kernel, capacity, self._flow, arguments, defines=defines)
 
         def search(attempt: str) -> None:
             start = graph.tail
