@@ -37,8 +37,8 @@ __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& ma
     if (mask.origin.given() && patch_x() < map.width) {
 #pragma unroll
         for (int row = 0; row < ROWS; ++row) {
-            const uchar* at =
-                mask.origin.mine() + (min(patch_y() + row, map.height - 1) * mask.pitch + patch_x());
+            const uchar* at = mask.origin.mine() +
+                              (min(patch_y() + row, map.height - 1) * mask.pitch + patch_x());
             refused |= (15 ^ __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u))
                        << COLUMNS * row;
         }
@@ -77,8 +77,12 @@ struct Maxima {
             const int outer = __ldg(line + beside);
             const int left = __shfl_up_sync(ALL_LANES, four.w, 1);
             const int right = __shfl_down_sync(ALL_LANES, four.x, 1);
-            const int six[] = {lane() == 0 ? outer : left, int(four.x), int(four.y), int(four.z),
-                               int(four.w), lane() == WARP - 1 ? outer : right};
+            const int six[] = {lane() == 0 ? outer : left,
+                               int(four.x),
+                               int(four.y),
+                               int(four.z),
+                               int(four.w),
+                               lane() == WARP - 1 ? outer : right};
 #pragma unroll
             for (int i = 0; i < COLUMNS; ++i) {
                 own[row][i] = six[i + 1], across[row][i] = max(max(six[i], six[i + 1]), six[i + 2]);
@@ -161,7 +165,8 @@ void find_candidates(ResponseMap response,
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < BUCKETS; i += THREADS)
-        if (const int size = sizes[i + threadIdx.x]) atomicAdd(counts.sizes + i + threadIdx.x, size);
+        if (const int size = sizes[i + threadIdx.x])
+            atomicAdd(counts.sizes + i + threadIdx.x, size);
 }
 
 KERNEL(THREADS)

@@ -30,7 +30,8 @@ struct Discs {  // shared
 #pragma unroll
             for (int i = 0; i < LOADS; ++i)
                 near |= ((fabsf(points[i].x - middle.x) <= WIDTH / 2 + spacing.distance) &
-                         (fabsf(points[i].y - middle.y) <= HEIGHT / 2 + spacing.distance)) << i;
+                         (fabsf(points[i].y - middle.y) <= HEIGHT / 2 + spacing.distance))
+                        << i;
             if (near) {
                 int place = atomicAdd(&listed, __popc(near)) - drawn;
 #pragma unroll
@@ -50,7 +51,8 @@ struct Discs {  // shared
     }
 
   private:
-    __device__ static void cover_row(float2 centre, Spacing spacing, int y, unsigned (&row)[WORDS]) {
+    __device__ static void cover_row(float2 centre, Spacing spacing, int y,
+                                     unsigned (&row)[WORDS]) {
         const auto is_near = [&](int x) {
             return squared_distance(make_float2(x, y), centre) < spacing.squared;
         };

@@ -40,7 +40,6 @@ __device__ inline void load_tile(Plane image, Tile tile, FastTile& memory) {
         memory.pixels[i] = *reinterpret_cast<const uint4*>(image.row(y) + x);
         memory.strengths[i] = {0, 0, 0, 0};
     }
-    if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) memory.corners[threadIdx.x] = 0;
     if (threadIdx.x == 0) memory.count = 0;
 }
 
@@ -145,8 +144,11 @@ __device__ inline int strongest_neighbour(const uchar* strength) {
 template <class Sink>
 __device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, int threshold,
                                  FastRules rules, FastTile& memory, Sink found) {
-    load_tile(image, tile, memory);
+    if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) memory.corners[threadIdx.x] = 0;
+    const bool is_spare = tile.left >= image.width || tile.top >= image.height;
+    if (!is_spare) load_tile(image, tile, memory);
     __syncthreads();
+    if (is_spare) return;
     list_likely(threshold, memory);
     __syncthreads();
     const int count = memory.count;

@@ -119,7 +119,7 @@ __device__ inline unsigned describe(const Level& level, const ScaleSpace& space,
 }
 
 // With few keypoints for the pixels, a warp blurs only what its own keypoint's tests read.
-constexpr int TEST_REACH = 18;   // pixels, at any angle
+constexpr int TEST_REACH = 18;    // pixels, at any angle
 constexpr int PATCH_MARGIN = 25;  // that it reads around the keypoint
 
 struct BlurredPatch {  // shared
@@ -136,7 +136,8 @@ struct BlurredPatch {  // shared
 #pragma unroll 7
         for (int base = 0; base < ROWS * WORDS; base += WARP) {
             const unsigned item = min(base + lane(), ROWS * WORDS - 1);
-            const auto* at = reinterpret_cast<const unsigned*>(first + item / WORDS * image.pitch) + item % WORDS;
+            const auto* at = reinterpret_cast<const unsigned*>(first + item / WORDS * image.pitch) +
+                             item % WORDS;
             float sums[4];
             blur_across({__ldg(at - 1), __ldg(at), __ldg(at + 1)}, sums);
             if (base + lane() == item)
@@ -171,9 +172,9 @@ __device__ inline int item_step() { return gridDim.x * (THREADS / WARP); }
 
 // For detect_orb. A warp finds its keypoint's row by counting the greater keys of its level.
 template <class Describer>
-__device__ inline void describe_each(const Levels& levels, const Patch& patch, Batched<uint64> chosen,
-                                     Batched<int> totals, int capacity, const Features& features,
-                                     Describer word_of) {
+__device__ inline void describe_each(const Levels& levels, const Patch& patch,
+                                     Batched<uint64> chosen, Batched<int> totals, int capacity,
+                                     const Features& features, Describer word_of) {
     static_assert(MAX_LEVELS == WARP);
     const int total = lane() < levels.count ? totals.mine()[lane()] : 0;
     const int end = warp_running_sum(total), count = __shfl_sync(ALL_LANES, end, WARP - 1);
@@ -212,7 +213,8 @@ void describe_chosen(const __grid_constant__ Levels levels, ScaleSpace space, Pa
 // The same, where `space` has no blurred copy.
 KERNEL(THREADS)
 void blur_and_describe(const __grid_constant__ Levels levels, ScaleSpace space, Patch patch,
-                       Batched<uint64> chosen, Batched<int> totals, int capacity, Features features) {
+                       Batched<uint64> chosen, Batched<int> totals, int capacity,
+                       Features features) {
     __shared__ BlurredPatch patches[THREADS / WARP];
     describe_each(levels, patch, chosen, totals, capacity, features,
                   [&](const Level& level, int x, int y, float& angle) {

@@ -90,6 +90,7 @@ void corner_response(Image image, int harris, float harris_k, ResponseMap respon
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
     clear_tally(tally);
     forward_output(output, forwarded);
+    if (left >= image.width || top >= image.height) return;
 
     if (threadIdx.x < RUNS * HALO_WIDTH) {
         const int x0 = left - BLOCK / 2, y0 = top - BLOCK / 2;

@@ -11,7 +11,7 @@
 constexpr float SOBEL_SCALE = 1.0 / (4.0 * BLOCK * 255.0);  // so a block's sums are at most 1
 constexpr int OPENCV_VECTOR = 32;  // pixels; OpenCV ends each row without fused multiply-adds
 
-constexpr float SUM_BIAS = 1.5f;   // pins a sum's exponent, and so the grid of its coarse part
+constexpr float SUM_BIAS = 1.5f;  // pins a sum's exponent, and so the grid of its coarse part
 
 // A sum of small floats with almost no rounding error, as OpenCV gets from doubles. Consumer
 // GPUs are 64 times slower at those. `coarse` stays a multiple of 2^-23, so it adds exactly.

@@ -30,7 +30,9 @@ struct TapPair {
 
     template <bool CLOSE>
     __device__ unsigned pixels(Plane image, int y) const {
-        const auto at = [&](int x) { return computed(image.pixels) + unsigned(y * image.pitch + x); };
+        const auto at = [&](int x) {
+            return computed(image.pixels) + unsigned(y * image.pitch + x);
+        };
         if (!CLOSE)
             return *at(left.first) | *at(left.second) << 8 | *at(right.first) << 16 |
                    unsigned(*at(right.second)) << 24;
@@ -60,8 +62,9 @@ __device__ inline void shrink(Plane fine, Plane coarse, int x, int top, const Ta
                 return MASK ? (255 * sum + (1 << 15) >= 255 << 16) << 16 : sum + (1 << 15);
             };
             const unsigned left = across[i].left.weights(), right = across[i].right.weights();
-            halves[i] = __byte_perm(mix(dot2<false>(left, upper, 0), dot2<false>(left, lower, 0)),
-                                    mix(dot2<true>(right, upper, 0), dot2<true>(right, lower, 0)), 0x62);
+            halves[i] =
+                __byte_perm(mix(dot2<false>(left, upper, 0), dot2<false>(left, lower, 0)),
+                            mix(dot2<true>(right, upper, 0), dot2<true>(right, lower, 0)), 0x62);
         }
         words[row] = __byte_perm(halves[0], halves[1], 0x5410);
     }
@@ -84,7 +87,8 @@ void shrink_level(Level fine, Level coarse,
 #pragma unroll
     for (int i = 0; i < SHRINK_ROWS; ++i)
         rows[i] = computed(taps.mine()[coarse.pitch + min(top + i, coarse.height - 1)]);
-    const TapPair across[] = {{columns.x, columns.y, fine.pitch}, {columns.z, columns.w, fine.pitch}};
+    const TapPair across[] = {{columns.x, columns.y, fine.pitch},
+                              {columns.z, columns.w, fine.pitch}};
     if (across[0].is_close() & across[1].is_close())
         shrink<false, true>(fine.in(images), coarse.in(images), x, top, across, rows);
     else shrink<false, false>(fine.in(images), coarse.in(images), x, top, across, rows);
@@ -140,7 +144,8 @@ void blur_levels(const __grid_constant__ Levels levels, Batched<uchar> images,
         unsigned word = 0;
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-            word = __byte_perm(word, blur_down([&](int dy) { return across[row + REACH + dy][i]; }), 0x4321);
+            word = __byte_perm(word, blur_down([&](int dy) { return across[row + REACH + dy][i]; }),
+                               0x4321);
         if (x < image.pitch && top + row < image.height)
             *reinterpret_cast<unsigned*>(target.row(top + row) + x) = word;
     }

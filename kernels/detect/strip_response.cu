@@ -7,7 +7,7 @@
 constexpr int THREADS = 128;
 constexpr int COLUMNS = 4;  // of a lane
 constexpr int STRIP_WIDTH = 120;
-constexpr int MAX_BLOCK = 5;  // the registers hold all but one of a square's rows
+constexpr int MAX_BLOCK = 5;       // the registers hold all but one of a square's rows
 constexpr int BEFORE = BLOCK / 2;  // a square's pixels to the left of its own, and above
 static_assert(STRIP_WIDTH == (WARP - 2) * COLUMNS && BLOCK <= MAX_BLOCK);
 
@@ -82,7 +82,7 @@ class SquareSums {
     }
 
     __device__ void across(float (&sums)[COLUMNS]) const {
-        const FineSum (&own)[COLUMNS] = down_[BLOCK - 1];
+        const FineSum(&own)[COLUMNS] = down_[BLOCK - 1];
         FineSum row[COLUMNS + BLOCK - 1];
 #pragma unroll
         for (int i = 0; i < COLUMNS + BLOCK - 1; ++i) {
@@ -132,7 +132,8 @@ __device__ inline void respond(const Image& image, int x, int top, int bottom, b
         xx.across(a), xy.across(b), yy.across(c);
         if (harris) {
 #pragma unroll
-            for (int i = 0; i < COLUMNS; ++i) values[i] = harris_measure(a[i], b[i], c[i], harris_k);
+            for (int i = 0; i < COLUMNS; ++i)
+                values[i] = harris_measure(a[i], b[i], c[i], harris_k);
         } else {
 #pragma unroll
             for (int i = 0; i < COLUMNS; ++i) values[i] = smaller_eigenvalue(a[i], b[i], c[i]);

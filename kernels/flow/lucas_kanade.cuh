@@ -74,7 +74,8 @@ class LucasKanade {
             __syncthreads();
         }
 #pragma unroll
-        for (int i = 0; i < THREAD_CELLS; ++i) targets[i].load(memory_.target, view, corner, Cell(i));
+        for (int i = 0; i < THREAD_CELLS; ++i)
+            targets[i].load(memory_.target, view, corner, Cell(i));
         return true;
     }
 

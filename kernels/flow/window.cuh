@@ -1,9 +1,9 @@
 // A Lucas-Kanade window spread over one block, in OpenCV's fixed-point arithmetic.
 //
 // The launcher defines the geometry. The window is WINDOW_WIDTH x WINDOW_HEIGHT pixels, cut into
-// cells of CELL_WIDTH x CELL_HEIGHT, and each thread of WARPS warps has THREAD_CELLS of them. It keeps
-// their part of the template in registers. Pixels come from a tile in shared memory, TILE_BYTES x
-// TILE_ROWS, which leaves the window room to move MARGIN pixels.
+// cells of CELL_WIDTH x CELL_HEIGHT, and each thread of WARPS warps has THREAD_CELLS of them. It
+// keeps their part of the template in registers. Pixels come from a tile in shared memory,
+// TILE_BYTES x TILE_ROWS, which leaves the window room to move MARGIN pixels.
 #pragma once
 #include "common/collective.cuh"
 
@@ -17,7 +17,8 @@ constexpr int TILE_WORDS = TILE_BYTES / 4, TILE_VECTORS = TILE_BYTES / 16;
 constexpr int MAX_TILE_X = TILE_BYTES - 5 - (CELLS_ACROSS - 1) * CELL_WIDTH;
 constexpr int MAX_TILE_Y = TILE_ROWS - 1 - CELLS_DOWN * CELL_HEIGHT;
 static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREAD_CELLS * THREADS);
-static_assert(THREAD_CELLS * CELL_WIDTH * CELL_HEIGHT <= 32, "a thread's sums of products must fit an int");
+static_assert(THREAD_CELLS * CELL_WIDTH * CELL_HEIGHT <= 32,
+              "a thread's sums of products must fit an int");
 static_assert(MARGIN >= 3 && MAX_TILE_X >= 15 + 2 * MARGIN && MAX_TILE_Y >= 2 * MARGIN);
 
 constexpr int WEIGHT_BITS = 14;
@@ -67,7 +68,8 @@ struct Corner {
 
     // OpenCV tracks a window until it is wholly outside the image.
     __device__ bool is_in_reach(const Image& image) const {
-        return (x >= -WINDOW_WIDTH) & (x < image.width) & (y >= -WINDOW_HEIGHT) & (y < image.height);
+        return (x >= -WINDOW_WIDTH) & (x < image.width) & (y >= -WINDOW_HEIGHT) &
+               (y < image.height);
     }
 };
 
@@ -126,11 +128,13 @@ struct TileLoad {
     unsigned following[SHARE];
 
     __device__ TileLoad(const Image& image, int frame, const TileView& view) {
-        const uchar* first = computed(image.origin.of(frame) + (view.top * image.pitch + view.left));
+        const uchar* first =
+            computed(image.origin.of(frame) + (view.top * image.pitch + view.left));
 #pragma unroll
         for (int i = 0; i < SHARE; ++i) {
             const unsigned index = min(i * THREADS + threadIdx.x % THREADS, VECTORS - 1u);
-            const uchar* at = first + (index / TILE_VECTORS * image.pitch + index % TILE_VECTORS * 16);
+            const uchar* at =
+                first + (index / TILE_VECTORS * image.pitch + index % TILE_VECTORS * 16);
             vectors[i] = __ldg(reinterpret_cast<const uint4*>(at));
             if (COPIES > 1) following[i] = __ldg(at + 16);
         }
@@ -164,9 +168,10 @@ struct Footprint {
             const unsigned* line = first + row * TILE_WORDS;
 #pragma unroll
             for (int i = 0; 2 * i < CELL_WIDTH; ++i)
-                words[row][i] = TARGET_COPIES > 1
-                                    ? reinterpret_cast<const unsigned short*>(line)[x / 2]
-                                    : __byte_perm(line[x / 4], line[x / 4 + 1], selector + i * 0x2222);
+                words[row][i] =
+                    TARGET_COPIES > 1
+                        ? reinterpret_cast<const unsigned short*>(line)[x / 2]
+                        : __byte_perm(line[x / 4], line[x / 4 + 1], selector + i * 0x2222);
         }
     }
 
@@ -197,7 +202,8 @@ class SourceCell {
     __device__ void sample(const Tile& tile, const TileView& view, const Corner& corner,
                            const Cell& cell, const Image& image) {
         const unsigned x = corner.x - 1 - view.left + cell.x;
-        const unsigned* words = tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
+        const unsigned* words =
+            tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
         unsigned fours[CELL_HEIGHT + 3][CELL_WIDTH / 2 + 1];  // from every second column
         Footprint pairs;
 #pragma unroll
@@ -223,7 +229,8 @@ class SourceCell {
 #pragma unroll
             for (int column = 0; column <= CELL_WIDTH; ++column) {
                 const auto taps = [&](int down, int left, int middle, int right, int sum) {
-                    return dot3(left, middle, right, fours[row + down][column / 2], column % 2, sum);
+                    return dot3(left, middle, right, fours[row + down][column / 2], column % 2,
+                                sum);
                 };
                 gx[row][column] = taps(0, -3, 0, 3, taps(1, -10, 0, 10, taps(2, -3, 0, 3, 0)));
                 gy[row][column] = taps(0, -3, -10, -3, taps(2, 3, 10, 3, 0));
@@ -255,7 +262,8 @@ class SourceCell {
 
   private:
     static constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS, HALF = 1 << (SHIFT - 1);
-    int offsets_[CELL_HEIGHT][CELL_WIDTH];  // each rounds a blend and takes this cell's pixel off it
+    int offsets_[CELL_HEIGHT]
+                [CELL_WIDTH];  // each rounds a blend and takes this cell's pixel off it
 };
 
 // Sums over the block. A window's sums overflow an int on strong texture, so the high and low

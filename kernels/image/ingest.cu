@@ -11,7 +11,8 @@ __device__ inline void copy_vectors(const Source& source, const Image& image, in
     const int y = blockIdx.y * TILE_HEIGHT + threadIdx.x / ACROSS - image.border;
     if (x >= image.pitch - image.border || y >= image.height + image.border) return;
     const uchar* row = reinterpret_cast<const uchar*>(source.data) +
-                       blockIdx.z * source.camera_stride + reflect(y, image.height) * source.row_stride;
+                       blockIdx.z * source.camera_stride +
+                       reflect(y, image.height) * source.row_stride;
     uint4 pixels;
     if (x >= 0 && x + 16 <= image.width) {
         pixels = *reinterpret_cast<const uint4*>(row + x);
@@ -19,7 +20,8 @@ __device__ inline void copy_vectors(const Source& source, const Image& image, in
         int columns[16];
         if (image.width > image.pitch - image.width + 1) {  // one reflection, and no loop
 #pragma unroll
-            for (int i = 0; i < 16; ++i) columns[i] = min(abs(x + i), 2 * (image.width - 1) - x - i);
+            for (int i = 0; i < 16; ++i)
+                columns[i] = min(abs(x + i), 2 * (image.width - 1) - x - i);
         } else {
 #pragma unroll
             for (int i = 0; i < 16; ++i) columns[i] = reflect(x + i, image.width);

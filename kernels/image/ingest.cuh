@@ -33,7 +33,7 @@ template <class Reader>
 __device__ inline void fill(const Source& source, const Image& image, Reader four_pixels) {
     const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
     const int top = blockIdx.y * TILE_HEIGHT + warp() * ROWS_PER_THREAD - image.border;
-    if (x >= image.pitch - image.border) return;
+    if (x >= image.pitch - image.border || top >= image.height + image.border) return;
     const char* frame = source.data + blockIdx.z * source.camera_stride;
     unsigned words[ROWS_PER_THREAD];  // every load is under way before the first store
 #pragma unroll
@@ -49,6 +49,7 @@ __device__ inline void fill(const Source& source, const Image& image, Reader fou
 // Fills this thread's part of `image` with `pixel(source address)`.
 template <class Reader>
 __device__ inline void fill_by_pixel(const Source& source, const Image& image, Reader pixel) {
+    if (blockIdx.x * TILE_WIDTH >= image.pitch) return;
     int64 offsets[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {

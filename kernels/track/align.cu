@@ -12,8 +12,9 @@
 // also those that may be on the wrong copy of a pattern.
 enum Attempt { PREDICTION, COARSE_SHIFT, GLOBAL_MOTION };
 
-// A block may run the whole of a first attempt, or one launch may track and the next align. That is for many
-// tracks: their blocks get out of step, and the whole search does not fit the instruction cache.
+// A block may run the whole of a first attempt, or one launch may track and the next align. That is
+// for many tracks: their blocks get out of step, and the whole search does not fit the instruction
+// cache.
 enum Part { WHOLE, TRACKING, ALIGNING };  // the launcher defines PART
 
 struct Frames {
@@ -214,7 +215,9 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
     }
     Outcome outcome;
     if (disputed) state.found = nowhere(), state.score = 0;
-    if (searched || disputed) outcome = verify(frames, rules, search, state, patch, kept, reinterpret_cast<AlignmentMemory&>(memory));
+    if (searched || disputed)
+        outcome = verify(frames, rules, search, state, patch, kept,
+                         reinterpret_cast<AlignmentMemory&>(memory));
     else if (first && inside && !rejected && !frames.gaps.are_near(point))
         outcome.vote = state.found = point, state.score = 1;
     if (lane() > 0) return;

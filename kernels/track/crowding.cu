@@ -22,8 +22,9 @@ void find_contested(Batched<int> count, Batched<float2> points, PointGrid neighb
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row - lane() >= *count.mine()) return;
     const float2 point = row < *count.mine() ? points.mine()[row] : float2{not_a_number(), 0};
-    const bool near = point.x == point.x && neighbours.any_near(point, points.mine(),
-                                                                [&](int other) { return other != row; });
+    const bool near =
+        point.x == point.x &&
+        neighbours.any_near(point, points.mine(), [&](int other) { return other != row; });
     const unsigned bits = __ballot_sync(ALL_LANES, near);
     if (lane() == 0) contested.mine()[row / WARP] = bits;
 }
@@ -69,7 +70,8 @@ void thin_points(Batched<int> count, Batched<float2> points,  // oldest first
             const bool present =
                 base + threadIdx.x < total && point.x == point.x && added.mine()[row] == of_caller;
             // These have barriers, so every row of the batch is read before any is written.
-            if (of_caller ? spacer.force(point, present, place) : spacer.take(point, present, place))
+            if (of_caller ? spacer.force(point, present, place)
+                          : spacer.take(point, present, place))
                 kept.mine()[place] = point;
             else if (present) points.mine()[row] = {not_a_number(), not_a_number()};
         }

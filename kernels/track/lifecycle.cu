@@ -75,10 +75,10 @@ constexpr int THREADS = 128;
 
 // Leaves each state as it will be if the track is lost.
 KERNEL(THREADS)
-void advance_tracks(Batched<float2> moved,  // (capacity,); NaN for a track that failed or is an outlier
-                    Batched<int> input_flags,  // about the frame, if given
-                    Image frame, const __grid_constant__ Rules rules, StateBuffer buffer,
-                    Advanced advanced) {
+void advance_tracks(
+    Batched<float2> moved,     // (capacity,); NaN for a track that failed or is an outlier
+    Batched<int> input_flags,  // about the frame, if given
+    Image frame, const __grid_constant__ Rules rules, StateBuffer buffer, Advanced advanced) {
     const int slot = blockIdx.x * THREADS + threadIdx.x;
     if (slot >= *buffer.count.mine()) return;
     if (is_rejected(input_flags)) {
@@ -104,7 +104,8 @@ void advance_tracks(Batched<float2> moved,  // (capacity,); NaN for a track that
                                   reserves_row * RESERVES_ROW;
     advanced.added.mine()[slot] = state.added;
     const float2 previous = was_live ? before : state.point - state.step;
-    advanced.reports.mine()[slot] = {previous.x, previous.y, state.score, __int_as_float(state.age)};
+    advanced.reports.mine()[slot] = {previous.x, previous.y, state.score,
+                                     __int_as_float(state.age)};
 }
 
 // The places are then those that the refill keeps away from.
@@ -130,7 +131,8 @@ void keep_tracks(Batched<int> input_flags,  // about the frame, if given
 #pragma unroll 4
     for (int slot = threadIdx.x; slot < count; slot += BATCH) {
         const int code = codes[slot];
-        if ((code & ADDED) && exists(places[slot])) ++visible_added, live_added += code / WAS_LIVE % 2;
+        if ((code & ADDED) && exists(places[slot]))
+            ++visible_added, live_added += code / WAS_LIVE % 2;
     }
     int room = capacity - block_sum(visible_added, sums);
     int added_room = capacity - block_sum(live_added, sums), live = 0, lost = 0;
@@ -188,7 +190,8 @@ void keep_tracks(Batched<int> input_flags,  // about the frame, if given
         const Prefix ranked = block_scan((rank < last_kept) | (rank == last_kept) << 16, sums);
         const int tied_before = ranked.before >> 16, tied = min(ranked.total >> 16, ties);
         if (rank < last_kept || (rank == last_kept && tied_before < ties)) {
-            robust.remembered_ids.mine()[remembered + (ranked.before & 0xffff) + min(tied_before, ties)] = id;
+            robust.remembered_ids
+                .mine()[remembered + (ranked.before & 0xffff) + min(tied_before, ties)] = id;
             if (code & BLOCKS_REFILL) places[slot] = states.at(slot).point;
             reserved += code / RESERVES_ROW % 2;
         }
@@ -199,7 +202,8 @@ void keep_tracks(Batched<int> input_flags,  // about the frame, if given
     for (int row = live + threadIdx.x; row < capacity; row += BATCH)  // for the refill's tracks
         robust.scores.mine()[row] = 1, robust.returned.mine()[row] = false;
     if (threadIdx.x > 0) return;
-    reserved = buffer.motion.mine()->known ? min(reserved, int(rules.reserved_share * capacity)) : 0;
+    reserved =
+        buffer.motion.mine()->known ? min(reserved, int(rules.reserved_share * capacity)) : 0;
     *tracks.count.mine() = live, *tracks.lost_count.mine() = removed + lost;
     *tracks.removed_count.mine() = 0;
     *tracks.started.mine() = 1;

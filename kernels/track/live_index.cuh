@@ -19,7 +19,8 @@ struct LiveIndex {
 
     __device__ void fill(const EarlyResults& early, int count, const StateBuffer& last) const {
         // From the last block, which is the least likely to have other work.
-        const int first = (gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x, step = gridDim.x * blockDim.x;
+        const int first = (gridDim.x - 1 - blockIdx.x) * blockDim.x + threadIdx.x,
+                  step = gridDim.x * blockDim.x;
         for (int row = first; row < count; row += step)
             if (exists(early.points.mine()[row])) places.insert(row, early.points.mine()[row]);
         for (int slot = first; slot < *last.count.mine(); slot += step) {

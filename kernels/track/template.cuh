@@ -304,10 +304,12 @@ class Aligner {
         for (int i = 0; i < TERMS; ++i)
 #pragma unroll
             for (int j = 0; j <= i; ++j) {
-                const int high = max(without_x(i), without_x(j)), low = min(without_x(i), without_x(j));
+                const int high = max(without_x(i), without_x(j)),
+                          low = min(without_x(i), without_x(j));
                 if (high < X_TERM) continue;
                 const float scale = (is_times_x(i) ? first.x : 1) * (is_times_x(j) ? first.x : 1);
-                factor_[index(i, j)] = fmaf(scale, of_run[high - X_TERM][low], factor_[index(i, j)]);
+                factor_[index(i, j)] =
+                    fmaf(scale, of_run[high - X_TERM][low], factor_[index(i, j)]);
             }
     }
 

@@ -142,9 +142,12 @@ struct StatePlanes {
         memcpy(&state, parts, sizeof state);
         return state;
     }
-    __device__ int64 id(int slot) const { return reinterpret_cast<int64*>(planes.mine() + slot)[0]; }
+    __device__ int64 id(int slot) const {
+        return reinterpret_cast<int64*>(planes.mine() + slot)[0];
+    }
     __device__ int& missing(int slot) const {
-        return reinterpret_cast<int*>(planes.mine() + MISSING_BYTE / 16 * room + slot)[MISSING_BYTE % 16 / 4];
+        return reinterpret_cast<int*>(planes.mine() + MISSING_BYTE / 16 * room +
+                                      slot)[MISSING_BYTE % 16 / 4];
     }
     __device__ void put(int slot, const RobustState& state) const {
         uint4 parts[STATE_BYTES / 16];

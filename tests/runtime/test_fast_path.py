@@ -244,7 +244,7 @@ def test_only_declared_addresses_move_with_an_input(points_parameter):
 
 
 def test_fields_that_are_not_the_kernels_are_refused(points_parameter):
-    with pytest.raises(TypeError, match=r"points begins with \('data', 'row_stride'"):
+    with pytest.raises(TypeError, match=r"points has \('data', 'row_stride'"):
         points_parameter[1](("data", "column_stride", "row_stride"))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
 from tracker._contract.batch import Batch, BatchEngine, Views
 from tracker._contract.inputs import Image
-from tracker._contract.tracker import Prediction, TrackState
+from tracker._contract.tracker import Edit, Prediction, TrackState
 from tracker._inputs.batch import is_array, read_each, read_masks, read_views
 from tracker._inputs.camera import check_frame_size, lens_of, read_cameras
 from tracker._inputs.images import (
@@ -27,6 +27,7 @@ from tracker._inputs.images import (
 from tracker._inputs.predictions import read_prediction
 from tracker._results.batch import BatchTracks
 from tracker._runtime.interop import as_array
+from tracker._runtime.table import DeviceTable
 
 MAX_CAMERAS = 1024
 
@@ -182,7 +183,7 @@ class BatchTracker(Copyable):
         Parameters
         ----------
         camera : int
-        ids : integers, as an array, a list or a set, or Tracks
+        ids : integers, Tracks or a mask
         """
         with self._lock:
             self._editor(camera).drop(ids)
@@ -205,7 +206,10 @@ class BatchTracker(Copyable):
 
     def _start(self, engine: BatchEngine, is_reset: bool) -> None:
         cameras = range(self._cameras)
-        editors = [TrackEditor(_OneCamera(engine, i), self._capacity, is_reset) for i in cameras]
+        editors = [
+            TrackEditor(_OneCamera(engine, i), self._capacity, self._detects, is_reset)
+            for i in cameras
+        ]
         edited = set(cameras if is_reset else ())  # since their latest frames
         self._engine, self._editors, self._edited, self._size = engine, editors, edited, None
 
@@ -269,6 +273,12 @@ class _OneCamera:
 
     def __init__(self, engine: BatchEngine, camera: int) -> None:
         self._engine, self._camera = engine, camera
+
+    def latest(self) -> TrackState | DeviceTable:
+        return self._engine.latest(self._camera)
+
+    def queue_edit(self, edit: Edit) -> None:
+        cast(Any, self._engine).queue_edit(edit, self._camera)
 
     def count(self) -> int:
         return self._engine.count(self._camera)

@@ -1,40 +1,59 @@
 """What the caller does to one camera's tracks between frames."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.tracker import UNBORN, Prediction, TrackState
+from tracker._contract.tracker import UNBORN, Edit, Prediction, TrackState
 from tracker._inputs.points import host_points, host_rows, point_rows
 from tracker._inputs.predictions import check_length, has_unchecked_length, realigned
 from tracker._results.base import Result, Tracks
+from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
+from tracker._runtime.table import DeviceTable
+
+_NO_ID = 2**63 - 1
 
 
 class TrackStore(Protocol):
     """One camera's tracks in an engine. Reading them waits for the latest frame."""
 
+    def latest(self) -> TrackState | DeviceTable: ...
     def count(self) -> int: ...
     def get_state(self) -> TrackState: ...
     def set_state(self, state: TrackState) -> None: ...
 
 
+class DeviceStore(Protocol):
+    """One whose `latest` is a table."""
+
+    def queue_edit(self, edit: Edit) -> None: ...
+
+
 class TrackEditor:
     """`add`, `drop` and `reset`, and how they move the rows of a prediction.
 
+    Tracks are edited where they are: on the host here, or on the GPU by kernels/track/edits.cu.
     Its owner serialises access.
     """
 
-    def __init__(self, engine: TrackStore, capacity: int, is_reset: bool = False) -> None:
-        self._engine, self._capacity = engine, capacity
+    def __init__(
+        self, engine: TrackStore, capacity: int, detects: bool, is_reset: bool = False
+    ) -> None:
+        self._engine, self._capacity, self._detects = engine, capacity, detects
         self.edited = self._is_reset = is_reset  # since the last result
-        self._reported_ids: NDArray[np.int64] | None = None  # the last result's, once edited
+        self._reported: TrackState | DeviceTable | None = None  # that result's tracks, once edited
+        self._first_added = _NO_ID  # since that result
+        # The next id or the result that has it, and the tracks that it was found for.
+        self._next_id: tuple[int | DeviceTable, object] | None = None
 
     def reported(self) -> None:
         """Note that a frame has been tracked since the last edit."""
-        self._reported_ids, self._is_reset, self.edited = None, False, False
+        self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, False, False
+        if self._next_id is not None:  # and let go of the tracks
+            self._next_id = None if self._detects else (self._next_id[0], None)
 
     def add(self, points: Any) -> NDArray[np.int64]:
         is_result = isinstance(points, Result)
@@ -48,77 +67,107 @@ class TrackEditor:
         if len(bad):
             raise ValueError(f"points must be finite, but row {bad[0]} is NaN or infinite")
         ids = np.full(len(rows), -1, np.int64)
-        state = self._state_to_edit()
-        # The caller's new points, then the caller's older ones, then detected tracks.
-        by_priority = np.lexsort((self._is_reported(state), ~state.added))
-        leaving = np.zeros(len(state.ids), bool)
-        leaving[by_priority[self._capacity - count :]] = True
-        state = self._without(state, leaving)
-        ids[wanted] = state.next_id + np.arange(count)
-        ages = np.full(count, 0 if state.started else UNBORN, np.int32)
-        self._engine.set_state(
-            state._replace(
-                ids=np.concatenate([state.ids, ids[wanted]]),
-                points=np.concatenate([state.points, rows[wanted]]),
-                ages=np.concatenate([state.ages, ages]),
-                added=np.concatenate([state.added, np.ones(count, bool)]),
-                next_id=state.next_id + count,
-            )
-        )
+        if count == 0:
+            return ids
+        tracks = self._to_edit()
+        next_id = tracks.next_id if isinstance(tracks, TrackState) else self._id_source(tracks)
+        if isinstance(next_id, DeviceTable):
+            next_id = int(next_id.read("next_id", checked=False))
+        ids[wanted] = next_id + np.arange(count)
+        self._first_added, self._next_id = min(self._first_added, next_id), None
+        if isinstance(tracks, TrackState):
+            self._engine.set_state(self._with(tracks, ids[wanted], rows[wanted]))
+        else:
+            self._queue(Edit(self._first_added, rows[wanted], next_id))
+        self._next_id = next_id + count, self._engine.latest()
         return ids
 
     def drop(self, ids: Any) -> None:
-        if isinstance(ids, Tracks):
-            ids = ids.ids
-        elif isinstance(ids, (set, frozenset)):
-            ids = list(ids)
-        doomed = to_numpy(as_array("ids", ids))
-        kind = doomed.dtype.kind
-        if doomed.size and (
-            kind == "b" or (kind == "f" and not np.array_equal(doomed, doomed // 1))
-        ):
-            raise ValueError(
-                f"ids must be integers, not {doomed.dtype}; "
-                "to drop by a condition, pass tracks.ids[condition]"
-            )
-        state = self._state_to_edit()
-        leaving, forgotten = _among(state.ids, doomed), _among(state.remembered_ids, doomed)
+        latest = self._engine.latest()
+        gpu = latest.gpu if isinstance(latest, DeviceTable) else None
+        doomed, mask = _read_ids(ids, gpu), None
+        if not isinstance(doomed, DeviceTable) and doomed.dtype == bool:
+            doomed, mask = self._masked(doomed, gpu)
+        tracks = self._to_edit()
+        if not isinstance(tracks, TrackState):
+            if isinstance(doomed, DeviceTable) or doomed.shape[0]:
+                source = self._id_source(tracks)
+                self._queue(Edit(self._first_added, None, 0, doomed, mask))
+                self._next_id = source, self._engine.latest()
+            return
+        assert isinstance(doomed, np.ndarray)
+        leaving, forgotten = _among(tracks.ids, doomed), _among(tracks.remembered_ids, doomed)
         if np.count_nonzero(forgotten):
-            state = state._replace(remembered_ids=state.remembered_ids[~forgotten])
+            tracks = tracks._replace(remembered_ids=tracks.remembered_ids[~forgotten])
         elif not np.count_nonzero(leaving):
             return
-        self._engine.set_state(self._without(state, leaving))
+        self._engine.set_state(self._without(tracks, leaving))
 
     def clear(self) -> None:
         self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
-        self._reported_ids, self._is_reset, self.edited = None, True, True
+        self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, True, True
 
     def lined_up(self, prediction: Prediction) -> Prediction | None:
         """Check a prediction against the last result, and relate it to the live tracks."""
         if self._is_reset and not prediction.is_homography:
             return None  # its rows are of tracks that are gone
-        reported, engine = self._reported_ids, self._engine
         if has_unchecked_length(prediction, self._capacity):
-            # No wait: to know this length, the caller has already waited for that result.
-            rows = engine.count() if reported is None else len(reported)
-            check_length(prediction, rows, self._capacity)
-        if reported is None:
+            check_length(prediction, self._reported_rows(), self._capacity)
+        if self._reported is None or prediction.is_homography:
             return prediction
-        return realigned(prediction, reported, engine.get_state().ids)
+        return realigned(prediction, _ids_of(self._reported), self._engine.get_state().ids)
 
-    def _state_to_edit(self) -> TrackState:
-        state = self._engine.get_state()
-        if self._reported_ids is None:
-            self._reported_ids, self.edited = state.ids, True
-        return state
+    def _to_edit(self) -> TrackState | DeviceTable:
+        tracks = self._engine.latest()
+        if self._reported is None:
+            self._reported, self.edited = tracks, True
+        return tracks
 
-    def _is_reported(self, state: TrackState) -> NDArray[np.bool_]:
-        """Which tracks were in the latest result, and not added since."""
-        assert self._reported_ids is not None
-        return state.ids <= (self._reported_ids[-1] if len(self._reported_ids) else -1)
+    def _id_source(self, tracks: DeviceTable) -> int | DeviceTable:
+        """Only a detector gives ids on the GPU. An edit's own table is slow to read."""
+        if self._next_id is None or (self._detects and self._next_id[1] is not tracks):
+            return tracks
+        return self._next_id[0]
+
+    def _queue(self, edit: Edit) -> None:
+        cast(DeviceStore, self._engine).queue_edit(edit)
+
+    def _reported_rows(self) -> int:
+        """No wait, for a caller who has already waited to know this length."""
+        return self._engine.count() if self._reported is None else len(_ids_of(self._reported))
+
+    def _masked(self, mask: Array, gpu: int | None) -> tuple[Array | DeviceTable, Array | None]:
+        """Return the last result and its mask for the GPU, or else the ids that the mask picks."""
+        if mask.shape != (self._capacity,) and mask.shape != (rows := self._reported_rows(),):
+            raise ValueError(
+                f"ids is a mask of shape {mask.shape}, but the last result has {rows} tracks; give "
+                f"a row for each, or pad to max_features, {self._capacity}"
+            )
+        reported = self._reported or self._engine.latest()
+        if gpu is not None and isinstance(reported, DeviceTable):
+            return reported, mask
+        ids = _ids_of(reported)
+        return ids[to_numpy(mask)[: len(ids)]], None
+
+    def _with(
+        self, state: TrackState, ids: NDArray[np.int64], points: NDArray[np.float32]
+    ) -> TrackState:
+        # The caller's new points, then the caller's older ones, then detected tracks.
+        by_priority = np.lexsort((state.ids < self._first_added, ~state.added))
+        leaving = np.zeros(len(state.ids), bool)
+        leaving[by_priority[self._capacity - len(ids) :]] = True
+        state = self._without(state, leaving)
+        ages = np.full(len(ids), 0 if state.started else UNBORN, np.int32)
+        return state._replace(
+            ids=np.concatenate([state.ids, ids]),
+            points=np.concatenate([state.points, points]),
+            ages=np.concatenate([state.ages, ages]),
+            added=np.concatenate([state.added, np.ones(len(ids), bool)]),
+            next_id=state.next_id + len(ids),
+        )
 
     def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
-        staying, removed = ~leaving, state.ids[leaving & self._is_reported(state)]
+        staying, removed = ~leaving, state.ids[leaving & (state.ids < self._first_added)]
         return state._replace(
             ids=state.ids[staying],
             points=state.points.compress(staying, axis=0),
@@ -128,10 +177,38 @@ class TrackEditor:
         )
 
 
+def _ids_of(tracks: TrackState | DeviceTable) -> NDArray[np.int64]:
+    return tracks.ids if isinstance(tracks, TrackState) else tracks.read("ids", checked=False)
+
+
+def _read_ids(ids: Any, gpu: int | None) -> Array | DeviceTable:
+    """Return a row of integers, a table or a mask. What is on `gpu` stays there, if it can."""
+    if isinstance(ids, Tracks):
+        table = ids._table
+        if table is not None and table.gpu == gpu and not table.checks:
+            return table
+        ids = ids.ids
+    elif isinstance(ids, (set, frozenset)):
+        ids = list(ids)
+    given = as_array("ids", ids)
+    kind = given.dtype.kind
+    if isinstance(given, DeviceArray):
+        if given.gpu == gpu and kind in "biu" and len(given.shape) == 1:
+            return given
+        given = to_numpy(given)
+    if kind == "b" and given.size:
+        return given[:, 0] if given.shape[1:] == (1,) else given  # as cv2 has its masks
+    if kind == "f":
+        if not np.array_equal(given, given // 1):
+            raise ValueError(f"ids must be integers or a bool mask, not {given.dtype}")
+        given = given[np.abs(given) < 2.0**63]
+    return given.astype(np.int64, copy=False).ravel()
+
+
 def _among(ids: NDArray[np.int64], wanted: NDArray[Any]) -> NDArray[np.bool_]:
     """As `numpy.isin`, in a fraction of its time, for ids that rise."""
     found = np.zeros(len(ids), bool)
     if len(ids):
-        rows = ids[:-1].searchsorted(wanted := wanted.ravel())
+        rows = ids[:-1].searchsorted(wanted)
         found[rows[ids[rows] == wanted]] = True
     return found

@@ -170,7 +170,7 @@ class FeatureTracker(Copyable):
         self._value_range = explicit_range(value_range)
         self._backend, self._run = backends.choose(backend, device, stream)
         self._engine = self._run.create_engine(self._settings)
-        self._editor = TrackEditor(self._engine, self._capacity)
+        self._editor = TrackEditor(self._engine, self._capacity, self._settings.detects)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
 
@@ -291,7 +291,8 @@ class FeatureTracker(Copyable):
         They outrank detected tracks for life. A detected track that comes too near one ends, and
         they may coincide with each other. A full tracker gives up its detected tracks for them,
         the youngest first; only then earlier points of yours, and last those added since the latest
-        frame. Each `update` checks them like any other track. This waits for the latest frame.
+        frame. Each `update` checks them like any other track. The new ids follow the latest
+        frame's, so with a detector this waits for that frame; and for `points` that are on the GPU.
 
         Parameters
         ----------
@@ -309,11 +310,14 @@ class FeatureTracker(Copyable):
         """End the tracks with these ids; ids that are not live or remembered are ignored.
 
         The next `update` reports the live ones in `lost_ids` and refills. None of them will return.
-        This waits for the latest frame.
+        On the GPU this queues the work and returns.
 
         Parameters
         ----------
-        ids : integers, as an array, a list or a set, or Tracks
+        ids : integers, Tracks or a mask
+            Integers are a list, a set, or an array on the host or the GPU. A mask is a bool array
+            with a row for each of the last result's, even after `add` or `drop`, and may be padded
+            as that result's `gpu.ids` is.
         """
         with self._lock:
             self._editor.drop(ids)

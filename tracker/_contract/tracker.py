@@ -77,6 +77,16 @@ class TrackState(NamedTuple):
         return cls(ids, points, np.empty(0, np.int32), np.empty(0, bool), ids, next_id)
 
 
+class Edit(NamedTuple):
+    """An `add` or a `drop`, for tracks that are on a GPU. Its arrays are on that or on the host."""
+
+    first_added: int  # ids from here on were given since the latest frame
+    points: NDArray[np.float32] | None = None  # (N, 2), to add
+    next_id: int = 0  # of the first of those
+    ids: Array | DeviceTable | None = None  # (N,), or a frame's table, to drop
+    mask: Array | None = None  # bool (N,), if only some rows of that table are to go
+
+
 class Engine(Protocol):
     """One tracker's frames and tracks. Its caller serialises access."""
 
@@ -89,6 +99,9 @@ class Engine(Protocol):
 
     def update_again(self, given: Any) -> Output | None:
         """Track into a frame of a remembered signature, unchecked; or else return None."""
+
+    def latest(self) -> TrackState | DeviceTable:
+        """Return the tracks as they are, without waiting. Only a CUDA engine has tables."""
 
     def count(self) -> int: ...
     def get_state(self) -> TrackState: ...

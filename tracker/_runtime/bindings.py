@@ -35,15 +35,19 @@ class NodeParameter:
     ) -> None:
         """See `Graph.parameter`. A change to `values` adds `node` to `stale`."""
         declared = scalars_of(name, dict(field[:2] for field in values._fields_)[name])
-        names, kinds = zip(*declared[: len(fields)], strict=True)
+        first = next((i for i, (each, _) in enumerate(declared) if each == fields[0]), 0)
+        names, kinds = zip(*declared[first : first + len(fields)], strict=True)
         if names != tuple(fields):
-            raise TypeError(f"{name} begins with {names}, not {tuple(fields)}")
+            raise TypeError(f"{name} has {names}, not {tuple(fields)}")
+        codes = "".join(_CODES.get(kind, "q") for _, kind in declared[: first + len(fields)])
         self.argument = argument
         self.addresses = [index for index, kind in enumerate(kinds) if kind is POINTER]
         self.words: Words = ()
         self._node, self._values, self._stale = node, values, stale
-        self._offset = getattr(type(values), name).offset
-        self._pack = struct.Struct("".join(_CODES.get(kind, "q") for kind in kinds)).pack_into
+        self._offset = getattr(type(values), name).offset + struct.calcsize(
+            f"{codes[:first]}0{codes[first]}"
+        )
+        self._pack = struct.Struct(codes[first:]).pack_into
 
     def set(self, *words: float) -> None:
         if words != self.words:
@@ -62,6 +66,21 @@ class Binding(NamedTuple):
     moving: list[tuple[NodeParameter, list[float], list[tuple[int, int, int]]]]
     extra: Any  # whatever else the caller needs to repeat the call
 
+    @classmethod
+    def of(cls, plan: Any, inputs: Mapping[str, int], extra: Any) -> "Binding":
+        """Remember a plan as it is now set, for the arguments whose addresses are `inputs`."""
+        fixed, moving, names = [], [], list(inputs)
+        for parameter in plan.graph.parameters:
+            if not (words := parameter.words):
+                continue
+            if pointers := [index for index in parameter.addresses if words[index]]:
+                source, start = names.index(parameter.argument), inputs[parameter.argument]
+                fields = [(index, source, words[index] - start) for index in pointers]
+                moving.append((parameter, list(words), fields))
+            else:
+                fixed.append((parameter, words))
+        return cls(plan, fixed, moving, extra)
+
     def bind(self, addresses: Sequence[int]) -> Any:
         """Return the plan, pointed at inputs with these addresses."""
         plan, fixed, moving, _ = self
@@ -79,17 +98,6 @@ class Bindings(dict[Hashable, Binding]):
     """By signature. It holds no input."""
 
     def add(self, signature: Hashable, plan: Any, inputs: Mapping[str, int], extra: Any) -> None:
-        """Remember a plan as it is now set, for the arguments whose addresses are `inputs`."""
-        fixed, moving, names = [], [], list(inputs)
-        for parameter in plan.graph.parameters:
-            if not (words := parameter.words):
-                continue
-            if pointers := [index for index in parameter.addresses if words[index]]:
-                source, start = names.index(parameter.argument), inputs[parameter.argument]
-                fields = [(index, source, words[index] - start) for index in pointers]
-                moving.append((parameter, list(words), fields))
-            else:
-                fixed.append((parameter, words))
         if len(self) >= MAX_BINDINGS:
             self.clear()
-        self[signature] = Binding(plan, fixed, moving, extra)
+        self[signature] = Binding.of(plan, inputs, extra)

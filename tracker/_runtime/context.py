@@ -2,29 +2,28 @@
 
 import bisect
 import ctypes
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._runtime.arena import ALIGNMENT, Arena, Block
-from tracker._runtime.arrays import ON_STREAM, UNKNOWN, DeviceArray, span
-from tracker._runtime.device import Device, Event, Stream
+from tracker._runtime.arena import Block
+from tracker._runtime.arrays import ON_STREAM, UNKNOWN, DeviceArray
+from tracker._runtime.device import Event, Stream
 from tracker._runtime.fences import Fence, InFlight
+from tracker._runtime.graph import Graph
 from tracker._runtime.plans import Plan, Plans
+from tracker._runtime.replay import Replay
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.signatures import ArrayRef
-from tracker._runtime.sizes import round_up
 from tracker._runtime.table import DeviceTable, Slot
+from tracker._runtime.uploads import Uploads, address_of
 
 MAX_IN_FLIGHT = 128  # calls; past this the host waits, so that queued work holds bounded memory
 SLOT_COUNT = 16
 _SLOT_BYTES = 64 << 10  # at least
-RING_LENGTH = 3  # staging blocks
-_MAX_SPARSENESS = 4  # a view is sent with its gaps, unless they make it this many times larger
-_MAX_SLACK = 32 << 20  # bytes; a block that is larger than needed by more than this is replaced
-_STAGED = tuple(DeviceArray._field_defaults.values())
 
 
 class StreamContext:
@@ -42,7 +41,7 @@ class StreamContext:
         self.last_work: Fence | None = None
         self.callers_stream: Any = None  # the object that `stream` is the handle of
         self.handle = self._device.handle(self.stream)
-        self._uploads = _Uploads(runtime.arena, self._device, self.copy_stream)
+        self._uploads = Uploads(runtime.arena, self._device, self.copy_stream)
         self._slots = _new_slots()  # the last used comes first
         self._in_place: list[int] = []  # the addresses of those that `inputs` last found on the GPU
         self.in_flight = InFlight()
@@ -110,6 +109,20 @@ class StreamContext:
                 ready[index] = array
         return ready
 
+    def small_inputs(self, *values: Any) -> list[Any]:
+        """As `inputs`, where kernels read each element once. They do that from a pinned copy."""
+        ready, copies = list(values), []
+        for index, value in enumerate(values):
+            if isinstance(value, np.ndarray):
+                value = np.ascontiguousarray(value)
+                copies.append(block := self.runtime.pinned.allocate(value.nbytes))
+                ctypes.memmove(block.address, value.tobytes(), value.nbytes)
+                ready[index] = DeviceArray(block.address, value.shape, value.strides, value.dtype)
+                values = (*values[:index], None, *values[index + 1 :])
+        self.inputs(*values)
+        self._held += copies
+        return ready
+
     def known_inputs(self, refs: Iterable[ArrayRef]) -> list[int]:
         """As `inputs`, for those on the device. Return their addresses."""
         self._held, self._producers, self._unguarded, addresses = [], [], False, []
@@ -124,32 +137,60 @@ class StreamContext:
         idle = self.callers_stream is None and self.is_idle()
         return self._uploads.start_one(array, self.stream, idle)
 
+    def known_pinned_input(self, address: int, nbytes: int, owner: Any) -> int:
+        """As `known_host_input`, on an idle context, for memory that the caller cannot touch."""
+        self._held, self._producers, self._unguarded = [owner], [], False
+        self._uploading = self._unfenced = True
+        return self._uploads.start_pinned(address, nbytes, self.stream)
+
+    def known_device_input(self, producer: Any, owner: Any) -> None:
+        """As `known_inputs`, for one array. It is `_follow` at half the cost."""
+        self._held, self._unguarded = [owner], False
+        if producer == self.handle:
+            self._producers = []
+        else:
+            self._producers = [producer]
+            if not self._device.is_idle(producer):
+                self.runtime.fences.after(producer).hold_back(self.stream)
+
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
-        runtime, graph, layout = self.runtime, plan.graph, plan.layout
-        block = runtime.arena.allocate(layout.nbytes * graph.cameras + plan.spare_bytes)
-        slot = self._slot_for(layout.mirror_bytes * graph.cameras)
-        for output, offset, mirror_offset in graph.outputs:
-            output.set(block.address + offset, slot.address + mirror_offset)
+        graph = plan.graph
+        block, slot = self._room_for(plan)
+        self._point(graph, block, slot)
         if after is not None:
             after.hold_back(self.stream)
-        executable = graph.executable or graph.build()
-        for node in graph.stale:
-            self._device.refresh_node(executable, node)
-        graph.stale.clear()
         self._held += graph, block, slot.memory
         self._unfenced = True
-        self._device.launch(executable, self.stream)
-        fence = self._fence(graph.inputs_read)
-        # Housekeeping comes after the launch, where the GPU's work hides it.
-        if len(self.in_flight) > 1:
-            self.in_flight.retire(wait_for=len(self.in_flight) > MAX_IN_FLIGHT, spare=1)
-        if runtime.dead_graphs:
-            runtime.destroy_dead_graphs()
-        runtime.arena.tidy()
-        return DeviceTable(
-            runtime, layout, plan.checks, block, slot, fence, self.in_flight, self.callers_stream
-        )
+        self._device.launch(graph.executable, self.stream)
+        return self._result(plan, block, slot)
+
+    def relaunch(self, replay: Replay, address: int, after: Fence | None) -> DeviceTable:
+        """As `launch`, for an input at `address`. Mostly it has nothing to allocate or to set."""
+        plan, block, slot = replay.plan, replay.block, replay.slot
+        graph = plan.graph
+        if (
+            replay.context is self
+            and slot.generation == replay.generation
+            and replay.lease() is None
+            and not block.readers
+        ):
+            slot.generation += 1
+        else:
+            replay.context = graph.replayed = None
+            block, slot = replay.block, replay.slot = self._room_for(plan)
+        if graph.replayed is not replay.token or address != replay.address or graph.stale:
+            replay.binding.bind((address,))
+            self._point(graph, block, slot)
+            replay.address, graph.replayed = address, replay.token
+        if after is not None and not after.passed:
+            after.hold_back(self.stream)
+        self._held += graph, block, slot.memory
+        self._unfenced = True
+        self._device.launch(graph.executable, self.stream)
+        lease = block.lease()
+        replay.lease, replay.generation, replay.context = weakref.ref(lease), slot.generation, self
+        return self._result(plan, lease, slot)
 
     def plan_of(self, table: DeviceTable, addresses: list[int]) -> Plan | None:
         """Return the latest call's plan, if it made `table` from inputs that it read in place."""
@@ -198,6 +239,34 @@ class StreamContext:
         self.runtime.fences.after(producer).hold_back(self.stream)
         return True
 
+    def _room_for(self, plan: Plan) -> tuple[Block, Slot]:
+        layout, cameras = plan.layout, plan.graph.cameras
+        block = self.runtime.arena.allocate(layout.nbytes * cameras + plan.spare_bytes)
+        return block, self._slot_for(layout.mirror_bytes * cameras) if plan.mirrored else Slot()
+
+    def _point(self, graph: Graph, block: Block, slot: Slot) -> None:
+        """Leave a graph ready to launch, with its output going to these."""
+        graph.replayed = None
+        for output, offset, mirror_offset in graph.outputs:
+            output.set(block.address + offset, slot.address + mirror_offset)
+        executable = graph.executable or graph.build()
+        for node in graph.stale:
+            self._device.refresh_node(executable, node)
+        graph.stale.clear()
+
+    def _result(self, plan: Plan, block: Block, slot: Slot) -> DeviceTable:
+        """Housekeeping comes after the launch, where the GPU's work hides it."""
+        runtime, in_flight = self.runtime, self.in_flight
+        fence = self._fence(plan.graph.inputs_read)
+        if len(in_flight) > 1:
+            in_flight.retire(wait_for=len(in_flight) > MAX_IN_FLIGHT, spare=1)
+        if runtime.dead_graphs:
+            runtime.destroy_dead_graphs()
+        runtime.arena.tidy()
+        return DeviceTable(
+            runtime, plan.layout, plan.checks, block, slot, fence, in_flight, self.callers_stream
+        )
+
     def _fence(self, inputs_read: Event | None) -> Fence:
         """End a call whose work is queued. It is safe to begin this again."""
         fence = self.runtime.fences.after(self.stream)
@@ -234,117 +303,3 @@ class StreamContext:
 
 def _new_slots() -> list[Slot]:
     return [Slot() for _ in range(SLOT_COUNT)]
-
-
-class _Uploads:
-    """Brings host arrays to the device through a ring of staging blocks.
-
-    Copies never queue behind kernels: while the reader is busy they take their own stream.
-    """
-
-    def __init__(self, arena: Arena, device: Device, stream: Stream) -> None:
-        self._arena, self._device = arena, device
-        self._own_stream = self._stream = stream
-        self._ring: list[tuple[Block, Fence]] = []  # each with its last reader, oldest first
-        self._block: Block | None = None
-        self._sources: list[Any] = []
-        self._copied = device.create_event()  # after the latest copies, if `_recorded`
-        self._recorded = False
-
-    def start(
-        self, arrays: Sequence[Any], reader: Stream, idle: bool, gates: Mapping[int, Event]
-    ) -> list[DeviceArray]:
-        """Queue the copies, and order `reader`, which may be known to be `idle`, after them.
-
-        Or else record each of `gates` after so many of the copies, for the reader to wait on.
-        A list of arrays, as a `Stack` has them, becomes one array.
-        """
-        pieces, total = [], 0
-        for array in arrays:
-            if type(array) is list:
-                low, nbytes = 0, len(array) * array[0].nbytes
-            elif array.flags.c_contiguous:
-                low, nbytes = 0, array.nbytes
-            else:
-                low, nbytes = span(array)
-                if nbytes > _MAX_SPARSENESS * array.nbytes:
-                    array, low, nbytes = np.ascontiguousarray(array), 0, array.nbytes
-            pieces.append((array, low, nbytes, total))
-            total += round_up(nbytes, ALIGNMENT)
-        start = self._begin(pieces, total, reader if idle and not gates else self._own_stream)
-        device, stream, staged = self._device, self._stream, []
-        for array, low, nbytes, offset in pieces:
-            target = start + offset
-            if type(array) is list:
-                first, step = array[0], array[0].nbytes
-                for index, item in enumerate(array):
-                    device.upload(target + index * step, address_of(item), step, stream)
-                fields = target, (len(array), *first.shape), (step, *first.strides), first.dtype
-            else:
-                if nbytes:
-                    device.upload(target, address_of(array) + low, nbytes, stream)
-                fields = target - low, array.shape, array.strides, array.dtype
-            staged.append(tuple.__new__(DeviceArray, fields + _STAGED))  # twice as quick a way
-            if len(staged) in gates:
-                device.record(gates[len(staged)], stream)
-        self._end(None if idle or gates else reader)
-        return staged
-
-    def start_one(self, array: NDArray[Any], reader: Stream, idle: bool) -> int:
-        """As `start`, for one contiguous array that is not empty. Return its address."""
-        nbytes = array.nbytes
-        start = self._begin(array, nbytes, reader if idle else self._own_stream)
-        self._device.upload(start, address_of(array), nbytes, self._stream)
-        self._end(None if idle else reader)
-        return start
-
-    def read_until(self, fence: Fence) -> None:
-        """Note when the work that reads the staged arrays ends."""
-        if self._block is not None:
-            fence.held.append(self._block)
-            block, self._block = self._block, None
-            self._ring.append((block, fence))
-
-    def finish(self) -> None:
-        """Wait for the copies alone, after which the caller may overwrite the arrays."""
-        if self._sources:
-            device = self._device
-            if not self._recorded:  # Ctrl-C came among the copies
-                device.record(self._copied, self._stream)
-            device.wait(self._copied)
-            self._sources.clear()
-        self._block = None
-
-    def release(self) -> None:
-        self._ring = []
-
-    def _begin(self, sources: object, nbytes: int, stream: Stream) -> int:
-        self._recorded, self._stream = False, stream
-        block = self._block = self._next_block(nbytes)
-        self._sources.append(sources)
-        return block.address
-
-    def _end(self, reader: Stream | None) -> None:
-        self._device.record(self._copied, self._stream)
-        self._recorded = True
-        if reader is not None:
-            self._device.stream_wait(reader, self._copied)
-
-    def _next_block(self, nbytes: int) -> Block:
-        ring = self._ring
-        while len(ring) > 1 and ring[1][1].is_done():
-            del ring[0]
-        if ring and (ring[0][1].is_done() or len(ring) == RING_LENGTH):
-            block, reader = ring.pop(0)
-            reader.wait()
-            if nbytes <= block.nbytes <= nbytes + _MAX_SLACK:
-                return block
-            del block
-        return self._arena.allocate(nbytes)
-
-
-def address_of(array: Any) -> int:
-    """`array.ctypes` takes a microsecond, which tells with a frame for each of many cameras."""
-    if array.flags.carray and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return int(array.ctypes.data)

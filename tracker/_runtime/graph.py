@@ -49,6 +49,7 @@ class Graph:
         self.outputs: list[tuple[NodeParameter, int, int]] = []
         self.executable: GraphHandle | None = None
         self.stale: set[Node] = set()  # whose parameters have changed since it took them
+        self.replayed: object = None  # see `Replay.token`
         self._nodes: list[KernelNode | EventNode] = []
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
@@ -121,12 +122,22 @@ class Graph:
     def parameter(
         self, node: Node, name: str, fields: Sequence[str] = (), argument: str | None = None
     ) -> NodeParameter:
-        """Declare a parameter that each call sets: a scalar, or the first `fields` of a struct.
+        """Declare a parameter that each call sets: a scalar, or adjoining `fields` of a struct.
 
         Those that are pointers point into one `argument` of the call, by default of that `name`.
         """
         self.parameters.append(self._parameter(node, name, fields or (name,), argument or name))
         return self.parameters[-1]
+
+    def parameters_with(self, fields: Sequence[str], after: str = "") -> list[NodeParameter]:
+        """Declare these adjoining fields in every argument that has them, after a field if named."""
+        found = []
+        for index, node in enumerate(self._nodes):
+            for name, kind, *_ in node.arguments._fields_ if isinstance(node, KernelNode) else ():
+                names = " ".join(each for each, _ in kernels.scalars_of(name, kind))
+                if f"{after} {' '.join(fields)} " in f" {names} ":
+                    found.append(self.parameter(index, name, fields))
+        return found
 
     def add_output(self, node: Node, offset: int = 0, mirror_offset: int = 0) -> None:
         """Have each launch point a node's `Output output` into the result's block and slot."""

@@ -23,6 +23,7 @@ class Plan(Protocol):
     layout: Layout  # of its output
     checks: list[Check]
     spare_bytes: int  # in the output's block, after every camera's table
+    mirrored: bool  # or else it writes nothing to the host, and a read downloads
     last_use: int
 
 

@@ -153,6 +153,10 @@ def _aligned(nbytes: int, alignment: int = _COLUMN_ALIGNMENT) -> int:
     return round_up(nbytes, alignment)
 
 
+_WARM_UP = Layout({"count": np.int32}, {"rows": Column(np.float32, (1, 2))})
+_BLANK = _WARM_UP.pack({"count": 1}).data
+
+
 def _input_flags(mirror: memoryview, base: int, _: str) -> tuple[int, ...]:
     return _INPUT_FLAGS.unpack_from(mirror, base)
 
@@ -202,7 +206,7 @@ class DeviceTable:
         self.runtime, self.layout, self.checks = runtime, layout, checks
         self.block, self.fence = block, fence
         self._in_flight, self._stream = in_flight, callers_stream
-        self._slot, self._generation = slot, slot.generation
+        self._slot, self._generation = slot, slot.generation if slot.address else -1
         slot.table = weakref.ref(self)
         self._head: memoryview | None = None  # downloaded, in place of the slot
         self.start, self._mirror_start = block.address, 0
@@ -247,6 +251,8 @@ class DeviceTable:
         if checked and self.checks:
             self.wait()
         elif self.fence.held is not None or self.runtime.forked:
+            # After a pause the code below is cold, and slow. It warms up while the GPU works.
+            _WARM_UP.unpack(_BLANK, 0, "rows")
             self._finish()
         column = self._on_host(self.layout.unpack, name)
         if column is None:

@@ -29,6 +29,8 @@ class CpuBatchEngine:
     def get_state(self, camera: int) -> TrackState:
         return self._engines[camera].get_state()
 
+    latest = get_state
+
     def set_state(self, state: TrackState, camera: int) -> None:
         self._engines[camera].set_state(state)
 

@@ -36,6 +36,8 @@ class CpuEngine:
     def get_state(self) -> TrackState:
         return self._state
 
+    latest = get_state
+
     def set_state(self, state: TrackState) -> None:
         self._state = state
 

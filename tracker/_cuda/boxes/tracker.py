@@ -16,7 +16,7 @@ from tracker._cuda.image.ingest import PixelFormat, finish_frame, frame_input
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.image.staging import staged
-from tracker._cuda.track.tracker import LaunchOrder
+from tracker._cuda.track.cameras import LaunchOrder
 from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.gpus import Place
 from tracker._runtime.graph import Buffer

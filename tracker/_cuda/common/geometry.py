@@ -16,6 +16,11 @@ def planned_rows(rows: int, min_rows: int = 256) -> int:
     return min_rows if rows <= min_rows else 1 << (rows - 1).bit_length()
 
 
+def planned_side(side: int) -> int:
+    """The longest side that shares a plan with this one: 128, 256, 512, and then each 128 more."""
+    return planned_rows(side, 128) if side <= 512 else round_up(side, 128)
+
+
 def tiles(file: str, size: Size) -> tuple[int, int]:
     """The grid that covers `size` with a kernel file's tiles."""
     width, height = constant(file, "TILE_WIDTH"), constant(file, "TILE_HEIGHT")

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracker._runtime.graph import Buffer, Graph
+from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div
@@ -45,6 +45,7 @@ class Plan:
 
     layout: Layout
     last_use = spare_bytes = 0
+    mirrored = True
 
     def __init__(self, runtime: Runtime, batch: Scattered | None = None) -> None:
         self.graph, self.scattered = batch or (Graph(runtime), {})
@@ -76,7 +77,7 @@ class Plan:
         self._forwarded = self.graph.buffer(constant("common/output.cuh", "OUTPUT_BYTES"))
         return self._forwarded
 
-    def publish(self, table: Table) -> None:
+    def publish(self, table: Table) -> Node:
         """Launcher of publish.cu."""
         layout = self.layout = table.layout
         # The input flags and the scalars go as columns of one row, as far as they adjoin.
@@ -105,6 +106,7 @@ class Plan:
         ends = [entry["offset"] for entry in columns[1:]] + [layout.nbytes]
         for entry, end in zip(columns, ends, strict=True):
             entry["bytes"] = end - entry["offset"]
+            entry["mirror_bytes"] *= self.mirrored
         threads = constant("common/publish.cu", "THREADS")
         block_bytes = constant("common/publish.cu", "CHUNK") * threads
         blocks = min(ceil_div(max(column["bytes"] for column in columns), block_bytes), _MAX_BLOCKS)
@@ -120,3 +122,4 @@ class Plan:
         node = self.graph.add("common/publish.cu:publish", (blocks, len(columns)), arguments)
         if self._forwarded is None:
             self.graph.add_output(node)
+        return node

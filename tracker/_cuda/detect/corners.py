@@ -69,7 +69,7 @@ class CornerStages(ABC):
         width, height = self._size = size
         self._settings, self._tiles = settings, tiles(_CANDIDATES, size)
         self._spacing = spacing(settings.min_distance, whole_pixels=True)
-        pitch = round_up(width, 4)
+        pitch = round_up(width, 16)  # as an image's
         values = allocate(4 * pitch * height)
         self._response = {"values": values, "pitch": pitch, "width": width, "height": height}
         self._tally: Buffer | None = None

@@ -22,6 +22,8 @@ from tracker._runtime.table import Column, DeviceTable, Layout
 class DetectionPlan(DetectorPlan):
     """ingest, if need be -> response -> candidates -> selection -> refinement -> publish"""
 
+    shrinks = True
+
     def __init__(self, runtime: Runtime, inputs: Inputs, settings: CornerSettings) -> None:
         super().__init__(runtime)
         graph, table = self.graph, self.table(corner_layout(settings.max_features))

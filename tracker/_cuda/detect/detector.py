@@ -1,13 +1,13 @@
 """What the plans of all detectors share: one image and perhaps a mask in, one table out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from tracker._contract.inputs import Image
 from tracker._contract.ranges import ValueRange
-from tracker._cuda.common.geometry import Bordered, Size
+from tracker._cuda.common.geometry import Bordered, Size, planned_side
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.image.ingest import MaskInput, PixelFormat, PixelInput, image_input
 from tracker._cuda.image.staging import staged
@@ -32,11 +32,16 @@ class Inputs(NamedTuple):
 
 class DetectorPlan(Plan):
     image: PixelInput
+    # Whether it can take any image up to its size. Its kernels then have the size only as the
+    # width, height and pitch of their arguments, and blocks past the image have nothing to do.
+    shrinks = False
 
     def __init__(self, runtime: Runtime) -> None:
         super().__init__(runtime)
         self.mask: MaskInput | None = None
         self.thresholds: list[NodeParameter] = []
+        self.planes: list[NodeParameter] = []
+        self.grids: list[NodeParameter] = []
 
     def ingest(
         self, inputs: Inputs, grey: Bordered, reach: int, mask_bytes: int = 0
@@ -70,15 +75,15 @@ def corner_layout(capacity: int, **more: Column) -> Layout:
 
 
 def detect(
-    kind: Callable[[Runtime, Inputs, _Settings], DetectorPlan],
+    kind: Any,
     image: Image,
     mask: Array | None,
-    settings: _Settings,
+    settings: Hashable,
     thresholds: tuple[int, ...],
     place: Place | None,
     in_place: bool = False,
 ) -> DeviceTable:
-    """`in_place` says that the plan can read a suitable image where it is."""
+    """`kind` is a `DetectorPlan`. `in_place` says that the plan can read a suitable image where it is."""
     name, given, rgb, value_range = image
     with gpus.context(place, (given, mask)) as context:
         pixels, allowed = context.inputs(staged(context, given, rgb, value_range), mask)
@@ -87,9 +92,18 @@ def detect(
         if in_place:
             packed = strides == (shape[1], 1) and not (address | shape[1]) % 16
             in_place = packed and value_range is None
+        height, width = shape = shape[:2]
+        # A tone curve is measured on tiles, which depend on the size.
+        shared = kind.shrinks and not (value_range and PixelFormat.of(image).needs_samples)
+        if shared:
+            shape = planned_side(height), planned_side(width)
         plan = context.plans.get(
-            _build, kind, name, shape, dtype, value_range, mask_dtype, in_place, settings
+            _build, kind, name, shape, shared, dtype, value_range, mask_dtype, in_place, settings
         )
+        for parameter in plan.planes:
+            parameter.set(width + -width % 16, width, height)
+        for parameter in plan.grids:
+            parameter.set(width, height)
         plan.image.set(pixels, rgb)
         if plan.mask is not None:
             plan.mask.set(allowed)
@@ -103,6 +117,7 @@ def _build(
     kind: Callable[[Runtime, Inputs, _Settings], DetectorPlan],
     name: str,
     shape: tuple[int, ...],
+    shared: bool,
     dtype: np.dtype[Any],
     value_range: ValueRange | None,
     mask_dtype: np.dtype[Any] | None,
@@ -111,4 +126,8 @@ def _build(
 ) -> DetectorPlan:
     """Plain values are the quicker key."""
     pixel_format = PixelFormat(name, dtype, value_range)
-    return kind(runtime, Inputs((shape[1], shape[0]), pixel_format, mask_dtype, in_place), settings)
+    plan = kind(runtime, Inputs((shape[1], shape[0]), pixel_format, mask_dtype, in_place), settings)
+    if shared:
+        plan.planes = plan.graph.parameters_with(("pitch", "width", "height"))
+        plan.grids = plan.graph.parameters_with(("width", "height"), after="rows")
+    return plan

@@ -27,6 +27,8 @@ class FastPlan(DetectorPlan):
     With a cap or a grid, corners are listed by cell, and only the chosen enter the mask.
     """
 
+    shrinks = True
+
     def __init__(self, runtime: Runtime, inputs: Inputs, settings: FastSettings) -> None:
         super().__init__(runtime)
         graph, (_, nonmax, max_features, grid) = self.graph, settings

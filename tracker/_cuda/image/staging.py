@@ -15,14 +15,13 @@ from numpy.typing import NDArray
 
 from tracker._contract.ranges import ValueRange
 from tracker._runtime.arrays import Array, Stack
-from tracker._runtime.context import StreamContext, address_of
+from tracker._runtime.context import StreamContext
+from tracker._runtime.fences import Fence
 from tracker._runtime.kernels import constant
+from tracker._runtime.uploads import address_of
 
 # With fewer bytes or threads, the driver is as quick.
 _MIN_BYTES, _MIN_PLANE_BYTES, _MIN_THREADS = 900_000, 300_000, 4
-# Colour frames tend to come from a decoder, which each thread that cv2 wakes slows down. So they
-# are converted in a few bands, 4 at 1080p and 8 at 4K, and under 1080p even that does not pay.
-_MIN_COLOUR_BYTES, _EIGHT_BAND_BYTES = 6_000_000, 20_000_000
 _MAX_PIXELS = 64 << 20  # more would pin too much
 _GREY_WEIGHTS = [constant("image/ingest.cuh", name) for name in ("BLUE", "GREEN", "RED")]
 # cv2's threads serve one call at a time, and run a second one serially, which is slower still.
@@ -51,6 +50,45 @@ def staged_stack(context: StreamContext, stack: Stack, rgb: bool) -> Stack:
     return stack if copies is None else copies
 
 
+class Stager:
+    """Stages a tracker's steady frames through one buffer, with the checks made once."""
+
+    def __init__(self) -> None:
+        self._copy: NDArray[np.uint8] | None = None
+        self._address = 0
+
+    def upload(
+        self, context: StreamContext, last: Fence | None, frame: NDArray[Any], rgb: bool
+    ) -> int:
+        """Return the grey image's address on the device, or 0 if it is left for `staged`.
+
+        An earlier frame of this signature was staged. `last` is the tracker's latest work.
+        """
+        if (
+            last is None
+            or not (last.passed or last.is_done())
+            or context.callers_stream is not None
+        ):
+            return 0
+        if context.last_work is not last and not context.is_idle():
+            return 0
+        # Pinned memory is some other object's, unless it was locked in place, which is rare.
+        if frame.base is not None and context.runtime.device.driver.is_pinned(address_of(frame)):
+            return 0
+        if _pool.locked() or cv2.getNumThreads() < _MIN_THREADS:
+            return 0
+        if (copy := self._copy) is None:
+            height, width = frame.shape[:2]
+            try:
+                copy = context.runtime.pinned.allocate_array(height * width).reshape(height, width)
+            except MemoryError:
+                return 0
+            self._copy, self._address = copy, address_of(copy)
+        with _pool:
+            _copy_as_grey(frame, copy, rgb)
+        return context.known_pinned_input(self._address, copy.size, copy)
+
+
 def _copied(
     context: StreamContext, images: Sequence[NDArray[Any]], rgb: bool
 ) -> NDArray[np.uint8] | None:
@@ -58,8 +96,6 @@ def _copied(
     first = images[0]
     shape = len(images), *first.shape[:2]
     pixels = shape[0] * shape[1] * shape[2]
-    if first.ndim == 3 and first.nbytes * len(images) < _MIN_COLOUR_BYTES:
-        return None
     if context.runtime.device.driver.is_pinned(address_of(first)):
         return None
     if pixels > _MAX_PIXELS or not _suits_opencv(first) or _pool.locked():
@@ -77,11 +113,8 @@ def _copied(
 def _copy_as_grey(image: NDArray[Any], copy: NDArray[np.uint8], rgb: bool) -> None:
     if image.ndim == 2:  # cv2's own copy is serial. This changes no byte, and is parallel
         cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)
-        return
-    bands = 4 if image.nbytes < _EIGHT_BAND_BYTES else 8
-    if image.flags.c_contiguous and copy.size % bands == 0:  # cv2 wakes a thread a row, at most
-        image, copy = image.reshape(bands, -1, image.shape[2]), copy.reshape(bands, -1)
-    cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
+    else:
+        cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
 
 
 def _suits_opencv(image: NDArray[Any]) -> bool:

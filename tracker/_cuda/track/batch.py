@@ -12,6 +12,7 @@ from tracker._cuda.image.ingest import PixelFormat, source_words
 from tracker._cuda.image.staging import staged_stack
 from tracker._cuda.track import batch_plan
 from tracker._cuda.track.batch_plan import PRESENT, SKIPPED, BatchPlan, BatchSignature
+from tracker._cuda.track.cameras import Cameras
 from tracker._cuda.track.frame import Workspace
 from tracker._cuda.track.predict import (
     PredictionSignature,
@@ -20,7 +21,6 @@ from tracker._cuda.track.predict import (
     prediction_words,
 )
 from tracker._cuda.track.scatter import Words
-from tracker._cuda.track.tracker import Cameras
 from tracker._runtime.arena import Block
 from tracker._runtime.arrays import DeviceArray, rows_of
 from tracker._runtime.context import StreamContext

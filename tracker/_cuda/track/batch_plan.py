@@ -55,7 +55,7 @@ class BatchPlan:
     The output's block has each camera's table of `layout`, and then one table of `stacked`.
     """
 
-    last_use = 0
+    last_use, mirrored = 0, True
 
     def __init__(
         self,

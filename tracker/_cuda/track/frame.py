@@ -35,6 +35,8 @@ from tracker._runtime.graph import Buffer, Node
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.table import Column, Layout
 
+EDIT_KERNEL = "track/edits.cu:edit_tracks"
+
 
 def track_layout(capacity: int, robust: bool = False) -> Layout:
     """`Tracks` in common/tracks.cuh, and then robust mode's part."""
@@ -163,6 +165,7 @@ class FramePlan(Plan):
         capacity, tracks = settings.corners.max_features, space.tracks
         grey = pyramids.frame(current)
 
+        graph.foresee(EDIT_KERNEL)
         samples = space.samples[:: -1 if current else 1]  # this frame's first
         self.image = frame_input(self, pixel_format, grey, samples, self.scattered.get("frame"))
         self.mask = self.right = None
@@ -202,7 +205,9 @@ class FramePlan(Plan):
             with graph.branch(idle):
                 corners.respond(graph, grey)
             occupied = (
-                robust.occupied(current) if robust else {name: tracks[name] for name in ("points", "count")}
+                robust.occupied(current)
+                if robust
+                else {name: tracks[name] for name in ("points", "count")}
             )
             mask = space.mask if self.mask or samples else None
             corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
@@ -238,7 +243,9 @@ class FramePlan(Plan):
         corners = space.corners  # with none, every track is the caller's, and none is crowded out
         distance = space.settings.corners.min_distance / 2 if corners else 0
         if space.thinning:
-            space.thinning.add(self.graph, space.tracks["count"], space.moved, space.tracks["added"])
+            space.thinning.add(
+                self.graph, space.tracks["count"], space.moved, space.tracks["added"]
+            )
         arguments = {
             "moved": space.moved,
             "input_flags": self.input_flags,

@@ -92,7 +92,10 @@ class RobustStages:
 
     def occupied(self, current: int) -> Fields:
         """The points that a refill keeps away from."""
-        return {"points": self._fixed["advanced"]["places"], "count": self._buffers[current]["count"]}
+        return {
+            "points": self._fixed["advanced"]["places"],
+            "count": self._buffers[current]["count"],
+        }
 
     def track(
         self,
@@ -131,7 +134,9 @@ class RobustStages:
             for part in ("TRACKING", "ALIGNING") if many else ("WHOLE",):
                 defines: dict[str, object] = {"PART": part}
                 if geometry(self._flow.window).warps == 1:
-                    defines["RESIDENT_BLOCKS"] = _RESIDENT_TRACKING if part == "TRACKING" else _RESIDENT
+                    defines["RESIDENT_BLOCKS"] = (
+                        _RESIDENT_TRACKING if part == "TRACKING" else _RESIDENT
+                    )
                 add_lucas_kanade(graph, kernel, capacity, self._flow, arguments, defines=defines)
 
         def search(attempt: str) -> None:
