@@ -56,10 +56,13 @@ template <int WIDE, class Keys>
 __device__ inline void bin_by_cell(const CellLists& lists, int x, int y, unsigned bits,
                                    Keys key_at) {
     while (const unsigned busy = __ballot_sync(ALL_LANES, bits)) {
-        const int first = max(__ffs(bits) - 1, 0);
-        const int cell = __shfl_sync(ALL_LANES, lists.cell_at(x + first % WIDE, y + first / WIDE),
-                                     __ffs(busy) - 1);
-        unsigned here = bits & bits_within<WIDE>(x, y, lists.box(cell));
+        int cell = 0;
+        unsigned here = bits;
+        if (lists.cells() > 1) {
+            const int first = max(__ffs(bits) - 1, 0);
+            cell = __shfl_sync(ALL_LANES, lists.cell_at(x + first % WIDE, y + first / WIDE), __ffs(busy) - 1);
+            here &= bits_within<WIDE>(x, y, lists.box(cell));
+        }
         bits &= ~here;
         const int end = warp_running_sum(__popc(here));
         int start = lane() == WARP - 1 ? atomicAdd(&lists.count(cell), end) : 0;

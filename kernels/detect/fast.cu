@@ -21,17 +21,19 @@ void fast_corner_mask(Image image,
     __shared__ FastTile memory;
     forward_output(output, forwarded);
     const Tile tile = tile_by_index();
-    find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules, memory,
+    const bool is_spare = tile.left >= image.width || tile.top >= image.height;
+    if (!is_spare)
+        find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules, memory,
               [&](int x, int y, int score) { corners.scores.mine()[corners.index(x, y)] = score; });
     if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) {
         const int row = threadIdx.x / TILE_WORDS, left = threadIdx.x % TILE_WORDS * 32;
         corners.bits.mine()[corners.index(tile.left + left, tile.top + row) / 32] =
-            memory.corners[threadIdx.x];
+            is_spare ? 0 : memory.corners[threadIdx.x];
     } else if (warp() == THREADS / WARP - 1) {
         int total = 0;
 #pragma unroll
         for (int i = 0; i < TILE_HEIGHT * TILE_WORDS; i += WARP)
-            total += __popc(memory.corners[i + lane()]);
+            total += is_spare ? 0 : __popc(memory.corners[i + lane()]);
         total = warp_sum(total);
         if (lane() == 0) corners.total(tile.left, tile.top) = total;
     }
@@ -45,6 +47,7 @@ void list_fast(const __grid_constant__ Levels levels, Batched<uchar> images,
     __shared__ FastTile memory;
     const Tile tile = levels.my_tile();
     const Level& level = levels.at[tile.level];
+    if (tile.top >= level.height) return;  // a plan may serve several sizes
     find_fast(level.in(images), masks.given() ? level.in(masks).pixels : nullptr, tile, threshold,
               rules, memory, [](int, int, int) {});
     if (threadIdx.x >= TILE_HEIGHT * TILE_WORDS) return;

@@ -34,17 +34,21 @@ struct FastRules {
 
 // Loads are clamped to the image, which affects only pixels too near its edge to be corners.
 __device__ inline void load_tile(Plane image, Tile tile, FastTile& memory) {
-    for (int i = threadIdx.x; i < ROWS * PITCH / 16; i += THREADS) {
-        const int x = min(max(tile.left - SIDE + i % (PITCH / 16) * 16, 0), image.pitch - 16);
-        const int y = min(max(tile.top - ABOVE + i / (PITCH / 16), 0), image.height - 1);
+#pragma unroll
+    for (int first = 0; first < ROWS * PITCH / 16; first += THREADS) {
+        const unsigned i = first + threadIdx.x;
+        if (i >= ROWS * PITCH / 16) break;
+        const int x = min(max(tile.left - SIDE + int(i % (PITCH / 16)) * 16, 0), image.pitch - 16);
+        const int y = min(max(tile.top - ABOVE + int(i / (PITCH / 16)), 0), image.height - 1);
         memory.pixels[i] = *reinterpret_cast<const uint4*>(image.row(y) + x);
         memory.strengths[i] = {0, 0, 0, 0};
     }
+    if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) memory.corners[threadIdx.x] = 0;
     if (threadIdx.x == 0) memory.count = 0;
 }
 
 // An arc of nine covers two neighbouring compass points. Returns a bit for each of the word's
-// four pixels that has two such. The sums carry into bit 15 of a half word where a test holds.
+// four pixels that has two such: bits 0, 1, 16 and 17. The sums carry into bit 15 of a half word where a test holds.
 __device__ inline unsigned may_be_corners(const unsigned* word, int threshold) {
     const unsigned north = word[-RADIUS * PITCH / 4], south = word[RADIUS * PITCH / 4];
     const unsigned west = __funnelshift_r(word[-1], word[0], 8 * (4 - RADIUS));
@@ -55,31 +59,44 @@ __device__ inline unsigned may_be_corners(const unsigned* word, int threshold) {
     for (int odd = 0; odd < 2; ++odd) {
         const auto two = [&](unsigned four) { return __byte_perm(four, 0, 0x4240 + 0x101 * odd); };
         const unsigned n = two(north), s = two(south), w = two(west), e = two(east);
+#if __CUDA_ARCH__ >= 900  // which compares two half words at once
+        const unsigned brighter = bias - two(word[0]) + __vminu2(__vmaxu2(n, s), __vmaxu2(w, e));
+        const unsigned darker = bias + two(word[0]) - __vmaxu2(__vminu2(n, s), __vminu2(w, e));
+#else
         const unsigned up = bias - two(word[0]), down = bias + two(word[0]);
         const unsigned brighter = ((up + n) | (up + s)) & ((up + w) | (up + e));
         const unsigned darker = ((down - n) | (down - s)) & ((down - w) | (down - e));
+#endif
         bits |= ((brighter | darker) & 0x80008000u) >> (15 - odd);
     }
-    return (bits | bits >> 14) & 15;
+    return bits;
 }
 
+// A thread has a word of each of a few rows.
 __device__ inline void list_likely(int threshold, FastTile& memory) {
-    constexpr int ROUNDS = (TESTED + THREADS - 1) / THREADS;
-    unsigned bits = 0, firsts[ROUNDS];
+    constexpr int RUN = 5, RUNS = (TILE_HEIGHT + 2 + RUN - 1) / RUN;
+    static_assert(RUNS * TESTED_WORDS <= THREADS);
+    const unsigned run = threadIdx.x / TESTED_WORDS;
+    // The last run starts a row early, and leaves that row to the run before.
+    static_assert(RUNS * RUN == TILE_HEIGHT + 3);
+    const unsigned top = min(run * RUN, unsigned(TILE_HEIGHT + 2 - RUN));
+    const unsigned first = (RADIUS + top) * PITCH + SIDE - 4 + threadIdx.x % TESTED_WORDS * 4;
+    unsigned bits = 0;  // each half has two pixels of each row
 #pragma unroll
-    for (int round = 0; round < ROUNDS; ++round) {
-        const unsigned item = round * THREADS + threadIdx.x;
-        firsts[round] = (RADIUS + item / TESTED_WORDS) * PITCH + SIDE - 4 + item % TESTED_WORDS * 4;
-        const unsigned* word = reinterpret_cast<const unsigned*>(memory.pixel() + firsts[round]);
-        if (item < TESTED) bits |= may_be_corners(word, threshold) << 4 * round;
-    }
+    for (int row = 0; row < RUN; ++row)
+        bits |= may_be_corners(reinterpret_cast<const unsigned*>(memory.pixel() + first) + row * PITCH / 4,
+                               threshold) << 2 * row;
+    bits &= run < RUNS - 1 ? ALL_LANES : run < RUNS ? ~0x30003u : 0;
     if (!__any_sync(ALL_LANES, bits)) return;
     const int end = warp_running_sum(__popc(bits));
     int place = lane() == WARP - 1 ? atomicAdd(&memory.count, end) : 0;
     place = __shfl_sync(ALL_LANES, place, WARP - 1) + end - __popc(bits);
+    unsigned short* next = memory.listed + place;
 #pragma unroll
-    for (int bit = 0; bit < 4 * ROUNDS; ++bit)
-        if (bits >> bit & 1) memory.listed[place++] = firsts[bit / 4] + bit % 4;
+    for (int row = 0; row < RUN; ++row)
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            if (bits >> (2 * row + i % 2 + i / 2 * 16) & 1) *next++ = first + row * PITCH + i;
 }
 
 // A pixel's brightness and its darkness, so that one search of the circle serves for both.
@@ -144,11 +161,8 @@ __device__ inline int strongest_neighbour(const uchar* strength) {
 template <class Sink>
 __device__ inline void find_fast(Plane image, const uchar* mask, Tile tile, int threshold,
                                  FastRules rules, FastTile& memory, Sink found) {
-    if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) memory.corners[threadIdx.x] = 0;
-    const bool is_spare = tile.left >= image.width || tile.top >= image.height;
-    if (!is_spare) load_tile(image, tile, memory);
+    load_tile(image, tile, memory);
     __syncthreads();
-    if (is_spare) return;
     list_likely(threshold, memory);
     __syncthreads();
     const int count = memory.count;

@@ -50,10 +50,12 @@ struct Levels {
 
     __device__ Tile my_tile() const {
         int level = 0;
+#pragma unroll 1
         while (level + 1 < count && at[level + 1].first_tile <= blockIdx.x) ++level;
         const int index = blockIdx.x - at[level].first_tile;
-        const int across = (at[level].width + TILE_WIDTH - 1) / TILE_WIDTH;
-        return {level, index % across * TILE_WIDTH, index / across * TILE_HEIGHT};
+        const int across = unsigned(at[level].width + TILE_WIDTH - 1) / TILE_WIDTH;
+        const int band = (index + 0.5f) * reciprocal(across);  // exact, and sooner than a division
+        return {level, (index - band * across) * TILE_WIDTH, band * TILE_HEIGHT};
     }
 
     // The lists of one level, given those of level 0.

@@ -84,12 +84,14 @@ __device__ inline void sobel(Walk walk, float2* column) {
 KERNEL(THREADS)
 void corner_response(Image image, int harris, float harris_k, ResponseMap response,
                      Batched<int> tally,  // (TALLY_WORDS,), zeroed here, if given
+ Batched<int> wanted,  // (1,), if given: zero if no corner is
                      Output output,
                      Batched<Output> forwarded) {  // (1,), if given: for common/publish.cu
     __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
     clear_tally(tally);
     forward_output(output, forwarded);
+    if (wanted.given() && *wanted.mine() == 0) return;
     if (left >= image.width || top >= image.height) return;
 
     if (threadIdx.x < RUNS * HALO_WIDTH) {

@@ -1,10 +1,10 @@
 // The images of ORB's scale pyramid: each level resized from the one before, and all blurred.
-// In both kernels a thread writes four pixels side by side, on each of a few rows.
+// In both kernels a thread writes four pixels side by side, on each of a few rows. The
+// launcher defines SHRINK_ROWS.
 #include "detect/blur.cuh"
 #include "detect/levels.cuh"
 
 constexpr int SHRINK_THREADS = 256;
-constexpr int SHRINK_ROWS = 2;
 constexpr int BLUR_THREADS = 128;
 constexpr int BLUR_ROWS = TILE_HEIGHT / (BLUR_THREADS / WARP);
 static_assert(TILE_WIDTH == 4 * WARP);

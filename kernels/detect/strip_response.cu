@@ -1,6 +1,7 @@
 // The corner response for a small BLOCK, in half the instructions of response.cu; response.cuh has
 // the measures. A warp walks down a strip with four columns in each lane, and keeps its sums in
 // registers. The first and last lanes only supply their neighbours.
+#define RESIDENT_BLOCKS 3
 #include "common/output.cuh"
 #include "detect/response.cuh"
 
@@ -154,10 +155,12 @@ KERNEL(THREADS)
 void strip_response(Image image, int rows,  // of a strip
                     int harris, float harris_k, ResponseMap response,
                     Batched<int> tally,  // (TALLY_WORDS,), zeroed here, if given
+ Batched<int> wanted,  // (1,), if given: zero if no corner is
                     Output output,
                     Batched<Output> forwarded) {  // (1,), if given: for common/publish.cu
     clear_tally(tally);
     forward_output(output, forwarded);
+    if (wanted.given() && *wanted.mine() == 0) return;
     const int left = blockIdx.x * STRIP_WIDTH - COLUMNS, x = left + lane() * COLUMNS;
     const int top = __shfl_sync(ALL_LANES, (blockIdx.y * (THREADS / WARP) + warp()) * rows, 0);
     const int bottom = min(top + rows, image.height);

@@ -5,6 +5,7 @@
 // pyramid_levels: a block takes a tile through up to three levels in shared memory, and writes each
 // pixel to its own place and to its mirror images in the border.
 // pyramid_down: one level, border included, for levels so small that the border reflects twice.
+#define RESIDENT_BLOCKS 4  // a block spends most of its time waiting
 #include "common/common.cuh"
 
 // The taps 1 4 6 4 1 as bytes of two neighbouring words. An odd output pixel's taps start at a
@@ -65,13 +66,9 @@ struct View {
 __device__ inline void write_with_mirrors(const Image& image, int x, int y, unsigned word) {
     const int right = 2 * (image.width - 1), end = image.pitch - image.border;
     const bool near_side = x <= image.border || right - (x + 3) < end;
-    if (!near_side & (y > image.border) & (y < image.height - 1 - image.border)) {
-        *reinterpret_cast<unsigned*>(image.origin.mine() + (y * image.pitch + x)) = word;
-        return;
-    }
-#pragma unroll 1
-    for (int turn = 0; turn < 3; ++turn) {
-        const int row = turn == 0 ? y : turn == 1 ? -y : 2 * (image.height - 1) - y;
+    const int rows[] = {y, -y, 2 * (image.height - 1) - y};
+#pragma unroll
+    for (const int row : rows) {
         if (row < -image.border || row >= image.height + image.border) continue;
         uchar* line = image.origin.mine() + row * image.pitch;
         if (x + 4 <= image.width) *reinterpret_cast<unsigned*>(line + x) = word;

@@ -14,6 +14,7 @@ from tracker._runtime import kernels
 VARIANTS = {
     "detect/response.cu": [{"BLOCK": block} for block in (6, MAX_BLOCK_SIZE)],
     "detect/strip_response.cu": [{"BLOCK": block} for block in (2, 3, 5)],
+    "detect/scales.cu": [{"SHRINK_ROWS": 2}],
     "detect/subpixel.cu": [{"HALF": reach} for reach in (1, 5, MAX_SUBPIXEL_WINDOW // 2)],
     "match/search.cu": [{"CHUNKS": c, "RESTRICTED": r} for c, r in ((1, 0), (2, 1), (16, 1))],
     "motion/ransac.cu": [{"MODEL": model.upper()} for model in MODELS],

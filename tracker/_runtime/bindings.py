@@ -35,7 +35,8 @@ class NodeParameter:
     ) -> None:
         """See `Graph.parameter`. A change to `values` adds `node` to `stale`."""
         declared = scalars_of(name, dict(field[:2] for field in values._fields_)[name])
-        first = next((i for i, (each, _) in enumerate(declared) if each == fields[0]), 0)
+        every = [each for each, _ in declared]
+        first = every.index(fields[0]) if fields[0] in every else 0
         names, kinds = zip(*declared[first : first + len(fields)], strict=True)
         if names != tuple(fields):
             raise TypeError(f"{name} has {names}, not {tuple(fields)}")

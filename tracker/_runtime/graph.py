@@ -54,8 +54,8 @@ class Graph:
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
 
-    def blocks_to_fill(self, per_multiprocessor: int) -> int:
-        """Return how many blocks for each camera give each multiprocessor so many."""
+    def to_fill(self, per_multiprocessor: int) -> int:
+        """Return how many blocks or pixels for each camera give each multiprocessor so many."""
         return ceil_div(per_multiprocessor * self.runtime.device.multiprocessors, self.cameras)
 
     def buffer(self, nbytes: int) -> Buffer:
@@ -130,7 +130,7 @@ class Graph:
         return self.parameters[-1]
 
     def parameters_with(self, fields: Sequence[str], after: str = "") -> list[NodeParameter]:
-        """Declare these adjoining fields in every argument that has them, after a field if named."""
+        """Declare these adjoining fields in every argument that has them `after` some field."""
         found = []
         for index, node in enumerate(self._nodes):
             for name, kind, *_ in node.arguments._fields_ if isinstance(node, KernelNode) else ():

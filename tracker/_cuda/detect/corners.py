@@ -40,8 +40,9 @@ def add_response(
     response: dict[str, Any],
     tally: Buffer | None,
     forwarded: Buffer | None = None,
+    wanted: Buffer | None = None,
 ) -> Node:
-    """`forwarded` is from `Plan.forward_output`."""
+    """`forwarded` is from `Plan.forward_output`. If `wanted` holds zero, it may do nothing."""
     size = image.width, image.height
     arguments: dict[str, Any] = {"image": image, "response": response, "tally": tally}
     if settings.method == "fast":
@@ -49,14 +50,14 @@ def add_response(
         blocks = tiles("detect/fast.cu", size)
         return graph.add("detect/fast.cu:fast_response", blocks, arguments | rules)
     measure = {"harris": settings.method == "harris", "harris_k": settings.harris_k}
-    arguments |= measure | {"output": None, "forwarded": forwarded}
+    arguments |= measure | {"output": None, "forwarded": forwarded, "wanted": wanted}
     defines = {"BLOCK": settings.block_size}
     if settings.block_size > constant(_STRIPS, "MAX_BLOCK"):
         return graph.add(f"{_RESPONSE}:corner_response", tiles(_RESPONSE, size), arguments, defines)
     # Tall strips repeat the fewest rows, and short ones keep a large GPU busy.
     across = ceil_div(size[0], constant(_STRIPS, "STRIP_WIDTH"))
     warps = constant(_STRIPS, "THREADS") // constant(_STRIPS, "WARP")
-    down = max(graph.blocks_to_fill(_STRIP_BLOCKS) // across, 1)
+    down = max(graph.to_fill(_STRIP_BLOCKS) // across, 1)
     rows = min(max(ceil_div(size[1], warps * down), _MIN_STRIP_ROWS), _MAX_STRIP_ROWS)
     blocks = across, ceil_div(size[1], warps * rows)
     return graph.add(f"{_STRIPS}:strip_response", blocks, arguments | {"rows": rows}, defines)
@@ -75,8 +76,8 @@ class CornerStages(ABC):
         self._tally: Buffer | None = None
         self.kept_grid = kept_grids(allocate, settings.max_features, 1)
 
-    def respond(self, graph: Graph, image: Bordered, forwarded: Buffer | None = None) -> Node:
-        return add_response(graph, image, self._settings, self._response, self._tally, forwarded)
+    def respond(self, graph: Graph, image: Bordered, forwarded: Buffer | None = None, wanted: Buffer | None = None) -> Node:
+        return add_response(graph, image, self._settings, self._response, self._tally, forwarded, wanted)
 
     @abstractmethod
     def select(
@@ -112,12 +113,12 @@ class _WholeImage(CornerStages):
         shared = {"quality": self._settings.quality, "listed": self._spare, "tally": self._tally}
         self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
         wanted = survivors and survivors["wanted"]
-        blocks = min(graph.blocks_to_fill(4), math.prod(self._tiles))
+        blocks = min(graph.to_fill(4), math.prod(self._tiles))
         filing = shared | {"wanted": wanted, "keys": self._keys}
         _add_blocks(graph, f"{_CANDIDATES}:bucket_candidates", blocks, filing)
         if math.prod(self._size) > _MIN_REBUCKETED:
             arguments = {"candidates": self._candidates, "rebucketing": self._rebucketing}
-            blocks = min(graph.blocks_to_fill(1), _REBUCKET_BLOCKS)  # even idle ones take time
+            blocks = min(graph.to_fill(1), _REBUCKET_BLOCKS)  # even idle ones take time
             _add_blocks(graph, "detect/rebucket.cu:rebucket_count", blocks, arguments)
             _add_blocks(graph, "detect/rebucket.cu:rebucket_move", blocks, arguments)
         else:

@@ -83,7 +83,7 @@ def detect(
     place: Place | None,
     in_place: bool = False,
 ) -> DeviceTable:
-    """`kind` is a `DetectorPlan`. `in_place` says that the plan can read a suitable image where it is."""
+    """`kind` is a `DetectorPlan`, which with `in_place` can read a suitable image where it is."""
     name, given, rgb, value_range = image
     with gpus.context(place, (given, mask)) as context:
         pixels, allowed = context.inputs(staged(context, given, rgb, value_range), mask)

@@ -82,7 +82,7 @@ class Levels:
     def shrink(self, masks: Buffer | None) -> None:
         """Fill every level from the first."""
         threads = constant(_SCALES, "SHRINK_THREADS")
-        rows = threads // constant(_SCALES, "WARP") * constant(_SCALES, "SHRINK_ROWS")
+        rows = threads // constant(_SCALES, "WARP") * _defines(self._graph)["SHRINK_ROWS"]
         for fine, coarse in pairwise(self.at[: self.count]):
             padding = 0, coarse.pitch - coarse.width
             columns = np.pad(_taps(fine.width, coarse.width), padding, "edge")
@@ -90,7 +90,7 @@ class Levels:
             arguments = {"fine": fine, "coarse": coarse, "taps": taps}
             blocks = tiles(_SCALES, (coarse.pitch, 1))[0], ceil_div(coarse.height, rows)
             buffers = {"images": self.images, "masks": masks}
-            self._graph.add(f"{_SCALES}:shrink_level", blocks, arguments | buffers)
+            self._graph.add(f"{_SCALES}:shrink_level", blocks, arguments | buffers, _defines(self._graph))
 
     def blur(self) -> Buffer:
         return _blur(self._graph, self, self.images, self.nbytes, self._tiles)
@@ -131,8 +131,13 @@ def blur_image(graph: Graph, image: Bordered) -> tuple[Level, Buffer]:
 def _blur(graph: Graph, levels: Any, images: Buffer, nbytes: int, blocks: int) -> Buffer:
     blurred = graph.buffer(nbytes)
     arguments = {"levels": levels, "images": images, "blurred": blurred}
-    graph.add(f"{_SCALES}:blur_levels", (blocks, 1), arguments)
+    graph.add(f"{_SCALES}:blur_levels", (blocks, 1), arguments, _defines(graph))
     return blurred
+
+
+def _defines(graph: Graph) -> dict[str, int]:
+    """More rows for a thread take fewer instructions, and fewer keep a large GPU busy."""
+    return {"SHRINK_ROWS": 2 if graph.runtime.device.multiprocessors > 48 else 4}
 
 
 def _taps(fine: int, coarse: int) -> NDArray[np.uint32]:

@@ -1,6 +1,7 @@
 """A tracker's memory, and the plan of one frame. Launcher of tracks.cu."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ from tracker._runtime.graph import Buffer, Node
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.table import Column, Layout
 
+_HIDDEN_PIXELS = 100_000  # whose response a multiprocessor can work out beside the tracking
 EDIT_KERNEL = "track/edits.cu:edit_tracks"
 
 
@@ -202,8 +204,12 @@ class FramePlan(Plan):
             self._drop(space)
         if corners:
             # Started earlier it would hold up the pyramid; the slowest point leaves the GPU idle.
-            with graph.branch(idle):
-                corners.respond(graph, grey)
+            # A small GPU is never idle, and robust mode often has no row to refill.
+            if robust and math.prod(space.size) > graph.to_fill(_HIDDEN_PIXELS):
+                corners.respond(graph, grey, wanted=space.wanted)
+            else:
+                with graph.branch(idle):
+                    corners.respond(graph, grey)
             occupied = (
                 robust.occupied(current)
                 if robust

@@ -130,7 +130,7 @@ class RobustStages:
             kernel = "track/align.cu:align_tracks"
             own = {"attempt": _ATTEMPTS[attempt], "pyramids": pyramids}
             arguments = _select(kernel, pool) | own
-            many = attempt == "PREDICTION" and capacity > graph.blocks_to_fill(_RESIDENT)
+            many = attempt == "PREDICTION" and capacity > graph.to_fill(_RESIDENT)
             for part in ("TRACKING", "ALIGNING") if many else ("WHOLE",):
                 defines: dict[str, object] = {"PART": part}
                 if geometry(self._flow.window).warps == 1:
