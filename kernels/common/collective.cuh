@@ -9,11 +9,12 @@ __device__ inline T warp_total(T value) {
     return value;
 }
 
+// It wraps if it overflows.
 __device__ inline int warp_sum(int value) {
 #if __CUDA_ARCH__ >= 800
     return __reduce_add_sync(ALL_LANES, value);
 #else
-    return warp_total(value);
+    return warp_total(unsigned(value));
 #endif
 }
 

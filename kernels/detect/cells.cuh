@@ -60,7 +60,8 @@ __device__ inline void bin_by_cell(const CellLists& lists, int x, int y, unsigne
         unsigned here = bits;
         if (lists.cells() > 1) {
             const int first = max(__ffs(bits) - 1, 0);
-            cell = __shfl_sync(ALL_LANES, lists.cell_at(x + first % WIDE, y + first / WIDE), __ffs(busy) - 1);
+            cell = __shfl_sync(ALL_LANES, lists.cell_at(x + first % WIDE, y + first / WIDE),
+                               __ffs(busy) - 1);
             here &= bits_within<WIDE>(x, y, lists.box(cell));
         }
         bits &= ~here;

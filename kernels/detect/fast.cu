@@ -23,8 +23,9 @@ void fast_corner_mask(Image image,
     const Tile tile = tile_by_index();
     const bool is_spare = tile.left >= image.width || tile.top >= image.height;
     if (!is_spare)
-        find_fast(plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules, memory,
-              [&](int x, int y, int score) { corners.scores.mine()[corners.index(x, y)] = score; });
+        find_fast(
+            plane_of(image), mask.given() ? mask.mine() : nullptr, tile, threshold, rules, memory,
+            [&](int x, int y, int score) { corners.scores.mine()[corners.index(x, y)] = score; });
     if (threadIdx.x < TILE_HEIGHT * TILE_WORDS) {
         const int row = threadIdx.x / TILE_WORDS, left = threadIdx.x % TILE_WORDS * 32;
         corners.bits.mine()[corners.index(tile.left + left, tile.top + row) / 32] =

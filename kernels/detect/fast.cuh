@@ -48,7 +48,8 @@ __device__ inline void load_tile(Plane image, Tile tile, FastTile& memory) {
 }
 
 // An arc of nine covers two neighbouring compass points. Returns a bit for each of the word's
-// four pixels that has two such: bits 0, 1, 16 and 17. The sums carry into bit 15 of a half word where a test holds.
+// four pixels that has two such: bits 0, 1, 16 and 17. The sums carry into bit 15 of a half word
+// where a test holds.
 __device__ inline unsigned may_be_corners(const unsigned* word, int threshold) {
     const unsigned north = word[-RADIUS * PITCH / 4], south = word[RADIUS * PITCH / 4];
     const unsigned west = __funnelshift_r(word[-1], word[0], 8 * (4 - RADIUS));
@@ -84,8 +85,10 @@ __device__ inline void list_likely(int threshold, FastTile& memory) {
     unsigned bits = 0;  // each half has two pixels of each row
 #pragma unroll
     for (int row = 0; row < RUN; ++row)
-        bits |= may_be_corners(reinterpret_cast<const unsigned*>(memory.pixel() + first) + row * PITCH / 4,
-                               threshold) << 2 * row;
+        bits |= may_be_corners(
+                    reinterpret_cast<const unsigned*>(memory.pixel() + first) + row * PITCH / 4,
+                    threshold)
+                << 2 * row;
     bits &= run < RUNS - 1 ? ALL_LANES : run < RUNS ? ~0x30003u : 0;
     if (!__any_sync(ALL_LANES, bits)) return;
     const int end = warp_running_sum(__popc(bits));

@@ -83,8 +83,8 @@ __device__ inline void sobel(Walk walk, float2* column) {
 
 KERNEL(THREADS)
 void corner_response(Image image, int harris, float harris_k, ResponseMap response,
-                     Batched<int> tally,  // (TALLY_WORDS,), zeroed here, if given
- Batched<int> wanted,  // (1,), if given: zero if no corner is
+                     Batched<int> tally,   // (TALLY_WORDS,), zeroed here, if given
+                     Batched<int> wanted,  // (1,), if given: zero if no corner is
                      Output output,
                      Batched<Output> forwarded) {  // (1,), if given: for common/publish.cu
     __shared__ float2 gradients[RUNS * RUN][HALO_WIDTH];

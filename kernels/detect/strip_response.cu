@@ -154,8 +154,8 @@ __device__ inline void respond(const Image& image, int x, int top, int bottom, b
 KERNEL(THREADS)
 void strip_response(Image image, int rows,  // of a strip
                     int harris, float harris_k, ResponseMap response,
-                    Batched<int> tally,  // (TALLY_WORDS,), zeroed here, if given
- Batched<int> wanted,  // (1,), if given: zero if no corner is
+                    Batched<int> tally,   // (TALLY_WORDS,), zeroed here, if given
+                    Batched<int> wanted,  // (1,), if given: zero if no corner is
                     Output output,
                     Batched<Output> forwarded) {  // (1,), if given: for common/publish.cu
     clear_tally(tally);

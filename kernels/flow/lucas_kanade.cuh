@@ -136,7 +136,7 @@ class LucasKanade {
                         mismatch[1] += difference * cells[i].dy[row][column];
                     });
                 float b[2];
-                sums_.add(mismatch, b);
+                sums_.add_small(mismatch, b);
                 const float2 last = step;
                 step = make_float2((xy * b[1] - yy * b[0]) * inverse,
                                    (xy * b[0] - xx * b[1]) * inverse);

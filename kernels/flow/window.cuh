@@ -272,6 +272,17 @@ class WindowSums {
   public:
     __device__ explicit WindowSums(WindowMemory& memory) : memory_(memory) {}
 
+    // As `add`, and sooner where no sum can overflow, as is usual for a step's.
+    __device__ void add_small(const int (&values)[2], float (&totals)[2]) {
+        constexpr unsigned LIMIT = (1u << 31) / WARP;
+        if (WARPS == 1) {
+            for (int i = 0; i < 2; ++i) totals[i] = warp_sum(values[i]);
+            if (!__any_sync(ALL_LANES, ((values[0] + LIMIT) | (values[1] + LIMIT)) >= 2 * LIMIT))
+                return;
+        }
+        add(values, totals);
+    }
+
     template <int N>
     __device__ void add(const int (&values)[N], float (&totals)[N]) {
         int2 halves[N];

@@ -195,6 +195,16 @@ class EmulatedDevice:
             else:
                 stream.enqueue(self._kernel_run(node, graph.arguments[index]))
 
+    def launch_if_ready(self, graph, stream, done, producer, read):
+        with self:
+            if producer and not self.is_idle(producer):
+                return False
+            self.launch(graph, stream)
+            self.record(done, stream)
+            if producer:
+                self.stream_wait(producer, read or done)
+        return True
+
     def destroy_graph(self, graph):
         self._require_context()
 

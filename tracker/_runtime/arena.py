@@ -27,18 +27,10 @@ class Block:
     libraries go into `readers`, and are waited for before the memory is reused.
     """
 
-    __slots__ = ("address", "nbytes", "readers", "_lender", "__weakref__")
+    __slots__ = ("address", "nbytes", "readers", "__weakref__")
     address: int
     nbytes: int
     readers: Readers
-    _lender: "Block"
-
-    def lease(self) -> "Block":
-        """Return another handle on it, so that an owner can tell when others have let go."""
-        lease = Block()
-        lease.address, lease.nbytes, lease.readers = self.address, self.nbytes, self.readers
-        lease._lender = self
-        return lease
 
 
 class _PinnedBytes:

@@ -2,7 +2,6 @@
 
 import bisect
 import ctypes
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,9 +12,7 @@ from tracker._runtime.arena import Block
 from tracker._runtime.arrays import ON_STREAM, UNKNOWN, DeviceArray
 from tracker._runtime.device import Event, Stream
 from tracker._runtime.fences import Fence, InFlight
-from tracker._runtime.graph import Graph
 from tracker._runtime.plans import Plan, Plans
-from tracker._runtime.replay import Replay
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.signatures import ArrayRef
 from tracker._runtime.table import DeviceTable, Slot
@@ -137,60 +134,36 @@ class StreamContext:
         idle = self.callers_stream is None and self.is_idle()
         return self._uploads.start_one(array, self.stream, idle)
 
-    def known_pinned_input(self, address: int, nbytes: int, owner: Any) -> int:
-        """As `known_host_input`, on an idle context, for memory that the caller cannot touch."""
-        self._held, self._producers, self._unguarded = [owner], [], False
-        self._uploading = self._unfenced = True
-        return self._uploads.start_pinned(address, nbytes, self.stream)
-
-    def known_device_input(self, producer: Any, owner: Any) -> None:
-        """As `known_inputs`, for one array. It is `_follow` at half the cost."""
-        self._held, self._unguarded = [owner], False
-        if producer == self.handle:
-            self._producers = []
-        else:
-            self._producers = [producer]
-            if not self._device.is_idle(producer):
-                self.runtime.fences.after(producer).hold_back(self.stream)
-
     def launch(self, plan: Plan, after: Fence | None = None) -> DeviceTable:
         """Queue a plan. Nothing is queued unless every allocation has succeeded."""
-        graph = plan.graph
-        block, slot = self._room_for(plan)
-        self._point(graph, block, slot)
+        runtime, graph, layout = self.runtime, plan.graph, plan.layout
+        block = runtime.arena.allocate(layout.nbytes * graph.cameras + plan.spare_bytes)
+        slot = self._slot_for(layout.mirror_bytes * graph.cameras) if plan.mirrored else Slot()
+        graph.launches += 1
+        for output, offset, mirror_offset in graph.outputs:
+            output.set(block.address + offset, slot.address + mirror_offset)
         if after is not None:
             after.hold_back(self.stream)
+        executable = graph.refresh()
         self._held += graph, block, slot.memory
         self._unfenced = True
-        self._device.launch(graph.executable, self.stream)
-        return self._result(plan, block, slot)
+        self._device.launch(executable, self.stream)
+        fence = self._fence(graph.inputs_read)
+        # Housekeeping comes after the launch, where the GPU's work hides it.
+        if len(self.in_flight) > 1:
+            self.in_flight.retire(wait_for=len(self.in_flight) > MAX_IN_FLIGHT, spare=1)
+        if runtime.dead_graphs:
+            runtime.destroy_dead_graphs()
+        runtime.arena.tidy()
+        return DeviceTable(
+            runtime, layout, plan.checks, block, slot, fence, self.in_flight, self.callers_stream
+        )
 
-    def relaunch(self, replay: Replay, address: int, after: Fence | None) -> DeviceTable:
-        """As `launch`, for an input at `address`. Mostly it has nothing to allocate or to set."""
-        plan, block, slot = replay.plan, replay.block, replay.slot
-        graph = plan.graph
-        if (
-            replay.context is self
-            and slot.generation == replay.generation
-            and replay.lease() is None
-            and not block.readers
-        ):
-            slot.generation += 1
-        else:
-            replay.context = graph.replayed = None
-            block, slot = replay.block, replay.slot = self._room_for(plan)
-        if graph.replayed is not replay.token or address != replay.address or graph.stale:
-            replay.binding.bind((address,))
-            self._point(graph, block, slot)
-            replay.address, graph.replayed = address, replay.token
-        if after is not None and not after.passed:
-            after.hold_back(self.stream)
-        self._held += graph, block, slot.memory
-        self._unfenced = True
-        self._device.launch(graph.executable, self.stream)
-        lease = block.lease()
-        replay.lease, replay.generation, replay.context = weakref.ref(lease), slot.generation, self
-        return self._result(plan, lease, slot)
+    def fence_unknown_work(self, held: list[Any], producer: int) -> None:
+        """After Ctrl-C in a `Replay`, which may have queued work that reads `held`."""
+        self._held, self._producers, self._unguarded = held, [producer] if producer else [], False
+        with self:
+            self._unfenced = True
 
     def plan_of(self, table: DeviceTable, addresses: list[int]) -> Plan | None:
         """Return the latest call's plan, if it made `table` from inputs that it read in place."""
@@ -225,12 +198,15 @@ class StreamContext:
             self._uploads.release()
 
     def _follow(self, producer: int | DeviceTable, owner: Any, overwrites: bool = True) -> bool:
-        """Order this context after an input, and hold it. Return whether that may take a while."""
+        """Order this context after an input, and hold it. Return whether that may take a while.
+
+        A producer of 0 means that the host has written it.
+        """
         self._held.append(owner)
         if isinstance(producer, DeviceTable):
             producer.fence.hold_back(self.stream)
             return not producer.fence.passed
-        if producer == self.handle or producer in self._producers:
+        if producer in (0, self.handle) or producer in self._producers:
             return False
         if overwrites:
             self._producers.append(producer)
@@ -238,34 +214,6 @@ class StreamContext:
             return False
         self.runtime.fences.after(producer).hold_back(self.stream)
         return True
-
-    def _room_for(self, plan: Plan) -> tuple[Block, Slot]:
-        layout, cameras = plan.layout, plan.graph.cameras
-        block = self.runtime.arena.allocate(layout.nbytes * cameras + plan.spare_bytes)
-        return block, self._slot_for(layout.mirror_bytes * cameras) if plan.mirrored else Slot()
-
-    def _point(self, graph: Graph, block: Block, slot: Slot) -> None:
-        """Leave a graph ready to launch, with its output going to these."""
-        graph.replayed = None
-        for output, offset, mirror_offset in graph.outputs:
-            output.set(block.address + offset, slot.address + mirror_offset)
-        executable = graph.executable or graph.build()
-        for node in graph.stale:
-            self._device.refresh_node(executable, node)
-        graph.stale.clear()
-
-    def _result(self, plan: Plan, block: Block, slot: Slot) -> DeviceTable:
-        """Housekeeping comes after the launch, where the GPU's work hides it."""
-        runtime, in_flight = self.runtime, self.in_flight
-        fence = self._fence(plan.graph.inputs_read)
-        if len(in_flight) > 1:
-            in_flight.retire(wait_for=len(in_flight) > MAX_IN_FLIGHT, spare=1)
-        if runtime.dead_graphs:
-            runtime.destroy_dead_graphs()
-        runtime.arena.tidy()
-        return DeviceTable(
-            runtime, plan.layout, plan.checks, block, slot, fence, in_flight, self.callers_stream
-        )
 
     def _fence(self, inputs_read: Event | None) -> Fence:
         """End a call whose work is queued. It is safe to begin this again."""

@@ -111,6 +111,14 @@ class Device(Protocol):
         """Take a node's changed arguments, for later launches only."""
 
     def launch(self, graph: GraphHandle, stream: Stream) -> None: ...
+    def launch_if_ready(
+        self, graph: GraphHandle, stream: Stream, done: Event, producer: int, read: Event | None
+    ) -> bool:
+        """A whole call in one, with the device not current. It does nothing if `producer` is busy.
+
+        It launches, records `done`, and has `producer`, unless that is 0, wait for `read`.
+        """
+
     def destroy_graph(self, graph: GraphHandle) -> None: ...
 
     def current_streams(self) -> list[Any]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from tracker._runtime import probe
 from tracker._runtime.device import (
+    LEGACY_STREAM,
     PER_THREAD_STREAM,
     Driver,
     Event,
@@ -27,6 +28,7 @@ from tracker._runtime.kernels import COMPILE_OPTIONS
 
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _wrap = functools.lru_cache(maxsize=64)(cu.CUstream)  # sooner than the bindings do for each call
+_LEGACY = cu.CUstream(LEGACY_STREAM)
 _MEMORY_TYPE = cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
 _CAPTURE_MODE = cu.CUstreamCaptureMode
 
@@ -232,6 +234,25 @@ class CudaDevice:
     def launch(self, graph: _Graph, stream: Stream) -> None:
         if (reply := cu.cuGraphLaunch(graph.executable, stream))[0]:
             _check(reply)
+
+    def launch_if_ready(
+        self, graph: _Graph, stream: Stream, done: Event, producer: int, read: Event | None
+    ) -> bool:
+        theirs = _LEGACY if producer == LEGACY_STREAM else producer and _wrap(producer)
+        if (reply := cu.cuCtxPushCurrent(self._context))[0]:
+            _check(reply)
+        try:
+            if producer and (reply := cu.cuStreamQuery(theirs))[0]:
+                return _is_ready(reply)
+            if (
+                (reply := cu.cuGraphLaunch(graph.executable, stream))[0]
+                or (reply := cu.cuEventRecord(done, stream))[0]
+                or (producer and (reply := cu.cuStreamWaitEvent(theirs, read or done, 0))[0])
+            ):
+                _check(reply)
+        finally:
+            cu.cuCtxPopCurrent()
+        return True
 
     def destroy_graph(self, graph: _Graph) -> None:
         _check(cu.cuGraphExecDestroy(graph.executable))

@@ -49,7 +49,7 @@ class Graph:
         self.outputs: list[tuple[NodeParameter, int, int]] = []
         self.executable: GraphHandle | None = None
         self.stale: set[Node] = set()  # whose parameters have changed since it took them
-        self.replayed: object = None  # see `Replay.token`
+        self.launches = 0  # that a stream context has pointed at a new output
         self._nodes: list[KernelNode | EventNode] = []
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
@@ -160,6 +160,14 @@ class Graph:
         self.executable = self.runtime.build_graph(nodes, self)
         self.stale.clear()
         return self.executable
+
+    def refresh(self) -> GraphHandle:
+        """Return `executable`, up to date. The device is current."""
+        executable = self.executable or self.build()
+        for node in self.stale:
+            self.runtime.device.refresh_node(executable, node)
+        self.stale.clear()
+        return executable
 
     def _parameter(
         self, node: Node, name: str, fields: Sequence[str], argument: str

@@ -1,42 +1,80 @@
-"""What a tracker keeps of one frame, so that the next but one only has to be launched.
+"""Launch a tracker's frame again with nothing made or set.
 
-After a camera's pause the processor's caches are cold, and Python runs five times slower. So the
-work before a launch is most of a frame's time, and `StreamContext.relaunch` does almost none.
+After a camera's pause the processor's caches are cold, and Python runs several times slower. Then
+the Python around a launch takes longer than the frame's kernels, so this path has almost none.
 """
 
-from collections.abc import Callable
+from sys import getrefcount
+from types import SimpleNamespace
 from typing import Any
 
-from tracker._runtime.arena import Block
 from tracker._runtime.bindings import Binding
-from tracker._runtime.plans import Plan
-from tracker._runtime.table import Slot
+from tracker._runtime.context import StreamContext
+from tracker._runtime.fences import Fence
+from tracker._runtime.table import DeviceTable
+
+_probe = SimpleNamespace(value=object())
+_ONE_OWNER = getrefcount(_probe.value)  # what it gives for an attribute that nothing else holds
 
 
 class Replay:
-    """A plan of one input, with the block and the slot that it last wrote.
+    """A plan of one input, and its last result.
 
-    A result has the block on lease. Once nothing holds that, the next result takes the same place,
-    and so the graph's parameters stand.
+    Once nothing else holds that result, its block or its fence, they serve as the next one's. So
+    the graph's parameters stand, but for an input that has moved.
     """
 
-    __slots__ = (
-        "binding",
-        "plan",
-        "token",
-        "context",
-        "address",
-        "block",
-        "lease",
-        "slot",
-        "generation",
-    )
+    __slots__ = ("binding", "_graph", "_table", "_context", "_launches", "_address")
 
     def __init__(self, binding: Binding) -> None:
-        self.binding = binding
-        self.plan: Plan = binding.plan
-        self.token = object()  # the graph has it for as long as its parameters are this one's
-        self.context: Any = None  # whose slot it has, if it has one
-        self.address = self.generation = 0  # of the input, and of the slot
-        self.block, self.slot = Block(), Slot()
-        self.lease: Callable[[], Block | None] = lambda: None  # held weakly
+        self.binding, self._graph = binding, binding.plan.graph
+        self._table: Any = None
+        self._context: StreamContext | None = None  # of that table, if it is fit to serve again
+        self._launches = self._address = 0
+
+    def launch(
+        self, context: StreamContext, after: Fence | None, address: int, producer: Any, owner: Any
+    ) -> DeviceTable:
+        """The input is ready on the stream `producer`, or at once if that is 0."""
+        graph = self._graph
+        if (
+            context is self._context
+            and graph.launches == self._launches
+            and getrefcount(self._table) == _ONE_OWNER
+            and getrefcount(self._table.block) == _ONE_OWNER
+            and getrefcount(self._table.fence) == _ONE_OWNER
+            and after is not None
+            and after.passed
+        ):
+            table: DeviceTable = self._table
+            block, fence, slot = table.block, table.fence, table.slot
+            if fence.passed and slot.generation == table.generation and not block.readers:
+                self._context = None  # in case of Ctrl-C
+                if address != self._address or graph.stale:
+                    with context.runtime:
+                        self.binding.bind((address,))
+                        graph.refresh()
+                    self._address = address
+                held, in_flight = [owner, graph, block, slot.memory], context.in_flight
+                try:
+                    if context.runtime.device.launch_if_ready(
+                        graph.executable, context.stream, fence.event, producer, graph.inputs_read
+                    ):
+                        fence.passed, fence.held, context.last_work = False, held, fence
+                        in_flight.append(fence)
+                        in_flight.retire(spare=1)
+                        self._context = context
+                        return table
+                except BaseException:
+                    context.fence_unknown_work(held, producer)
+                    raise
+            del table, block, fence
+
+        self._context = self._table = None
+        with context:
+            addresses = context.known_inputs(((None, 0, address, producer, owner),))
+            table = context.launch(self.binding.bind(addresses), after)
+        if context.callers_stream is None:
+            self._table, self._launches, self._address = table, graph.launches, address
+            self._context = context
+        return table

@@ -184,8 +184,8 @@ class DeviceTable:
         "fence",
         "_in_flight",
         "_stream",
-        "_slot",
-        "_generation",
+        "slot",
+        "generation",
         "_head",
         "_whole",
         "_mirror_start",
@@ -206,7 +206,7 @@ class DeviceTable:
         self.runtime, self.layout, self.checks = runtime, layout, checks
         self.block, self.fence = block, fence
         self._in_flight, self._stream = in_flight, callers_stream
-        self._slot, self._generation = slot, slot.generation if slot.address else -1
+        self.slot, self.generation = slot, slot.generation if slot.address else -1
         slot.table = weakref.ref(self)
         self._head: memoryview | None = None  # downloaded, in place of the slot
         self.start, self._mirror_start = block.address, 0
@@ -220,7 +220,7 @@ class DeviceTable:
         part.runtime, part.layout, part.checks = self.runtime, layout, checks
         part.block, part.fence = self.block, self.fence
         part._in_flight, part._stream = self._in_flight, self._stream
-        part._slot, part._generation, part._head = self._slot, self._generation, None
+        part.slot, part.generation, part._head = self.slot, self.generation, None
         part.start, part._mirror_start, part._whole = self.start + offset, mirror_offset, self
         return part
 
@@ -266,11 +266,11 @@ class DeviceTable:
         It returns nothing unless the slot has them all. It makes no checks.
         """
         self._finish()
-        slot = self._slot
-        if slot.generation != self._generation:
+        slot = self.slot
+        if slot.generation != self.generation:
             return []
         columns = self.layout.unpack_each(slot.memory, count, name)
-        return columns if slot.generation == self._generation else []
+        return columns if slot.generation == self.generation else []
 
     def copy(self, name: str) -> NDArray[Any]:
         """Wait, and return a column's used rows in an array of the caller's own."""
@@ -329,10 +329,10 @@ class DeviceTable:
 
     def _on_host(self, copy_out: Callable[[memoryview, int, str], _Value], name: str) -> _Value:
         """Apply `copy_out` to the finished table's mirror, or to as much of it as a block has."""
-        slot = self._slot
-        if slot.generation == self._generation:
+        slot = self.slot
+        if slot.generation == self.generation:
             value = copy_out(slot.memory, self._mirror_start, name)
-            if slot.generation == self._generation:  # another thread may have taken it meanwhile
+            if slot.generation == self.generation:  # another thread may have taken it meanwhile
                 return value
         if self._head is None:
             layout = self.layout

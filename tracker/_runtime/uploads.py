@@ -81,12 +81,6 @@ class Uploads:
         self._end(None if idle else reader)
         return start
 
-    def start_pinned(self, source: int, nbytes: int, reader: Stream) -> int:
-        """As `start_one`, for an idle reader, and memory that is left alone until it is done."""
-        block = self._block = self._next_block(nbytes)
-        self._device.upload(block.address, source, nbytes, reader)
-        return block.address
-
     def read_until(self, fence: Fence) -> None:
         """Note when the work that reads the staged arrays ends."""
         if self._block is not None:

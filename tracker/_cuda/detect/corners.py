@@ -76,8 +76,16 @@ class CornerStages(ABC):
         self._tally: Buffer | None = None
         self.kept_grid = kept_grids(allocate, settings.max_features, 1)
 
-    def respond(self, graph: Graph, image: Bordered, forwarded: Buffer | None = None, wanted: Buffer | None = None) -> Node:
-        return add_response(graph, image, self._settings, self._response, self._tally, forwarded, wanted)
+    def respond(
+        self,
+        graph: Graph,
+        image: Bordered,
+        forwarded: Buffer | None = None,
+        wanted: Buffer | None = None,
+    ) -> Node:
+        return add_response(
+            graph, image, self._settings, self._response, self._tally, forwarded, wanted
+        )
 
     @abstractmethod
     def select(

@@ -90,7 +90,9 @@ class Levels:
             arguments = {"fine": fine, "coarse": coarse, "taps": taps}
             blocks = tiles(_SCALES, (coarse.pitch, 1))[0], ceil_div(coarse.height, rows)
             buffers = {"images": self.images, "masks": masks}
-            self._graph.add(f"{_SCALES}:shrink_level", blocks, arguments | buffers, _defines(self._graph))
+            self._graph.add(
+                f"{_SCALES}:shrink_level", blocks, arguments | buffers, _defines(self._graph)
+            )
 
     def blur(self) -> Buffer:
         return _blur(self._graph, self, self.images, self.nbytes, self._tiles)

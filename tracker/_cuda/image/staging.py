@@ -5,6 +5,7 @@ image grey on the way leaves a third as much to upload.
 """
 
 import functools
+import math
 import threading
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.ranges import ValueRange
-from tracker._runtime.arrays import Array, Stack
+from tracker._cuda.common.geometry import Bordered, Size
+from tracker._runtime.arrays import Array, DeviceArray, Stack
 from tracker._runtime.context import StreamContext
-from tracker._runtime.fences import Fence
 from tracker._runtime.kernels import constant
+from tracker._runtime.runtime import Runtime
 from tracker._runtime.uploads import address_of
 
 # With fewer bytes or threads, the driver is as quick.
@@ -51,42 +53,41 @@ def staged_stack(context: StreamContext, stack: Stack, rgb: bool) -> Stack:
 
 
 class Stager:
-    """Stages a tracker's steady frames through one buffer, with the checks made once."""
+    """Puts a tracker's steady frames in one pinned grey image, which the GPU reads where it is.
 
-    def __init__(self) -> None:
-        self._copy: NDArray[np.uint8] | None = None
-        self._address = 0
+    That spares the call that uploads it. The frames are contiguous uint8, and have one size.
+    """
 
-    def upload(
-        self, context: StreamContext, last: Fence | None, frame: NDArray[Any], rgb: bool
-    ) -> int:
-        """Return the grey image's address on the device, or 0 if it is left for `staged`.
+    def __init__(self, runtime: Runtime, size: Size) -> None:
+        width, height = size
+        with runtime:
+            rows = runtime.pinned.allocate_array(Bordered.nbytes(size, 0)).reshape(height, -1)
+        self._pixels, self._is_pinned = rows[:, :width], runtime.device.driver.is_pinned
+        self.image = DeviceArray(address_of(rows), (height, width), rows.strides, rows.dtype)
 
-        An earlier frame of this signature was staged. `last` is the tracker's latest work.
-        """
-        if (
-            last is None
-            or not (last.passed or last.is_done())
-            or context.callers_stream is not None
-        ):
-            return 0
-        if context.last_work is not last and not context.is_idle():
-            return 0
+    @staticmethod
+    def suits(frame: NDArray[Any]) -> bool:
+        """Whether frames of this signature may gain by it."""
+        colour = frame.ndim == 3 and frame.nbytes >= _MIN_BYTES and _has_our_grey()
+        return (frame.ndim == 2 or colour) and math.prod(frame.shape[:2]) <= _MAX_PIXELS
+
+    def fill(self, frame: NDArray[Any], rgb: bool) -> bool:
+        """Return False if the driver would copy the frame sooner. The last one has been read."""
         # Pinned memory is some other object's, unless it was locked in place, which is rare.
-        if frame.base is not None and context.runtime.device.driver.is_pinned(address_of(frame)):
-            return 0
-        if _pool.locked() or cv2.getNumThreads() < _MIN_THREADS:
-            return 0
-        if (copy := self._copy) is None:
-            height, width = frame.shape[:2]
-            try:
-                copy = context.runtime.pinned.allocate_array(height * width).reshape(height, width)
-            except MemoryError:
-                return 0
-            self._copy, self._address = copy, address_of(copy)
-        with _pool:
-            _copy_as_grey(frame, copy, rgb)
-        return context.known_pinned_input(self._address, copy.size, copy)
+        if frame.base is not None and self._is_pinned(address_of(frame)):
+            return False
+        if (
+            frame.nbytes >= _MIN_BYTES
+            and not _pool.locked()
+            and cv2.getNumThreads() >= _MIN_THREADS
+        ):
+            with _pool:
+                _copy_as_grey(frame, self._pixels, rgb)
+        elif frame.ndim == 2 and frame.nbytes < _MIN_BYTES:
+            self._pixels[...] = frame
+        else:
+            return False
+        return True
 
 
 def _copied(

@@ -94,7 +94,8 @@ class Cameras(LaunchOrder):
         self._current = 0  # which of the two pyramids takes the next frame
         self._spaces: list[Workspace] = []
         self._plans: dict[Hashable, Any] = {}
-        self._replays: dict[Hashable, Replay] = {}  # by the pyramid and the frame's signature
+        # By the pyramid and the frame's signature; or by the pyramid alone, for a staged frame.
+        self._replays: dict[Hashable, Replay] = {}
 
     def count(self, camera: int = 0) -> int:
         """The live tracks. Waits for the latest frame."""

@@ -1,5 +1,6 @@
 """A FeatureTracker on the GPU."""
 
+import contextlib
 from collections.abc import Hashable
 from typing import Any
 
@@ -29,10 +30,9 @@ class CudaEngine(Cameras):
     def __init__(self, settings: TrackerSettings, place: Place | None = None) -> None:
         super().__init__([settings], place, 1)
         self._has_stream = place is not None and place.stream is not None
-        # The latest plan's key, the address and strides of its frame on the device, and whether
-        # that was staged.
-        self._latest: tuple[tuple[Any, ...], int, tuple[int, ...], bool] = (), 0, (), False
-        self._stager = Stager()
+        # The latest plan's key, and the address and strides of its frame on the device.
+        self._latest: tuple[tuple[Any, ...], int, tuple[int, ...]] = (), 0, ()
+        self._stager: Stager | None = None
 
     def update(
         self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
@@ -66,7 +66,7 @@ class CudaEngine(Cameras):
                 plan.mask.set(arrays[1])
             if extras:
                 plan.set_extras(extras, *arrays[2:])
-            self._latest = key, arrays[0].address, arrays[0].strides, pixels is not frame.pixels
+            self._latest = key, arrays[0].address, arrays[0].strides
             return plan
 
         result = self._launch(context, prepare)
@@ -80,8 +80,9 @@ class CudaEngine(Cameras):
         else:
             unchanged = pixels is given and pixels.flags.c_contiguous
         if unchanged:
-            key, address, strides, is_staged = self._latest
-            extra = strides, frame.rgb, frame.value_range, is_staged
+            key, address, strides = self._latest
+            stages = ref is None and not self._spaces[0].samples and not frame.value_range
+            extra = strides, frame.rgb, frame.value_range, stages and Stager.suits(given)
             if len(self._replays) >= MAX_BINDINGS:
                 self._replays = {}
             binding = Binding.of(self._plans[key], {frame.name: address}, extra)
@@ -92,18 +93,16 @@ class CudaEngine(Cameras):
         replay = self._replays.get((self._current, signature))
         if replay is None:
             return None
-        runtime = self._spaces[0].runtime
+        runtime, last = self._spaces[0].runtime, self._last_work
         context = runtime.thread.context
         if context is None or self._has_stream or runtime.forked:
             context = self._context(None, ())
         before = context.last_work
-        try:  # as `_launch`, less its calls
-            with context:
-                if ref is None:
-                    result = self._host_frame(context, replay, given)
-                else:
-                    context.known_device_input(ref[3], given)
-                    result = context.relaunch(replay, ref[2], self._last_work)
+        try:
+            if ref is not None:
+                result = replay.launch(context, last, ref[2], ref[3], given)
+            else:
+                result = self._host_frame(context, replay.binding, given)
         except BaseException:
             self._recover(context, before)
             raise
@@ -111,29 +110,42 @@ class CudaEngine(Cameras):
         return result
 
     def forget_frame(self) -> None:
-        self._stager = Stager()
+        self._stager = None
         super().forget_frame()
 
     def twin(self) -> "CudaEngine":
         return CudaEngine(self._settings[0], self._twin_place())
 
     def _host_frame(
-        self, context: StreamContext, replay: Replay, frame: NDArray[Any]
+        self, context: StreamContext, binding: Binding, frame: NDArray[Any]
     ) -> DeviceTable:
-        strides, rgb, value_range, was_staged = replay.binding.extra
-        last = self._last_work
-        if was_staged and (address := self._stager.upload(context, last, frame, rgb)):
-            return context.relaunch(replay, address, last)
-        pixels: Any = staged(context, frame, rgb, value_range)
-        address = context.known_host_input(pixels)
-        if pixels.strides == strides and was_staged == (pixels is not frame):
-            return context.relaunch(replay, address, last)
-        # Whether a frame is staged depends on more than its signature.
-        plan, key = replay.binding.plan, (self._current, _signature_of(frame)[0])
-        plan.image.set(DeviceArray(address, pixels.shape, pixels.strides, pixels.dtype), rgb)
-        extra = pixels.strides, rgb, value_range, pixels is not frame
-        replay = self._replays[key] = Replay(Binding.of(plan, {"frame": address}, extra))
-        return context.relaunch(replay, address, last)
+        plan, last = binding.plan, self._last_work
+        strides, rgb, value_range, stages = binding.extra
+        # While the last frame runs, an upload beside it is the quicker way.
+        if stages and last is not None and (last.passed or last.is_done()):
+            stager = self._stager or self._new_stager(context)
+            if stager and stager.fill(frame, rgb):
+                address, replay = stager.image.address, self._replays.get(self._current)
+                if replay is None:
+                    plan.image.set(stager.image)
+                    replay = Replay(Binding.of(plan, {"frame": address}, None))
+                    self._replays[self._current] = replay
+                return replay.launch(context, last, address, 0, stager)
+        with context:
+            pixels: Any = staged(context, frame, rgb, value_range)
+            address = context.known_host_input(pixels)
+            if pixels.strides == strides:
+                binding.bind((address,))
+            else:  # whether a colour frame is staged as grey depends on more than its signature
+                plan.image.set(
+                    DeviceArray(address, pixels.shape, pixels.strides, pixels.dtype), rgb
+                )
+            return context.launch(plan, last)
+
+    def _new_stager(self, context: StreamContext) -> Stager | None:
+        with contextlib.suppress(MemoryError):  # the driver's way needs no pinned memory of ours
+            self._stager = Stager(context.runtime, self._spaces[0].size)
+        return self._stager
 
 
 def _signature_of(frame: Any) -> tuple[Hashable, ArrayRef | None]:
