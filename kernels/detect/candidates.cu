@@ -24,14 +24,21 @@ __device__ inline bool has_work(const ResponseMap& map, const Survivors& survivo
            !(survivors.wanted.given() && *survivors.wanted.mine() == 0);
 }
 
+__device__ inline int count_of(const Survivors& survivors) {
+    return survivors.points.given() ? *survivors.count.mine() : 0;
+}
+
 __device__ inline unsigned patch_within(const ResponseMap& map, int margin) {
+    if (blockIdx.x > 0 && blockIdx.y > 0 && (blockIdx.x + 1) * TILE_WIDTH < map.width &&
+        (blockIdx.y + 1) * TILE_HEIGHT < map.height)
+        return ALL_LANES;
     const Box box = {margin, margin, map.width - margin, map.height - margin};
     return bits_within<COLUMNS>(patch_x(), patch_y(), box);
 }
 
 // The bits of this thread's patch where corners may be. Every thread of the block must call.
 __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& mask,
-                                         const Survivors& survivors, Spacing spacing,
+                                         const Survivors& survivors, int count, Spacing spacing,
                                          TileDiscs& discs) {
     unsigned refused = 0;
     if (mask.origin.given() && patch_x() < map.width) {
@@ -43,8 +50,8 @@ __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& ma
                        << COLUMNS * row;
         }
     }
-    if (survivors.points.given()) {
-        discs.draw(survivors, spacing);
+    if (count > 0) {
+        discs.draw(survivors.points.mine(), count, spacing);
 #pragma unroll
         for (int row = 0; row < ROWS; ++row)
             refused |= (discs.covered[warp() * ROWS + row][lane() / 8] >> lane() % 8 * COLUMNS & 15)
@@ -118,21 +125,22 @@ void find_candidates(ResponseMap response,
                      Batched<uint64> listed) {  // (pixels,): in no order
     __shared__ union {
         TileDiscs discs;
-        unsigned short places[TILE_WIDTH * TILE_HEIGHT];  // of the maxima: a thread and its bit
+        unsigned short places[TILE_WIDTH * TILE_HEIGHT];  // of the maxima, in the tile
     } memory;
     __shared__ int sizes[BUCKETS];
     __shared__ int sums[WARP];
     __shared__ int tile_peak, first_key;
     __shared__ float min_response;
-    if (!has_work(response, survivors)) return;
     Tally& counts = *tally.mine();
     // The peak so far gives a threshold no higher than the final one, which spares most listing.
-    const int known_peak = counts.peak;
+    const int known_peak = computed(counts.peak), tracks = computed(count_of(survivors));
+    if (!has_work(response, survivors)) return;
     const Maxima maxima(response, __float_as_int(threshold(known_peak, quality)));
     if (threadIdx.x == 0) tile_peak = 0;
 #pragma unroll
     for (int i = 0; i < BUCKETS; i += THREADS) sizes[i + threadIdx.x] = 0;
-    const unsigned allowed = patch_allowed(response, mask, survivors, spacing, memory.discs);
+    const unsigned allowed =
+        patch_allowed(response, mask, survivors, tracks, spacing, memory.discs);
     int peak = allowed == ALL_LANES ? maxima.highest : 0;
     const int to_beat = max(known_peak, warp_max(peak));
     if (allowed && maxima.highest > to_beat) peak = peak_among(response, allowed);
@@ -148,19 +156,23 @@ void find_candidates(ResponseMap response,
         min_response = threshold(max(others, tile_peak), quality);
     }
     if (own.total == 0) return;
-    for (int place = own.before; bits; bits &= bits - 1)
-        memory.places[place++] = threadIdx.x * 32 + __ffs(bits) - 1;
+    const int first = warp() * ROWS * TILE_WIDTH + lane() * COLUMNS;
+    for (int place = own.before; bits;) {
+        const unsigned bit = 31 - __clz(bits);
+        bits ^= 1u << bit;
+        memory.places[place++] = first + bit / COLUMNS * (TILE_WIDTH - COLUMNS) + bit;
+    }
     __syncthreads();
 
-#pragma unroll 1
-    for (int i = threadIdx.x; i - lane() < own.total; i += THREADS) {
-        const unsigned place = memory.places[min(i, own.total - 1)];
-        const unsigned thread = place / 32, bit = place % 32;
-        const int x = blockIdx.x * TILE_WIDTH + thread % WARP * COLUMNS + bit % COLUMNS;
-        const int y = blockIdx.y * TILE_HEIGHT + thread / WARP * ROWS + bit / COLUMNS;
-        const float value = response.values.mine()[y * response.pitch + x];
-        add_one(sizes, counter_of(value), i < own.total && value > min_response);
-        if (i < own.total) listed.mine()[first_key + i] = make_key(value, x, y);
+    const float* values = computed(response.values.mine());
+    uint64* keys = computed(listed.mine() + first_key);
+#pragma unroll 2
+    for (int i = threadIdx.x; i < own.total; i += THREADS) {
+        const int x = blockIdx.x * TILE_WIDTH + memory.places[i] % TILE_WIDTH;
+        const int y = blockIdx.y * TILE_HEIGHT + memory.places[i] / TILE_WIDTH;
+        const float value = __ldg(values + unsigned(y * response.pitch + x));
+        if (value > min_response) atomicAdd(sizes + counter_of(value), 1);
+        keys[i] = make_key(value, x, y);
     }
     __syncthreads();
 #pragma unroll
@@ -171,14 +183,12 @@ void find_candidates(ResponseMap response,
 
 KERNEL(THREADS)
 void bucket_candidates(Batched<uint64> listed,  // (pixels,)
-                       Batched<int> wanted,     // (1,), if given
                        double quality, Batched<Tally> tally,
                        Batched<uint64> keys) {  // (pixels,)
     constexpr int SHARE = BUCKETS / THREADS;
     constexpr int AT_ONCE = 4;       // keys under way in each thread
     __shared__ int starts[BUCKETS];  // by counter
     __shared__ int sums[THREADS / WARP][WARP];
-    if (wanted.given() && *wanted.mine() == 0) return;
     Tally& counts = *tally.mine();
     const int total = counts.listed, step = gridDim.x * THREADS;
     const float min_response = threshold(counts.peak, quality);
@@ -251,7 +261,7 @@ void bin_candidates(ResponseMap response,
     __shared__ TileDiscs discs;
     if (!has_work(response, survivors)) return;
     unsigned bits = Maxima(response, 0).bits & patch_within(response, 1);
-    bits &= patch_allowed(response, mask, survivors, spacing, discs);
+    bits &= patch_allowed(response, mask, survivors, count_of(survivors), spacing, discs);
     const int highest = warp_max(bits ? peak_among(response, bits) : 0);
     if (lane() == 0 && highest > *peak.mine()) atomicMax(peak.mine(), highest);
     bin_by_cell<COLUMNS>(lists, patch_x(), patch_y(), bits, [&](int x, int y) {

@@ -4,18 +4,18 @@
 
 template <int THREADS, int WIDTH, int HEIGHT>
 struct Discs {  // shared
-    static constexpr int LOADS = 8, ROOM = LOADS * THREADS, WORDS = WIDTH / 32;
+    static constexpr int LOADS = 4, ROOM = LOADS * THREADS, WORDS = WIDTH / 32;
     float2 centres[ROOM];
     int listed;
     unsigned covered[HEIGHT][WORDS];  // a bit a pixel
 
     // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
     // own. Every thread of the block must call.
-    __device__ void draw(const Survivors& survivors, Spacing spacing) {
+    __device__ void draw(const float2* survivors, int count, Spacing spacing) {
         static_assert(HEIGHT * WORDS == THREADS);
         covered[threadIdx.x / WORDS][threadIdx.x % WORDS] = 0;
         if (threadIdx.x == 0) listed = 0;
-        const int count = *survivors.count.mine(), top = blockIdx.y * HEIGHT;
+        const int top = blockIdx.y * HEIGHT;
         const float2 middle = make_float2((blockIdx.x + 0.5f) * WIDTH, top + 0.5f * HEIGHT);
         const int reach = spacing.distance, rows = min(2 * reach + 2, HEIGHT);
         __syncthreads();
@@ -24,7 +24,7 @@ struct Discs {  // shared
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
                 const int row = base + i * THREADS + threadIdx.x;
-                points[i] = row < count ? survivors.points.mine()[row] : make_float2(infinity(), 0);
+                points[i] = row < count ? survivors[row] : make_float2(infinity(), 0);
             }
             unsigned near = 0;
 #pragma unroll

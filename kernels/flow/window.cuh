@@ -66,6 +66,11 @@ struct Corner {
         lower = __byte_perm(w10, (1 << WEIGHT_BITS) - w00 - w01 - w10, 0x5410);
     }
 
+    __device__ bool is_clear_of_edges(const Image& image) const {
+        return ((x | y) >= 0) & (x + WINDOW_WIDTH < image.width) &
+               (y + WINDOW_HEIGHT < image.height);
+    }
+
     // OpenCV tracks a window until it is wholly outside the image.
     __device__ bool is_in_reach(const Image& image) const {
         return (x >= -WINDOW_WIDTH) & (x < image.width) & (y >= -WINDOW_HEIGHT) &
@@ -184,6 +189,39 @@ struct Footprint {
     }
 };
 
+// The pixels that a cell's derivatives need, from one above it and one to its left.
+class Surroundings {
+  public:
+    __device__ Surroundings(const Tile& tile, const TileView& view, const Corner& corner,
+                            const Cell& cell) {
+        const unsigned x = corner.x - 1 - view.left + cell.x;
+        const unsigned* words =
+            tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
+#pragma unroll
+        for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
+            const unsigned* line = words + row * TILE_WORDS;
+            low_[row] = __funnelshift_r(line[0], line[1], x % 4 * 8);
+            high_[row] = CELL_WIDTH > 1 ? __funnelshift_r(line[1], line[2], x % 4 * 8) : 0;
+        }
+    }
+
+    __device__ unsigned four(int row, int column) const {
+        return column == 0  ? low_[row]
+               : column < 4 ? __funnelshift_r(low_[row], high_[row], 8 * column)
+                            : high_[row] >> 8 * (column - 4);
+    }
+
+    // As in `Footprint`.
+    __device__ int blend(unsigned upper, unsigned lower, int row, int column, int start) const {
+        const unsigned above = four(row, column & ~2), below = four(row + 1, column & ~2);
+        return column & 2 ? dot2<true>(lower, below, dot2<true>(upper, above, start))
+                          : dot2<false>(lower, below, dot2<false>(upper, above, start));
+    }
+
+  private:
+    unsigned low_[CELL_HEIGHT + 3], high_[CELL_HEIGHT + 3];
+};
+
 // A cell of the window that is being followed.
 class SourceCell {
   public:
@@ -199,69 +237,73 @@ class SourceCell {
         return target.blend(corner, row, column, offsets_[row][column]) >> SHIFT;
     }
 
+    // For a window whose derivatives are all inside the image. Blending and differentiating are
+    // both exact, so the cheaper order gives OpenCV's bits too.
+    __device__ void sample_inside(const Tile& tile, const TileView& view, const Corner& corner,
+                                  const Cell& cell) {
+        const Surroundings around(tile, view, corner, cell);
+        const unsigned upper = cell.is_real ? corner.upper : 0,
+                       lower = cell.is_real ? corner.lower : 0;
+        int blends[CELL_HEIGHT + 2][CELL_WIDTH + 2];
+#pragma unroll
+        for (int row = 0; row < CELL_HEIGHT + 2; ++row)
+#pragma unroll
+            for (int column = 0; column < CELL_WIDTH + 2; ++column)
+                blends[row][column] = around.blend(upper, lower, row, column, -HALF);
+        for_each_pixel([&](int row, int column) {
+            const auto at = [&](int x, int y) { return blends[row + 1 + y][column + 1 + x]; };
+            const auto change = [&](int y) { return at(1, y) - at(-1, y); };
+            const auto smoothed = [&](int y) { return 3 * (at(-1, y) + at(1, y)) + 10 * at(0, y); };
+            set(cell, row, column, at(0, 0), 3 * (change(-1) + change(1)) + 10 * change(0),
+                smoothed(1) - smoothed(-1));
+        });
+    }
+
+    // For any window.
     __device__ void sample(const Tile& tile, const TileView& view, const Corner& corner,
                            const Cell& cell, const Image& image) {
-        const unsigned x = corner.x - 1 - view.left + cell.x;
-        const unsigned* words =
-            tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
-        unsigned fours[CELL_HEIGHT + 3][CELL_WIDTH / 2 + 1];  // from every second column
-        Footprint pairs;
-#pragma unroll
-        for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
-            const unsigned* line = words + row * TILE_WORDS;
-            const unsigned low = __funnelshift_r(line[0], line[1], x % 4 * 8);
-            const unsigned high = CELL_WIDTH > 1 ? __funnelshift_r(line[1], line[2], x % 4 * 8) : 0;
-#pragma unroll
-            for (int i = 0; 2 * i <= CELL_WIDTH; ++i) {
-                fours[row][i] = i == 0 ? low : i == 1 ? __funnelshift_r(low, high, 16) : high;
-                if (row >= 1 && row <= CELL_HEIGHT + 1 && 2 * i < CELL_WIDTH)
-                    pairs.words[row - 1][i] = __byte_perm(low, high, 0x3221 + i * 0x2222);
-            }
-        }
-        for_each_pixel([&](int row, int column) {
-            const int blend = pairs.blend(corner, row, column, -HALF);
-            offsets_[row][column] = computed((~blend & -2 * HALF) | HALF);
-        });
-
+        const Surroundings around(tile, view, corner, cell);
         int gx[CELL_HEIGHT + 1][CELL_WIDTH + 1], gy[CELL_HEIGHT + 1][CELL_WIDTH + 1];
 #pragma unroll
         for (int row = 0; row <= CELL_HEIGHT; ++row) {
 #pragma unroll
             for (int column = 0; column <= CELL_WIDTH; ++column) {
                 const auto taps = [&](int down, int left, int middle, int right, int sum) {
-                    return dot3(left, middle, right, fours[row + down][column / 2], column % 2,
-                                sum);
+                    return dot3(left, middle, right, around.four(row + down, column & ~1),
+                                column % 2, sum);
                 };
-                gx[row][column] = taps(0, -3, 0, 3, taps(1, -10, 0, 10, taps(2, -3, 0, 3, 0)));
-                gy[row][column] = taps(0, -3, -10, -3, taps(2, 3, 10, 3, 0));
+                const bool inside = cell.is_real &
+                                    (unsigned(corner.x + cell.x + column) < unsigned(image.width)) &
+                                    (unsigned(corner.y + cell.y + row) < unsigned(image.height));
+                const int across = taps(0, -3, 0, 3, taps(1, -10, 0, 10, taps(2, -3, 0, 3, 0)));
+                const int along = taps(0, -3, -10, -3, taps(2, 3, 10, 3, 0));
+                gx[row][column] = inside ? across : 0, gy[row][column] = inside ? along : 0;
             }
         }
-        if ((corner.x < 0) | (corner.x + WINDOW_WIDTH >= image.width) | (corner.y < 0) |
-            (corner.y + WINDOW_HEIGHT >= image.height)) {
-            __syncwarp();  // keeps this a branch, which most windows pass over
-#pragma unroll
-            for (int row = 0; row <= CELL_HEIGHT; ++row)
-#pragma unroll
-                for (int column = 0; column <= CELL_WIDTH; ++column)
-                    if (unsigned(corner.x + cell.x + column) >= unsigned(image.width) ||
-                        unsigned(corner.y + cell.y + row) >= unsigned(image.height))
-                        gx[row][column] = gy[row][column] = 0;
-        }
-        const int upper = cell.is_real ? corner.upper : 0, lower = cell.is_real ? corner.lower : 0;
-        const int w00 = short(upper), w01 = upper >> 16, w10 = short(lower), w11 = lower >> 16;
+        const int w00 = short(corner.upper), w01 = int(corner.upper) >> 16;
+        const int w10 = short(corner.lower), w11 = int(corner.lower) >> 16;
         for_each_pixel([&](int row, int column) {
             const auto blend = [&](const int (&g)[CELL_HEIGHT + 1][CELL_WIDTH + 1]) {
-                const int sum = (1 << (WEIGHT_BITS - 1)) + g[row][column] * w00 +
-                                g[row][column + 1] * w01 + g[row + 1][column] * w10 +
-                                g[row + 1][column + 1] * w11;
-                return cell.holds(row, column) ? sum >> WEIGHT_BITS : 0;
+                return g[row][column] * w00 + g[row][column + 1] * w01 + g[row + 1][column] * w10 +
+                       g[row + 1][column + 1] * w11;
             };
-            dx[row][column] = blend(gx), dy[row][column] = blend(gy);
+            set(cell, row, column,
+                around.blend(corner.upper, corner.lower, row + 1, column + 1, -HALF), blend(gx),
+                blend(gy));
         });
     }
 
   private:
     static constexpr int SHIFT = WEIGHT_BITS - EXTRA_BITS, HALF = 1 << (SHIFT - 1);
+
+    // Each has WEIGHT_BITS below a grey level, and `pixel` is less HALF.
+    __device__ void set(const Cell& cell, int row, int column, int pixel, int across, int along) {
+        constexpr int ROUNDING = 1 << (WEIGHT_BITS - 1);
+        offsets_[row][column] = computed((~pixel & -2 * HALF) | HALF);
+        dx[row][column] = cell.holds(row, column) ? (across + ROUNDING) >> WEIGHT_BITS : 0;
+        dy[row][column] = cell.holds(row, column) ? (along + ROUNDING) >> WEIGHT_BITS : 0;
+    }
+
     int offsets_[CELL_HEIGHT]
                 [CELL_WIDTH];  // each rounds a blend and takes this cell's pixel off it
 };

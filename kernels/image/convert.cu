@@ -1,5 +1,6 @@
 // Ingest of masks, and of integers with a fixed range. The launcher defines TYPE, the NumberType of
 // the samples. ingest.cuh says how work maps to threads.
+constexpr int THREADS = 256;
 #include "common/numbers.cuh"
 #include "image/ingest.cuh"
 #include "image/tone.cuh"

@@ -1,9 +1,9 @@
 // Read a caller's image, whatever its strides, into a bordered one.
-// A thread writes four pixels side by side on each of a few rows, border included.
+// A thread writes four pixels side by side on each of a few rows, border included. The file that
+// includes this sets THREADS.
 #pragma once
 #include "common/common.cuh"
 
-constexpr int THREADS = 256;
 constexpr int TILE_WIDTH = 128;  // a warp's 32 words
 constexpr int TILE_HEIGHT = 32;
 constexpr int ROWS_PER_THREAD = TILE_HEIGHT / (THREADS / WARP);

@@ -1,6 +1,7 @@
 // Ingest of frames that may need a tone curve or lack data. A block reads a tile, and a thread a
 // cell at a time. The launcher defines TYPE, the NumberType of the samples, or -1 if cameras
 // differ.
+constexpr int THREADS = 256;
 #include "common/collective.cuh"
 #include "common/numbers.cuh"
 #include "image/ingest.cuh"

@@ -106,19 +106,12 @@ class StreamContext:
                 ready[index] = array
         return ready
 
-    def small_inputs(self, *values: Any) -> list[Any]:
-        """As `inputs`, where kernels read each element once. They do that from a pinned copy."""
-        ready, copies = list(values), []
-        for index, value in enumerate(values):
-            if isinstance(value, np.ndarray):
-                value = np.ascontiguousarray(value)
-                copies.append(block := self.runtime.pinned.allocate(value.nbytes))
-                ctypes.memmove(block.address, value.tobytes(), value.nbytes)
-                ready[index] = DeviceArray(block.address, value.shape, value.strides, value.dtype)
-                values = (*values[:index], None, *values[index + 1 :])
-        self.inputs(*values)
-        self._held += copies
-        return ready
+    def pinned_copy(self, array: NDArray[Any]) -> int:
+        """After `inputs`, for an array that kernels read once. Return where they can."""
+        data = array.tobytes()
+        self._held.append(block := self.runtime.pinned.allocate(len(data)))
+        ctypes.memmove(block.address, data, len(data))
+        return block.address
 
     def known_inputs(self, refs: Iterable[ArrayRef]) -> list[int]:
         """As `inputs`, for those on the device. Return their addresses."""

@@ -44,7 +44,7 @@ class Replay:
             and getrefcount(self._table.block) == _ONE_OWNER
             and getrefcount(self._table.fence) == _ONE_OWNER
             and after is not None
-            and after.passed
+            and (after.passed or after.stream is context.stream)
         ):
             table: DeviceTable = self._table
             block, fence, slot = table.block, table.fence, table.slot

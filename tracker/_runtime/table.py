@@ -254,6 +254,11 @@ class DeviceTable:
             # After a pause the code below is cold, and slow. It warms up while the GPU works.
             _WARM_UP.unpack(_BLANK, 0, "rows")
             self._finish()
+        slot = self.slot
+        if slot.generation == self.generation:  # as `_on_host`, less its call
+            column = self.layout.unpack(slot.memory, self._mirror_start, name)
+            if column is not None and slot.generation == self.generation:
+                return column
         column = self._on_host(self.layout.unpack, name)
         if column is None:
             column = self.copy(name)

@@ -17,8 +17,8 @@ def planned_rows(rows: int, min_rows: int = 256) -> int:
 
 
 def planned_side(side: int) -> int:
-    """The longest side that shares a plan with this one: 128, 256, 512, and then each 128 more."""
-    return planned_rows(side, 128) if side <= 512 else round_up(side, 128)
+    """The longest side that shares its plan: a power of two to 512, and then each 128 more."""
+    return planned_rows(side, 64) if side <= 512 else round_up(side, 128)
 
 
 def tiles(file: str, size: Size) -> tuple[int, int]:

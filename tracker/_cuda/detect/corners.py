@@ -109,11 +109,11 @@ class _WholeImage(CornerStages):
         # On a plateau every pixel is a candidate, and none may be dropped for want of room.
         self._keys, self._spare = allocate(8 * math.prod(size)), allocate(8 * math.prod(size))
         self._candidates = {"keys": self._keys, "spare": self._spare, "tally": self._tally}
-        buckets = constant("detect/rebucket.cu", "NEW_BUCKETS")
-        self._rebucketing = {
-            "bounds": allocate(8 * buckets),
-            "places": allocate(4 * buckets * _REBUCKET_BLOCKS),
-        }
+        self._rebucketing = None
+        if math.prod(size) > _MIN_REBUCKETED:
+            buckets = constant("detect/rebucket.cu", "NEW_BUCKETS")
+            places = allocate(4 * buckets * _REBUCKET_BLOCKS)
+            self._rebucketing = {"bounds": allocate(8 * buckets), "places": places}
 
     def select(
         self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Fields | None = None
@@ -122,9 +122,9 @@ class _WholeImage(CornerStages):
         self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
         wanted = survivors and survivors["wanted"]
         blocks = min(graph.to_fill(4), math.prod(self._tiles))
-        filing = shared | {"wanted": wanted, "keys": self._keys}
+        filing = shared | {"keys": self._keys}
         _add_blocks(graph, f"{_CANDIDATES}:bucket_candidates", blocks, filing)
-        if math.prod(self._size) > _MIN_REBUCKETED:
+        if self._rebucketing:
             arguments = {"candidates": self._candidates, "rebucketing": self._rebucketing}
             blocks = min(graph.to_fill(1), _REBUCKET_BLOCKS)  # even idle ones take time
             _add_blocks(graph, "detect/rebucket.cu:rebucket_count", blocks, arguments)

@@ -8,6 +8,7 @@ from tracker._contract.tracker import Edit
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.track.frame import EDIT_KERNEL, Workspace
+from tracker._runtime.arrays import Array
 from tracker._runtime.context import StreamContext
 from tracker._runtime.table import DeviceTable
 
@@ -47,17 +48,26 @@ class EditPlan(Plan):
 
     def set(self, context: StreamContext, edit: Edit, camera: int) -> None:
         first_added, points, next_id, ids, mask = edit
-        points, ids, mask = context.small_inputs(points, ids, mask)
+        context.inputs(*[each for each in (ids, mask) if not isinstance(each, np.ndarray)])
         words: tuple[int, ...]
         if points is not None:
-            words, id_type = (0, 0, 0, 0, points.address, points.shape[0]), 0
-        elif type(ids) is not DeviceTable:
-            words = ids.address, ids.strides[0], 0, 0, 0, ids.shape[0]
-            id_type = NUMBER_TYPES[ids.dtype]
-        else:  # whose ids are padded with -1
-            chosen, rows = (0, 0), ids.layout.columns["ids"].shape[0]
-            if mask is not None:
-                chosen, rows = (mask.address, mask.strides[0]), mask.shape[0]
+            words, id_type = (0, 0, 0, 0, context.pinned_copy(points), len(points)), 0
+        elif isinstance(ids, DeviceTable):  # whose ids are padded with -1
+            rows = (ids.layout.columns["ids"] if mask is None else mask).shape[0]
+            chosen = (0, 0) if mask is None else _place_of(context, mask)
             words, id_type = (ids.address("ids"), 8, *chosen, 0, rows), _INT64
+        else:
+            assert ids is not None
+            words, id_type = (
+                (*_place_of(context, ids), 0, 0, 0, ids.shape[0]),
+                NUMBER_TYPES[ids.dtype],
+            )
         self._edit.set(*words, next_id, first_added, id_type, camera)
         self._table.set(self._tables.address + camera * self._tables.stride)
+
+
+def _place_of(context: StreamContext, row: Array) -> tuple[int, int]:
+    """Return its address and stride for a kernel."""
+    if isinstance(row, np.ndarray):
+        return context.pinned_copy(row), row.itemsize
+    return row.address, row.strides[0]

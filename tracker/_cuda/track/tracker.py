@@ -18,6 +18,7 @@ from tracker._cuda.track.predict import PredictionSignature, prediction_arrays
 from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.bindings import MAX_BINDINGS, Binding
 from tracker._runtime.context import StreamContext
+from tracker._runtime.fences import Fence
 from tracker._runtime.gpus import Place
 from tracker._runtime.replay import Replay
 from tracker._runtime.signatures import READERS, UNREADABLE, ArrayRef
@@ -33,6 +34,7 @@ class CudaEngine(Cameras):
         # The latest plan's key, and the address and strides of its frame on the device.
         self._latest: tuple[tuple[Any, ...], int, tuple[int, ...]] = (), 0, ()
         self._stager: Stager | None = None
+        self._last_frame: Fence | None = None
 
     def update(
         self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
@@ -70,7 +72,7 @@ class CudaEngine(Cameras):
             return plan
 
         result = self._launch(context, prepare)
-        self._states, self._current = [result], 1 - self._current
+        self._last_frame, self._states, self._current = result.fence, [result], 1 - self._current
         return result
 
     def remember(self, given: Any, frame: Image) -> None:
@@ -106,12 +108,17 @@ class CudaEngine(Cameras):
         except BaseException:
             self._recover(context, before)
             raise
-        self._last_work, self._states, self._current = result.fence, [result], 1 - self._current
+        self._last_work = self._last_frame = result.fence
+        self._states, self._current = [result], 1 - self._current
         return result
 
     def forget_frame(self) -> None:
-        self._stager = None
+        self._stager = self._last_frame = None
         super().forget_frame()
+
+    def _undo(self) -> None:
+        self._last_frame = self._last_work  # which may be reading the stager's image
+        super()._undo()
 
     def twin(self) -> "CudaEngine":
         return CudaEngine(self._settings[0], self._twin_place())
@@ -119,10 +126,10 @@ class CudaEngine(Cameras):
     def _host_frame(
         self, context: StreamContext, binding: Binding, frame: NDArray[Any]
     ) -> DeviceTable:
-        plan, last = binding.plan, self._last_work
+        plan, last, frame_before = binding.plan, self._last_work, self._last_frame
         strides, rgb, value_range, stages = binding.extra
         # While the last frame runs, an upload beside it is the quicker way.
-        if stages and last is not None and (last.passed or last.is_done()):
+        if stages and frame_before is not None and (frame_before.passed or frame_before.is_done()):
             stager = self._stager or self._new_stager(context)
             if stager and stager.fill(frame, rgb):
                 address, replay = stager.image.address, self._replays.get(self._current)
