@@ -131,31 +131,29 @@ class LucasKanade {
         int remaining = criteria_.max_iterations;
         bool converged, oscillates, done;
         Footprint targets[THREAD_CELLS];
-        const auto take_step = [&] {
-            int mismatch[2] = {};
-#pragma unroll
-            for (int i = 0; i < THREAD_CELLS; ++i)
-                for_each_pixel([&](int row, int column) {
-                    const int difference = cells[i].difference(targets[i], corner, row, column);
-                    mismatch[0] += difference * cells[i].dx[row][column];
-                    mismatch[1] += difference * cells[i].dy[row][column];
-                });
-            float b[2];
-            sums_.add_small(mismatch, b);
-            const float2 last = step;
-            step =
-                make_float2((xy * b[1] - yy * b[0]) * inverse, (xy * b[0] - xx * b[1]) * inverse);
-            at = make_float2(at.x + step.x, at.y + step.y);
-            corner = Corner(at);
-            converged = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
-            oscillates = fmaxf(fabsf(step.x + last.x), fabsf(step.y + last.y)) <= OSCILLATION;
-            done = converged | oscillates | (--remaining == 0);
-        };
         do {
             if (!load_targets(corner, image, to, view, targets)) return false;
             const int x = corner.x, y = corner.y;
-            take_step();  // a copy of its own, which can begin as the first pixels arrive
-            while (!done & (corner.x == x) & (corner.y == y)) take_step();
+            do {
+                int mismatch[2] = {};
+#pragma unroll
+                for (int i = 0; i < THREAD_CELLS; ++i)
+                    for_each_pixel([&](int row, int column) {
+                        const int difference = cells[i].difference(targets[i], corner, row, column);
+                        mismatch[0] += difference * cells[i].dx[row][column];
+                        mismatch[1] += difference * cells[i].dy[row][column];
+                    });
+                float b[2];
+                sums_.add_small(mismatch, b);
+                const float2 last = step;
+                step = make_float2((xy * b[1] - yy * b[0]) * inverse,
+                                   (xy * b[0] - xx * b[1]) * inverse);
+                at = make_float2(at.x + step.x, at.y + step.y);
+                corner = Corner(at);
+                converged = step.x * step.x + step.y * step.y <= criteria_.epsilon_squared;
+                oscillates = fmaxf(fabsf(step.x + last.x), fabsf(step.y + last.y)) <= OSCILLATION;
+                done = converged | oscillates | (--remaining == 0);
+            } while (!done & (corner.x == x) & (corner.y == y));
             point = make_float2(at.x + HALF_WIDTH, at.y + HALF_HEIGHT);
         } while (!done);
         if (oscillates && !converged)

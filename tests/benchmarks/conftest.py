@@ -16,7 +16,12 @@ MARKERS = {
     "files": "decodes the whole of --video, so its time grows with that",
     "gpu": "is skipped on the CPU back end",
 }
-ORDER = {"test_main_speed": -2, "test_tracker_speed": -1, "test_file_speed": 1}
+ORDER = {
+    "test_application_speed": -3,
+    "test_main_speed": -2,
+    "test_tracker_speed": -1,
+    "test_file_speed": 1,
+}
 
 
 def pytest_addoption(parser):

@@ -13,7 +13,7 @@ from tests.support import scenes
 from tests.support.pages import ROOT
 from tracker import FeatureTracker, detect_fast, detect_orb
 from tracker._cli import main
-from tracker._cli.bench import calls, command, timing
+from tracker._cli.bench import calls, command, timing, tracking
 from tracker._cli.bench.agreement import Agreement, same_orb, same_rows, same_steps
 from tracker._cli.bench.opencv_loop import LoopTracks
 from tracker._cli.bench.scene import back_and_forth, read_scene
@@ -36,6 +36,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
     monkeypatch.setattr(timing, "MIN_ROUNDS", 1)
+    monkeypatch.setattr(tracking, "PAUSE", 0.001)
     with opencv_threads(2):
         yield
         assert cv2.getNumThreads() == 2
@@ -47,9 +48,9 @@ def test_every_row_is_timed_and_agrees(rig, capfd):
     on_gpu = rig.name != "cpu"
     assert not errors and ("no GPU is timed" in printed) != on_gpu
     rows = re.findall(r"^  (\S.*?)(?: +[\d,]+){3} +[\d.]+x  yes, \d+ of [1-9]", printed, re.M)
-    assert len(rows) == (18 if on_gpu else 9)
+    assert len(rows) == (22 if on_gpu else 11)
     assert ("Robust: Pinned" in rows) == on_gpu
-    assert printed.count("cv2, 1 thread ") == printed.count("cv2, 2 threads") == 6
+    assert printed.count("cv2, 1 thread ") == printed.count("cv2, 2 threads") == 7
     assert cv2.__version__ in printed and "3 frames of 112x96" in printed
 
 

@@ -82,10 +82,11 @@ def camera_tables(context, table, cameras):
         (4, True, cv2.COLOR_RGBA2GRAY),
     ],
 )
-def test_grey_is_identical(gpu, channels, rgb, code):
-    image = scenes.noise((301, 457, channels))
+@pytest.mark.parametrize("width", [457, 456])  # whose rows are whole words
+def test_grey_is_identical(gpu, channels, rgb, code, width):
+    image = scenes.noise((101, width, channels))
     with gpu.runtime.context() as context:
-        plan = DetectionPlan(gpu.runtime, Inputs((457, 301), GREY), corners_on())
+        plan = DetectionPlan(gpu.runtime, Inputs((width, 101), GREY), corners_on())
         plan.image.set(*context.inputs(image), rgb)
         context.launch(plan).wait()
         np.testing.assert_array_equal(with_border(context, plan.grey), cv2.cvtColor(image, code))
@@ -110,6 +111,11 @@ def assert_pyramids_identical(gpu, images, settings):
                 np.testing.assert_array_equal(
                     with_border(context, ours), reflected(np.array(expected), ours.border)
                 )
+
+
+@pytest.mark.parametrize("width", [16, 32, 48, 64, 80, 144])
+def test_aligned_rows_are_mirrored_into_the_border(gpu, width):
+    assert_pyramids_identical(gpu, [scenes.noise((40, width))] * 2, FLOW)
 
 
 def test_pyramid_is_identical(gpu, pair):

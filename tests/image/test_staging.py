@@ -1,7 +1,6 @@
 """Large host images reach the GPU through pinned memory, as grey, and give the same results."""
 
 import itertools
-from unittest import mock
 
 import cv2
 import numpy as np
@@ -41,7 +40,6 @@ def copies(gpu, monkeypatch):
 
     monkeypatch.setattr(staging, "_MIN_BYTES", 0)
     monkeypatch.setattr(staging, "_MIN_PLANE_BYTES", 0)
-    monkeypatch.setattr(staging, "_MIN_COLOUR_BYTES", 0)
     monkeypatch.setattr(staging, "_copied", noted)
     with opencv_threads(4):
         if cv2.getNumThreads() < 4:
@@ -84,7 +82,7 @@ def test_a_tracker_takes_frames_that_are_staged_only_now_and_then(copies, gpu):
     for frame, count in zip(itertools.cycle(COLOUR), threads):
         with opencv_threads(count):
             assert digest(klt.update(frame)) == digest(twin.update(gpu.to_device(frame)))
-    assert copies == [count == 4 for count in threads]
+    assert copies == [True, True, False, False]  # the last two go to the tracker's own image
 
 
 @pytest.mark.parametrize("gather", [np.stack, list])
@@ -98,21 +96,30 @@ def test_a_batch_is_staged_whole(copies, gpu, gather, frames):
     assert copies == [True] * 3
 
 
-def test_colour_has_a_minimum_size_of_its_own(copies, monkeypatch):
-    monkeypatch.setattr(staging, "_MIN_COLOUR_BYTES", COLOUR[0].nbytes)
-    detect_fast(COLOUR[0]), detect_fast(COLOUR[0][1:]), detect_fast(GREY[0].copy())
-    assert copies == [True, False, True]
+@pytest.mark.parametrize("form", ["grey", "three channels", "four channels"])
+@pytest.mark.parametrize("width", [96, 91])
+@pytest.mark.parametrize("large", [True, False])
+def test_a_trackers_steady_frames_are_read_from_its_pinned_image(
+    copies, gpu, monkeypatch, form, width, large
+):
+    monkeypatch.setattr(staging, "_MIN_BYTES", 0 if large else 1 << 30)
+    klt, twin = (FeatureTracker(15, channels="rgb") for _ in range(2))
+    for index, colour in enumerate([*COLOUR, *COLOUR[-2::-1]]):
+        frame = FORMS[form][0](colour[:, :width])
+        expected, uploads = digest(twin.update(gpu.to_device(frame))), gpu.spy.calls["upload"]
+        tracks = klt.update(frame)
+        frame[...] = 0
+        assert digest(tracks) == expected
+        in_place = index >= 2 and (large or form == "grey")
+        assert (gpu.spy.calls["upload"] == uploads) == in_place
 
 
-@pytest.mark.parametrize(
-    ("shape", "rows"), [((1080, 1920, 3), 4), ((2160, 3840, 4), 8), ((1081, 1921, 3), 1081)]
-)
-def test_colour_is_converted_in_a_few_bands_where_they_divide_it(monkeypatch, shape, rows):
-    image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-    expected, copy = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), np.zeros(shape[:2], np.uint8)
-    monkeypatch.setattr(cv2, "cvtColor", convert := mock.Mock(wraps=cv2.cvtColor))
-    staging._copy_as_grey(image, copy, rgb=False)
-    assert np.array_equal(copy, expected) and len(convert.call_args.args[0]) == rows
+def test_a_frame_does_not_overwrite_one_that_is_still_to_be_read(copies, gpu):
+    klt, twin = FeatureTracker(15), FeatureTracker(15)
+    expected = [digest(twin.update(frame)) for frame in GREY]
+    klt.update(GREY[0]), klt.update(GREY[1]).wait()
+    unread = [klt.update(frame) for frame in GREY[2:]]
+    assert list(map(digest, unread)) == expected[2:]
 
 
 def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):
@@ -151,4 +158,4 @@ def test_a_loop_pins_no_more_as_it_goes_on(copies, gpu):
         klt.update(COLOUR[0]).wait()
         gpu.runtime.collect()
         held.append(gpu.runtime.pinned.in_use)
-    assert all(copies) and len(set(held[4:])) == 1
+    assert all(copies) and len(set(held[6:])) == 1

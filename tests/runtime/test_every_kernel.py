@@ -1,5 +1,7 @@
 """A short tour of every kernel and its rarer paths: what `make sanitize` runs."""
 
+from unittest import mock
+
 import cv2
 import numpy as np
 
@@ -33,6 +35,7 @@ def tour_corners(put):
         (frame, {"mask": scenes.checkerboard(frame.shape, 30), "method": "harris"}),
         (frame, {"max_features": 3000, "min_distance": 3, "quality": 1e-4}),  # several batches
         (frame, {"block_size": 31}),
+        (scenes.pan(1, shape=(40, 420))[0], {"block_size": 5}),  # with strips clear of both sides
         (frame[:, :192].copy(), {}),  # read in place
         (frame[:1, :1], {}),
         (scenes.checkerboard((16, 1280), 2), {"max_features": 200}),  # buckets split twice
@@ -67,6 +70,7 @@ def tour_fast_and_orb(put):
         (detect_orb, frame, {"grid": (4, 3), "score": "fast", "patch_size": 50, "levels": 3}),
         (detect_orb, scenes.dots(frame.shape, 4), {"max_features": 50, "edge_threshold": 5}),
         (detect_orb, frame[:1, :1], {}),
+        (detect_orb, frame, {"max_features": 20, "scale_factor": 4, "levels": 2}),
     ]
     for detect, image, settings in cases:
         found, expected = detect(put(image), **settings), detect(image, **settings, backend="cpu")
@@ -74,6 +78,10 @@ def tour_fast_and_orb(put):
         described = describe_orb(put(image), found, edge_threshold=0)
         expected = describe_orb(image, expected, edge_threshold=0, backend="cpu")
         np.testing.assert_array_equal(described.descriptors, expected.descriptors)
+    with mock.patch("tracker._cuda.detect.orb._HIDDEN_PIXELS", 0):  # as on a small GPU
+        settings = {"max_features": 21, "edge_threshold": 25}
+        found, expected = detect_orb(put(frame), **settings), oracle.orb(frame, **settings)
+        np.testing.assert_array_equal(found.descriptors, expected["descriptors"])
     assert describe_orb(frame, put(np.array([[np.nan, 1], [1e9, 50], [50, 50]]))).valid.sum() == 1
 
 
@@ -117,7 +125,17 @@ def tour_tracker(put):
     assert (klt.update(put(frames[2])).ages == 2).sum() > 40
     crowd = FeatureTracker(1500, min_distance=2)
     crowd.add(np.random.default_rng(0).uniform(0, 130, (1400, 2)))
-    assert len(crowd.update(frames[0])) == 1500
+    tracks = crowd.update(frames[0])
+    assert len(tracks) == 1500
+    crowd.drop(put(tracks.ids % 2 == 0)), crowd.add(np.ones((1400, 2))), crowd.drop(tracks)
+    assert len(crowd.update(frames[0]).lost_ids) == 1500
+    for mode in "classic", "robust":  # with room for so many, the whole GPU seeks neighbours
+        roomy = FeatureTracker(3000, mode=mode, min_distance=20, max_level=1)
+        first = roomy.update(frames[0][:64, :96])
+        roomy.add(first.points[:2] + 1)
+        assert roomy.update(frames[0][:64, :96]).lost_ids[:2].tolist() == [0, 1]
+    steady = FeatureTracker(10, max_level=0)
+    assert [len(steady.update(frames[0])) for _ in range(5)] == [10] * 5  # read from pinned memory
 
 
 def tour_samples(put):

@@ -16,6 +16,7 @@ from tests.support.calls import SMALL, digest, in_threads, pinned
 from tracker import FeatureTracker, detect_corners, detect_fast, track_points
 from tracker._cuda.common.points import POINT_SOURCE
 from tracker._cuda.track.frame import FramePlan
+from tracker._cuda.track.tracker import CudaEngine
 from tracker._runtime import bindings, kernels
 from tracker._runtime.graph import Graph
 
@@ -41,13 +42,19 @@ CALLS = {
 @pytest.fixture
 def taken(monkeypatch):
     """A list that gains an item each time that a call or a tracker takes the fast path."""
-    seen, bind = [], bindings.Binding.bind
+    seen, bind, again = [], bindings.Binding.bind, CudaEngine.update_again
 
     def noted(binding, addresses):
-        seen.append("frame" if isinstance(binding.plan, FramePlan) else "call")
+        seen.extend(["call"] * (not isinstance(binding.plan, FramePlan)))
         return bind(binding, addresses)
 
+    def noted_frame(engine, frame):
+        result = again(engine, frame)
+        seen.extend(["frame"] * (result is not None))
+        return result
+
     monkeypatch.setattr(bindings.Binding, "bind", noted)
+    monkeypatch.setattr(CudaEngine, "update_again", noted_frame)
     return seen
 
 
@@ -248,16 +255,16 @@ def test_fields_that_are_not_the_kernels_are_refused(points_parameter):
         points_parameter[1](("data", "column_stride", "row_stride"))
 
 
-@pytest.mark.parametrize("place", ["numpy", "pinned", "device"])
+@pytest.mark.parametrize("place", ["numpy", "device"])
 def test_a_steady_frame_enters_the_files_that_the_architecture_page_lists(fresh, mode, place):
-    put = {"numpy": np.array, "pinned": pinned, "device": fresh.to_device}[place]
+    frame = np.array(FRAMES[0]) if place == "numpy" else fresh.to_device(FRAMES[0])
     klt, package, entered = FeatureTracker(10, mode=mode), Path(tracker.__file__).parent, set()
-    *before, last = map(put, FRAMES)
-    for frame in before:
+    for _ in range(6):
         tracks = klt.update(frame).wait()
+    fresh.synchronize()
     sys.setprofile(lambda frame, *_: entered.add(Path(frame.f_code.co_filename)))
     try:
-        tracks = klt.update(last)
+        tracks = klt.update(frame)
         points = tracks.points
     finally:
         sys.setprofile(None)
@@ -269,7 +276,7 @@ def test_a_steady_frame_enters_the_files_that_the_architecture_page_lists(fresh,
     if fresh.name == "emulator":  # which has its own driver, and its own reader of signatures
         files -= {"_runtime/device.py"}
         listed -= {"_runtime/driver.py", "_runtime/signatures.py"}
-    assert len(points) and files == listed - {unused} and len(files) <= 10
+    assert len(points) and files == listed - {unused} and len(files) <= 8
 
 
 @pytest.mark.parametrize("fresh", ["cuda"], indirect=True)

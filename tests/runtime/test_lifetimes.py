@@ -21,6 +21,7 @@ from tracker import (
 )
 from tracker._runtime import context as context_module
 from tracker._runtime import plans
+from tracker._runtime.uploads import RING_LENGTH
 
 
 def test_a_steady_loop_asks_the_driver_for_nothing(fresh, mode):
@@ -71,7 +72,7 @@ def test_a_host_frame_waits_for_its_upload_and_not_for_kernels(fresh):
     detect_corners(frame), detect_corners(on_device).wait()
     with fresh.stalled():
         held_up = detect_corners(on_device)
-        results = [detect_corners(frame) for _ in range(context_module.RING_LENGTH)]
+        results = [detect_corners(frame) for _ in range(RING_LENGTH)]
         assert not held_up._table.fence.is_done()
     for result in results:
         np.testing.assert_array_equal(result.points, oracle.corners(frame))

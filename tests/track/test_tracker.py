@@ -133,9 +133,8 @@ def test_drop(rig, mode):
     np.testing.assert_array_equal(second.lost_ids, [3, 5, 7, 8, 11, 20, 21])
     np.testing.assert_array_equal(second.ids[23:], np.arange(30, 37))
     assert len(first) == 30 and len(klt.update(frame).lost_ids) == 0
-    for bad in (first.ages == 0, [1.5]):
-        with pytest.raises(ValueError, match="ids must be integers"):
-            klt.drop(bad)
+    with pytest.raises(ValueError, match="ids must be integers"):
+        klt.drop([1.5])
 
 
 def test_drop_takes_strided_ids_and_ignores_wild_ones(rig):

@@ -1,4 +1,4 @@
-"""Write the speed tables and the chart from a saved run, and print the main table.
+"""Write the speed tables and the chart from a saved run, and print the first two tables.
 
 python -m tests.benchmarks.report RUN.json [--output FOLDER] [--publish]
 """
@@ -37,7 +37,8 @@ def report(run, folder, publish):
     (folder / CHART).unlink(missing_ok=True)  # an earlier run's
     if picture:
         write(folder / CHART, picture)
-    print(texts.get("main") or "\n".join(texts.values()))
+    first = [texts[name] for name in ("paced", "main") if name in texts]
+    print("\n".join(first or texts.values()))
     print(f"The report is in {folder}")
     if publish:
         write(DOCS / PAGE, with_regions((DOCS / PAGE).read_text(encoding="utf-8"), texts))

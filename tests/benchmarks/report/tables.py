@@ -124,9 +124,17 @@ _TIMES = "Median (p99) in µs"
 
 # The region's name: its first heading, what the figures are, and its columns.
 TABLES = {
+    "paced": (
+        "Tracker frame",
+        _TIMES,
+        plain(with_p99, **{"Speed-up": ratio("cv2, paced", "Paced")}),
+    ),
     "main": ("Work, size, features", _TIMES, main),
     "clip": ("Mode and frames", "Microseconds", clip),
     "robust": ("Frames", _TIMES, plain(with_p99, Ratio=ratio("Robust", "Classic"))),
+    "edits": ("Work, at 1080p", _TIMES, plain(with_p99)),
+    "crowds": ("Tracker frame, at 1080p", _TIMES, plain(with_p99)),
+    "small": ("Work, at 1080p", _TIMES, plain(with_p99)),
     "calls": ("Call, at 1080p", _TIMES, plain(with_p99)),
     "grids": ("Call", _TIMES, plain(with_p99)),
     "ties": ("Call, at 1080p", "Median µs", plain(micro)),

@@ -24,6 +24,7 @@ _FRAMES = 30
 _MAX_FEATURES = 10_000  # matching's time on cv2 grows with the square
 _MAX_SECONDS = 3600
 _LINE = "  {:<20}{:>11}{:>11}{:>8}{:>10}  {}"
+_PACED = "Tracker frame, 30 a second; cv2 gets BGR"
 
 _Work = Call | Tracking
 _Row = tuple[str, _Work, str]  # a label, the work and its place
@@ -101,10 +102,12 @@ def _introduce(backend: str, scene: Scene, source: str) -> None:
 def _works(scene: Scene, backend: str) -> Iterator[tuple[str, _Work, Sequence[_Row]]]:
     """Yield each heading, the work that cv2 does there, and our rows."""
     places = [place for place in PLACES if backend == "cuda" or place not in GPU_PLACES]
+    paced = Tracking(scene, drop=True, paced=True)
+    yield _PACED, paced, [(PLACES[place], paced, place) for place in places]
     classic, robust = (Tracking(scene, drop=True, mode=mode) for mode in ("classic", "robust"))
     rows = [(PLACES[place], classic, place) for place in places]
     rows += [(f"Robust: {PLACES[place]}", robust, place) for place in places]
-    yield "Tracker frame", classic, rows
+    yield "Tracker frame, in a tight loop", classic, rows
     for name, make in CALLS.items():
         call = make(scene)
         yield name, call, [(PLACES[p], call, p) for p in places if p in ("numpy", "device")]
@@ -112,7 +115,11 @@ def _works(scene: Scene, backend: str) -> Iterator[tuple[str, _Work, Sequence[_R
 
 def _time_opencv(work: _Work, threads: int, backend: str, seconds: float) -> float:
     with opencv_threads(threads):
-        timing, _ = run_trial(work.opencv_trial(backend), seconds)
+        if isinstance(work, Tracking) and work.paced:
+            trial = work.opencv_trial(backend, "bgr")
+        else:
+            trial = work.opencv_trial(backend)
+        timing, _ = run_trial(trial, seconds)
     _say_row(f"cv2, {counted(threads, 'thread')}", *timing)
     return timing.median
 

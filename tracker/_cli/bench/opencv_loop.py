@@ -53,6 +53,8 @@ class OpenCVTracker:
         self._tracks = LoopTracks(self._tracks.ids[kept], self._tracks.points[kept])
 
     def update(self, frame: Any) -> LoopTracks:
+        if frame.ndim == 3:
+            frame = cv2.cvtColor(frame, cv2.COLOR_BGR2GRAY)
         ids, points = self._tracks
         if len(ids):
             ends, kept = track_both_ways(self._frame, frame, points)

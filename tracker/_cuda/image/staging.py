@@ -66,8 +66,10 @@ class Stager:
         self.image = DeviceArray(address_of(rows), (height, width), rows.strides, rows.dtype)
 
     @staticmethod
-    def suits(frame: NDArray[Any]) -> bool:
+    def suits(runtime: Runtime, frame: NDArray[Any]) -> bool:
         """Whether frames of this signature may gain by it."""
+        if runtime.device.driver.is_pinned(address_of(frame)):
+            return False
         colour = frame.ndim == 3 and frame.nbytes >= _MIN_BYTES and _has_our_grey()
         return (frame.ndim == 2 or colour) and math.prod(frame.shape[:2]) <= _MAX_PIXELS
 

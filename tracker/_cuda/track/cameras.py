@@ -14,7 +14,6 @@ from tracker._runtime.context import StreamContext
 from tracker._runtime.fences import Fence
 from tracker._runtime.gpus import Place
 from tracker._runtime.plans import Plan
-from tracker._runtime.replay import Replay
 from tracker._runtime.table import DeviceTable
 
 
@@ -94,8 +93,6 @@ class Cameras(LaunchOrder):
         self._current = 0  # which of the two pyramids takes the next frame
         self._spaces: list[Workspace] = []
         self._plans: dict[Hashable, Any] = {}
-        # By the pyramid and the frame's signature; or by the pyramid alone, for a staged frame.
-        self._replays: dict[Hashable, Replay] = {}
 
     def count(self, camera: int = 0) -> int:
         """The live tracks. Waits for the latest frame."""
@@ -140,8 +137,12 @@ class Cameras(LaunchOrder):
         self._states[camera] = state
 
     def forget_frame(self) -> None:
-        self._replays, self._spaces, self._plans = {}, [], {}
+        self._forget_plans()
+        self._spaces = []
         self._gpu = self._last_work = None
+
+    def _forget_plans(self) -> None:
+        self._plans = {}
 
     def _undo(self) -> None:
         for camera in range(len(self._states)):
@@ -166,7 +167,7 @@ class Cameras(LaunchOrder):
     def _keep_samples(self) -> None:
         """The plans so far keep none, so they go."""
         if not self._spaces[-1].samples:
-            self._replays, self._plans = {}, {}
+            self._forget_plans()
             with self._spaces[0].runtime:
                 for space in self._spaces:
                     space.keep_samples()

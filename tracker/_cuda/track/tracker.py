@@ -24,6 +24,8 @@ from tracker._runtime.replay import Replay
 from tracker._runtime.signatures import READERS, UNREADABLE, ArrayRef
 from tracker._runtime.table import DeviceTable
 
+_NO_FRAME = None, None, (), None
+
 
 class CudaEngine(Cameras):
     """One camera."""
@@ -35,6 +37,10 @@ class CudaEngine(Cameras):
         self._latest: tuple[tuple[Any, ...], int, tuple[int, ...]] = (), 0, ()
         self._stager: Stager | None = None
         self._last_frame: Fence | None = None
+        # By the pyramid and the frame's signature; or by the pyramid alone, for a staged frame.
+        self._replays: dict[Hashable, Replay] = {}
+        # For each pyramid, the type of its last frame, how to read one, its signature and replay.
+        self._steady: list[Any] = [_NO_FRAME, _NO_FRAME]
 
     def update(
         self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
@@ -84,17 +90,42 @@ class CudaEngine(Cameras):
         if unchanged:
             key, address, strides = self._latest
             stages = ref is None and not self._spaces[0].samples and not frame.value_range
-            extra = strides, frame.rgb, frame.value_range, stages and Stager.suits(given)
+            extra = (
+                strides,
+                frame.rgb,
+                frame.value_range,
+                stages and Stager.suits(self._spaces[0].runtime, given),
+            )
             if len(self._replays) >= MAX_BINDINGS:
                 self._replays = {}
             binding = Binding.of(self._plans[key], {frame.name: address}, extra)
             self._replays[key[0], signature] = Replay(binding)
 
     def update_again(self, given: Any) -> DeviceTable | None:
-        signature, ref = _signature_of(given)
-        replay = self._replays.get((self._current, signature))
-        if replay is None:
+        # Hashing and looking up cost a cold processor more than comparing with the last but one.
+        kind, read, expected, replay = self._steady[self._current]
+        signature: Hashable
+        result: DeviceTable
+        ref = None
+        try:
+            if type(given) is not kind:
+                signature = None
+            elif read is None:
+                signature = given.shape, given.strides, given.dtype
+            else:
+                signature = (ref := read(given))[0]
+        except UNREADABLE:
             return None
+        if signature != expected:
+            signature, ref = _signature_of(given)
+            if (replay := self._replays.get((self._current, signature))) is None:
+                return None
+            self._steady[self._current] = (
+                type(given),
+                ref and READERS[type(given)],
+                signature,
+                replay,
+            )
         runtime, last = self._spaces[0].runtime, self._last_work
         context = runtime.thread.context
         if context is None or self._has_stream or runtime.forked:
@@ -115,6 +146,10 @@ class CudaEngine(Cameras):
     def forget_frame(self) -> None:
         self._stager = self._last_frame = None
         super().forget_frame()
+
+    def _forget_plans(self) -> None:
+        self._steady, self._replays = [_NO_FRAME, _NO_FRAME], {}
+        super()._forget_plans()
 
     def _undo(self) -> None:
         self._last_frame = self._last_work  # which may be reading the stager's image
