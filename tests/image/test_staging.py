@@ -1,6 +1,8 @@
 """Large host images reach the GPU through pinned memory, as grey, and give the same results."""
 
 import itertools
+import threading
+import time
 
 import cv2
 import numpy as np
@@ -9,9 +11,12 @@ import pytest
 from tests.support import scenes
 from tests.support.calls import digest, in_threads, pinned
 from tests.support.interrupts import interrupted
+from tests.support.rig import PATIENCE
 from tracker import BatchTracker, BoxTracker, FeatureTracker, detect_fast, track_points
 from tracker._cuda.image import staging
-from tracker._opencv import opencv_threads
+from tracker._opencv import busy_decoders, opencv_threads
+from tracker._video.prefetch import Prefetcher
+from tracker._video.source import Picture, Source
 
 GREY = scenes.pan(5, shape=(80, 96))
 COLOUR = [np.dstack([frame, frame[::-1] // 2, ~frame // 4, frame]) for frame in GREY]
@@ -120,6 +125,26 @@ def test_a_frame_does_not_overwrite_one_that_is_still_to_be_read(copies, gpu):
     klt.update(GREY[0]), klt.update(GREY[1]).wait()
     unread = [klt.update(frame) for frame in GREY[2:]]
     assert list(map(digest, unread)) == expected[2:]
+
+
+def test_threads_are_left_to_a_decoder_that_the_caller_waits_for(copies):
+    permits = threading.Semaphore(1)
+
+    class Slow(Source):
+        def read(self, wanted):
+            self.frame_count = len(wanted)
+            for number in wanted:
+                assert permits.acquire(timeout=PATIENCE)
+                yield Picture(number, None, COLOUR[0])
+
+    with Prefetcher(source := Slow("slow"), source.read(range(99))) as video:
+        detect_fast(next(video))
+        permits.release(99)  # so it gets ahead, and rests
+        deadline = time.monotonic() + PATIENCE
+        while busy_decoders and time.monotonic() < deadline:
+            time.sleep(0.001)
+        detect_fast(COLOUR[0])
+    assert copies == [False, True] and not busy_decoders
 
 
 def test_with_no_pinned_memory_left_the_driver_copies(copies, gpu, monkeypatch):

@@ -17,6 +17,9 @@ from cv2 import cornerSubPix as cornerSubPix
 from cv2 import goodFeaturesToTrack as goodFeaturesToTrack
 from cv2 import goodFeaturesToTrackWithQuality as goodFeaturesToTrackWithQuality
 
+# The threads that are decoding a file as fast as they can. cv2's would take cores from them.
+busy_decoders: set[object] = set()
+
 
 @contextlib.contextmanager
 def opencv_threads(count: int) -> Iterator[None]:

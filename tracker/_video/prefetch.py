@@ -15,6 +15,7 @@ from itertools import repeat
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from tracker._opencv import busy_decoders
 from tracker._video.source import Picture, Source
 
 _Self = TypeVar("_Self", bound="Prefetcher")
@@ -55,14 +56,19 @@ class _Channel:
             with contextlib.closing(pictures):
                 while not self._stopped:
                     if last.count >= self._wanted:
+                        busy_decoders.discard(self)
                         self._asked.get()
                         continue
                     last.next = _Slot(last.count + 1, *next(pictures))
                     last = last.next
+                    if last.count < self._wanted and self._source.frame_count is not None:
+                        busy_decoders.add(self)  # a live source, which has no count, mostly waits
                     _wake(self._made)
         except BaseException as end:  # StopIteration too: the consumer raises whatever it is
             self._end = end
             _wake(self._made)
+        finally:
+            busy_decoders.discard(self)
 
     def given(self) -> _Slot:
         """Return the slot of the frame last given."""

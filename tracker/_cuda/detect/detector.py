@@ -1,5 +1,6 @@
 """What the plans of all detectors share: one image and perhaps a mask in, one table out."""
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,6 +17,7 @@ from tracker._runtime.arrays import Array
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.gpus import Place
 from tracker._runtime.runtime import Runtime
+from tracker._runtime.sizes import round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
 _Settings = TypeVar("_Settings")
@@ -92,24 +94,32 @@ def detect(
         if in_place:
             packed = strides == (shape[1], 1) and not (address | shape[1]) % 16
             in_place = packed and value_range is None
-        height, width = shape = shape[:2]
         # A tone curve is measured on tiles, which depend on the size.
         shared = kind.shrinks and not (value_range and PixelFormat.of(image).needs_samples)
         if shared:
-            shape = planned_side(height), planned_side(width)
+            shape, plane, grid = _planned(shape)
         plan = context.plans.get(
             _build, kind, name, shape, shared, dtype, value_range, mask_dtype, in_place, settings
         )
         for parameter in plan.planes:
-            parameter.set(width + -width % 16, width, height)
+            if parameter.words != plane:
+                parameter.set(*plane)
         for parameter in plan.grids:
-            parameter.set(width, height)
+            parameter.set(*grid)
         plan.image.set(pixels, rgb)
         if plan.mask is not None:
             plan.mask.set(allowed)
         for index, parameter in enumerate(plan.thresholds):
             parameter.set(thresholds[index])
         return context.launch(plan)
+
+
+@functools.lru_cache(maxsize=64)
+def _planned(shape: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    """Return the shape that a shared plan is built for, and the words of its planes and grids."""
+    height, width = shape[:2]
+    planned = planned_side(height), planned_side(width)
+    return planned, (round_up(width, 16), width, height), (width, height)
 
 
 def _build(

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tracker._contract.ranges import ValueRange
 from tracker._cuda.common.geometry import Bordered, Size
+from tracker._opencv import busy_decoders
 from tracker._runtime.arrays import Array, DeviceArray, Stack
 from tracker._runtime.context import StreamContext
 from tracker._runtime.kernels import constant
@@ -78,11 +79,7 @@ class Stager:
         # Pinned memory is some other object's, unless it was locked in place, which is rare.
         if frame.base is not None and self._is_pinned(address_of(frame)):
             return False
-        if (
-            frame.nbytes >= _MIN_BYTES
-            and not _pool.locked()
-            and cv2.getNumThreads() >= _MIN_THREADS
-        ):
+        if frame.nbytes >= _MIN_BYTES and _has_threads():
             with _pool:
                 _copy_as_grey(frame, self._pixels, rgb)
         elif frame.ndim == 2 and frame.nbytes < _MIN_BYTES:
@@ -101,7 +98,7 @@ def _copied(
     pixels = shape[0] * shape[1] * shape[2]
     if context.runtime.device.driver.is_pinned(address_of(first)):
         return None
-    if pixels > _MAX_PIXELS or not _suits_opencv(first) or _pool.locked():
+    if pixels > _MAX_PIXELS or not _has_threads() or not _suits_opencv(first):
         return None
     try:
         with _pool:
@@ -111,6 +108,11 @@ def _copied(
     except MemoryError:  # the driver's way needs no pinned memory of ours
         return None
     return copies
+
+
+def _has_threads() -> bool:
+    """A caller that waits for a decoder has time to spare, and the decoder needs the cores."""
+    return not (busy_decoders or _pool.locked()) and cv2.getNumThreads() >= _MIN_THREADS
 
 
 def _copy_as_grey(image: NDArray[Any], copy: NDArray[np.uint8], rgb: bool) -> None:
@@ -124,7 +126,7 @@ def _suits_opencv(image: NDArray[Any]) -> bool:
     """cv2 would first copy, serially, an image whose rows have gaps or run backward."""
     row = image[0]
     plain = row.flags.c_contiguous and image.strides[0] >= row.nbytes
-    return plain and cv2.getNumThreads() >= _MIN_THREADS and (row.ndim == 1 or _has_our_grey())
+    return plain and (row.ndim == 1 or _has_our_grey())
 
 
 @functools.cache
