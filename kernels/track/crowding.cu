@@ -1,8 +1,7 @@
-// Ends the tracks that are too near an older one, or one of the caller's, by making their points
-// NaN. That is serial in principle, so one block does it. But most tracks have no neighbour at all,
-// and where there are many the whole GPU first finds the few that do.
-#include "detect/spacing.cuh"
+// Thinning for many tracks. Most have no neighbour at all, so the whole GPU finds the few that do,
+// and one block then thins those.
 #include "track/point_grid.cuh"
+#include "track/thinning.cuh"
 
 constexpr int THREADS = 256;
 
@@ -45,34 +44,12 @@ __device__ inline int list_rows(const unsigned* bits, int count, int* rows, int 
 }
 
 KERNEL(BATCH)
-void thin_points(Batched<int> count, Batched<float2> points,  // oldest first
-                 Batched<bool> added,                         // (count,): by the caller
-                 Batched<unsigned> contested,                 // if given; or else all may be
-                 Spacing crowding, KeptGrid grid,
-                 Batched<int> rows,       // (count,): scratch, beside `contested`
-                 Batched<float2> kept) {  // (count,): scratch
+void thin_contested(Batched<int> count, Batched<float2> points,  // oldest first
+                    Batched<bool> added,                         // (count,): by the caller
+                    Batched<unsigned> contested, Thinning thinning,
+                    Batched<int> rows) {  // (count,): scratch
     __shared__ SpacingMemory memory;
-    int total = *count.mine(), place;
-    if (contested.given())
-        total = list_rows(contested.mine(), total, rows.mine(), memory.warp_sums);
-    const auto row_at = [&](int index) {
-        return contested.given() ? rows.mine()[min(index, total - 1)] : min(index, total - 1);
-    };
-    bool any_added = false;
-    for (int i = threadIdx.x; i < total; i += BATCH) any_added |= added.mine()[row_at(i)];
-
-    // The caller's points are never crowded out, so they take their room first.
-    Spacer spacer(crowding, grid, kept.mine(), memory);
-    for (int of_caller = __syncthreads_or(any_added) != 0; of_caller >= 0; --of_caller)
-        for (int base = 0; base < total; base += BATCH) {
-            const int row = row_at(base + threadIdx.x);
-            const float2 point = points.mine()[row];
-            const bool present =
-                base + threadIdx.x < total && point.x == point.x && added.mine()[row] == of_caller;
-            // These have barriers, so every row of the batch is read before any is written.
-            if (of_caller ? spacer.force(point, present, place)
-                          : spacer.take(point, present, place))
-                kept.mine()[place] = point;
-            else if (present) points.mine()[row] = {not_a_number(), not_a_number()};
-        }
+    const int total = list_rows(contested.mine(), *count.mine(), rows.mine(), memory.warp_sums);
+    thinning.thin(
+        points.mine(), added.mine(), total, [&](int i) { return rows.mine()[i]; }, memory);
 }

@@ -1,8 +1,8 @@
 // Robust mode's track lifecycle: which tracks stay live, which are remembered and which end. The
-// rules are this project's own. advance_tracks does what a track can decide alone, and crowding.cu
-// then thins the places. In keep_tracks one block takes a camera, and a thread one track at a time.
+// rules are this project's own. Each state is advanced alone, and the places are thinned. Then one
+// block takes a camera, and a thread one track at a time. For a few tracks that block does it all.
 #include "common/input_flags.cuh"
-#include "common/keys.cuh"
+#include "track/thinning.cuh"
 #include "track/track_state.cuh"
 
 constexpr int LAST_RANK = 1022, FORGOTTEN = LAST_RANK + 1;  // the latter in place of `missing`
@@ -71,20 +71,10 @@ struct Advanced {
     Batched<float4> reports;  // for a row of the table: `previous`, the score, and the age's bits
 };
 
-constexpr int THREADS = 128;
-
-// Leaves each state as it will be if the track is lost.
-KERNEL(THREADS)
-void advance_tracks(
-    Batched<float2> moved,     // (capacity,); NaN for a track that failed or is an outlier
-    Batched<int> input_flags,  // about the frame, if given
-    Image frame, const __grid_constant__ Rules rules, StateBuffer buffer, Advanced advanced) {
-    const int slot = blockIdx.x * THREADS + threadIdx.x;
-    if (slot >= *buffer.count.mine()) return;
-    if (is_rejected(input_flags)) {
-        advanced.places.mine()[slot] = nowhere(), advanced.added.mine()[slot] = false;
-        return;
-    }
+// Leaves a state as it will be if the track is lost.
+__device__ inline void advance_slot(int slot, Batched<float2> moved, const Image& frame,
+                                    const Rules& rules, const StateBuffer& buffer,
+                                    const Advanced& advanced) {
     const GlobalMotion motion = *buffer.motion.mine();
     RobustState state = buffer.states.at(slot);
     const bool was_live = state.row != REMEMBERED, found = exists(state.found);
@@ -108,13 +98,30 @@ void advance_tracks(
                                      __int_as_float(state.age)};
 }
 
+constexpr int THREADS = 128;
+
+KERNEL(THREADS)
+void advance_tracks(
+    Batched<float2> moved,     // (capacity,); NaN for a track that failed or is an outlier
+    Batched<int> input_flags,  // about the frame, if given
+    Image frame, const __grid_constant__ Rules rules, StateBuffer buffer, Advanced advanced) {
+    const int slot = blockIdx.x * THREADS + threadIdx.x;
+    if (slot >= *buffer.count.mine()) return;
+    if (is_rejected(input_flags))
+        advanced.places.mine()[slot] = nowhere(), advanced.added.mine()[slot] = false;
+    else advance_slot(slot, moved, frame, rules, buffer, advanced);
+}
+
 // The places are then those that the refill keeps away from.
 KERNEL(BATCH)
-void keep_tracks(Batched<int> input_flags,  // about the frame, if given
-                 int capacity, Rules rules, StateBuffer buffer, Advanced advanced, Tracks tracks,
-                 RobustColumns robust,
+void keep_tracks(Batched<float2> moved,  // (capacity,), unless the states are advanced and thinned
+                 Image frame, Thinning thinning,
+                 Batched<int> input_flags,  // about the frame, if given
+                 int capacity, const __grid_constant__ Rules rules, StateBuffer buffer,
+                 Advanced advanced, Tracks tracks, RobustColumns robust,
                  Batched<int> wanted) {  // (1,): how many corners the refill may add
-    __shared__ int by_rank[RANKS];       // how many lost tracks have each rank
+    __shared__ SpacingMemory memory;
+    __shared__ int by_rank[RANKS];  // how many lost tracks have each rank
     __shared__ int sums[WARP];
     if (is_rejected(input_flags)) {
         if (threadIdx.x == 0) *wanted.mine() = 0;
@@ -124,6 +131,11 @@ void keep_tracks(Batched<int> input_flags,  // about the frame, if given
     const int count = *buffer.count.mine(), removed = *tracks.removed_count.mine();
     int* const codes = advanced.codes.mine();
     float2* const places = advanced.places.mine();
+    if (moved.given()) {  // a thread has the same slots throughout
+        for (int slot = threadIdx.x; slot < count; slot += BATCH)
+            advance_slot(slot, moved, frame, rules, buffer, advanced);
+        thinning.thin(places, advanced.added.mine(), count, [](int slot) { return slot; }, memory);
+    }
 
     // The caller's live tracks stay, then those of the caller's that return, and then the oldest.
     by_rank[threadIdx.x] = by_rank[BATCH + threadIdx.x] = 0;

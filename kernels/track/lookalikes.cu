@@ -89,7 +89,6 @@ __device__ static float2 inspect(const Levels& levels, float2 point) {
 KERNEL(THREADS)
 void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks, LiveIndex index,
                      Batched<float2> lookalikes) {  // (capacity,): a period and a likeness
-    index.clear();
     const int row = blockIdx.x + lane() * gridDim.x;
     float2 point = nowhere();
     if (row < *tracks.count.mine() && is_inspected(tracks.ids.mine()[row], tracks.ages.mine()[row]))
@@ -101,4 +100,5 @@ void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks, LiveI
             levels, {__shfl_sync(ALL_LANES, point.x, turn), __shfl_sync(ALL_LANES, point.y, turn)});
         if (threadIdx.x == 0) lookalikes.mine()[blockIdx.x + turn * gridDim.x] = found;
     }
+    index.clear();
 }

@@ -25,7 +25,7 @@ from tracker._cuda.image.ingest import (
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
-from tracker._cuda.track.crowding import MANY_TRACKS, Thinning
+from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
 from tracker._cuda.track.reject import add_rejection
 from tracker._cuda.track.robust import ROBUST_SCALARS, RobustStages, robust_columns
@@ -107,7 +107,7 @@ class Workspace:
         self.thinning = None  # in classic mode, which for a few tracks does that as it drops them
         capacity = settings.corners.max_features
         if self.corners and not self.robust and capacity >= MANY_TRACKS:
-            self.thinning = Thinning(allocate, capacity, settings.corners.min_distance / 2, True)
+            self.thinning = CrowdThinning(allocate, capacity, settings.corners.min_distance / 2)
         self._stereo: Stereo | None = None
         self.samples: list[Samples] = []  # of each pyramid's frame
 

@@ -12,7 +12,7 @@ from tracker._cuda.detect.corners import Allocate, Fields
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
-from tracker._cuda.track.crowding import MANY_TRACKS, Thinning, point_grid
+from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning, point_grid, thinning
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, enumerators, signature, threads
 from tracker._runtime.sizes import ceil_div
@@ -88,7 +88,9 @@ class RobustStages:
         }
         self._cells = constant("track/global_motion.cu", "CELLS")  # a side
         self._fixed["probes"] = None if settings.detects else allocate(16 * self._cells**2)
-        self._thinning = Thinning(allocate, 2 * capacity, crowding, capacity >= MANY_TRACKS)
+        many = capacity >= MANY_TRACKS
+        self._crowd = CrowdThinning(allocate, 2 * capacity, crowding) if many else None
+        self._fixed["thinning"] = None if many else thinning(allocate, 2 * capacity, crowding)
 
     def occupied(self, current: int) -> Fields:
         """The points that a refill keeps away from."""
@@ -175,9 +177,11 @@ class RobustStages:
     ) -> None:
         """Write the table's survivors, and `occupied` and `wanted` for the refill."""
         pool = self._arguments(current, flags, moved)
-        advanced, count = pool["advanced"], pool["buffer"]["count"]
-        _add_threads(graph, "track/lifecycle.cu:advance_tracks", 2 * self._capacity, pool)
-        self._thinning.add(graph, count, advanced["places"], advanced["added"])
+        if self._crowd:
+            advanced, count = pool["advanced"], pool["buffer"]["count"]
+            _add_threads(graph, "track/lifecycle.cu:advance_tracks", 2 * self._capacity, pool)
+            self._crowd.add(graph, count, advanced["places"], advanced["added"])
+            pool["moved"] = None
         _add(graph, "track/lifecycle.cu:keep_tracks", (1, 1), pool | {"wanted": wanted})
 
     def _arguments(self, current: int, flags: Buffer | None, moved: Buffer) -> dict[str, Any]:
