@@ -69,6 +69,15 @@ class InFlight(deque[Fence]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
 
+    def succeed(self, fence: Fence) -> None:
+        """Add a call, which mostly takes the place of one that has been waited for."""
+        with self._lock:
+            if len(self) == 1 and self[0].held is None:
+                self[0] = fence
+                return
+        self.append(fence)
+        self.retire(spare=1)
+
     def retire(self, wait_for: int = 0, spare: int = 0) -> None:
         """Let go of what finished calls held. Any thread may call.
 

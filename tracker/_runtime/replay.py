@@ -24,13 +24,14 @@ class Replay:
     the graph's parameters stand, but for an input that has moved.
     """
 
-    __slots__ = ("binding", "_graph", "_table", "_context", "_launches", "_address")
+    __slots__ = ("binding", "_graph", "_table", "_context", "_launches", "_address", "_kept")
 
     def __init__(self, binding: Binding) -> None:
         self.binding, self._graph = binding, binding.plan.graph
         self._table: Any = None
         self._context: StreamContext | None = None  # of that table, if it is fit to serve again
         self._launches = self._address = 0
+        self._kept: Any = None  # what a launch needs, in one place: each object is a cache miss
 
     def launch(
         self, context: StreamContext, after: Fence | None, address: int, producer: Any, owner: Any
@@ -47,34 +48,34 @@ class Replay:
             and (after.passed or after.stream is context.stream)
         ):
             table: DeviceTable = self._table
-            block, fence, slot = table.block, table.fence, table.slot
-            if fence.passed and slot.generation == table.generation and not block.readers:
+            launch, executable, stream, event, inputs_read, slot, readers = self._kept
+            if table.fence.passed and slot.generation == table.generation and not readers:
                 self._context = None  # in case of Ctrl-C
                 if address != self._address or graph.stale:
                     with context.runtime:
                         self.binding.bind((address,))
                         graph.refresh()
                     self._address = address
-                held, in_flight = [owner, graph, block, slot.memory], context.in_flight
                 try:
-                    if context.runtime.device.launch_if_ready(
-                        graph.executable, context.stream, fence.event, producer, graph.inputs_read
-                    ):
-                        fence.passed, fence.held, context.last_work = False, held, fence
-                        in_flight.append(fence)
-                        in_flight.retire(spare=1)
+                    if launch(executable, stream, event, producer, inputs_read):
+                        fence = context.last_work = table.fence
+                        fence.passed, fence.held = False, [owner, graph, table.block, slot.memory]
+                        context.in_flight.succeed(fence)
                         self._context = context
                         return table
                 except BaseException:
-                    context.fence_unknown_work(held, producer)
+                    context.fence_unknown_work([owner, graph, table.block, slot.memory], producer)
                     raise
-            del table, block, fence
+            del table
 
-        self._context = self._table = None
+        self._context = self._table = self._kept = None
         with context:
             addresses = context.known_inputs(((None, 0, address, producer, owner),))
             table = context.launch(self.binding.bind(addresses), after)
         if context.callers_stream is None:
+            launch = context.runtime.device.launch_if_ready
+            call = launch, graph.executable, context.stream, table.fence.event, graph.inputs_read
+            self._kept = *call, table.slot, table.block.readers
             self._table, self._launches, self._address = table, graph.launches, address
             self._context = context
         return table

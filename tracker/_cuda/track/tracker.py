@@ -89,13 +89,9 @@ class CudaEngine(Cameras):
             unchanged = pixels is given and pixels.flags.c_contiguous
         if unchanged:
             key, address, strides = self._latest
-            stages = ref is None and not self._spaces[0].samples and not frame.value_range
-            extra = (
-                strides,
-                frame.rgb,
-                frame.value_range,
-                stages and Stager.suits(self._spaces[0].runtime, given),
-            )
+            space, is_bytes = self._spaces[0], ref is None and not frame.value_range
+            stages = is_bytes and not space.samples and Stager.suits(space.runtime, given)
+            extra = strides, frame.rgb, frame.value_range, stages
             if len(self._replays) >= MAX_BINDINGS:
                 self._replays = {}
             binding = Binding.of(self._plans[key], {frame.name: address}, extra)
@@ -120,12 +116,8 @@ class CudaEngine(Cameras):
             signature, ref = _signature_of(given)
             if (replay := self._replays.get((self._current, signature))) is None:
                 return None
-            self._steady[self._current] = (
-                type(given),
-                ref and READERS[type(given)],
-                signature,
-                replay,
-            )
+            kind = type(given)
+            self._steady[self._current] = kind, ref and READERS[kind], signature, replay
         runtime, last = self._spaces[0].runtime, self._last_work
         context = runtime.thread.context
         if context is None or self._has_stream or runtime.forked:
