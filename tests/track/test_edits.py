@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.support import scenes
-from tracker import BatchTracker, FeatureTracker
+from tracker import BatchTracker, FeatureTracker, memory_stats, release_memory
 
 FRAME = scenes.pan(1, shape=(60, 80))[0]
 HALF_HIDDEN = np.where(np.arange(80) < 40, FRAME, 128).astype(np.uint8)
@@ -43,7 +43,8 @@ def test_edits_do_not_wait_for_the_frame(fresh, mode, given):
     klt, frame = FeatureTracker(6, mode=mode, detector=None), fresh.to_device(FRAME)
     ids, mask = fresh.to_device(np.int32([0, 1])), fresh.to_device(np.arange(6) < 2)
     klt.add([[20, 20], [40, 30]])
-    klt.update(frame), klt.drop([99]), klt.update(frame).wait()  # which builds every graph
+    klt.warm_up(frame)
+    klt.update(frame), klt.update(frame).wait()
     fresh.spy.calls.clear()
     with fresh.stalled():
         tracks = klt.update(frame)
@@ -52,8 +53,23 @@ def test_edits_do_not_wait_for_the_frame(fresh, mode, given):
         else:
             klt.drop({"list": [0, 1], "ids": ids, "mask": mask, "result": tracks}[given])
         after = klt.update(frame)
-        assert fresh.spy.waits == 0
+        assert fresh.spy.waits == fresh.spy.calls["build_graph"] == 0
     assert (len(tracks), after.lost_ids.tolist()) == (2, [0, 1])
+
+
+@pytest.mark.parametrize("detector", ["harris", None])
+def test_a_reset_after_edits_holds_no_memory_and_ignores_an_old_mask(fresh, detector):
+    klt = FeatureTracker(200, detector=detector)
+    klt.add([[20, 20]])
+    mask = np.ones(len(klt.update(FRAME)), bool)
+    klt.drop([0])
+    (last,) = klt.add([[30, 30]])
+    klt.reset()
+    release_memory()
+    assert memory_stats().device_reserved == 0
+    assert klt.add([[20, 20]]).tolist() == [last + 1]
+    klt.drop(mask)
+    assert klt.update(FRAME).ids[0] == last + 1
 
 
 def test_ids_may_be_overwritten_as_drop_returns(gpu):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor
+from tracker._api.track_edits import TrackEditor, build_edits
 from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
 from tracker._contract.batch import Batch, BatchEngine, Views
@@ -162,6 +162,8 @@ class BatchTracker(Copyable):
                     for _ in range(2):  # the two pyramids take turns, and each has its graph
                         output = engine.update(batch, None)
                 BatchTracks(output.cameras, self._capacity, batch.present, output.stacked).wait()
+                for camera in range(self._cameras):
+                    build_edits(_OneCamera(engine, camera))
             finally:
                 for camera, state in enumerate(states):
                     engine.set_state(state, camera)

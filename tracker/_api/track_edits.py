@@ -47,13 +47,13 @@ class TrackEditor:
         self._reported: TrackState | DeviceTable | None = None  # that result's tracks, once edited
         self._first_added = _NO_ID  # since that result
         # The next id or the result that has it, and the tracks that it was found for.
-        self._next_id: tuple[int | DeviceTable, object] | None = None
+        self._next_id: tuple[int | DeviceTable, object] | None = engine.get_state().next_id, None
 
     def reported(self) -> None:
         """Note that a frame has been tracked since the last edit."""
         self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, False, False
-        if self._next_id is not None:  # and let go of the tracks
-            self._next_id = None if self._detects else (self._next_id[0], None)
+        known = None if self._detects or self._next_id is None else self._next_id[0]
+        self._next_id = (known, None) if isinstance(known, int) else None  # which holds no table
 
     def add(self, points: Any) -> NDArray[np.int64]:
         is_result = isinstance(points, Result)
@@ -87,6 +87,8 @@ class TrackEditor:
         gpu = latest.gpu if isinstance(latest, DeviceTable) else None
         doomed, mask = _read_ids(ids, gpu), None
         if not isinstance(doomed, DeviceTable) and doomed.dtype == bool:
+            if self._is_reset:
+                return  # its rows are of tracks that are gone
             doomed, mask = self._masked(doomed, gpu)
         tracks = self._to_edit()
         if not isinstance(tracks, TrackState):
@@ -104,7 +106,9 @@ class TrackEditor:
         self._engine.set_state(self._without(tracks, leaving))
 
     def clear(self) -> None:
-        self._engine.set_state(TrackState.empty(self._engine.get_state().next_id))
+        next_id = self._engine.get_state().next_id
+        self._engine.set_state(TrackState.empty(next_id))
+        self._next_id = next_id, None
         self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, True, True
 
     def lined_up(self, prediction: Prediction) -> Prediction | None:
@@ -177,6 +181,12 @@ class TrackEditor:
         )
 
 
+def build_edits(engine: TrackStore) -> None:
+    """For a warm-up: queue an edit that changes nothing."""
+    if isinstance(engine.latest(), DeviceTable):
+        cast(DeviceStore, engine).queue_edit(Edit(_NO_ID, ids=np.array([-1], np.int64)))
+
+
 def _ids_of(tracks: TrackState | DeviceTable) -> NDArray[np.int64]:
     return tracks.ids if isinstance(tracks, TrackState) else tracks.read("ids", checked=False)
 
@@ -201,7 +211,7 @@ def _read_ids(ids: Any, gpu: int | None) -> Array | DeviceTable:
     if kind == "f":
         if not np.array_equal(given, given // 1):
             raise ValueError(f"ids must be integers or a bool mask, not {given.dtype}")
-        given = given[np.abs(given) < 2.0**63]
+        given = given[np.abs(given) < np.float64(2**63)]
     return given.astype(np.int64, copy=False).ravel()
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor
+from tracker._api.track_edits import TrackEditor, build_edits
 from tracker._contract import checks
 from tracker._contract.inputs import Image
 from tracker._contract.motion import rejection_settings
@@ -282,6 +282,7 @@ class FeatureTracker(Copyable):
                     for _ in range(2):  # the two pyramids take turns, and each has its graph
                         output = engine.update(image, allowed, None, extras)
                 Tracks(output, self._capacity).wait()
+                build_edits(engine)
             finally:
                 engine.set_state(state)
 
