@@ -5,7 +5,9 @@
 // pyramid_levels: a block takes a tile through up to three levels in shared memory, and writes each
 // pixel to its own place and to its mirror images in the border.
 // pyramid_down: one level, border included, for levels so small that the border reflects twice.
-#define RESIDENT_BLOCKS 4  // a block spends most of its time waiting
+#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900  // which hold 2,048 threads
+#define RESIDENT_BLOCKS 4                         // a block spends most of its time waiting
+#endif
 #include "common/common.cuh"
 
 // The taps 1 4 6 4 1 as bytes of two neighbouring words. An odd output pixel's taps start at a

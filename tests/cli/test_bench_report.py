@@ -108,7 +108,7 @@ def test_every_table_has_a_region_and_survives_missing_figures(run, docs):
 
 
 def test_faults_are_one_line_and_change_nothing(run, docs, tmp_path, capsys):
-    broken = page(docs).replace("<!-- end -->", "", 1)
+    broken = re.sub(r"(<!-- bench main -->.*?)<!-- end -->", r"\1", page(docs), flags=re.S)
     (docs / "performance.md").write_text(broken, encoding="utf-8")
     (tmp_path / "other.json").write_text("[]")
     statuses = [run([]), run(MAIN, "--publish")]

@@ -92,7 +92,7 @@ def test_a_tracker_stays_on_the_gpu_of_its_first_frame_until_reset(two_gpus):
         klt.update(two_gpus.to_device(FRAMES[2]))
     assert digest(klt.update(FRAMES[1])) == digest(twin.update(FRAMES[1]))
     klt.warm_up(FRAMES[0])
-    assert launches(two_gpus) == [warming, 6]
+    assert launches(two_gpus) == [warming, 4 + warming]
     klt.reset()
     assert klt.update(two_gpus.to_device(FRAMES[2])).ids.min() >= 10
 
