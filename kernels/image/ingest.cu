@@ -6,11 +6,13 @@ constexpr int THREADS = 128;
 
 // For aligned grey rows: a thread has 16 pixels of each of a few. Two whole vectors hold a mirrored
 // one, so that a frame in host memory is read in large pieces there too.
-__device__ inline void copy_vectors(const Source& source, const Image& image, int left) {
+__device__ inline void copy_vectors(const Source& source, const Image& image) {
     constexpr int ACROSS = TILE_WIDTH / 16, DOWN = THREADS / ACROSS, ROWS = TILE_HEIGHT / DOWN;
-    const int x = left + threadIdx.x % ACROSS * 16;
+    // The left border comes last, so that a tile's rows are whole lines of the frame.
+    const int along = blockIdx.x * TILE_WIDTH + threadIdx.x % ACROSS * 16;
+    const int x = along < image.pitch - image.border ? along : along - image.pitch;
     const int top = blockIdx.y * TILE_HEIGHT + threadIdx.x / ACROSS - image.border;
-    if (x >= image.pitch - image.border || top >= image.height + image.border) return;
+    if (along >= image.pitch || top >= image.height + image.border) return;
     const uchar* frame =
         reinterpret_cast<const uchar*>(source.data) + blockIdx.z * source.camera_stride;
     const int mirror = x < 0 ? -x - 16 : 2 * image.width - x - 32;  // the first of the two
@@ -55,10 +57,10 @@ __device__ inline bool is_packed_colour(const Source& source) {
 }
 
 __device__ inline void copy_bytes(const Source& source, const Image& image) {
-    const int left = blockIdx.x * TILE_WIDTH - image.border, x = left + 4 * lane();
+    const int x = blockIdx.x * TILE_WIDTH + 4 * lane() - image.border;
     const int64 alignment = int64(source.data) | source.camera_stride | source.row_stride;
     if (source.column_stride == 1 && !source.channel_stride && alignment % 16 == 0) {
-        copy_vectors(source, image, left);
+        copy_vectors(source, image);
     } else if (is_packed_colour(source) && x >= 0 && x + 4 <= image.width) {
         const int64 step = source.channel_stride;
         fill(source, image, [&](const char* row, int column) {

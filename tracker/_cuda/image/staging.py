@@ -15,17 +15,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.ranges import ValueRange
-from tracker._cuda.common.geometry import Bordered, Size
+from tracker._cuda.common.geometry import Size
 from tracker._opencv import busy_decoders
 from tracker._runtime.arrays import Array, DeviceArray, Stack
 from tracker._runtime.context import StreamContext
 from tracker._runtime.kernels import constant
 from tracker._runtime.runtime import Runtime
+from tracker._runtime.sizes import round_up
 from tracker._runtime.uploads import address_of
 
 # With fewer bytes or threads, the driver is as quick.
 _MIN_BYTES, _MIN_PLANE_BYTES, _MIN_THREADS = 900_000, 300_000, 4
 _MAX_PIXELS = 64 << 20  # more would pin too much
+_LINE = 128  # bytes; the GPU reads host memory twice as fast in whole lines
 _GREY_WEIGHTS = [constant("image/ingest.cuh", name) for name in ("BLUE", "GREEN", "RED")]
 # cv2's threads serve one call at a time, and run a second one serially, which is slower still.
 _pool = threading.Lock()
@@ -62,7 +64,9 @@ class Stager:
     def __init__(self, runtime: Runtime, size: Size) -> None:
         width, height = size
         with runtime:
-            rows = runtime.pinned.allocate_array(Bordered.nbytes(size, 0)).reshape(height, -1)
+            rows = runtime.pinned.allocate_array(round_up(width, _LINE) * height).reshape(
+                height, -1
+            )
         self._pixels, self._is_pinned = rows[:, :width], runtime.device.driver.is_pinned
         self.image = DeviceArray(address_of(rows), (height, width), rows.strides, rows.dtype)
 
