@@ -1,5 +1,5 @@
 // What the stages of corner detection hand to each other:
-//   response.cu -> candidates.cu (find, then bucket) -> rebucket.cu -> selection.cu
+//   a response kernel -> candidates.cu (find, then bucket) -> rebucket.cu -> selection.cu
 #pragma once
 #include "common/common.cuh"
 

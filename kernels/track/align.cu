@@ -5,8 +5,8 @@
 #include "common/input_flags.cuh"
 #include "flow/lucas_kanade.cuh"
 #include "image/gaps.cuh"
+#include "track/aligner.cuh"
 #include "track/copies.cuh"
-#include "track/template.cuh"
 
 // Where a search starts. Each later one takes the tracks that are still not found, and the last
 // also those that may be on the wrong copy of a pattern.

@@ -4,7 +4,7 @@
 //
 // Copies may differ by less than a fraction of a pixel's shift would change them. So each peak of
 // the correlation is judged by its residual from a linear model, whose terms are those of
-// template.cuh: gain, bias, an affine warp and blur.
+// aligner.cuh: gain, bias, an affine warp and blur.
 #include "common/collective.cuh"
 #include "common/input_flags.cuh"
 #include "track/correlation.cuh"

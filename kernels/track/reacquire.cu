@@ -1,9 +1,9 @@
 // Reacquires lost tracks: a warp aligns one's template where the global motion has carried it.
 #include "common/input_flags.cuh"
 #include "image/gaps.cuh"
+#include "track/aligner.cuh"
 #include "track/companion.cuh"
 #include "track/live_index.cuh"
-#include "track/template.cuh"
 
 KERNEL(WARP)
 void reacquire_tracks(const __grid_constant__ Image frame, const __grid_constant__ Rules rules,

@@ -1,6 +1,6 @@
 """Affine template alignment by inverse compositional Gauss-Newton (Baker and Matthews 2004).
 
-The CPU reference for kernels/track/template.cuh, which describes the model and its constants.
+The CPU reference for kernels/track/aligner.cuh, which describes the model and its constants.
 """
 
 from typing import Any, NamedTuple
