@@ -13,8 +13,10 @@ import typing as _typing
 from tracker._api.batch import BatchTracker
 from tracker._api.boxes import BoxTracker
 from tracker._api.corners import corner_response, detect_corners
+from tracker._api.dense_flow import dense_flow
 from tracker._api.fast import detect_fast
 from tracker._api.flow import track_points
+from tracker._api.flow_field import FlowField
 from tracker._api.matching import knn_match, match_descriptors
 from tracker._api.memory import (
     MemoryStats,
@@ -29,6 +31,7 @@ from tracker._api.orb import describe_orb, detect_orb
 from tracker._api.tracker import FeatureTracker
 from tracker._api.warm_up import warm_up
 from tracker._draw.drawing import draw_boxes, draw_keypoints, draw_matches, draw_tracks
+from tracker._draw.wheel import draw_flow
 from tracker._inputs.camera import Camera
 from tracker._jobs import VideoResult, track_videos
 from tracker._results.base import Flow, Keypoints, Tracks
@@ -53,6 +56,7 @@ __all__ = [
     "CudaError",
     "FeatureTracker",
     "Flow",
+    "FlowField",
     "FrameTracks",
     "Keypoints",
     "KnnMatches",
@@ -65,11 +69,13 @@ __all__ = [
     "VideoResult",
     "__version__",
     "corner_response",
+    "dense_flow",
     "describe_orb",
     "detect_corners",
     "detect_fast",
     "detect_orb",
     "draw_boxes",
+    "draw_flow",
     "draw_keypoints",
     "draw_matches",
     "draw_tracks",

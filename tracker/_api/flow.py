@@ -7,7 +7,7 @@ from tracker._api.fast_path import with_fast_path
 from tracker._contract.inputs import Points
 from tracker._contract.ranges import explicit_range
 from tracker._contract.settings import flow_settings
-from tracker._inputs.images import describe_size, read_image
+from tracker._inputs.images import read_pair
 from tracker._inputs.points import capacity_of, read_points, row_count
 from tracker._results.base import Flow, Result
 from tracker._runtime.table import DeviceTable
@@ -67,13 +67,7 @@ def track_points(
     settings = flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue)
     scaling = explicit_range(value_range)
     backend, run = backends.choose(backend, device, stream)
-    first = read_image("previous", previous, channels, scaling, backend)
-    second = read_image("current", current, channels, scaling, backend)
-    if first.size != second.size:
-        raise ValueError(
-            f"previous is {describe_size(first.size)} but current is {describe_size(second.size)}; "
-            "they must be the same size"
-        )
+    first, second = read_pair(previous, current, channels, scaling, backend)
     starts = read_points("points", points, backend)
     capacity = capacity_of(points, starts)
     guesses = None

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from tracker._contract.batch import BatchEngine
 from tracker._contract.boxes import BoxEngine, BoxSettings
+from tracker._contract.dense import DenseSettings, Field
 from tracker._contract.inputs import GivenKeypoints, Image, Output, Points
 from tracker._contract.matching import MatchSettings, Pairing
 from tracker._contract.motion import MotionSettings, PointPairs
@@ -47,6 +48,14 @@ class Backend(Protocol):
         initial: Points | None,
         capacity: int,
         settings: FlowSettings,
+    ) -> Output: ...
+    def dense_flow(
+        self,
+        previous: Image,
+        current: Image,
+        initial: Field | None,
+        settings: DenseSettings,
+        check: bool,
     ) -> Output: ...
     def match_descriptors(self, pairing: Pairing, settings: MatchSettings) -> Output: ...
     def knn_match(self, pairing: Pairing, k: int) -> Output: ...

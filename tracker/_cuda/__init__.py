@@ -4,6 +4,7 @@ from tracker._cuda.boxes.tracker import CudaBoxEngine as create_box_engine
 from tracker._cuda.detect.detection import corner_response, detect_corners
 from tracker._cuda.detect.fast import detect_fast
 from tracker._cuda.detect.orb import describe_orb, detect_orb
+from tracker._cuda.flow.dense.field import dense_flow, sample_field
 from tracker._cuda.flow.points import track_points
 from tracker._cuda.match.select import knn_match, match_descriptors
 from tracker._cuda.motion.ransac import estimate_motion
@@ -15,6 +16,7 @@ __all__ = [
     "create_batch_engine",
     "create_box_engine",
     "create_engine",
+    "dense_flow",
     "describe_orb",
     "detect_corners",
     "detect_fast",
@@ -22,5 +24,6 @@ __all__ = [
     "estimate_motion",
     "knn_match",
     "match_descriptors",
+    "sample_field",
     "track_points",
 ]

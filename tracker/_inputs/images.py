@@ -44,6 +44,20 @@ def read_image(
     return Image(name, pixels, rgb, value_range)
 
 
+def read_pair(
+    previous: Any, current: Any, channels: str, value_range: ValueRange | None, backend: str
+) -> tuple[Image, Image]:
+    """As `read_image`, for the two frames of a step."""
+    first = read_image("previous", previous, channels, value_range, backend)
+    second = read_image("current", current, channels, value_range, backend)
+    if first.size != second.size:
+        raise ValueError(
+            f"previous is {describe_size(first.size)} but current is {describe_size(second.size)}; "
+            "they must be the same size"
+        )
+    return first, second
+
+
 def _suits_kernels(pixels: np.ndarray[Any, Any]) -> bool:
     return pixels.dtype.isnative and pixels.flags.aligned and pixels.itemsize <= 8
 

@@ -26,6 +26,7 @@ class Result:
     __slots__ = ("_columns", "_table", "_capacity", "_read_ahead", "__weakref__")
     _FIELDS: ClassVar[tuple[str, ...]]  # all that it can have; the first has a row for each item
     _STATE: ClassVar[tuple[str, ...]] = ()  # columns of its table that only its maker reads
+    _COUNTED: ClassVar[bool] = True  # whether `gpu` has a `count`
 
     def __init__(self, output: Output, capacity: int) -> None:
         self._capacity = capacity
@@ -163,7 +164,7 @@ class GpuFields:
         self._result = result
 
     def __dir__(self) -> list[str]:
-        return ["count", *self._result._fields()]
+        return ["count"] * self._result._COUNTED + self._result._fields()
 
     def __repr__(self) -> str:
         return f"<GPU fields of {type(self._result).__name__}: {', '.join(self.__dir__())}>"

@@ -19,6 +19,7 @@ _PICKLED: dict[str, str | None] = {
     "CudaError": "_errors",
     "FeatureTracker": None,
     "Flow": "_results",
+    "FlowField": None,
     "FrameTracks": "_trackfile.history",
     "Keypoints": "_results",
     "KnnMatches": "_matches",

@@ -28,6 +28,10 @@ class Gaps:
             )
             self._near = sums > box[0] * box[1] // _GAPS.CELLS_PER_GAP
 
+    @property
+    def exist(self) -> bool:
+        return self._near is not None and bool(self._near.any())
+
     def are_near(self, points: NDArray[Any]) -> NDArray[np.bool_]:
         if self._near is None:
             return np.zeros(len(points), bool)

@@ -45,6 +45,11 @@ class Bordered(NamedTuple):
         pitch = round_up(size[0] + 2 * border, 16)
         return cls(buffer.at(border * pitch + border), pitch, *size, border)
 
+    def frame(self, index: int) -> "Bordered":
+        """Of a buffer with two frames for each camera, frame 0 or 1 of every camera."""
+        origin = self.origin.at(index * self.origin.stride)
+        return self._replace(origin=origin._replace(stride=2 * origin.stride))
+
     @property
     def outer_size(self) -> Size:
         return self.pitch, self.height + 2 * self.border

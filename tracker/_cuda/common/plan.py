@@ -77,8 +77,8 @@ class Plan:
         self._forwarded = self.graph.buffer(constant("common/output.cuh", "OUTPUT_BYTES"))
         return self._forwarded
 
-    def publish(self, table: Table) -> Node:
-        """Launcher of publish.cu."""
+    def publish(self, table: Table, but_last: bool = False) -> Node:
+        """Launcher of publish.cu. With `but_last`, another node writes the last column."""
         layout = self.layout = table.layout
         # The input flags and the scalars go as columns of one row, as far as they adjoin.
         runs = [[0, 4 * FLAG_WORDS]]
@@ -107,6 +107,8 @@ class Plan:
         for entry, end in zip(columns, ends, strict=True):
             entry["bytes"] = end - entry["offset"]
             entry["mirror_bytes"] *= self.mirrored
+        if but_last:
+            columns.pop()
         threads = constant("common/publish.cu", "THREADS")
         block_bytes = constant("common/publish.cu", "CHUNK") * threads
         blocks = min(ceil_div(max(column["bytes"] for column in columns), block_bytes), _MAX_BLOCKS)

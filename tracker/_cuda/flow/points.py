@@ -51,7 +51,7 @@ class FlowPlan(Plan):
         table = self.table(layout)
         self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
 
-        self.images = image_pair(self, pixel_formats, self.pyramids, settings.reach)
+        self.images = image_pair(self, pixel_formats, self.pyramids.levels[0], settings.reach)
         points = PointsInput(self, capacity, point_dtypes, checked, table.fields["count"])
         self.points = points
         self.pyramids.build(graph, None)

@@ -10,7 +10,6 @@ from tracker._contract.ranges import BYTES, ValueRange, exceeds_float32, too_nar
 from tracker._cuda.common.geometry import Bordered, tiles
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
-from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, apply_tone
 from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.bindings import NodeParameter
@@ -173,11 +172,10 @@ def frame_input(
 
 
 def image_pair(
-    plan: Plan, pixel_formats: Sequence[PixelFormat], pyramids: Pyramids, reach: int
+    plan: Plan, pixel_formats: Sequence[PixelFormat], images: Bordered, reach: int
 ) -> list[PixelInput]:
-    """Read both frames of a pair of pyramids; in one node, if neither needs converting."""
-    graph, images = plan.graph, pyramids.levels[0]
-    frames = pyramids.frame(0), pyramids.frame(1)
+    """Read both frames of `images`; in one node, if neither needs converting."""
+    graph, frames = plan.graph, (images.frame(0), images.frame(1))
     if any(pixel_format.needs_samples for pixel_format in pixel_formats):
         both = [Samples.of_plan(graph, (images.width, images.height), reach) for _ in frames]
         if any(pixel_format.may_be_refused for pixel_format in pixel_formats):

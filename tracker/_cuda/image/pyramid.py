@@ -33,9 +33,7 @@ class Pyramids:
 
     def frame(self, index: int, level: int = 0) -> Bordered:
         """Frame 0 or 1 of every camera."""
-        image = self.levels[level]
-        origin = image.origin.at(index * image.origin.stride)
-        return image._replace(origin=origin._replace(stride=2 * origin.stride))
+        return self.levels[level].frame(index)
 
     def build(self, graph: Graph, frame: int | None) -> None:
         """Fill the upper levels of one frame, or of both."""

@@ -1,0 +1,94 @@
+// Polynomial expansion (Farnebäck 2003): a weighted least-squares fit, as separable filters.
+//
+// A block takes a tile. It filters along the rows, four pixels to a thread, and then down the
+// columns, eight to a thread. The launcher defines REACH, which is cv2's poly_n.
+#include "flow/dense/expansion.cuh"
+
+constexpr int THREADS = 128;
+constexpr int TILE_WIDTH = 32, TILE_HEIGHT = 32;
+constexpr int TAPS = 16;  // room for the centre and the greatest reach
+constexpr int ACROSS = 4, DOWN = TILE_HEIGHT / (THREADS / TILE_WIDTH);  // a thread's pixels
+constexpr int ROWS = TILE_HEIGHT + 2 * REACH, COLUMNS = (TILE_WIDTH + 2 * REACH + 3) / 4 * 4;
+
+// The right half of each filter. `at` points to the centre of a run of pixels.
+struct Filters {
+    float means[TAPS];
+    float slopes[TAPS];
+    float curves[TAPS];
+
+    __device__ float mean(const float* at) const {
+        float sum = means[0] * at[0];
+#pragma unroll
+        for (int i = 1; i <= REACH; ++i) sum = fmaf(means[i], at[i] + at[-i], sum);
+        return sum;
+    }
+    __device__ float slope(const float* at) const {
+        float sum = 0;
+#pragma unroll
+        for (int i = 1; i <= REACH; ++i) sum = fmaf(slopes[i], at[i] - at[-i], sum);
+        return sum;
+    }
+    // Its weights add up to zero. Taking the centre off first keeps the brightness from rounding
+    // it.
+    __device__ float curve(const float* at) const {
+        float sum = 0;
+#pragma unroll
+        for (int i = 1; i <= REACH; ++i)
+            sum = fmaf(curves[i], fmaf(-2, at[0], at[i] + at[-i]), sum);
+        return sum;
+    }
+};
+
+using Filtered = float4[ROWS][TILE_WIDTH / ACROSS];
+
+__device__ inline void load_column(const Filtered& filtered, float (&column)[DOWN + 2 * REACH]) {
+#pragma unroll
+    for (int i = 0; i < DOWN + 2 * REACH; ++i)
+        column[i] = reinterpret_cast<const float*>(filtered[warp() * DOWN + i])[lane()];
+}
+
+KERNEL(THREADS)
+void expand_polynomials(Plane<float> level, const __grid_constant__ Filters filters,
+                        Expansions expansions) {
+    __shared__ float4 pixels[ROWS][COLUMNS / 4];
+    __shared__ Filtered means, slopes, curves;
+    const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
+#pragma unroll
+    for (int turn = 0; turn * THREADS < ROWS * COLUMNS; ++turn) {
+        const unsigned i = turn * THREADS + threadIdx.x % THREADS;
+        if (i < ROWS * COLUMNS)
+            reinterpret_cast<float*>(pixels)[i] =
+                __ldg(&level.at(clamp(left - REACH + int(i % COLUMNS), level.width),
+                                clamp(top - REACH + int(i / COLUMNS), level.height)));
+    }
+    __syncthreads();
+
+    constexpr int RUNS = TILE_WIDTH / ACROSS, LOADS = (ACROSS + 2 * REACH + 3) / 4;
+    for (int row = threadIdx.x / RUNS, run = threadIdx.x % RUNS; row < ROWS;
+         row += THREADS / RUNS) {
+        float line[4 * LOADS];
+#pragma unroll
+        for (int i = 0; i < LOADS; ++i) unpack(pixels[row][run + i], line + 4 * i);
+        const float* at = line + REACH;
+        means[row][run] = {filters.mean(at), filters.mean(at + 1), filters.mean(at + 2),
+                           filters.mean(at + 3)};
+        slopes[row][run] = {filters.slope(at), filters.slope(at + 1), filters.slope(at + 2),
+                            filters.slope(at + 3)};
+        curves[row][run] = {filters.curve(at), filters.curve(at + 1), filters.curve(at + 2),
+                            filters.curve(at + 3)};
+    }
+    __syncthreads();
+
+    const int x = left + lane(), y = top + warp() * DOWN;
+    if (x >= level.width) return;
+    float mean[DOWN + 2 * REACH], slope[DOWN + 2 * REACH], curve[DOWN + 2 * REACH];
+    load_column(means, mean), load_column(slopes, slope), load_column(curves, curve);
+#pragma unroll
+    for (int i = 0; i < DOWN; ++i) {
+        if (y + i >= level.height) break;
+        const int centre = REACH + i, at = (y + i) * level.width + x;
+        expansions.terms.mine()[at] = {filters.mean(slope + centre), filters.slope(mean + centre),
+                                       filters.mean(curve + centre), filters.curve(mean + centre)};
+        expansions.mixed.mine()[at] = 0.5f * filters.slope(slope + centre);
+    }
+}

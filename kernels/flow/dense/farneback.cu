@@ -1,0 +1,133 @@
+// One iteration of Farnebäck's flow: each pixel's equations, their sums over a window, and the
+// solution. The equations never leave the chip.
+//
+// A block takes 64x64 pixels, of which those a window's radius from its edges get a new flow. A
+// thread has a run of eight: down a column for the equations, along a row for the first sums, and
+// down a column again for the second. Shared memory has room for three of the five terms at once.
+// The launcher defines RADIUS, and IS_BOX for a window of equal weights.
+#define RESIDENT_BLOCKS 2  // one sums while the other waits for memory
+#include "flow/dense/farneback.cuh"
+
+constexpr int THREADS = 512;
+constexpr int SIDE = 64, RUN = 8;
+constexpr int TAPS = 16;  // room for the centre and the greatest radius
+constexpr int WINDOW = 2 * RADIUS + 1, INNER = SIDE - 2 * RADIUS;
+constexpr int SPAN = RUN + 2 * RADIUS;  // the pixels under a run's windows
+constexpr int PLANES = 3;
+static_assert(SIDE * SIDE == RUN * THREADS);
+
+struct Window {
+    float weights[TAPS];  // from the centre outward
+    float damping;
+
+    // A running sum would be shorter, but would leave an edge's rounding in the plain part after
+    // it.
+    __device__ void sum(const float* values, float* sums) const {
+        if constexpr (IS_BOX && WINDOW >= RUN) {
+            float shared = values[RUN - 1], after = 0;
+#pragma unroll
+            for (int i = RUN; i < WINDOW; ++i) shared += values[i];
+            sums[RUN - 1] = shared;
+#pragma unroll
+            for (int i = RUN - 2; i >= 0; --i) sums[i] = sums[i + 1] + values[i];
+#pragma unroll
+            for (int i = 1; i < RUN; ++i) sums[i] += after += values[WINDOW + i - 1];
+        } else {
+#pragma unroll
+            for (int i = 0; i < RUN; ++i) {
+                sums[i] = 0;
+#pragma unroll
+                for (int j = 0; j < WINDOW; ++j)
+                    sums[i] = fmaf(weights[abs(j - RADIUS)], values[i + j], sums[i]);
+            }
+        }
+    }
+};
+
+// Each row's vectors are in another order, so that neither rows nor columns share a bank. A run
+// that passes the last row or column wraps around, for sums that nobody reads.
+struct Tile {
+    float4 vectors[SIDE][SIDE / 4];
+
+    __device__ float4& four(unsigned run, unsigned offset, unsigned row) {
+        return vectors[row][((run * RUN + offset) / 4 % (SIDE / 4)) ^ row % RUN];
+    }
+    __device__ float& one(unsigned column, unsigned run, unsigned offset) {
+        float4* row = vectors[(run + offset / RUN) % (SIDE / RUN) * RUN + offset % RUN];
+        return reinterpret_cast<float*>(row)[column ^ offset % RUN * 4];
+    }
+};
+
+// `line` is this thread's row in the first pass, and its column in the second.
+template <int COUNT>
+__device__ inline void sum_tiles(Tile* tiles, const Window& window, unsigned line, unsigned run,
+                                 float (*sums)[RUN]) {
+    const bool is_needed = run * RUN < INNER;
+    __syncthreads();
+#pragma unroll
+    for (int plane = 0; plane < COUNT && is_needed; ++plane) {
+        float values[(SPAN + 3) / 4 * 4];
+#pragma unroll
+        for (int i = 0; i < SPAN; i += 4) unpack(tiles[plane].four(run, i, line), values + i);
+        window.sum(values, sums[plane]);
+    }
+    __syncthreads();
+#pragma unroll
+    for (int plane = 0; plane < COUNT && is_needed; ++plane)
+#pragma unroll
+        for (int i = 0; i < RUN; i += 4) {
+            const float* at = sums[plane] + i;
+            tiles[plane].four(run, i, line) = {at[0], at[1], at[2], at[3]};
+        }
+    __syncthreads();
+#pragma unroll
+    for (int plane = 0; plane < COUNT && is_needed; ++plane) {
+        float values[SPAN];
+#pragma unroll
+        for (int i = 0; i < SPAN; ++i) values[i] = tiles[plane].one(line, run, i);
+        window.sum(values, sums[plane]);
+    }
+}
+
+KERNEL(THREADS)
+void update_flow(Expansions expansions, Start start, const __grid_constant__ Window window,
+                 Plane<float2> flow, Output output) {
+    __shared__ Tile tiles[PLANES];
+    const unsigned line = threadIdx.x % SIDE, run = threadIdx.x % THREADS / SIDE;
+    const int x = blockIdx.x * INNER + line, y = blockIdx.y * INNER + run * RUN;
+    const int column = clamp(x - RADIUS, flow.width);
+    const auto row = [&](int i) { return clamp(y - RADIUS + i, flow.height); };
+
+    float2 guesses[RUN];
+    if (start.last.values.given()) {
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) guesses[i] = __ldg(&start.last.at(column, row(i)));
+    } else {
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) guesses[i] = start.coarser.at(column, row(i));
+    }
+    float sums[TERMS][RUN];  // the last two hold their terms until there is room for them
+#pragma unroll
+    for (int i = 0; i < RUN; ++i) {
+        const Equations equations = equations_at(expansions, column, row(i), guesses[i]);
+#pragma unroll
+        for (int term = 0; term < TERMS; ++term)
+            (term < PLANES ? tiles[term].one(line, run, i) : sums[term][i]) = equations.terms[term];
+    }
+
+    sum_tiles<PLANES>(tiles, window, line, run, sums);
+    __syncthreads();
+#pragma unroll
+    for (int term = PLANES; term < TERMS; ++term)
+#pragma unroll
+        for (int i = 0; i < RUN; ++i) tiles[term - PLANES].one(line, run, i) = sums[term][i];
+    sum_tiles<TERMS - PLANES>(tiles, window, line, run, sums + PLANES);
+
+    if (line >= INNER || x >= flow.width) return;
+    float2* target = target_of(flow, output);
+#pragma unroll
+    for (int i = 0; i < RUN; ++i)
+        if (run * RUN + i < INNER && y + i < flow.height)
+            target[(y + i) * flow.width + x] = solve(
+                {sums[XX][i], sums[XY][i], sums[YY][i], sums[X][i], sums[Y][i]}, window.damping);
+}

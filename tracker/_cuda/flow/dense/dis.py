@@ -1,0 +1,121 @@
+"""Launcher of halving.cu, search.cu, densify.cu and refinement.cu."""
+
+from typing import Any
+
+from tracker._contract.dense import PATCH, DisSettings
+from tracker._cuda.common.geometry import Size, tiles
+from tracker._cuda.flow.dense.planes import Frames, InitialInput, Plane, Resized
+from tracker._runtime.graph import Graph, Node
+from tracker._runtime.kernels import constant
+from tracker._runtime.sizes import ceil_div
+
+_HALVING, _SEARCH = "flow/dense/halving.cu", "flow/dense/search.cu"
+_DENSIFY, _REFINEMENT = "flow/dense/densify.cu", "flow/dense/refinement.cu"
+# A level of few pixels takes as long as one tile does, so its tiles are small. The tiles affect the
+# result, so their size cannot follow the GPU's.
+_SMALL_TILE, _TILE, _FEW_PIXELS = 16, 32, 20_000
+
+
+def add_dis(
+    graph: Graph,
+    frames: Frames,
+    settings: DisSettings,
+    initial: InitialInput | None,
+    directions: int,
+) -> tuple[Node, Plane]:
+    """Return the last node, and the plane that it writes unless it is given an output."""
+    levels = settings.levels(frames.size)
+    pyramid = _add_pyramid(graph, frames, levels)
+    finest, scale = pyramid[levels.start].size, 1 << levels.start
+    guess = initial and initial.shrink(finest, (scale, scale), 1 / scale, directions)
+    search = _Search(graph, finest, settings, directions)
+    merged, refined = (Plane.new(graph, finest, 8, directions) for _ in range(2))
+    coarser = Resized()
+    for index in reversed(levels):
+        level, ratio = pyramid[index], 1 << (index - levels.start)
+        patches = search(level, coarser, Resized(guess, ratio, ratio, 1 / ratio))
+        flow, defines = merged.cut(level.size), {"STRIDE": settings.stride}
+        arguments = {"level": level, "patches": patches, "flow": flow}
+        blocks = tiles(_DENSIFY, level.size)
+        graph.add(f"{_DENSIFY}:densify_patches", blocks, arguments, defines, directions)
+        if settings.refinements:
+            start, flow = flow, refined.cut(level.size)
+            _add_refinement(graph, level, start, flow, settings, directions)
+        coarser = Resized(flow, 0.5, 0.5, 2)
+
+    field = Plane.new(graph, frames.size, 8, directions)
+    arguments = {"finest": Resized(flow, 1 / scale, 1 / scale, scale), "flow": field}
+    blocks = (
+        ceil_div(frames.width, constant(_DENSIFY, "THREADS")),
+        ceil_div(frames.height, constant(_DENSIFY, "ROWS")),
+    )
+    kernel = f"{_DENSIFY}:enlarge_flow"
+    return graph.add(kernel, blocks, arguments | {"output": None}, defines, directions), field
+
+
+def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane]:
+    pyramid = {}
+    for index in range(min(levels.start, 1), levels.stop):
+        size = ceil_div(frames.width, 1 << index), ceil_div(frames.height, 1 << index)
+        pyramid[index] = Plane.new(graph, size, 4, 2)
+    if 0 in pyramid:
+        blocks = ceil_div(frames.width, constant(_HALVING, "THREADS")), frames.height
+        arguments: dict[str, Any] = {"frames": frames, "level": pyramid[0]}
+        graph.add(f"{_HALVING}:copy_level", blocks, arguments, frames.defines, layers=2)
+    per_node = constant(_HALVING, "MAX_LEVELS")
+    for first in range(1, levels.stop, per_node):
+        made = [pyramid[index] for index in range(first, min(first + per_node, levels.stop))]
+        arguments, blocks = (
+            {"frames": frames, "levels": {"at": made}},
+            tiles(_HALVING, made[0].size),
+        )
+        graph.add(f"{_HALVING}:halve_levels", blocks, arguments, frames.defines, layers=2)
+        frames = Frames(made[-1].values, made[-1].width, *made[-1].size, "float")
+    return pyramid
+
+
+class _Search:
+    """Adds a level's two passes."""
+
+    def __init__(self, graph: Graph, finest: Size, settings: DisSettings, directions: int) -> None:
+        self._graph, self._directions, self._stride = graph, directions, settings.stride
+        # cv2 gives each pass half of the descents, and takes much shorter steps.
+        self._steps = ceil_div(settings.descents, 4)
+        self._passes = [Plane.new(graph, self._grid(finest), 16, directions) for _ in range(2)]
+
+    def __call__(self, level: Plane, coarser: Resized, initial: Resized) -> Plane:
+        grid = self._grid(level.size)
+        blocks = ceil_div(grid[0] * PATCH, constant(_SEARCH, "THREADS")), grid[1]
+        offers: dict[str, Any] = {"earlier": None, "coarser": coarser, "initial": initial}
+        for patches in (each.cut(grid) for each in self._passes):
+            arguments = {"level": level, "stride": self._stride, "steps": self._steps}
+            arguments |= offers | {"patches": patches}
+            self._graph.add(f"{_SEARCH}:search_patches", blocks, arguments, layers=self._directions)
+            offers = {"earlier": patches, "coarser": None, "initial": None}
+        return patches
+
+    def _grid(self, size: Size) -> Size:
+        width, height = (ceil_div(side - PATCH, self._stride) + 1 for side in size)
+        return width, height
+
+
+def _add_refinement(
+    graph: Graph, level: Plane, start: Plane, refined: Plane, settings: DisSettings, directions: int
+) -> None:
+    side = _SMALL_TILE if level.width * level.height <= _FEW_PIXELS else _TILE
+    inner = side - 2 * constant(_REFINEMENT, "MARGIN")
+    penalties = {
+        "smoothness": settings.smoothness / 2,
+        "gradient": settings.gradient_constancy / 2,
+        "brightness": settings.colour_constancy / 2,
+        "softness": settings.epsilon**2,
+    }
+    arguments = {"level": level, "start": start, "penalties": penalties, "refined": refined}
+    graph.add(
+        f"{_REFINEMENT}:refine_flow",
+        (ceil_div(level.width, inner), ceil_div(level.height, inner)),
+        arguments | {"iterations": settings.refinements},
+        {"SIDE": side},
+        directions,
+        threads=side * side // 2,
+    )
