@@ -10,7 +10,8 @@ constexpr float SUM_SCALE = 0x1p-20f;  // undoes the fixed-point scale of a sum 
 constexpr float FLOAT_EPSILON = 0x1p-23f;
 constexpr float OSCILLATION = 0.01f;  // pixels; two steps that cancel this nearly end a level
 
-// Each level holds two frames for each camera: those of camera c are 2c and 2c + 1.
+// Each level holds two frames for each camera: those of camera c are 2c and 2c + 1. In colour, a
+// frame is CHANNELS images in a row.
 struct Pyramids {
     Image levels[MAX_LEVELS];
     int top_level;
@@ -183,13 +184,13 @@ class LucasKanade {
         float sums[6];
         sums_.add(parts, sums);
         const auto centred = [](float product, float a, float b) {
-            return product - a * b * (1.0f / WINDOW_AREA);
+            return product - a * b * (1.0f / (CHANNELS * WINDOW_AREA));
         };
         const float spread =
             centred(sums[3], sums[1], sums[1]) * centred(sums[4], sums[2], sums[2]);
         const float correlation =
             spread > 0 ? centred(sums[5], sums[1], sums[2]) / sqrtf(spread) : 0;
-        return {sums[0] / (WINDOW_AREA << EXTRA_BITS), fmaxf(correlation, -1)};
+        return {sums[0] / (CHANNELS * WINDOW_AREA << EXTRA_BITS), fmaxf(correlation, -1)};
     }
 
     const Pyramids& pyramids_;

@@ -3,20 +3,22 @@
 // The launcher defines the geometry. The window is WINDOW_WIDTH x WINDOW_HEIGHT pixels, cut into
 // cells of CELL_WIDTH x CELL_HEIGHT, and each thread of WARPS warps has THREAD_CELLS of them. It
 // keeps their part of the template in registers. Pixels come from a tile in shared memory,
-// TILE_BYTES x TILE_ROWS, which leaves the window room to move MARGIN pixels.
+// TILE_BYTES x TILE_ROWS, which leaves the window room to move MARGIN pixels. In colour, each of
+// CHANNELS has its own image and cells, and their tiles lie one below another.
 #pragma once
 #include "common/collective.cuh"
 
 constexpr int THREADS = WARPS * WARP;
 constexpr int CELLS_ACROSS = (WINDOW_WIDTH + CELL_WIDTH - 1) / CELL_WIDTH;
 constexpr int CELLS_DOWN = (WINDOW_HEIGHT + CELL_HEIGHT - 1) / CELL_HEIGHT;
+constexpr int CHANNEL_CELLS = CELLS_ACROSS * CELLS_DOWN;
 constexpr int WINDOW_AREA = WINDOW_WIDTH * WINDOW_HEIGHT;
 constexpr int TILE_WORDS = TILE_BYTES / 4, TILE_VECTORS = TILE_BYTES / 16;
 // How far into a tile the window may start.
 // A cell reads two words of each of its rows, and of one row more.
 constexpr int MAX_TILE_X = TILE_BYTES - 5 - (CELLS_ACROSS - 1) * CELL_WIDTH;
 constexpr int MAX_TILE_Y = TILE_ROWS - 1 - CELLS_DOWN * CELL_HEIGHT;
-static_assert(CELL_WIDTH <= 4 && CELLS_ACROSS * CELLS_DOWN <= THREAD_CELLS * THREADS);
+static_assert(CELL_WIDTH <= 4 && CHANNELS * CHANNEL_CELLS <= THREAD_CELLS * THREADS);
 static_assert(THREAD_CELLS * CELL_WIDTH * CELL_HEIGHT <= 32,
               "a thread's sums of products must fit an int");
 static_assert(MARGIN >= 3 && MAX_TILE_X >= 15 + 2 * MARGIN && MAX_TILE_Y >= 2 * MARGIN);
@@ -26,7 +28,7 @@ constexpr int EXTRA_BITS = 5;  // interpolated pixels keep this many bits below 
 constexpr int MAX_SUMS = 6;
 
 struct alignas(16) Tile {
-    unsigned words[TILE_ROWS * TILE_WORDS];
+    unsigned words[CHANNELS * TILE_ROWS * TILE_WORDS];
 };
 
 // For cells of one column, a second copy starts a pixel later, so that any pair is one load.
@@ -81,12 +83,16 @@ struct Corner {
 // One of this thread's parts of the window. A spare one repeats the last, and counts for nothing.
 struct Cell {
     int x, y;
+    int tile_y;  // as y, past the tiles of earlier channels
     bool is_real;
 
     __device__ explicit Cell(int turn) {
         const unsigned index = turn * THREADS + threadIdx.x % THREADS;
-        const unsigned real = min(index, unsigned(CELLS_ACROSS * CELLS_DOWN - 1));
-        x = real % CELLS_ACROSS * CELL_WIDTH, y = real / CELLS_ACROSS * CELL_HEIGHT;
+        const unsigned real = min(index, unsigned(CHANNELS * CHANNEL_CELLS - 1));
+        const unsigned channel = CHANNELS > 1 ? real / CHANNEL_CELLS : 0,
+                       within = real - channel * CHANNEL_CELLS;
+        x = within % CELLS_ACROSS * CELL_WIDTH, y = within / CELLS_ACROSS * CELL_HEIGHT;
+        tile_y = channel * TILE_ROWS + y;
         is_real = index == real;
     }
     // Whether a pixel of the cell is in the window, if the cell is real.
@@ -127,19 +133,21 @@ struct TileView {
 // A tile on its way from the image, whose border holds all of it, to COPIES tiles in shared memory.
 template <int COPIES>
 struct TileLoad {
-    static constexpr int VECTORS = TILE_ROWS * TILE_VECTORS,
+    static constexpr int VECTORS = CHANNELS * TILE_ROWS * TILE_VECTORS,
                          SHARE = (VECTORS + THREADS - 1) / THREADS;
     uint4 vectors[SHARE];
     unsigned following[SHARE];
 
     __device__ TileLoad(const Image& image, int frame, const TileView& view) {
         const uchar* first =
-            computed(image.origin.of(frame) + (view.top * image.pitch + view.left));
+            computed(image.origin.of(frame * CHANNELS) + (view.top * image.pitch + view.left));
 #pragma unroll
         for (int i = 0; i < SHARE; ++i) {
             const unsigned index = min(i * THREADS + threadIdx.x % THREADS, VECTORS - 1u);
-            const uchar* at =
-                first + (index / TILE_VECTORS * image.pitch + index % TILE_VECTORS * 16);
+            const unsigned channel = CHANNELS > 1 ? index / (TILE_ROWS * TILE_VECTORS) : 0;
+            const unsigned row = index / TILE_VECTORS - channel * TILE_ROWS;
+            const uchar* at = first + channel * image.origin.stride +
+                              (row * image.pitch + index % TILE_VECTORS * 16);
             vectors[i] = __ldg(reinterpret_cast<const uint4*>(at));
             if (COPIES > 1) following[i] = __ldg(at + 16);
         }
@@ -165,7 +173,7 @@ struct Footprint {
 
     __device__ void load(const Tile (&tiles)[TARGET_COPIES], const TileView& view,
                          const Corner& corner, const Cell& cell) {
-        const unsigned x = corner.x - view.left + cell.x, y = corner.y - view.top + cell.y;
+        const unsigned x = corner.x - view.left + cell.x, y = corner.y - view.top + cell.tile_y;
         const unsigned* first = tiles[x % TARGET_COPIES].words + y * TILE_WORDS;
         const unsigned selector = 0x2110 + x % 4 * 0x1111;  // the two pairs of three pixels
 #pragma unroll
@@ -196,7 +204,7 @@ class Surroundings {
                             const Cell& cell) {
         const unsigned x = corner.x - 1 - view.left + cell.x;
         const unsigned* words =
-            tile.words + (corner.y - 1 - view.top + cell.y) * TILE_WORDS + x / 4;
+            tile.words + (corner.y - 1 - view.top + cell.tile_y) * TILE_WORDS + x / 4;
 #pragma unroll
         for (int row = 0; row < CELL_HEIGHT + 3; ++row) {
             const unsigned* line = words + row * TILE_WORDS;

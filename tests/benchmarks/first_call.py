@@ -2,7 +2,7 @@
 
 It says when it is ready, and waits for a line before it calls.
 
-python -m tests.benchmarks.first_call classic|robust|orb FRAME.npy FEATURES
+python -m tests.benchmarks.first_call classic|robust|orb|dis|farneback FRAME.npy FEATURES
 """
 
 import sys
@@ -19,11 +19,13 @@ def main(work, path, features):
     print("ready", flush=True)
     sys.stdin.readline()
     started = time.perf_counter()
-    if work == "orb":
-        found = tracker.detect_orb(frame, 2 * features)
+    if work in ("dis", "farneback"):
+        found = tracker.dense_flow(frame, frame, method=work).flow
+    elif work == "orb":
+        found = tracker.detect_orb(frame, 2 * features).points
     else:
-        found = tracker.FeatureTracker(features, mode=work).update(frame)
-    assert len(found.points)
+        found = tracker.FeatureTracker(features, mode=work).update(frame).points
+    assert len(found)
     print(time.perf_counter() - started)
 
 

@@ -20,6 +20,7 @@ from tracker._cli.bench.timing import one_round, summary
 from tracker._cli.bench.tracking import Tracking
 
 WORKS = {"classic": "Tracker frame", "robust": "Tracker frame, robust", "orb": "`detect_orb`"}
+FIRST_WORKS = WORKS | {"dis": "`dense_flow`, DIS", "farneback": "`dense_flow`, Farneback"}
 CACHES = ("cold", "warm")
 FIRST_CALL = [sys.executable, "-m", "tests.benchmarks.first_call"]
 PATIENCE = 120  # seconds
@@ -50,7 +51,7 @@ def first_call(request, tmp_path_factory):
 
     with contextlib.ExitStack() as stack:
         processes = {}
-        for work, cache in itertools.product(WORKS, CACHES):
+        for work, cache in itertools.product(FIRST_WORKS, CACHES):
             process = processes[work, cache] = stack.enter_context(start(work))
             stack.callback(process.kill)
         for process in processes.values():
@@ -60,9 +61,9 @@ def first_call(request, tmp_path_factory):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("cache", CACHES)
-@pytest.mark.parametrize("work", WORKS)
+@pytest.mark.parametrize("work", FIRST_WORKS)
 def test_first_call(record, first_call, work, cache):
-    cell = "first-call", WORKS[work], f"{cache.title()} cache"
+    cell = "first-call", FIRST_WORKS[work], f"{cache.title()} cache"
     seconds = record.rounds(cell, lambda: first_call(work, cache), 1)
     record.note(**summary([seconds])._asdict())  # by the process's own clock
 

@@ -10,7 +10,8 @@ import tracker.cv
 from tests.benchmarks.footage import SIZES
 from tests.support.dropin import places, plain
 from tracker._cli.bench import opencv_loop
-from tracker._cli.bench.agreement import Agreement, same_places, same_rows
+from tracker._cli.bench.agreement import Agreement, same_fields, same_places, same_rows
+from tracker._cli.bench.dense import FARNEBACK
 from tracker._cli.bench.timing import Trial
 
 pytestmark = pytest.mark.gpu
@@ -40,6 +41,9 @@ def same_matches(ours, theirs):
 CHECKS = {
     "goodFeaturesToTrack": same_corners,
     "calcOpticalFlowPyrLK": near(0.01),
+    "calcOpticalFlowPyrLK, BGR": near(0.01),
+    "calcOpticalFlowFarneback": functools.partial(same_fields, method="farneback"),
+    "DISOpticalFlow.calc": functools.partial(same_fields, method="dis"),
     "ORB.detectAndCompute": same_rows,
     "ORB.compute": same_rows,
     "FastFeatureDetector.detect": lambda *sides: same_rows(*map(cv2.KeyPoint.convert, sides), 1),
@@ -61,9 +65,16 @@ def lines(cv, scene, count):
     )
     orb, fast = cv.ORB_create(count), cv.FastFeatureDetector_create(20)
     matcher = cv.BFMatcher(cv.NORM_HAMMING)
+    dis = cv.DISOpticalFlow_create(cv.DISOPTICAL_FLOW_PRESET_MEDIUM)
+    colour = [np.dstack([frame] * 3) for frame in scene.frames]
     return {
         "goodFeaturesToTrack": lambda: cv.goodFeaturesToTrack(first, scene.features, 0.01, 10),
         "calcOpticalFlowPyrLK": lambda: cv.calcOpticalFlowPyrLK(first, second, points, None)[0],
+        "calcOpticalFlowPyrLK, BGR": lambda: cv.calcOpticalFlowPyrLK(*colour, points, None)[0],
+        "calcOpticalFlowFarneback": lambda: cv.calcOpticalFlowFarneback(
+            first, second, None, *FARNEBACK
+        ),
+        "DISOpticalFlow.calc": lambda: dis.calc(first, second, None),
         "ORB.detectAndCompute": lambda: orb.detectAndCompute(first, None)[1],
         "ORB.compute": lambda: orb.compute(first, keypoints)[1],
         "FastFeatureDetector.detect": lambda: fast.detect(first),
@@ -86,5 +97,6 @@ def test_drop_in(record, scene_at, name, size, side):
     else:
         trial = Trial(ours, lambda result: CHECKS[name](result, theirs()))
     places()
-    record.check(("drop-in", f"`{name}`", f"{SIZES[size].label}: {side}"), trial)
+    function, *kind = name.partition(",")
+    record.check(("drop-in", f"`{function}`{''.join(kind)}", f"{SIZES[size].label}: {side}"), trial)
     record.note(left_to_cv2=side != "cv2" and places() != {"cuda"})

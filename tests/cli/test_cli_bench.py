@@ -48,9 +48,9 @@ def test_every_row_is_timed_and_agrees(rig, capfd):
     on_gpu = rig.name != "cpu"
     assert not errors and ("no GPU is timed" in printed) != on_gpu
     rows = re.findall(r"^  (\S.*?)(?: +[\d,]+){3} +[\d.]+x  yes, \d+ of [1-9]", printed, re.M)
-    assert len(rows) == (22 if on_gpu else 11)
+    assert len(rows) == (28 if on_gpu else 14)
     assert ("Robust: Pinned" in rows) == on_gpu
-    assert printed.count("cv2, 1 thread ") == printed.count("cv2, 2 threads") == 7
+    assert printed.count("cv2, 1 thread ") == printed.count("cv2, 2 threads") == 10
     assert cv2.__version__ in printed and "3 frames of 112x96" in printed
 
 

@@ -104,6 +104,25 @@ def test_flow(gpu, points, settings):
     assert ours[1].any()
 
 
+@pytest.mark.parametrize(
+    ("channels", "settings"),
+    [([0, 1, 2], {}), ([2, 1, 0, 1], {"winSize": (50, 31)}), ([0, 1, 2], {"flags": 8})],
+)
+def test_flow_in_colour(gpu, channels, settings):
+    """Only the hues move here: the grey is flat."""
+    red = np.uint8(FIRST // 2 + 64)
+    first = np.dstack([red[::-1], np.uint8(255 - 0.51 * red - 0.194 * red[::-1]), red])
+    second = np.dstack([scenes.warped(first[..., n], 0.5, 1, (1.6, -0.7)) for n in range(3)])
+    points = np.float32([*POINTS[:, 0], [0, 0], [202, 150], [-500, 9]])
+    frames = first[..., channels], second[..., channels]
+    assert np.ptp(cv2.cvtColor(first, cv2.COLOR_BGR2GRAY)) <= 2
+    ours, theirs = both(lambda cv: cv.calcOpticalFlowPyrLK(*frames, points, None, **settings))
+    assert_same_flow(ours, theirs)
+    assert np.median(np.abs(ours[0] - points)) > 0.5
+    on_gpu = tracker.cv.calcOpticalFlowPyrLK(*map(gpu.to_device, frames), points, None, **settings)
+    assert_same(tuple(map(gpu.to_host, on_gpu)), ours)
+
+
 @pytest.mark.parametrize("flags", [0, 4, 8, 12])
 def test_flow_keeps_cv2s_answers_for_points_that_are_outside_or_lost(gpu, flags):
     """Programs use positions without looking at the status."""

@@ -23,10 +23,17 @@ from tracker.cv import _stand_ins
 ROOT = Path(__file__).parents[2]
 REPLACED = {
     *("goodFeaturesToTrack", "goodFeaturesToTrackWithQuality", "calcOpticalFlowPyrLK"),
-    *("cornerHarris", "cornerMinEigenVal", "cornerSubPix"),
+    *("cornerHarris", "cornerMinEigenVal", "cornerSubPix", "calcOpticalFlowFarneback"),
     *(
         name + ending
-        for name in ("ORB", "FastFeatureDetector", "BFMatcher", "DescriptorMatcher")
+        for name in (
+            "ORB",
+            "FastFeatureDetector",
+            "BFMatcher",
+            "DescriptorMatcher",
+            "FarnebackOpticalFlow",
+            "DISOpticalFlow",
+        )
         for ending in ("", "_create")
     ),
 }

@@ -55,7 +55,8 @@ UNCOVERED = [
     lambda cv: cv.cornerSubPix(FIRST, POINTS.copy(), (5, 5), (0, 0), STOP),
     lambda cv: cv.cornerSubPix(FIRST, POINTS.copy(), (40, 40), (-1, -1), STOP),
     lambda cv: cv.cornerSubPix(np.float32(FIRST), POINTS.copy(), (5, 5), (-1, -1), STOP),
-    lambda cv: flow(cv, COLOUR, COLOUR[::-1]),
+    lambda cv: flow(cv, COLOUR, COLOUR[::-1], winSize=(81, 81)),
+    lambda cv: flow(cv, COLOUR[..., :2], COLOUR[::-1, :, :2]),
     lambda cv: flow(cv, winSize=(121, 121)),
     lambda cv: flow(cv, criteria=(3, 0, 0.01)),
     lambda cv: flow(cv, minEigThreshold=-1),
@@ -105,6 +106,7 @@ WRONG = [
     lambda cv: cv.cornerSubPix(FIRST, POINTS + 100, (5, 5), (-1, -1), STOP),
     lambda cv: cv.cornerSubPix(FIRST[:9], POINTS * 0, (5, 5), (-1, -1), STOP),
     lambda cv: flow(cv, FIRST, SECOND[1:]),
+    lambda cv: flow(cv, FIRST, COLOUR),
     lambda cv: flow(cv, FIRST, SECOND, None),
     lambda cv: flow(cv, FIRST, SECOND, np.float64(POINTS)),
     lambda cv: flow(cv, FIRST, SECOND, POINTS.tolist()),
@@ -169,7 +171,9 @@ def test_cupy_arrays_are_copied_for_cv2_and_back(gpu):
     def run(cv, put):
         corners = cv.goodFeaturesToTrack(put(FIRST), 30, 0.01, 10, blockSize=33)
         assert cv.cornerSubPix(FIRST, corners, (5, 3), (-1, -1), criteria=STOP) is corners
-        return corners, *cv.calcOpticalFlowPyrLK(put(COLOUR), COLOUR, corners, nextPts=None)
+        return corners, *cv.calcOpticalFlowPyrLK(
+            put(COLOUR), COLOUR, corners, nextPts=None, flags=1
+        )
 
     places()
     ours = run(tracker.cv, gpu.to_device)
@@ -207,6 +211,8 @@ def test_only_auto_leaves_small_calls_to_cv2(gpu, monkeypatch):
         lambda cv: cv.cornerMinEigenVal(small, 3),
         lambda cv: cv.cornerSubPix(FIRST, POINTS[:2].copy(), (5, 5), (-1, -1), STOP),
         lambda cv: flow(cv, small, small, np.float32([[20, 20]])),
+        lambda cv: cv.calcOpticalFlowFarneback(small, small, None, 0.5, 3, 15, 3, 5, 1.2, 0),
+        lambda cv: cv.DISOpticalFlow_create().calc(FIRST, SECOND, None),
         lambda cv: cv.FastFeatureDetector_create().detect(small),
         lambda cv: cv.ORB_create().detect(small),
         lambda cv: cv.BFMatcher(6).match(QUERY[:9], TRAIN[:9]),

@@ -20,7 +20,19 @@ VARIANTS = {
     "motion/ransac.cu": [{"MODEL": model.upper()} for model in MODELS],
     "image/convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "image/samples.cu": [{"TYPE": -1}],
-    "flow/points.cu": [geometry((side, side)).defines() for side in (MIN_WINDOW, 21, MAX_WINDOW)],
+    "flow/points.cu": [
+        geometry((side, side), channels).defines()
+        for side, channels in ((MIN_WINDOW, 1), (21, 1), (MAX_WINDOW, 1), (50, 4))
+    ],
+    "flow/dense/densify.cu": [{"STRIDE": 3}],
+    "flow/dense/expansion.cu": [{"REACH": 15}],
+    "flow/dense/farneback.cu": [
+        {"SIDE": side, "RADIUS": radius, "IS_BOX": is_box}
+        for side, radius, is_box in ((32, 7, 1), (64, 15, 0))
+    ],
+    "flow/dense/halving.cu": [{"PIXEL": pixel} for pixel in ("uchar", "float")],
+    "flow/dense/refinement.cu": [{"SIDE": 32}],
+    "flow/dense/scales.cu": [{"PIXEL": "uchar"}],
     "track/align.cu": [
         geometry((side, side)).defines() | {"PART": part}
         for side, part in ((21, "TRACKING"), (21, "ALIGNING"), (MAX_WINDOW, "WHOLE"))
@@ -69,7 +81,7 @@ def test_every_window_fits_a_block_and_its_border():
     for width in range(MIN_WINDOW, MAX_WINDOW + 1):
         for height in range(MIN_WINDOW, MAX_WINDOW + 1, 7):
             shape = geometry((width, height))
-            assert shape.warps <= 16 and 2 * shape.tile_bytes * shape.tile_rows < 40_000
+            assert shape.fits and (max(width, height) > 50 or geometry((width, height), 4).fits)
             assert shape.border >= max(width, height) + shape.margin
 
 

@@ -9,6 +9,7 @@ import tracker.cv
 from tests.support import oracle, scenes
 from tests.support.tour_batch import tour_batch
 from tests.support.tour_boxes import tour_boxes
+from tests.support.tour_dense import tour_dense
 from tests.support.tour_matching import tour_matching
 from tests.support.tour_motion import tour_motion
 from tests.support.tour_odometry import tour_odometry
@@ -114,6 +115,8 @@ def tour_drop_in(put):
     far = corners + np.float32([[-1e4], [1e9], [0]])
     status = tracker.cv.calcOpticalFlowPyrLK(frame, frame, corners, far, flags=12)[1]
     assert status.ravel().tolist() == [0, 0, 1]
+    colour = put(scenes.colour_photo())
+    assert tracker.cv.calcOpticalFlowPyrLK(colour, colour, corners, None)[1].get()[2]
 
 
 def tour_tracker(put):
@@ -175,6 +178,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_fast_and_orb,
         tour_mirrors,
         tour_flow,
+        tour_dense,
         tour_drop_in,
         tour_tracker,
         tour_matching,

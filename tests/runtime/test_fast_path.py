@@ -34,6 +34,7 @@ CALLS = {
     "rgb": (detect_fast, {"channels": "rgb"}, [np.dstack([f, ~f, f // 2]) for f in FRAMES]),
     "float": (detect_fast, {}, [frame / 255 for frame in FRAMES]),
     "flow": (track_points, {"max_level": 1}, FRAMES, FRAMES[::-1], POINTS),
+    "dense": (tracker.dense_flow, {"method": "farneback"}, FRAMES, FRAMES[::-1]),
     "match": (tracker.match_descriptors, {"cross_check": True}, ROWS, ROWS[::-1]),
     "knn": (tracker.knn_match, {"k": 3}, ROWS[:, :, :20], ROWS[::-1, :, :20]),
 }

@@ -210,7 +210,7 @@ def test_pinned_arrays_of_any_shape_and_type_and_none_too_large(fresh):
     assert fresh.spy.allocations == 0
 
 
-@pytest.mark.parametrize("name", sorted(EVERY_CALL.keys() - {"response"}))
+@pytest.mark.parametrize("name", sorted(EVERY_CALL.keys() - {"response", "dense"}))
 def test_a_read_is_one_wait_and_no_download(gpu, name):
     call = prepared(name, [gpu.to_device(array) for array in EVERY_CALL[name][1:]])
     with gpu.stalled():

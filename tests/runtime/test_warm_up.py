@@ -54,6 +54,7 @@ def test_every_call_is_compiled_for_every_thread_and_size(fresh):
         tracker.knn_match(found, described), tracker.corner_response(first)
         tracker.estimate_motion(tracker.match_descriptors(found, described, ratio=0.9)).wait()
         track_points(first, second, detect_fast(first, max_features=9))
+        tracker.dense_flow(*scenes.pan(2, shape=(128, 400))).wait()
         return len(FeatureTracker(9).update(first))
 
     assert in_threads(use_all, 1) == [9] and fresh.spy.calls["compile"] == 0
@@ -65,6 +66,16 @@ def test_one_call_with_its_settings(fresh):
     fresh.spy.calls.clear()
     assert len(track_points(*FRAMES[:2], [[30, 20]], window=3)) == 1 and one_time_work(fresh) == 0
     FeatureTracker(window=3).update(FRAMES[0], mask=FRAMES[0] > 9)
+    assert fresh.spy.calls["compile"] == 0
+
+
+def test_dense_flow_takes_its_memory_if_it_is_named(fresh):
+    settings = {"method": "farneback", "initial": np.zeros((48, 64, 2))}
+    warm_up(SIZE, tracker.dense_flow, **settings)
+    fresh.spy.calls.clear()
+    tracker.dense_flow(*FRAMES[:2], **settings).wait()
+    assert one_time_work(fresh) == 0
+    tracker.dense_flow(*scenes.pan(2, shape=(400, 420)), method="farneback", iterations=1)
     assert fresh.spy.calls["compile"] == 0
 
 

@@ -38,6 +38,7 @@ EVERY_CALL = {
     "orb": (_orb, _FIRST),
     "describe": (tracker.describe_orb, _FIRST, _POINTS),
     "flow": (tracker.track_points, _FIRST, _SECOND, _POINTS),
+    "dense": (functools.partial(tracker.dense_flow, preset="fast", check=True), _FIRST, _SECOND),
     "match": (tracker.match_descriptors, _ROWS, _ROWS[::-1].copy()),
     "knn": (tracker.knn_match, _ROWS, _ROWS[::-1].copy()),
     "motion": (_fit, _POINTS, _POINTS * 2),

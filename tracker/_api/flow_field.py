@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._api import backends
-from tracker._inputs.points import capacity_of, host_points, read_points
+from tracker._inputs.points import capacity_of, read_points
 from tracker._results.base import Flow, Result
 
 
@@ -54,15 +54,13 @@ class FlowField(Result):
         --------
         >>> moved = dense_flow(first, second, check=True).sample(detect_corners(first))
         """
-        if self._table is None:
-            if stream is not None:
-                raise ValueError("stream is for a GPU, but this field is on the host")
-            starts = host_points("points", points)
-            run: Any = backends.choose("cpu")[1]
-            return Flow(run.sample_field(self._columns, starts), capacity_of(points, starts))
-        rows, run = read_points("points", points, "cuda"), backends.choose("cuda", None, stream)[1]
-        capacity = capacity_of(points, rows)
-        return Flow(run.sample_field(self._table, rows, capacity), capacity)
+        on_host = self._table is None
+        if on_host and stream is not None:
+            raise ValueError("stream is for a GPU, but this field is on the host")
+        backend, run = backends.choose("cpu" if on_host else "cuda", None, stream)
+        starts = read_points("points", points, backend)
+        capacity = capacity_of(points, starts)
+        return Flow(run.sample_field(self._table or self._columns, starts, capacity), capacity)
 
     def __len__(self) -> int:
         return self._shape[0]
@@ -70,6 +68,15 @@ class FlowField(Result):
     @property
     def _shape(self) -> tuple[int, ...]:
         return (self._columns if self._table is None else self._table.layout.columns)["flow"].shape
+
+    def _column(self, name: str) -> NDArray[Any]:
+        if self._table is not None and name not in self._columns:
+            from tracker._cuda import fetched  # a back end is loaded at its first use
+
+            column = fetched(self._table, name)
+            column.flags.writeable = False
+            self._columns[name] = column
+        return self._columns[name]
 
     def _shown(self) -> dict[str, NDArray[Any]]:
         return {}

@@ -7,12 +7,14 @@ import numpy as np
 
 from tracker._api.boxes import BoxTracker
 from tracker._api.corners import corner_response, detect_corners
+from tracker._api.dense_flow import dense_flow
 from tracker._api.fast import detect_fast
 from tracker._api.flow import track_points
 from tracker._api.matching import knn_match, match_descriptors
 from tracker._api.motion import estimate_motion
 from tracker._api.orb import describe_orb, detect_orb
 from tracker._api.tracker import FeatureTracker
+from tracker._contract.dense import MIN_SIDE
 from tracker._inputs.images import example_frames
 from tracker._results.base import Result
 
@@ -27,6 +29,7 @@ _ARGUMENTS: dict[Callable[..., Any], Callable[[Any], tuple[Any, ...]]] = {
     detect_orb: lambda frame: (frame,),
     describe_orb: lambda frame: (frame, _POINTS),
     track_points: lambda frame: (frame, frame, _POINTS),
+    dense_flow: lambda frame: (frame, frame),
     match_descriptors: lambda frame: (_DESCRIPTORS, _DESCRIPTORS),
     knn_match: lambda frame: (_DESCRIPTORS, _DESCRIPTORS),
     estimate_motion: lambda frame: (_POINTS, _POINTS),
@@ -45,6 +48,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         A size stands for uint8 frames. For another type, give an example.
     call : one of the library's calls, `FeatureTracker` or `BoxTracker`, optional
         By default, every one at its default settings. A tracker's own `warm_up` does more.
+        `dense_flow` takes its memory, which is much, only if it is named.
     **settings
         The keyword arguments that `call` will be given. Without `call`, only `device`, `stream`
         and `backend`.
@@ -59,7 +63,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         if unshared := sorted(settings.keys() - _SHARED_SETTINGS):
             raise TypeError(f"warm_up needs to know which call {unshared[0]} is a setting of")
         for each in (*_ARGUMENTS, FeatureTracker, BoxTracker):
-            warm_up(frame, each, **settings)
+            warm_up((MIN_SIDE, MIN_SIDE) if each is dense_flow else frame, each, **settings)
     elif call is FeatureTracker:
         examples = {name: settings.pop(name, None) for name in ("mask", "predicted", "right")}
         FeatureTracker(**settings).warm_up(frame, **examples)
@@ -79,6 +83,8 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
 
 def _per_row_settings(call: Callable[..., Any], settings: dict[str, Any]) -> dict[str, Any]:
     """Stand-ins of one row, like the points and descriptors that the call is given."""
+    if call is dense_flow:  # whose `initial` fits the frame
+        return {}
     given = {name for name, value in settings.items() if value is not None}
     if "radius" in given:
         given |= {"positions", "train_points"}

@@ -6,6 +6,7 @@ from tracker._cuda.detect.fast import detect_fast
 from tracker._cuda.detect.orb import describe_orb, detect_orb
 from tracker._cuda.flow.dense.field import dense_flow, sample_field
 from tracker._cuda.flow.points import track_points
+from tracker._cuda.image.staging import fetched
 from tracker._cuda.match.select import knn_match, match_descriptors
 from tracker._cuda.motion.ransac import estimate_motion
 from tracker._cuda.track.batch import CudaBatchEngine as create_batch_engine
@@ -22,6 +23,7 @@ __all__ = [
     "detect_fast",
     "detect_orb",
     "estimate_motion",
+    "fetched",
     "knn_match",
     "match_descriptors",
     "sample_field",

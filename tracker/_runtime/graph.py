@@ -93,10 +93,10 @@ class Graph:
         self.tail = (len(self._nodes) - 1,)
         return self.tail[0]
 
-    def foresee(self, kernel: str) -> None:
-        """Compile a kernel that only larger images need, so that no later size has to."""
+    def foresee(self, kernel: str, defines: Mapping[str, object] | None = None) -> None:
+        """Compile a kernel that only other sizes of image need, so that none has to."""
         file, name = kernel.split(":")
-        self._foreseen.append((kernels.source(file, {}), name))
+        self._foreseen.append((kernels.source(file, defines or {}), name))
 
     @contextlib.contextmanager
     def branch(self, start: tuple[Node, ...]) -> Iterator[None]:

@@ -83,13 +83,17 @@ class Runtime(abc.ABC):
 
     def download(self, address: int, nbytes: int, after: int | None = None) -> NDArray[np.uint8]:
         """Copy device memory to the host and wait; first for the stream `after`, if given."""
-        data, stream = np.empty(nbytes, np.uint8), self._copy_stream()
+        self.download_into(data := np.empty(nbytes, np.uint8), address, after)
+        return data
+
+    def download_into(self, data: NDArray[Any], address: int, after: int | None = None) -> None:
+        """As `download`, to fill a contiguous array."""
+        stream = self._copy_stream()
         with self:
             if after is not None:
                 self.fences.after(after).wait()
-            if nbytes:
-                self.device.download(data.ctypes.data, address, nbytes, stream)
-        return data
+            if data.nbytes:
+                self.device.download(data.ctypes.data, address, data.nbytes, stream)
 
     def collect(self) -> None:
         """Take back all memory whose work has finished, without waiting for any."""

@@ -1,4 +1,4 @@
-"""cv2, with its corner, ORB, matching and Lucas-Kanade calls on the GPU.
+"""cv2, with its corner, ORB, matching and optical flow calls on the GPU.
 
 ``import tracker.cv as cv2`` serves a program of your own, `install` a library that imports cv2
 itself, and ``python -m tracker.cv app.py`` a script that you would not edit. Every other name is

@@ -15,7 +15,7 @@ from tracker.cv import _arguments as read
 from tracker.cv import _sizes
 from tracker.cv._arrays import deliver, first_cupy, target, unmasked
 from tracker.cv._routing import require_gpu
-from tracker.cv._stand_ins import adopt, class_stand_ins, subtype
+from tracker.cv._stand_ins import object_stand_ins
 
 _FAST_SIZE = 7
 # Rows for the keypoints that tie for a level's last place. FAST's whole scores tie often.
@@ -123,11 +123,8 @@ def _keypoints(points: NDArray[np.float32], *fields: Any) -> tuple[Any, ...]:
     return KEYPOINTS.build(records)
 
 
-def _detector(own: Any, **forms: Any) -> dict[str, Any]:
-    kind = subtype(own, forms)
-    return class_stand_ins(own, lambda *given, **named: adopt(own.create(*given, **named), kind))
-
-
-REPLACEMENTS = _detector(_opencv.FastFeatureDetector, detect=_fast_detect) | _detector(
+REPLACEMENTS = object_stand_ins(
+    _opencv.FastFeatureDetector, detect=_fast_detect
+) | object_stand_ins(
     _opencv.ORB, detect=_orb_detect, compute=_orb_compute, detectAndCompute=_orb_detect_and_compute
 )

@@ -9,6 +9,7 @@ import numpy as np
 from tracker import _opencv
 from tracker._contract.settings import flow_settings
 from tracker._cuda.flow.points import ERROR_KINDS, track_points
+from tracker._cuda.flow.window import geometry
 from tracker._inputs.images import read_image
 from tracker._inputs.points import read_points
 from tracker.cv import _arguments as read
@@ -34,10 +35,12 @@ def _lucas_kanade(
     minEigThreshold: Any = 1e-4,
 ) -> tuple[Any, ...]:
     inputs = prevImg, nextImg, prevPts, nextPts
-    count, area = read.points("prevPts", prevPts), read.image("prevImg", prevImg).size
-    require_gpu(_sizes.flow_wins(area, count), *inputs)
-    if read.image("nextImg", nextImg).shape[:2] != prevImg.shape[:2]:
-        raise ValueError("the images differ in size")
+    count, first = read.points("prevPts", prevPts), read.image("prevImg", prevImg, read.ANY_COLOUR)
+    require_gpu(_sizes.flow_wins(first.size, count), *inputs)
+    second = read.image("nextImg", nextImg, read.ANY_COLOUR)
+    if second.shape[:2] != first.shape[:2] or second.size != first.size:
+        raise ValueError("the images differ in size or channels")
+    channels = first.shape[2] if first.ndim == 3 else 1
     flags = read.integer("flags", flags)
     if flags & ~_FLAGS:
         raise ValueError("flags has an unknown bit")
@@ -49,6 +52,8 @@ def _lucas_kanade(
         min(epsilon, 10),
         read.number("minEigThreshold", minEigThreshold),
     )
+    if not geometry(settings.window, channels).fits:
+        raise ValueError("winSize is too large for a colour image")
     shape, guesses = prevPts.shape, None
     if flags & cv2.OPTFLOW_USE_INITIAL_FLOW:
         if read.points("nextPts", nextPts) != count:
@@ -69,6 +74,7 @@ def _lucas_kanade(
         count,
         settings,
         ERROR_KINDS["EIGENVALUE" if flags & cv2.OPTFLOW_LK_GET_MIN_EIGENVALS else "WHERE_TRACKED"],
+        channels,
     )
     on_gpu = first_cupy(*inputs) is not None  # then the host need not wait
     read_column = (lambda name: table.view(name, count)) if on_gpu else table.copy

@@ -6,10 +6,11 @@ from typing import Any
 
 import cv2
 
-from tracker.cv import _corners, _features, _flow, _matcher
+from tracker.cv import _corners, _dense, _features, _flow, _matcher
 
 REPLACEMENTS: dict[str, Any] = {
     **_corners.REPLACEMENTS,
+    **_dense.REPLACEMENTS,
     **_flow.REPLACEMENTS,
     **_features.REPLACEMENTS,
     **_matcher.REPLACEMENTS,

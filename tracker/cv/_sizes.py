@@ -17,6 +17,14 @@ def flow_wins(pixels: int, points: int) -> bool:
     return pixels + 10_000 * points >= 500_000
 
 
+def farneback_wins(pixels: int) -> bool:
+    return pixels >= 4_000
+
+
+def dis_wins(pixels: int) -> bool:
+    return pixels >= 50_000
+
+
 def fast_wins(pixels: int, nonmax: bool) -> bool:
     return nonmax and pixels >= 400_000  # without suppression, making the objects is all the work
 

@@ -78,6 +78,12 @@ def class_stand_ins(
     return {name: kind, factory.__name__: factory}
 
 
+def object_stand_ins(own: Any, **forms: Callable[..., Any]) -> dict[str, Any]:
+    """As `class_stand_ins`, for a class whose named methods have these GPU forms."""
+    kind = subtype(own, forms)
+    return class_stand_ins(own, lambda *given, **named: adopt(own.create(*given, **named), kind))
+
+
 class _Specification(ctypes.Structure):
     """CPython's `PyType_Spec`. Sizes of zero are inherited."""
 

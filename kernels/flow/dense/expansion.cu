@@ -47,20 +47,71 @@ __device__ inline void load_column(const Filtered& filtered, float (&column)[DOW
         column[i] = reinterpret_cast<const float*>(filtered[warp() * DOWN + i])[lane()];
 }
 
+// The finest level is the frame through [1 2 1] / 4 each way.
+constexpr unsigned BLUR = 0x010201;
+
+__device__ inline float blurred(const Image& frame, int x, int y) {
+    unsigned sum = 0;
+#pragma unroll
+    for (int dy = -1; dy <= 1; ++dy) {
+        const uchar* row = frame.origin.mine() + mirrored(y + dy, frame.height) * frame.pitch;
+        const unsigned left = row[mirrored(x - 1, frame.width)],
+                       right = row[mirrored(x + 1, frame.width)];
+        sum += (left + 2 * row[x] + right) * (dy ? 1 : 2);
+    }
+    return sum * 0.0625f;
+}
+
+// The same for four pixels, of which none is the first or last of its row.
+__device__ inline float4 blurred_four(const Image& frame, int x, int y) {
+    constexpr int SKIP = -(REACH + 1) & 3;  // bytes from a word's start to the first that is needed
+    unsigned sums[4] = {};
+#pragma unroll
+    for (int dy = -1; dy <= 1; ++dy) {
+        const int first = mirrored(y + dy, frame.height) * frame.pitch + x - 1 - SKIP;
+        const unsigned* at = reinterpret_cast<const unsigned*>(frame.origin.mine() + first);
+        const unsigned words[] = {__ldg(at), __ldg(at + 1), SKIP == 3 ? __ldg(at + 2) : 0};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const int word = (SKIP + i) / 4, shift = (SKIP + i) % 4 * 8;
+            sums[i] = __dp4a(__funnelshift_r(words[word], words[word + 1], shift),
+                             dy ? BLUR : 2 * BLUR, sums[i]);
+        }
+    }
+    return {sums[0] * 0.0625f, sums[1] * 0.0625f, sums[2] * 0.0625f, sums[3] * 0.0625f};
+}
+
 KERNEL(THREADS)
-void expand_polynomials(Plane<float> level, const __grid_constant__ Filters filters,
-                        Expansions expansions) {
+void expand_polynomials(Plane<float> level,
+                        Image frame,  // if given, it is blurred here in place of reading `level`
+                        const __grid_constant__ Filters filters, Expansions expansions) {
     __shared__ float4 pixels[ROWS][COLUMNS / 4];
     __shared__ Filtered means, slopes, curves;
     const int left = blockIdx.x * TILE_WIDTH, top = blockIdx.y * TILE_HEIGHT;
+    constexpr int FOURS = COLUMNS / 4, TURNS = (ROWS * FOURS + THREADS - 1) / THREADS;
+    const auto load = [&](auto four) {
+        float4 loaded[TURNS];  // every load is under way before the first store
 #pragma unroll
-    for (int turn = 0; turn * THREADS < ROWS * COLUMNS; ++turn) {
-        const unsigned i = turn * THREADS + threadIdx.x % THREADS;
-        if (i < ROWS * COLUMNS)
-            reinterpret_cast<float*>(pixels)[i] =
-                __ldg(&level.at(clamp(left - REACH + int(i % COLUMNS), level.width),
-                                clamp(top - REACH + int(i / COLUMNS), level.height)));
-    }
+        for (int turn = 0; turn < TURNS; ++turn) {
+            const unsigned i = min(turn * THREADS + threadIdx.x % THREADS, ROWS * FOURS - 1u);
+            loaded[turn] = four(left - REACH + 4 * int(i % FOURS),
+                                clamp(top - REACH + int(i / FOURS), level.height));
+        }
+#pragma unroll
+        for (int turn = 0; turn < TURNS; ++turn)
+            if (const unsigned i = turn * THREADS + threadIdx.x; i < ROWS * FOURS)
+                pixels[i / FOURS][i % FOURS] = loaded[turn];
+    };
+    const auto load_each = [&](auto pixel) {
+        load([&](int x, int y) {
+            const auto at = [&](int i) { return pixel(clamp(x + i, level.width), y); };
+            return float4{at(0), at(1), at(2), at(3)};
+        });
+    };
+    if (!frame.origin.given()) load_each([&](int x, int y) { return __ldg(&level.at(x, y)); });
+    else if (left > REACH && left - REACH + COLUMNS < level.width)
+        load([&](int x, int y) { return blurred_four(frame, x, y); });
+    else load_each([&](int x, int y) { return blurred(frame, x, y); });
     __syncthreads();
 
     constexpr int RUNS = TILE_WIDTH / ACROSS, LOADS = (ACROSS + 2 * REACH + 3) / 4;

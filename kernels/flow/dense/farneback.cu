@@ -1,20 +1,18 @@
 // One iteration of Farnebäck's flow: each pixel's equations, their sums over a window, and the
 // solution. The equations never leave the chip.
 //
-// A block takes 64x64 pixels, of which those a window's radius from its edges get a new flow. A
-// thread has a run of eight: down a column for the equations, along a row for the first sums, and
+// A block takes SIDE x SIDE pixels, of which those a window's radius from its edges get a new flow.
+// A thread has a run of eight: down a column for the equations, along a row for the first sums, and
 // down a column again for the second. Shared memory has room for three of the five terms at once.
-// The launcher defines RADIUS, and IS_BOX for a window of equal weights.
-#define RESIDENT_BLOCKS 2  // one sums while the other waits for memory
+// The launcher defines SIDE as 32 or 64, RADIUS, and IS_BOX for a window of equal weights.
+#define RESIDENT_BLOCKS (SIDE == 64 ? 2 : 4)  // one sums while another waits for memory
 #include "flow/dense/farneback.cuh"
 
-constexpr int THREADS = 512;
-constexpr int SIDE = 64, RUN = 8;
+constexpr int RUN = 8, THREADS = SIDE * SIDE / RUN;
 constexpr int TAPS = 16;  // room for the centre and the greatest radius
 constexpr int WINDOW = 2 * RADIUS + 1, INNER = SIDE - 2 * RADIUS;
 constexpr int SPAN = RUN + 2 * RADIUS;  // the pixels under a run's windows
 constexpr int PLANES = 3;
-static_assert(SIDE * SIDE == RUN * THREADS);
 
 struct Window {
     float weights[TAPS];  // from the centre outward
@@ -98,21 +96,33 @@ void update_flow(Expansions expansions, Start start, const __grid_constant__ Win
     const int column = clamp(x - RADIUS, flow.width);
     const auto row = [&](int i) { return clamp(y - RADIUS + i, flow.height); };
 
-    float2 guesses[RUN];
-    if (start.last.values.given()) {
+    // Each guess waits in the place of the terms that it leads to.
+    const auto keep = [&](auto guess) {
 #pragma unroll
-        for (int i = 0; i < RUN; ++i) guesses[i] = __ldg(&start.last.at(column, row(i)));
-    } else {
-#pragma unroll
-        for (int i = 0; i < RUN; ++i) guesses[i] = start.coarser.at(column, row(i));
-    }
-    float sums[TERMS][RUN];  // the last two hold their terms until there is room for them
-#pragma unroll
+        for (int i = 0; i < RUN; ++i) {
+            const float2 flow = guess(row(i));
+            tiles[0].one(line, run, i) = flow.x, tiles[1].one(line, run, i) = flow.y;
+        }
+    };
+    if (start.last.values.given()) keep([&](int at) { return __ldg(&start.last.at(column, at)); });
+    else keep([&](int at) { return start.coarser.at(column, at); });
+    // PF
+
+    // Unrolled, it lacks the registers to have all of a pixel's loads under way at once.
+    float sums[TERMS][RUN] = {};  // the last two queue their terms until there is room for them
+    Pair lower = {};
+#pragma unroll 1
     for (int i = 0; i < RUN; ++i) {
-        const Equations equations = equations_at(expansions, column, row(i), guesses[i]);
+        const float2 guess = {tiles[0].one(line, run, i), tiles[1].one(line, run, i)};
+        const Equations equations = equations_at(expansions, column, row(i), guess, lower);
 #pragma unroll
-        for (int term = 0; term < TERMS; ++term)
-            (term < PLANES ? tiles[term].one(line, run, i) : sums[term][i]) = equations.terms[term];
+        for (int term = 0; term < PLANES; ++term)
+            tiles[term].one(line, run, i) = equations.terms[term];
+#pragma unroll
+        for (int term = PLANES; term < TERMS; ++term)
+#pragma unroll
+            for (int j = 0; j < RUN; ++j)
+                sums[term][j] = j + 1 < RUN ? sums[term][j + 1] : equations.terms[term];
     }
 
     sum_tiles<PLANES>(tiles, window, line, run, sums);

@@ -13,12 +13,6 @@ constexpr int ERROR_REACH = 3;  // pixels; a sample's error is over 7x7
 
 __device__ inline float squared_norm(float2 a) { return a.x * a.x + a.y * a.y; }
 
-// `margin` is in pixels, beyond the centres of the outermost ones.
-__device__ inline bool is_within(float2 p, int width, int height, float margin) {
-    return p.x >= -margin && p.y >= -margin && p.x <= width - 1 + margin &&
-           p.y <= height - 1 + margin;
-}
-
 KERNEL(THREADS)
 void check_field(Plane<float2> flows,  // forward, and backward if `consistent` is given
                  Gaps first, Gaps second,

@@ -4,7 +4,7 @@
 // A block makes a tile of up to three levels, the later ones from shared memory.
 #include "flow/dense/frames.cuh"
 
-constexpr int THREADS = 256;
+constexpr int THREADS = 384;
 constexpr int TILE_WIDTH = 32, TILE_HEIGHT = 32;  // on the first level that it makes
 constexpr int MAX_LEVELS = 3;
 
@@ -12,53 +12,67 @@ struct Levels {
     Plane<float> at[MAX_LEVELS];  // those past the top are not given
 };
 
+// Of the pixels from (-1, -1) to (2, 2).
+template <class Reader>
+__device__ inline float weighted(Reader at) {
+    const auto along = [&](int y) { return at(-1, y) + at(2, y) + 3 * (at(0, y) + at(1, y)); };
+    return along(-1) + along(2) + 3 * (along(0) + along(1));
+}
+
 // A block's part of a level, with the MARGIN that the levels above it need.
 template <int SIDE, int MARGIN>
 struct Part {
     static constexpr int WHOLE = SIDE + 2 * MARGIN;
     float pixels[WHOLE * WHOLE];
 
-    __device__ float at(int x, int y) const {
-        return pixels[(y - blockIdx.y * SIDE + MARGIN) * WHOLE + x - blockIdx.x * SIDE + MARGIN];
-    }
-
-    // Beyond the level's edges it repeats them. `finer` gives the pixels of the level below.
-    template <class Reader>
-    __device__ void fill(const Plane<float>& level, Reader finer) {
-#pragma unroll
-        for (int turn = 0; turn * THREADS < WHOLE * WHOLE; ++turn) {
-            const unsigned i = min(turn * THREADS + threadIdx.x % THREADS, WHOLE * WHOLE - 1u);
+    // Beyond the level's edges it repeats them. `sum` takes the even place on the level below.
+    template <class Sum>
+    __device__ void fill(const Plane<float>& level, Sum sum) {
+#pragma unroll 2
+        for (unsigned i = threadIdx.x; i < WHOLE * WHOLE; i += THREADS) {
             const int column = int(i % WHOLE) - MARGIN, row = int(i / WHOLE) - MARGIN;
             const int x = blockIdx.x * SIDE + column, y = blockIdx.y * SIDE + row;
-            const int left = 2 * clamp(x, level.width), top = 2 * clamp(y, level.height);
-            const auto along = [&](int at) {
-                return finer(left - 1, at) + finer(left + 2, at) +
-                       3 * (finer(left, at) + finer(left + 1, at));
-            };
-            const float value =
-                (along(top - 1) + along(top + 2) + 3 * (along(top) + along(top + 1))) * (1.0f / 64);
-            if (turn * THREADS + threadIdx.x >= WHOLE * WHOLE) break;
-            pixels[i] = value;
+            const float value = pixels[i] =
+                sum(2 * clamp(x, level.width), 2 * clamp(y, level.height)) * (1.0f / 64);
             if (unsigned(column) < SIDE && unsigned(row) < SIDE && level.holds(x, y))
                 level.at(x, y) = value;
         }
         __syncthreads();
     }
+    __device__ float sum(int x, int y) const {
+        const float* first = pixels + (y - int(blockIdx.y) * SIDE + MARGIN) * WHOLE + x -
+                             int(blockIdx.x) * SIDE + MARGIN;
+        return weighted([&](int dx, int dy) { return first[dy * WHOLE + dx]; });
+    }
 };
+
+__device__ inline float sum_of_frame(const Frames& frames, int x, int y) {
+    const auto row = [&](int dy) {
+        return frames.pixels.mine() + clamp(y + dy, frames.height) * frames.pitch;
+    };
+    if (sizeof(PIXEL) > 1 || x == 0 || x + 4 > frames.width)
+        return weighted(
+            [&](int dx, int dy) { return __ldg(row(dy) + clamp(x + dx, frames.width)); });
+    unsigned sum = 0;
+#pragma unroll
+    for (int dy = -1; dy <= 2; ++dy) {
+        const unsigned* at = reinterpret_cast<const unsigned*>(row(dy) + ((x - 1) & ~3));
+        const unsigned four = __funnelshift_r(__ldg(at), __ldg(at + 1), (x - 1) % 4 * 8);
+        sum = __dp4a(four, dy == 0 || dy == 1 ? 0x03090903u : 0x01030301u, sum);
+    }
+    return sum;
+}
 
 KERNEL(THREADS)
 void halve_levels(Frames frames, const __grid_constant__ Levels levels) {
     __shared__ Part<TILE_WIDTH, 3> first;
     __shared__ Part<TILE_WIDTH / 2, 1> second;
     __shared__ Part<TILE_WIDTH / 4, 0> third;
-    const PIXEL* pixels = frames.pixels.mine();
-    first.fill(levels.at[0], [&](int x, int y) {
-        return __ldg(pixels + (clamp(y, frames.height) * frames.pitch + clamp(x, frames.width)));
-    });
+    first.fill(levels.at[0], [&](int x, int y) { return sum_of_frame(frames, x, y); });
     if (!levels.at[1].values.given()) return;
-    second.fill(levels.at[1], [&](int x, int y) { return first.at(x, y); });
+    second.fill(levels.at[1], [&](int x, int y) { return first.sum(x, y); });
     if (!levels.at[2].values.given()) return;
-    third.fill(levels.at[2], [&](int x, int y) { return second.at(x, y); });
+    third.fill(levels.at[2], [&](int x, int y) { return second.sum(x, y); });
 }
 
 // For a search on the frame itself. A thread has one pixel.

@@ -7,6 +7,9 @@
 
 __device__ inline int clamp(int i, int count) { return min(max(i, 0), count - 1); }
 
+// As `reflect`, for a blur that is narrower than the frame.
+__device__ inline int mirrored(int i, int count) { return min(abs(i), 2 * (count - 1) - i); }
+
 __device__ inline float between(float a, float b, float share) { return fmaf(b - a, share, a); }
 __device__ inline float2 between(float2 a, float2 b, float share) {
     return {between(a.x, b.x, share), between(a.y, b.y, share)};
@@ -19,6 +22,12 @@ __device__ inline float byte_as_float(unsigned word, int index) {
 
 __device__ inline void unpack(float4 four, float* to) {
     to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
+}
+
+// `margin` is in pixels, beyond the centres of the outermost ones.
+__device__ inline bool is_within(float2 p, int width, int height, float margin) {
+    return (p.x >= -margin) & (p.y >= -margin) & (p.x <= width - 1 + margin) &
+           (p.y <= height - 1 + margin);
 }
 
 // The two pixels around a coordinate. Past either end, which NaN is too, only that end counts.

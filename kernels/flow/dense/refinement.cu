@@ -6,10 +6,11 @@
 // neighbours' changes. Each iteration warps the second frame anew, where cv2 warps once, and then
 // takes a few red-black sweeps of over-relaxation. A thread has a red pixel and the black one above
 // or below it. The launcher defines SIDE, the tile's.
+#define RESIDENT_BLOCKS (2048 / (SIDE * SIDE))
 #include "flow/dense/plane.cuh"
 
 constexpr int THREADS = SIDE * SIDE / 2;
-constexpr int MARGIN = 4;
+constexpr int MARGIN = 4, INNER = SIDE - 2 * MARGIN;
 constexpr int SWEEPS = 3;
 constexpr float OVER_RELAXATION = 1.8f;
 constexpr float NOISE = 0.5f;     // grey levels a pixel; a fainter gradient is not normalised
@@ -23,11 +24,16 @@ struct Penalties {
     float softness;
 };
 
+// The tile is inside a border as wide as the derivatives reach, so that no reader needs bounds.
+constexpr int BORDER = 2, PITCH = SIDE + BORDER, PLACES = (SIDE + 2 * BORDER) * PITCH + BORDER;
+
 struct Tile {  // shared
-    float2 flows[SIDE * SIDE];
-    float means[SIDE * SIDE];    // of the first frame and the warped second
-    float changes[SIDE * SIDE];  // from the one to the other
-    float ties[SIDE * SIDE];     // the smoothness's weight, to the right and downward
+    float2 flows[PLACES];
+    float means[PLACES];    // of the first frame and the warped second
+    float changes[PLACES];  // from the one to the other
+    float ties[PLACES];     // the smoothness's weight, to the right and downward
+
+    __device__ static int place(int x, int y) { return (y + BORDER) * PITCH + x + BORDER; }
 };
 
 // Catmull and Rom's, for four pixels from one before the place. A bilinear warp blurs by the
@@ -47,65 +53,83 @@ struct Cubic {
     }
 };
 
-__device__ inline float warped(const Plane<float>& level, float2 place) {
-    const float* pixels = level.values.of(1 - blockIdx.z);
-    const int width = level.width, height = level.height;
-    const Split across(fminf(fmaxf(place.x, -1), width)), down(fminf(fmaxf(place.y, -1), height));
-    const Cubic along(across.rest), between_rows(down.rest);
-    const int x = across.whole - 1, y = down.whole - 1;
-    if ((unsigned(x) < width - 3) & (unsigned(y) < height - 3))
-        return between_rows.blend([&](int j) {
-            const float* row = pixels + ((y + j) * width + x);
-            return along.blend([&](int i) { return __ldg(row + i); });
-        });
-    return between_rows.blend([&](int j) {
-        const int row = clamp(y + j, height) * width;
-        return along.blend([&](int i) { return __ldg(pixels + (row + clamp(x + i, width))); });
-    });
-}
+// The sixteen pixels around a place in the second frame.
+struct Surroundings {
+    Split across, down;
+    float pixels[4][4];
 
-// The part of the tile that is inside the level. Its edges repeat, and nothing is tied across them.
-struct Bounds {
-    int left, top, right, bottom;
+    __device__ Surroundings(const Plane<float>& level, float2 place)
+        : across(fminf(fmaxf(place.x, -1), level.width)),
+          down(fminf(fmaxf(place.y, -1), level.height)) {}
+
+    __device__ bool is_clear_of_edges(const Plane<float>& level) const {
+        return (unsigned(across.whole - 1) < level.width - 3) &
+               (unsigned(down.whole - 1) < level.height - 3);
+    }
+    template <bool NEAR_EDGE>
+    __device__ void load(const Plane<float>& level) {
+        const int x = computed(across.whole) - 1, y = computed(down.whole) - 1;
+        const float* frame = level.values.of(1 - blockIdx.z);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+            const float* row =
+                computed(frame + (NEAR_EDGE ? clamp(y + j, level.height) * level.width
+                                            : (y + j) * level.width + x));
+#pragma unroll
+            for (int i = 0; i < 4; ++i)
+                pixels[j][i] = __ldg(row + (NEAR_EDGE ? clamp(x + i, level.width) : i));
+        }
+    }
+    __device__ float interpolated() const {
+        const Cubic along(across.rest);
+        return Cubic(down.rest).blend(
+            [&](int j) { return along.blend([&](int i) { return pixels[j][i]; }); });
+    }
 };
 
 class Pixel {
   public:
-    float2 flow;
-
-    // One outside the level does the work of the nearest inside, and writes nothing.
-    __device__ Pixel(int x, int y, const Bounds& bounds)
-        : bounds_(bounds),
-          x_(min(max(x, bounds.left), bounds.right)),
-          y_(min(max(y, bounds.top), bounds.bottom)),
-          is_real_(x == x_ && y == y_) {}
-
-    __device__ void load(const Plane<float>& level, const Plane<float2>& start, int2 origin,
-                         Tile& tile) {
-        place_ = make_float2(origin.x + x_, origin.y + y_);
-        grey_ = level.at(origin.x + x_, origin.y + y_),
-        flow = start.at(origin.x + x_, origin.y + y_);
-        if (is_real_) tile.flows[at(0, 0)] = flow;
+    // One outside the level repeats the nearest inside. Nothing is tied across the edges of the
+    // level or of the tile, and the tile's rim has no derivatives.
+    __device__ Pixel(int x, int y, const Plane<float>& level, const Plane<float2>& start,
+                     Tile& tile)
+        : tile_(tile), at_(Tile::place(x, y)) {
+        const int column = blockIdx.x * INNER - MARGIN + x, row = blockIdx.y * INNER - MARGIN + y;
+        const int near_x = clamp(column, level.width), near_y = clamp(row, level.height);
+        const auto is_inside_rim = [&](int rim) {
+            return (unsigned(x - rim) < SIDE - 2 * rim) & (unsigned(y - rim) < SIDE - 2 * rim);
+        };
+        nearest_ = Tile::place(x + near_x - column, y + near_y - row);
+        is_tied_[0] = x > 0 && column > 0, is_tied_[2] = x < SIDE - 1 && column < level.width - 1;
+        is_tied_[1] = y > 0 && row > 0, is_tied_[3] = y < SIDE - 1 && row < level.height - 1;
+        has_derivatives_ = is_inside_rim(BORDER),
+        is_kept_ = is_inside_rim(MARGIN) && at_ == nearest_;
+        place_ = make_float2(near_x, near_y), grey_ = level.at(near_x, near_y);
+        flow_ = start.at(near_x, near_y);
     }
 
-    __device__ void warp(const Plane<float>& level, const Penalties& penalties, Tile& tile) {
-        const float2 end = place_ + flow;
-        const float there = warped(level, end);
-        is_seen_ = (end.x >= -0.5f) & (end.y >= -0.5f) & (end.x <= level.width - 0.5f) &
-                   (end.y <= level.height - 0.5f);
-        const float2 across = tile.flows[at(1, 0)] - flow, down = tile.flows[at(0, 1)] - flow;
+    __device__ void publish() { tile_.flows[at_] = flow_; }
+
+    __device__ float2 end() {
+        flow_ = tile_.flows[nearest_];
+        return place_ + flow_;
+    }
+
+    // `there` is the second frame at this pixel's end.
+    __device__ void compare(float there, const Penalties& penalties) {
+        const float2 across = tile_.flows[at_ + is_tied_[2]] - flow_;
+        const float2 down = tile_.flows[at_ + is_tied_[3] * PITCH] - flow_;
         const float roughness =
             fmaf(across.x, across.x,
                  fmaf(across.y, across.y,
                       fmaf(down.x, down.x, fmaf(down.y, down.y, penalties.softness))));
-        if (!is_real_) return;
-        tile.means[at(0, 0)] = 0.5f * (there + grey_), tile.changes[at(0, 0)] = there - grey_;
-        tile.ties[at(0, 0)] = penalties.smoothness * rsqrtf(roughness);
+        tile_.means[at_] = 0.5f * (there + grey_), tile_.changes[at_] = there - grey_;
+        tile_.ties[at_] = penalties.smoothness * rsqrtf(roughness);
     }
 
-    __device__ void linearise(const Penalties& penalties, const Tile& tile) {
-        const auto mean = [&](int dx, int dy) { return tile.means[at(dx, dy)]; };
-        const auto change = [&](int dx, int dy) { return tile.changes[at(dx, dy)]; };
+    __device__ void linearise(const Plane<float>& level, const Penalties& penalties) {
+        const auto mean = [&](int dx, int dy) { return tile_.means[at_ + dy * PITCH + dx]; };
+        const auto change = [&](int dx, int dy) { return tile_.changes[at_ + dy * PITCH + dx]; };
         const Constancy brightness(
             {0.5f * (mean(1, 0) - mean(-1, 0)), 0.5f * (mean(0, 1) - mean(0, -1))}, change(0, 0));
         const float xx = 0.25f * fmaf(-2, mean(0, 0), mean(2, 0) + mean(-2, 0));
@@ -113,44 +137,43 @@ class Pixel {
         const float xy = 0.25f * (mean(1, 1) - mean(-1, 1) - (mean(1, -1) - mean(-1, -1)));
         const Constancy across({xx, xy}, 0.5f * (change(1, 0) - change(-1, 0)));
         const Constancy down({xy, yy}, 0.5f * (change(0, 1) - change(0, -1)));
+        const bool counts =
+            has_derivatives_ & is_within(place_ + flow_, level.width, level.height, 0.5f);
         const float of_brightness =
-            penalties.brightness * rsqrtf(brightness.cost() + penalties.softness);
+            counts ? penalties.brightness * rsqrtf(brightness.cost() + penalties.softness) : 0;
         const float of_gradient =
-            penalties.gradient * rsqrtf(across.cost() + down.cost() + penalties.softness);
+            counts ? penalties.gradient * rsqrtf(across.cost() + down.cost() + penalties.softness)
+                   : 0;
 
         Linear data = {DAMPING, 0, 0, DAMPING};
         float2 pull = {0, 0};
-        brightness.add(is_seen_ ? of_brightness : 0, data, pull);
-        across.add(is_seen_ ? of_gradient : 0, data, pull);
-        down.add(is_seen_ ? of_gradient : 0, data, pull);
-        constant_ = data * flow - pull, coupling_ = data.xy;
+        brightness.add(of_brightness, data, pull);
+        across.add(of_gradient, data, pull), down.add(of_gradient, data, pull);
+        constant_ = data * flow_ - pull, coupling_ = data.xy;
 
-        const float own = tile.ties[at(0, 0)];
-        ties_[0] = x_ > bounds_.left ? tile.ties[at(-1, 0)] : 0;
-        ties_[1] = y_ > bounds_.top ? tile.ties[at(0, -1)] : 0;
-        ties_[2] = x_ < bounds_.right ? own : 0, ties_[3] = y_ < bounds_.bottom ? own : 0;
+        const float ties[] = {tile_.ties[at_ - 1], tile_.ties[at_ - PITCH], tile_.ties[at_],
+                              tile_.ties[at_]};
+#pragma unroll
+        for (int i = 0; i < 4; ++i) ties_[i] = is_tied_[i] ? ties[i] : 0;
         const float tied = ties_[0] + ties_[1] + ties_[2] + ties_[3];
         gain_ = OVER_RELAXATION * float2{reciprocal(data.xx + tied), reciprocal(data.yy + tied)};
     }
 
-    __device__ void relax(Tile& tile) {
-        if (!is_real_) return;
-        const int sides[] = {at(-1, 0), at(0, -1), at(1, 0), at(0, 1)};
+    __device__ void relax() {
+        constexpr int SIDES[] = {-1, -PITCH, 1, PITCH};
         float2 sum = constant_;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-            const float2 other = tile.flows[sides[i]];
+            const float2 other = tile_.flows[at_ + SIDES[i]];
             sum = {fmaf(ties_[i], other.x, sum.x), fmaf(ties_[i], other.y, sum.y)};
         }
-        flow.x = fmaf(gain_.x, fmaf(-coupling_, flow.y, sum.x), (1 - OVER_RELAXATION) * flow.x);
-        flow.y = fmaf(gain_.y, fmaf(-coupling_, flow.x, sum.y), (1 - OVER_RELAXATION) * flow.y);
-        tile.flows[at(0, 0)] = flow;
+        flow_.x = fmaf(gain_.x, fmaf(-coupling_, flow_.y, sum.x), (1 - OVER_RELAXATION) * flow_.x);
+        flow_.y = fmaf(gain_.y, fmaf(-coupling_, flow_.x, sum.y), (1 - OVER_RELAXATION) * flow_.y);
+        if (at_ == nearest_) publish();
     }
 
-    __device__ void store(const Plane<float2>& refined, int2 origin) const {
-        if (is_real_ && unsigned(x_ - MARGIN) < SIDE - 2 * MARGIN &&
-            unsigned(y_ - MARGIN) < SIDE - 2 * MARGIN)
-            refined.at(origin.x + x_, origin.y + y_) = flow;
+    __device__ void store(const Plane<float2>& refined) const {
+        if (is_kept_) refined.at(place_.x, place_.y) = flow_;
     }
 
   private:
@@ -174,21 +197,11 @@ class Pixel {
         }
     };
 
-    __device__ int at(int dx, int dy) const {
-        const int x = dx < 0   ? max(x_ + dx, bounds_.left)
-                      : dx > 0 ? min(x_ + dx, bounds_.right)
-                               : x_;
-        const int y = dy < 0   ? max(y_ + dy, bounds_.top)
-                      : dy > 0 ? min(y_ + dy, bounds_.bottom)
-                               : y_;
-        return y * SIDE + x;
-    }
-
-    const Bounds& bounds_;
-    const int x_, y_;  // in the tile
-    const bool is_real_;
-    bool is_seen_;
-    float2 place_, constant_, gain_;
+    Tile& tile_;
+    const int at_;
+    int nearest_;
+    bool is_tied_[4], has_derivatives_, is_kept_;  // the ties go left, up, right and down
+    float2 place_, flow_, constant_, gain_;
     float grey_, coupling_, ties_[4];
 };
 
@@ -196,26 +209,30 @@ KERNEL(THREADS)
 void refine_flow(Plane<float> level, Plane<float2> start, Penalties penalties, int iterations,
                  Plane<float2> refined) {
     __shared__ Tile tile;
-    const int2 origin = make_int2(blockIdx.x * (SIDE - 2 * MARGIN) - MARGIN,
-                                  blockIdx.y * (SIDE - 2 * MARGIN) - MARGIN);
-    const Bounds bounds = {max(-origin.x, 0), max(-origin.y, 0),
-                           min(level.width - origin.x, SIDE) - 1,
-                           min(level.height - origin.y, SIDE) - 1};
     const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE * 2;
-    Pixel red(x, y + x % 2, bounds), black(x, y + 1 - x % 2, bounds);
-    red.load(level, start, origin, tile), black.load(level, start, origin, tile);
+    Pixel red(x, y + x % 2, level, start, tile), black(x, y + 1 - x % 2, level, start, tile);
+    for (int i = threadIdx.x; i < PLACES; i += THREADS)
+        tile.flows[i] = {0, 0}, tile.means[i] = tile.changes[i] = tile.ties[i] = 0;
+    __syncthreads();
+    red.publish(), black.publish();
     __syncthreads();
     for (int iteration = 0; iteration < iterations; ++iteration) {
-        red.warp(level, penalties, tile), black.warp(level, penalties, tile);
+        Surroundings of_red(level, red.end()), of_black(level, black.end());
+        if (__any_sync(ALL_LANES,
+                       !(of_red.is_clear_of_edges(level) & of_black.is_clear_of_edges(level))))
+            of_red.load<true>(level), of_black.load<true>(level);
+        else of_red.load<false>(level), of_black.load<false>(level);
+        red.compare(of_red.interpolated(), penalties),
+            black.compare(of_black.interpolated(), penalties);
         __syncthreads();
-        red.linearise(penalties, tile), black.linearise(penalties, tile);
+        red.linearise(level, penalties), black.linearise(level, penalties);
 #pragma unroll
         for (int sweep = 0; sweep < SWEEPS; ++sweep) {
-            red.relax(tile);
+            red.relax();
             __syncthreads();
-            black.relax(tile);
+            black.relax();
             __syncthreads();
         }
     }
-    red.store(refined, origin), black.store(refined, origin);
+    red.store(refined), black.store(refined);
 }

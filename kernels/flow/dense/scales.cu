@@ -16,9 +16,6 @@ __device__ inline float4 four(const uchar* at) {
             byte_as_float(word, 3)};
 }
 
-// As `reflect`, for a blur that is narrower than the frame.
-__device__ inline int mirrored(int i, int count) { return min(abs(i), 2 * (count - 1) - i); }
-
 KERNEL(THREADS)
 void blur_and_resize(Frames frames,
                      Batched<float> weights,  // (2 * radius + 3,): a zero at each end

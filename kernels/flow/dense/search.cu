@@ -80,13 +80,14 @@ class Patch {
     template <bool NEAR_EDGE>
     __device__ Match match(float2 flow) const {
         const Split across(left_ + flow.x), down(top_ + flow.y);
-        const int x = across.whole + column(), y = down.whole;
+        const int x = computed(across.whole + column()), y = computed(down.whole);
         float rows[PATCH + 1];
 #pragma unroll
         for (int i = 0; i <= PATCH; ++i) {
-            const float* row = target_ + (NEAR_EDGE ? clamp(y + i, height_) : y + i) * width_;
-            rows[i] = between(__ldg(row + (NEAR_EDGE ? clamp(x, width_) : x)),
-                              __ldg(row + (NEAR_EDGE ? clamp(x + 1, width_) : x + 1)), across.rest);
+            const float* row = computed(
+                target_ + (NEAR_EDGE ? clamp(y + i, height_) * width_ : (y + i) * width_ + x));
+            rows[i] = between(__ldg(row + (NEAR_EDGE ? clamp(x, width_) : 0)),
+                              __ldg(row + (NEAR_EDGE ? clamp(x + 1, width_) : 1)), across.rest);
         }
         unsigned counted = ALL;  // a bit for each row of this column
         float pixels = PATCH * PATCH;
@@ -118,18 +119,21 @@ class Patch {
                                                                : match<false>(flow);
     }
 
-    // Gauss-Newton steps, for as long as they lower the cost and stay within a patch of the start.
+    // Gauss-Newton steps, to within a patch of the start. On fine texture they overshoot, so one
+    // that raises the cost is tried again at half of its length.
     __device__ Match descend(Match best, int steps) const {
         const float2 start = best.flow;
         bool moving = best.cost < infinity();
+        float share = 1;
         for (int i = 0; i < steps; ++i) {
-            const float2 next = best.flow - inverse_ * best.gradient;
+            const float2 next = best.flow - share * (inverse_ * best.gradient);
             moving &= squared_distance(next, start) <= PATCH * PATCH;
             if (moving & (squared_distance(next, best.flow) < MIN_STEP * MIN_STEP))
                 best.flow = next, moving = false;
             if (!__any_sync(ALL_LANES, moving)) break;
             const Match tried = match(moving ? next : start);
-            if ((moving &= tried.cost < best.cost)) best = tried;
+            if (moving & (tried.cost < best.cost)) best = tried;
+            else share /= 2;
         }
         return best;
     }

@@ -11,7 +11,8 @@ void write_equations(Expansions expansions, Start start,
     const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, width = expansions.width;
     if (x >= width) return;
     const float2 flow = start.last.values.given() ? start.last.at(x, y) : start.coarser.at(x, y);
-    const Equations equations = equations_at(expansions, x, y, flow);
+    Pair lower = {};
+    const Equations equations = equations_at(expansions, x, y, flow, lower);
     for (int term = 0; term < TERMS; ++term)
         planes.mine()[(term * expansions.height + y) * width + x] = equations.terms[term];
 }

@@ -16,6 +16,9 @@ TOLERANCE = 0.01  # pixels
 # Robust mode measures against a track's first patch. Most of its steps are near cv2's, but under
 # blur or fast rotation only a third to a half, so this bar catches no more than a broken tracker.
 _ROBUST_BAR, _ROBUST_TOLERANCE = 0.25, 1.0
+_FIELD_TOLERANCE = 0.05
+# DIS is as accurate as cv2's, but wherever neither is right they differ, so this bar is as coarse.
+_DIS_BAR, _DIS_TOLERANCE = 0.4, 2.0
 _MAX_FLIPS = 2  # roundings at a threshold, which a share of a short list has no room for
 
 
@@ -58,6 +61,12 @@ def same_orb(ours: Keypoints, theirs: tuple[Any, Any], cap: int) -> Agreement:
 def same_places(ours: Any, theirs: Any, within: float = TOLERANCE, bar: float = BAR) -> Agreement:
     """Compare points row by row. A NaN row is never the same."""
     return Agreement(int((np.linalg.norm(ours - theirs, axis=1) <= within).sum()), len(ours), bar)
+
+
+def same_fields(ours: Any, theirs: Any, method: str) -> Agreement:
+    """Compare two flow fields pixel by pixel."""
+    bars = (_DIS_TOLERANCE, _DIS_BAR) if method == "dis" else (_FIELD_TOLERANCE, BAR)
+    return same_places(ours.reshape(-1, 2), theirs.reshape(-1, 2), *bars)
 
 
 def common_rows(before: Any, after: Any) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -9,6 +9,7 @@ import cv2
 from tracker._api.backends import choose, cuda_problem
 from tracker._cli.bench import machine
 from tracker._cli.bench.calls import CALLS, Call
+from tracker._cli.bench.dense import METHODS, dense
 from tracker._cli.bench.scene import GPU_PLACES, PLACES, Scene, read_scene
 from tracker._cli.bench.timing import run_trial
 from tracker._cli.bench.tracking import Tracking
@@ -25,6 +26,7 @@ _MAX_FEATURES = 10_000  # matching's time on cv2 grows with the square
 _MAX_SECONDS = 3600
 _LINE = "  {:<20}{:>11}{:>11}{:>8}{:>10}  {}"
 _PACED = "Tracker frame, 30 a second; cv2 gets BGR"
+_DENSE = "DIS, medium", "DIS, fast", "Farneback"
 
 _Work = Call | Tracking
 _Row = tuple[str, _Work, str]  # a label, the work and its place
@@ -108,8 +110,9 @@ def _works(scene: Scene, backend: str) -> Iterator[tuple[str, _Work, Sequence[_R
     rows = [(PLACES[place], classic, place) for place in places]
     rows += [(f"Robust: {PLACES[place]}", robust, place) for place in places]
     yield "Tracker frame, in a tight loop", classic, rows
-    for name, make in CALLS.items():
-        call = make(scene)
+    calls = {name: make(scene) for name, make in CALLS.items()}
+    calls |= {f"dense_flow: {name}": dense(scene, **METHODS[name]) for name in _DENSE}
+    for name, call in calls.items():
         yield name, call, [(PLACES[p], call, p) for p in places if p in ("numpy", "device")]
 
 

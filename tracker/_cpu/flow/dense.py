@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tracker import _opencv
 from tracker._contract.dense import DenseSettings, DisSettings, FarnebackSettings, Field
-from tracker._contract.inputs import Image
+from tracker._contract.inputs import Image, Points
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Floats, Pixels, inside
 from tracker._cpu.image.grey import Frame
@@ -50,8 +50,8 @@ def dense_flow(
     return columns
 
 
-def sample_field(field: Columns, starts: Floats) -> Columns:
-    flow = field["flow"]
+def sample_field(field: Columns, points: Points, capacity: int) -> Columns:
+    starts, flow = np.asarray(points), field["flow"]
     height, width = flow.shape[:2]
     ends = starts + _interpolated(flow, starts)
     found = inside(starts, (width, height)) & inside(ends, (width, height))

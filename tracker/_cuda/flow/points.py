@@ -10,10 +10,10 @@ from tracker._cuda.common.geometry import Size, planned_rows
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import PointsInput, dtype_of, may_be_faulty
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
-from tracker._cuda.image.ingest import PixelFormat, image_pair
+from tracker._cuda.image.ingest import ChannelInput, PixelFormat, PixelInput, image_pair
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import gaps_of
-from tracker._cuda.image.staging import staged
+from tracker._cuda.image.staging import staged_pair
 from tracker._runtime import gpus
 from tracker._runtime.gpus import Place
 from tracker._runtime.kernels import enumerators
@@ -36,6 +36,7 @@ class FlowPlan(Plan):
         checked: bool,
         settings: FlowSettings,
         error_kind: int = ERROR_KINDS["WHERE_FOUND"],
+        channels: int = 1,
     ) -> None:
         super().__init__(runtime)
         graph = self.graph
@@ -49,9 +50,15 @@ class FlowPlan(Plan):
             },
         )
         table = self.table(layout)
-        self.pyramids = Pyramids(graph.buffer, size, settings, geometry(settings.window).border)
+        border = geometry(settings.window, channels).border
+        self.pyramids = Pyramids(graph.buffer, size, settings, border, channels)
 
-        self.images = image_pair(self, pixel_formats, self.pyramids.levels[0], settings.reach)
+        images = self.pyramids.levels[0]
+        self.images: list[PixelInput] = (
+            image_pair(self, pixel_formats, images, settings.reach)
+            if channels == 1
+            else [ChannelInput(graph, pixel_formats[n].name, images, n, channels) for n in (0, 1)]
+        )
         points = PointsInput(self, capacity, point_dtypes, checked, table.fields["count"])
         self.points = points
         self.pyramids.build(graph, None)
@@ -61,7 +68,8 @@ class FlowPlan(Plan):
             "second": gaps_of(self.images[1].samples),
         }
         outputs = {"error_kind": error_kind, **table.fields}
-        add_lucas_kanade(graph, "flow/points.cu:track_points", capacity, settings, inputs | outputs)
+        kernel = "flow/points.cu:track_points"
+        add_lucas_kanade(graph, kernel, capacity, settings, inputs | outputs, channels=channels)
         self.publish(table)
 
 
@@ -73,14 +81,13 @@ def track_points(
     capacity: int,
     settings: FlowSettings,
     error_kind: int = ERROR_KINDS["WHERE_FOUND"],
+    channels: int = 1,
     place: Place | None = None,
 ) -> DeviceTable:
+    """With `channels`, uint8 frames that have so many are tracked in colour, as cv2 does."""
     given = (previous.pixels, current.pixels, points, initial)
     with gpus.context(place, given) as context:
-        images = (
-            staged(context, previous.pixels, previous.rgb, previous.value_range),
-            staged(context, current.pixels, current.rgb, current.value_range),
-        )
+        images = given[:2] if channels > 1 else staged_pair(context, previous, current)
         first, second, starts, guesses = context.inputs(*images, points, initial)
         plan = context.plans.get(
             FlowPlan,
@@ -91,6 +98,7 @@ def track_points(
             may_be_faulty(points, initial),
             settings,
             error_kind,
+            channels,
         )
         plan.images[0].set(first, previous.rgb)
         plan.images[1].set(second, current.rgb)

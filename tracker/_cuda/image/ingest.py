@@ -198,6 +198,23 @@ def image_pair(
     return [PixelInput(graph, node, each.name, parameter) for each, parameter in pairs]
 
 
+class ChannelInput(PixelInput):
+    """Reads each channel of a uint8 frame into an image of its own, as if it were a camera's."""
+
+    def __init__(
+        self, graph: Graph, name: str, images: Bordered, frame: int, channels: int
+    ) -> None:
+        first = images._replace(origin=images.origin.at(frame * channels * images.origin.stride))
+        arguments: dict[str, Any] = dict.fromkeys(("source", "scattered", "output", "forwarded"))
+        kernel = "image/ingest.cu:ingest_bytes"
+        node = _add_tiled(graph, kernel, None, first, arguments | {"image": first}, channels)
+        super().__init__(graph, node, name)
+
+    def set(self, pixels: DeviceArray, rgb: bool = False) -> None:
+        *plane, channel = pixels.strides
+        self._source.set(*source_words(pixels.address, tuple(plane), False, channel))
+
+
 class MaskInput(PixelInput):
     def __init__(
         self,

@@ -17,13 +17,20 @@ class Pyramids:
     """Two frames' pyramids for each camera: `Pyramids` in flow/lucas_kanade.cuh."""
 
     def __init__(
-        self, allocate: Callable[[int], Buffer], size: Size, settings: FlowSettings, border: int
+        self,
+        allocate: Callable[[int], Buffer],
+        size: Size,
+        settings: FlowSettings,
+        border: int,
+        channels: int = 1,
     ) -> None:
+        """With several `channels`, they are only built both at once, and have no `frame`."""
+        self._images = 2 * channels
         self.levels: list[Bordered] = []  # in each, frame f of camera c is image 2c + f
         while True:
-            buffer = allocate(2 * round_up(Bordered.nbytes(size, border), ALIGNMENT))
+            buffer = allocate(self._images * round_up(Bordered.nbytes(size, border), ALIGNMENT))
             self.levels.append(
-                Bordered.over(buffer._replace(stride=buffer.stride // 2), size, border)
+                Bordered.over(buffer._replace(stride=buffer.stride // self._images), size, border)
             )
             size = (size[0] + 1) // 2, (size[1] + 1) // 2
             too_small = size[0] <= settings.window[0] or size[1] <= settings.window[1]
@@ -41,7 +48,7 @@ class Pyramids:
         if frame is not None:
             levels = [self.frame(frame, level) for level in range(len(levels))]
         graph.foresee(f"{_FILE}:pyramid_down")
-        layers, per_node = 2 if frame is None else 1, constant(_FILE, "MAX_LEVELS")
+        layers, per_node = self._images if frame is None else 1, constant(_FILE, "MAX_LEVELS")
         large = len(list(takewhile(_reflects_once, levels[1:])))
         for first in range(0, large, per_node):
             fine, *coarser = levels[first : min(first + per_node, large) + 1]

@@ -1,9 +1,10 @@
-"""Bring large host images into pinned memory on cv2's threads, as grey.
+"""Bring large host images into pinned memory on cv2's threads, as grey; and large results back.
 
 The driver copies ordinary memory on one thread, which is most of a call's time. Making a colour
 image grey on the way leaves a third as much to upload.
 """
 
+import contextlib
 import functools
 import math
 import threading
@@ -14,6 +15,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._contract.inputs import Image
 from tracker._contract.ranges import ValueRange
 from tracker._cuda.common.geometry import Size
 from tracker._opencv import busy_decoders
@@ -22,11 +24,13 @@ from tracker._runtime.context import StreamContext
 from tracker._runtime.kernels import constant
 from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import round_up
+from tracker._runtime.table import DeviceTable
 from tracker._runtime.uploads import address_of
 
 # With fewer bytes or threads, the driver is as quick.
 _MIN_BYTES, _MIN_PLANE_BYTES, _MIN_THREADS = 900_000, 300_000, 4
 _MAX_PIXELS = 64 << 20  # more would pin too much
+_PIECE_BYTES = 8 << 20  # of a result, at a time
 _LINE = 128  # bytes; the GPU reads host memory twice as fast in whole lines
 _GREY_WEIGHTS = [constant("image/ingest.cuh", name) for name in ("BLUE", "GREEN", "RED")]
 # cv2's threads serve one call at a time, and run a second one serially, which is slower still.
@@ -41,6 +45,13 @@ def staged(
         return pixels
     copies = _copied(context, [pixels], rgb)
     return pixels if copies is None else copies[0]
+
+
+def staged_pair(context: StreamContext, previous: Image, current: Image) -> tuple[Array, Array]:
+    return (
+        staged(context, previous.pixels, previous.rgb, previous.value_range),
+        staged(context, current.pixels, current.rgb, current.value_range),
+    )
 
 
 def staged_stack(context: StreamContext, stack: Stack, rgb: bool) -> Stack:
@@ -91,6 +102,28 @@ class Stager:
         else:
             return False
         return True
+
+
+def fetched(table: DeviceTable, name: str, into: NDArray[Any] | None = None) -> NDArray[Any]:
+    """Wait, and return a column that is always full: in a contiguous array, if one is given."""
+    table.wait()
+    dtype, shape, _ = table.layout.columns[name]
+    array = np.empty(shape, dtype) if into is None else into
+    rows = np.asarray(array).reshape(len(array), -1).view(np.uint8)
+    runtime, start, step = table.runtime, table.address(name), _PIECE_BYTES // rows.shape[1]
+    pinned = None
+    if rows.nbytes >= _MIN_BYTES and _has_threads():
+        with contextlib.suppress(MemoryError), runtime:
+            pinned = runtime.pinned.allocate_array(rows[:step].nbytes).reshape(-1, rows.shape[1])
+    if pinned is None:
+        runtime.download_into(rows, start)
+        return array
+    for top in range(0, len(rows), step):
+        piece = rows[top : top + step]
+        runtime.download_into(pinned[: len(piece)], start + top * rows.shape[1])
+        with _pool:
+            _copy_as_grey(pinned[: len(piece)], piece, False)
+    return array
 
 
 def _copied(

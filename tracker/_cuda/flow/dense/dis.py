@@ -11,8 +11,8 @@ from tracker._runtime.sizes import ceil_div
 
 _HALVING, _SEARCH = "flow/dense/halving.cu", "flow/dense/search.cu"
 _DENSIFY, _REFINEMENT = "flow/dense/densify.cu", "flow/dense/refinement.cu"
-# A level of few pixels takes as long as one tile does, so its tiles are small. The tiles affect the
-# result, so their size cannot follow the GPU's.
+# A level of few pixels takes as long as one tile does, so a coarse one has small tiles. They smooth
+# less far, which the finest level cannot afford. As the result changes, no GPU has its own choice.
 _SMALL_TILE, _TILE, _FEW_PIXELS = 16, 32, 20_000
 
 
@@ -40,7 +40,9 @@ def add_dis(
         graph.add(f"{_DENSIFY}:densify_patches", blocks, arguments, defines, directions)
         if settings.refinements:
             start, flow = flow, refined.cut(level.size)
-            _add_refinement(graph, level, start, flow, settings, directions)
+            is_small = index > levels.start and level.width * level.height <= _FEW_PIXELS
+            side = _SMALL_TILE if is_small else _TILE
+            _add_refinement(graph, level, (start, flow), side, settings, directions)
         coarser = Resized(flow, 0.5, 0.5, 2)
 
     field = Plane.new(graph, frames.size, 8, directions)
@@ -54,6 +56,8 @@ def add_dis(
 
 
 def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane]:
+    for pixel_type in "uchar", "float":
+        graph.foresee(f"{_HALVING}:halve_levels", {"PIXEL": pixel_type})
     pyramid = {}
     for index in range(min(levels.start, 1), levels.stop):
         size = ceil_div(frames.width, 1 << index), ceil_div(frames.height, 1 << index)
@@ -100,9 +104,14 @@ class _Search:
 
 
 def _add_refinement(
-    graph: Graph, level: Plane, start: Plane, refined: Plane, settings: DisSettings, directions: int
+    graph: Graph,
+    level: Plane,
+    flows: tuple[Plane, Plane],
+    side: int,
+    settings: DisSettings,
+    directions: int,
 ) -> None:
-    side = _SMALL_TILE if level.width * level.height <= _FEW_PIXELS else _TILE
+    graph.foresee(f"{_REFINEMENT}:refine_flow", {"SIDE": _SMALL_TILE})
     inner = side - 2 * constant(_REFINEMENT, "MARGIN")
     penalties = {
         "smoothness": settings.smoothness / 2,
@@ -110,7 +119,7 @@ def _add_refinement(
         "brightness": settings.colour_constancy / 2,
         "softness": settings.epsilon**2,
     }
-    arguments = {"level": level, "start": start, "penalties": penalties, "refined": refined}
+    arguments = {"level": level, "start": flows[0], "penalties": penalties, "refined": flows[1]}
     graph.add(
         f"{_REFINEMENT}:refine_flow",
         (ceil_div(level.width, inner), ceil_div(level.height, inner)),

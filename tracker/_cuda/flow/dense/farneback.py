@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.dense import FarnebackSettings
-from tracker._cuda.common.geometry import Size, tiles
+from tracker._cuda.common.geometry import Bordered, Size, tiles
 from tracker._cuda.flow.dense.planes import Frames, InitialInput, Plane, Resized, layered
 from tracker._runtime.graph import Graph, Node
 from tracker._runtime.kernels import constant, float_constant
@@ -15,6 +15,11 @@ from tracker._runtime.sizes import ceil_div
 
 _SCALES, _EXPANSION = "flow/dense/scales.cu", "flow/dense/expansion.cu"
 _TILED, _WIDE = "flow/dense/farneback.cu", "flow/dense/wide_window.cu"
+import contextlib
+
+BRANCH = 1
+# A small level is done sooner in small tiles, which more multiprocessors share.
+_SMALL_TILE, _TILE, _FEW_TILES = 32, 64, 500
 _RUN = 1024  # pixels of the frame that a block of the resize spans, if its blur is narrow
 
 
@@ -27,40 +32,63 @@ def add_farneback(
 ) -> tuple[Node, Plane]:
     """Return the last node, and the plane that it writes unless it is given an output.
 
-    Every level works in the same buffers.
+    A level is expanded beside the iterations of the one above, so two sets of buffers take turns.
     """
-    full = width, height = frames.width, frames.height
-    # A level's pixels are done with before its flow is begun, so the two share their memory.
-    spare, other = (Plane.new(graph, full, 8, directions) for _ in range(2))
-    planes = {
-        "terms": layered(graph, 16 * width * height, 2),
-        "mixed": layered(graph, 4 * width * height, 2),
-    }
-    iterate = _Iteration(graph, full, settings, directions)
-    filters, coarser = _filters(settings.poly_n, settings.poly_sigma), None
-    for scale in reversed(settings.scales(full)):
-        size = round(width * scale), round(height * scale)
-        assert spare.values is not None
-        pixels = Plane(spare.values._replace(stride=4 * width * height), *size)
-        _add_level(graph, frames, scale, pixels)
-        expansions = planes | {"width": size[0], "height": size[1]}
-        arguments = {"level": pixels, "filters": filters, "expansions": expansions}
-        kernel, defines = f"{_EXPANSION}:expand_polynomials", {"REACH": settings.poly_n}
-        graph.add(kernel, tiles(_EXPANSION, size), arguments, defines, layers=2)
-
-        start: dict[str, Any] = {"last": None, "coarser": Resized()}
-        if coarser is not None:
-            ratios = coarser.width / size[0], coarser.height / size[1]
-            start["coarser"] = Resized(coarser, *ratios, 1 / settings.pyramid_scale)
-        elif initial is not None:
-            ratios = width / size[0], height / size[1]
-            start["last"] = initial.shrink(size, ratios, scale, directions)
+    graph.foresee(f"{_SCALES}:blur_and_resize", frames.defines)
+    scales = settings.scales(frames.size)
+    sizes = [(round(frames.width * scale), round(frames.height * scale)) for scale in scales]
+    expanders = [_Expander(graph, frames, size, settings) for size in sizes[:2]]
+    spare, other = (Plane.new(graph, frames.size, 8, directions) for _ in range(2))
+    iterate = _Iteration(graph, frames.size, settings, directions)
+    top, start = len(sizes) - 1, {"last": None, "coarser": Resized()}
+    if initial is not None:
+        ratios = frames.width / sizes[top][0], frames.height / sizes[top][1]
+        start["last"] = initial.shrink(sizes[top], ratios, scales[top], directions)
+    expansions = expanders[top % 2](scales[top], sizes[top])
+    for level in range(top, -1, -1):
+        expanded = graph.tail
         for _ in range(settings.iterations):
-            flow, spare, other = spare.cut(size), other, spare
+            flow, spare, other = spare.cut(sizes[level]), other, spare
             node = iterate(expansions, start, flow)
             start = {"last": flow, "coarser": Resized()}
-        coarser = flow
+        if level:
+            finer = sizes[level - 1]
+            with graph.branch(expanded) if BRANCH else contextlib.nullcontext():
+                expansions = expanders[1 - level % 2](scales[level - 1], finer)
+            ratios = flow.width / finer[0], flow.height / finer[1]
+            start = {"last": None, "coarser": Resized(flow, *ratios, 1 / settings.pyramid_scale)}
     return node, flow
+
+
+class _Expander:
+    """Adds the nodes that make a level of up to this size from both frames, and expand it."""
+
+    def __init__(
+        self, graph: Graph, frames: Frames, size: Size, settings: FarnebackSettings
+    ) -> None:
+        self._graph, self._frames, self._reach = graph, frames, settings.poly_n
+        self._filters = _filters(settings.poly_n, settings.poly_sigma)
+        area = size[0] * size[1]
+        self._planes = {"terms": layered(graph, 16 * area, 2), "mixed": layered(graph, 4 * area, 2)}
+        self._pixels = Plane.new(graph, size, 4, 2)
+
+    def __call__(self, scale: float, size: Size) -> dict[str, Any]:
+        graph, frames = self._graph, self._frames
+        if scale == 1 and frames.pixel_type == "uchar":
+            level, frame = Plane(None, *size), Bordered(frames.pixels, frames.pitch, *size, 0)
+        else:
+            level, frame = self._pixels.cut(size), None
+            _add_level(graph, frames, scale, level)
+        expansions = self._planes | {"width": size[0], "height": size[1]}
+        arguments = {"level": level, "frame": frame, "filters": self._filters}
+        graph.add(
+            f"{_EXPANSION}:expand_polynomials",
+            tiles(_EXPANSION, size),
+            arguments | {"expansions": expansions},
+            {"REACH": self._reach},
+            layers=2,
+        )
+        return expansions
 
 
 def _add_level(graph: Graph, frames: Frames, scale: float, level: Plane) -> None:
@@ -123,14 +151,25 @@ class _Iteration:
         inputs, outputs = {"expansions": expansions, "start": start}, {"flow": flow, "output": None}
         if self._radius >= constant(_TILED, "TAPS"):
             return self._through_memory(inputs, outputs, *flow.size)
-        inner = constant(_TILED, "SIDE") - 2 * self._radius
+        kernel, shape = (
+            f"{_TILED}:update_flow",
+            {"RADIUS": self._radius, "IS_BOX": int(self._is_box)},
+        )
+        side, small_inner = _TILE, _SMALL_TILE - 2 * self._radius
+        if small_inner >= _SMALL_TILE // 2:
+            for each in _SMALL_TILE, _TILE:
+                self._graph.foresee(kernel, {"SIDE": each} | shape)
+            if flow.width * flow.height <= _FEW_TILES * small_inner**2:
+                side = _SMALL_TILE
+        inner = side - 2 * self._radius
         window = {"weights": self._weights[self._radius :], "damping": self._damping}
         return self._graph.add(
-            f"{_TILED}:update_flow",
+            kernel,
             (ceil_div(flow.width, inner), ceil_div(flow.height, inner)),
             inputs | {"window": window} | outputs,
-            {"RADIUS": self._radius, "IS_BOX": int(self._is_box)},
+            {"SIDE": side} | shape,
             self._directions,
+            threads=side * side // constant(_TILED, "RUN"),
         )
 
     def _through_memory(

@@ -14,7 +14,7 @@ from tracker._cuda.flow.dense.farneback import add_farneback
 from tracker._cuda.flow.dense.planes import Frames, InitialInput, float_pair
 from tracker._cuda.image.ingest import PixelFormat, image_pair
 from tracker._cuda.image.samples import gaps_of
-from tracker._cuda.image.staging import staged
+from tracker._cuda.image.staging import staged_pair
 from tracker._runtime import gpus
 from tracker._runtime.gpus import Place
 from tracker._runtime.kernels import constant
@@ -22,6 +22,9 @@ from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div, round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
+import contextlib
+
+BRANCH = 0
 _FILE = "flow/dense/field.cu"
 _FIELD = ("flow", "frames", "consistent", "input_flags", "pitch", "width", "height")
 
@@ -63,6 +66,7 @@ class FieldPlan(Plan):
             self.images = image_pair(self, pixel_formats, grey, settings.reach)
             frames = Frames(grey.origin, pitch, width, height, "uchar")
 
+        ingested = graph.tail
         if isinstance(settings, FarnebackSettings):
             node, flows = add_farneback(graph, frames, settings, self.initial, 1 + check)
         else:
@@ -74,7 +78,8 @@ class FieldPlan(Plan):
             blocks = ceil_div(width, constant(_FILE, "THREADS")), height
             node = graph.add(f"{_FILE}:check_field", blocks, arguments)
         graph.add_output(node, layout.offsets["flow"])
-        self.publish(table, but_last=True)
+        with graph.branch(ingested) if BRANCH and not check else contextlib.nullcontext():
+            self.publish(table, but_last=True)
 
 
 def dense_flow(
@@ -88,11 +93,7 @@ def dense_flow(
 ) -> DeviceTable:
     """With `unscaled`, Farnebäck takes grey frames' values as they are, as cv2 does."""
     with gpus.context(place, (previous.pixels, current.pixels, initial)) as context:
-        images = (
-            staged(context, previous.pixels, previous.rgb, previous.value_range),
-            staged(context, current.pixels, current.rgb, current.value_range),
-        )
-        first, second, guess = context.inputs(*images, initial)
+        first, second, guess = context.inputs(*staged_pair(context, previous, current), initial)
         plan = context.plans.get(
             FieldPlan,
             previous.size,
