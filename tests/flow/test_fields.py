@@ -220,7 +220,7 @@ def test_bad_arguments_launch_nothing(gpu, change, message):
 def test_8k(gpu, method):
     if gpu.name != "cuda":
         pytest.skip("too slow on the emulator")
-    wide = cv2.resize(scenes.mosaic((1536, 2560)), (7690, 4330), interpolation=cv2.INTER_CUBIC)
+    wide = np.tile(scenes.mosaic((1536, 2560)), (3, 4))
     field = dense_flow(wide[:4321, :7681], wide[2:4323, 3:7684], method=method, check=True)
     for corner in np.s_[:999, :999], np.s_[-999:, -999:]:
         np.testing.assert_allclose(np.median(field.flow[corner], axis=(0, 1)), SHIFT, atol=0.1)

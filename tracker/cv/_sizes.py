@@ -18,7 +18,7 @@ def flow_wins(pixels: int, points: int) -> bool:
 
 
 def farneback_wins(pixels: int) -> bool:
-    return pixels >= 4_000
+    return pixels >= 2_000
 
 
 def dis_wins(pixels: int) -> bool:

@@ -106,15 +106,13 @@ void update_flow(Expansions expansions, Start start, const __grid_constant__ Win
     };
     if (start.last.values.given()) keep([&](int at) { return __ldg(&start.last.at(column, at)); });
     else keep([&](int at) { return start.coarser.at(column, at); });
-    // PF
 
     // Unrolled, it lacks the registers to have all of a pixel's loads under way at once.
     float sums[TERMS][RUN] = {};  // the last two queue their terms until there is room for them
-    Pair lower = {};
 #pragma unroll 1
     for (int i = 0; i < RUN; ++i) {
         const float2 guess = {tiles[0].one(line, run, i), tiles[1].one(line, run, i)};
-        const Equations equations = equations_at(expansions, column, row(i), guess, lower);
+        const Equations equations = equations_at(expansions, column, row(i), guess);
 #pragma unroll
         for (int term = 0; term < PLANES; ++term)
             tiles[term].one(line, run, i) = equations.terms[term];

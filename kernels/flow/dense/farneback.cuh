@@ -24,24 +24,8 @@ __device__ inline float edge_weight(int i, int count) {
     return distance < 2 ? 0.14f : distance < 5 ? 0.4472f : 1;
 }
 
-// The expansions of two pixels side by side.
-struct Pair {
-    int at = -1;
-    float4 left, right;
-    float mixed_left, mixed_right;
-
-    __device__ void load(const Expansions& both, int frame, int place) {
-        const float4* terms = both.terms.of(frame) + place;
-        const float* mixed = both.mixed.of(frame) + place;
-        at = place, left = __ldg(terms), right = __ldg(terms + 1);
-        mixed_left = __ldg(mixed), mixed_right = __ldg(mixed + 1);
-    }
-};
-
 // The second frame's expansion is taken where `flow` leads. Outside that frame it has no slope.
-// Down a column, the last pixel's `lower` pair is most often this one's upper.
-__device__ inline Equations equations_at(const Expansions& both, int x, int y, float2 flow,
-                                         Pair& lower) {
+__device__ inline Equations equations_at(const Expansions& both, int x, int y, float2 flow) {
     const int from = blockIdx.z, to = 1 - from, width = both.width;
     const Split across(x + flow.x), down(y + flow.y);
     const bool inside = (unsigned(across.whole) < unsigned(width - 1)) &
@@ -50,11 +34,12 @@ __device__ inline Equations equations_at(const Expansions& both, int x, int y, f
     const int there = computed(inside ? down.whole * width + across.whole : 0);
     const float4 own = __ldg(both.terms.of(from) + here);
     const float own_mixed = __ldg(both.mixed.of(from) + here);
-    Pair upper = lower;
-    if (upper.at != there) upper.load(both, to, there);
-    lower.load(both, to, there + width);
-    // PG
-    const float4 a = upper.left, b = upper.right, c = lower.left, d = lower.right;
+    const float4* terms = both.terms.of(to) + there;
+    const float* mixed = both.mixed.of(to) + there;
+    const float4 a = __ldg(terms), b = __ldg(terms + 1), c = __ldg(terms + width),
+                 d = __ldg(terms + width + 1);
+    const float4 e = {__ldg(mixed), __ldg(mixed + 1), __ldg(mixed + width),
+                      __ldg(mixed + width + 1)};
     const float s = across.rest, t = down.rest;
     const float w00 = (1 - s) * (1 - t), w01 = s * (1 - t), w10 = (1 - s) * t, w11 = s * t;
     const auto blend = [&](float p, float q, float r, float u, float otherwise) {
@@ -63,8 +48,7 @@ __device__ inline Equations equations_at(const Expansions& both, int x, int y, f
     const float half = 0.5f * edge_weight(x, width) * edge_weight(y, both.height);
     const float xx = half * (own.z + blend(a.z, b.z, c.z, d.z, own.z));
     const float yy = half * (own.w + blend(a.w, b.w, c.w, d.w, own.w));
-    const float xy = half * (own_mixed + blend(upper.mixed_left, upper.mixed_right,
-                                               lower.mixed_left, lower.mixed_right, own_mixed));
+    const float xy = half * (own_mixed + blend(e.x, e.y, e.z, e.w, own_mixed));
     const float dx =
         fmaf(xx, flow.x, fmaf(xy, flow.y, half * (own.x - blend(a.x, b.x, c.x, d.x, 0))));
     const float dy =

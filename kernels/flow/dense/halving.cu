@@ -28,14 +28,24 @@ struct Part {
     // Beyond the level's edges it repeats them. `sum` takes the even place on the level below.
     template <class Sum>
     __device__ void fill(const Plane<float>& level, Sum sum) {
-#pragma unroll 2
-        for (unsigned i = threadIdx.x; i < WHOLE * WHOLE; i += THREADS) {
-            const int column = int(i % WHOLE) - MARGIN, row = int(i / WHOLE) - MARGIN;
-            const int x = blockIdx.x * SIDE + column, y = blockIdx.y * SIDE + row;
-            const float value = pixels[i] =
-                sum(2 * clamp(x, level.width), 2 * clamp(y, level.height)) * (1.0f / 64);
-            if (unsigned(column) < SIDE && unsigned(row) < SIDE && level.holds(x, y))
-                level.at(x, y) = value;
+        constexpr int TURNS = (WHOLE * WHOLE + THREADS - 1) / THREADS;
+        const auto index = [](int turn) { return turn * THREADS + threadIdx.x % THREADS; };
+        const int left = blockIdx.x * SIDE - MARGIN, top = blockIdx.y * SIDE - MARGIN;
+        float values[TURNS];  // every load is under way before the first store
+#pragma unroll
+        for (int turn = 0; turn < TURNS; ++turn) {
+            const unsigned i = min(index(turn), WHOLE * WHOLE - 1u);
+            values[turn] = sum(2 * clamp(left + int(i % WHOLE), level.width),
+                               2 * clamp(top + int(i / WHOLE), level.height)) *
+                           (1.0f / 64);
+        }
+#pragma unroll
+        for (int turn = 0; turn < TURNS; ++turn) {
+            const unsigned i = index(turn), column = i % WHOLE, row = i / WHOLE;
+            if (i < WHOLE * WHOLE) pixels[i] = values[turn];
+            if (column - MARGIN < SIDE && row - MARGIN < SIDE &&
+                level.holds(left + column, top + row))
+                level.at(left + column, top + row) = values[turn];
         }
         __syncthreads();
     }
@@ -46,18 +56,21 @@ struct Part {
     }
 };
 
-__device__ inline float sum_of_frame(const Frames& frames, int x, int y) {
-    const auto row = [&](int dy) {
-        return frames.pixels.mine() + clamp(y + dy, frames.height) * frames.pitch;
-    };
-    if (sizeof(PIXEL) > 1 || x == 0 || x + 4 > frames.width)
-        return weighted(
-            [&](int dx, int dy) { return __ldg(row(dy) + clamp(x + dx, frames.width)); });
+__device__ inline float sum_anywhere(const Frames& frames, int x, int y) {
+    return weighted([&](int dx, int dy) {
+        return __ldg(frames.pixels.mine() +
+                     (clamp(y + dy, frames.height) * frames.pitch + clamp(x + dx, frames.width)));
+    });
+}
+
+// For bytes that are clear of the edges.
+__device__ inline float sum_of_words(const Frames& frames, int x, int y) {
+    const unsigned first = (y - 1) * frames.pitch + x - 1;
+    const unsigned* at = reinterpret_cast<const unsigned*>(frames.pixels.mine()) + first / 4;
     unsigned sum = 0;
 #pragma unroll
-    for (int dy = -1; dy <= 2; ++dy) {
-        const unsigned* at = reinterpret_cast<const unsigned*>(row(dy) + ((x - 1) & ~3));
-        const unsigned four = __funnelshift_r(__ldg(at), __ldg(at + 1), (x - 1) % 4 * 8);
+    for (int dy = -1; dy <= 2; ++dy, at += frames.pitch >> 2) {
+        const unsigned four = __funnelshift_r(__ldg(at), __ldg(at + 1), first * 8);
         sum = __dp4a(four, dy == 0 || dy == 1 ? 0x03090903u : 0x01030301u, sum);
     }
     return sum;
@@ -68,7 +81,13 @@ void halve_levels(Frames frames, const __grid_constant__ Levels levels) {
     __shared__ Part<TILE_WIDTH, 3> first;
     __shared__ Part<TILE_WIDTH / 2, 1> second;
     __shared__ Part<TILE_WIDTH / 4, 0> third;
-    first.fill(levels.at[0], [&](int x, int y) { return sum_of_frame(frames, x, y); });
+    const auto is_clear = [](int tile, int side) {
+        return tile > 0 && 2 * TILE_WIDTH * (tile + 1) + 8 <= side;
+    };
+    if (sizeof(PIXEL) == 1 && is_clear(blockIdx.x, frames.width) &&
+        is_clear(blockIdx.y, frames.height))
+        first.fill(levels.at[0], [&](int x, int y) { return sum_of_words(frames, x, y); });
+    else first.fill(levels.at[0], [&](int x, int y) { return sum_anywhere(frames, x, y); });
     if (!levels.at[1].values.given()) return;
     second.fill(levels.at[1], [&](int x, int y) { return first.sum(x, y); });
     if (!levels.at[2].values.given()) return;

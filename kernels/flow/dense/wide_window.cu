@@ -11,8 +11,7 @@ void write_equations(Expansions expansions, Start start,
     const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y, width = expansions.width;
     if (x >= width) return;
     const float2 flow = start.last.values.given() ? start.last.at(x, y) : start.coarser.at(x, y);
-    Pair lower = {};
-    const Equations equations = equations_at(expansions, x, y, flow, lower);
+    const Equations equations = equations_at(expansions, x, y, flow);
     for (int term = 0; term < TERMS; ++term)
         planes.mine()[(term * expansions.height + y) * width + x] = equations.terms[term];
 }

@@ -21,9 +21,10 @@ def add_dis(
     frames: Frames,
     settings: DisSettings,
     initial: InitialInput | None,
+    field: Plane,
     directions: int,
-) -> tuple[Node, Plane]:
-    """Return the last node, and the plane that it writes unless it is given an output."""
+) -> Node:
+    """Return the node that writes `field`."""
     levels = settings.levels(frames.size)
     pyramid = _add_pyramid(graph, frames, levels)
     finest, scale = pyramid[levels.start].size, 1 << levels.start
@@ -45,14 +46,13 @@ def add_dis(
             _add_refinement(graph, level, (start, flow), side, settings, directions)
         coarser = Resized(flow, 0.5, 0.5, 2)
 
-    field = Plane.new(graph, frames.size, 8, directions)
     arguments = {"finest": Resized(flow, 1 / scale, 1 / scale, scale), "flow": field}
     blocks = (
         ceil_div(frames.width, constant(_DENSIFY, "THREADS")),
         ceil_div(frames.height, constant(_DENSIFY, "ROWS")),
     )
     kernel = f"{_DENSIFY}:enlarge_flow"
-    return graph.add(kernel, blocks, arguments | {"output": None}, defines, directions), field
+    return graph.add(kernel, blocks, arguments | {"output": None}, defines, directions)
 
 
 def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane]:
@@ -74,7 +74,9 @@ def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane
             tiles(_HALVING, made[0].size),
         )
         graph.add(f"{_HALVING}:halve_levels", blocks, arguments, frames.defines, layers=2)
-        frames = Frames(made[-1].values, made[-1].width, *made[-1].size, "float")
+        last = made[-1]
+        assert last.values is not None
+        frames = Frames(last.values, last.width, *last.size, "float")
     return pyramid
 
 

@@ -1,6 +1,7 @@
 """Launcher of scales.cu, expansion.cu, farneback.cu and wide_window.cu."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -15,9 +16,6 @@ from tracker._runtime.sizes import ceil_div
 
 _SCALES, _EXPANSION = "flow/dense/scales.cu", "flow/dense/expansion.cu"
 _TILED, _WIDE = "flow/dense/farneback.cu", "flow/dense/wide_window.cu"
-import contextlib
-
-BRANCH = 1
 # A small level is done sooner in small tiles, which more multiprocessors share.
 _SMALL_TILE, _TILE, _FEW_TILES = 32, 64, 500
 _RUN = 1024  # pixels of the frame that a block of the resize spans, if its blur is narrow
@@ -28,57 +26,71 @@ def add_farneback(
     frames: Frames,
     settings: FarnebackSettings,
     initial: InitialInput | None,
+    field: Plane,
     directions: int,
-) -> tuple[Node, Plane]:
-    """Return the last node, and the plane that it writes unless it is given an output.
+) -> Node:
+    """Return the node that writes `field`.
 
     A level is expanded beside the iterations of the one above, so two sets of buffers take turns.
     """
     graph.foresee(f"{_SCALES}:blur_and_resize", frames.defines)
     scales = settings.scales(frames.size)
-    sizes = [(round(frames.width * scale), round(frames.height * scale)) for scale in scales]
-    expanders = [_Expander(graph, frames, size, settings) for size in sizes[:2]]
+    sizes = [_scaled(frames.size, scale) for scale in scales]
+    expanders = [
+        _Expander(graph, frames, settings, scales[first::2]) for first in (0, 1)[: len(sizes)]
+    ]
     spare, other = (Plane.new(graph, frames.size, 8, directions) for _ in range(2))
     iterate = _Iteration(graph, frames.size, settings, directions)
-    top, start = len(sizes) - 1, {"last": None, "coarser": Resized()}
+    top = len(sizes) - 1
+    start = _Start()
     if initial is not None:
         ratios = frames.width / sizes[top][0], frames.height / sizes[top][1]
-        start["last"] = initial.shrink(sizes[top], ratios, scales[top], directions)
-    expansions = expanders[top % 2](scales[top], sizes[top])
+        start = _Start(last=initial.shrink(sizes[top], ratios, scales[top], directions))
+    expansions = expanders[top % 2](scales[top])
     for level in range(top, -1, -1):
         expanded = graph.tail
-        for _ in range(settings.iterations):
-            flow, spare, other = spare.cut(sizes[level]), other, spare
+        for remaining in reversed(range(settings.iterations)):
+            flow = spare.cut(sizes[level]) if level or remaining else field
             node = iterate(expansions, start, flow)
-            start = {"last": flow, "coarser": Resized()}
+            start, spare, other = _Start(last=flow), other, spare
         if level:
             finer = sizes[level - 1]
-            with graph.branch(expanded) if BRANCH else contextlib.nullcontext():
-                expansions = expanders[1 - level % 2](scales[level - 1], finer)
+            with graph.branch(expanded):
+                expansions = expanders[1 - level % 2](scales[level - 1])
             ratios = flow.width / finer[0], flow.height / finer[1]
-            start = {"last": None, "coarser": Resized(flow, *ratios, 1 / settings.pyramid_scale)}
-    return node, flow
+            start = _Start(coarser=Resized(flow, *ratios, 1 / settings.pyramid_scale))
+    return node
+
+
+class _Start(NamedTuple):
+    last: Plane | None = None
+    coarser: Resized | None = None
 
 
 class _Expander:
-    """Adds the nodes that make a level of up to this size from both frames, and expand it."""
+    """Adds the nodes that make one of these levels from both frames, and expand it."""
 
     def __init__(
-        self, graph: Graph, frames: Frames, size: Size, settings: FarnebackSettings
+        self, graph: Graph, frames: Frames, settings: FarnebackSettings, scales: list[float]
     ) -> None:
         self._graph, self._frames, self._reach = graph, frames, settings.poly_n
         self._filters = _filters(settings.poly_n, settings.poly_sigma)
-        area = size[0] * size[1]
+        area = math.prod(_scaled(frames.size, scales[0]))
         self._planes = {"terms": layered(graph, 16 * area, 2), "mixed": layered(graph, 4 * area, 2)}
-        self._pixels = Plane.new(graph, size, 4, 2)
+        stored = max(filter(self._is_stored, scales), default=0)
+        self._pixels = Plane.new(graph, _scaled(frames.size, stored), 4, 2)
 
-    def __call__(self, scale: float, size: Size) -> dict[str, Any]:
-        graph, frames = self._graph, self._frames
-        if scale == 1 and frames.pixel_type == "uchar":
-            level, frame = Plane(None, *size), Bordered(frames.pixels, frames.pitch, *size, 0)
-        else:
-            level, frame = self._pixels.cut(size), None
+    def _is_stored(self, scale: float) -> bool:
+        """The expansion makes the finest level of bytes for itself."""
+        return scale < 1 or self._frames.pixel_type != "uchar"
+
+    def __call__(self, scale: float) -> dict[str, Any]:
+        graph, frames, size = self._graph, self._frames, _scaled(self._frames.size, scale)
+        level, frame = self._pixels.cut(size), None
+        if self._is_stored(scale):
             _add_level(graph, frames, scale, level)
+        else:
+            frame = Bordered(frames.pixels, frames.pitch, *size, 0)
         expansions = self._planes | {"width": size[0], "height": size[1]}
         arguments = {"level": level, "frame": frame, "filters": self._filters}
         graph.add(
@@ -89,6 +101,10 @@ class _Expander:
             layers=2,
         )
         return expansions
+
+
+def _scaled(size: Size, scale: float) -> Size:
+    return round(size[0] * scale), round(size[1] * scale)
 
 
 def _add_level(graph: Graph, frames: Frames, scale: float, level: Plane) -> None:
@@ -147,7 +163,7 @@ class _Iteration:
             padded = np.pad(self._weights, (0, 2 * constant(_WIDE, "RUN")))
             self._table = graph.constant(padded.astype(np.float32))
 
-    def __call__(self, expansions: dict[str, Any], start: dict[str, Any], flow: Plane) -> Node:
+    def __call__(self, expansions: dict[str, Any], start: _Start, flow: Plane) -> Node:
         inputs, outputs = {"expansions": expansions, "start": start}, {"flow": flow, "output": None}
         if self._radius >= constant(_TILED, "TAPS"):
             return self._through_memory(inputs, outputs, *flow.size)

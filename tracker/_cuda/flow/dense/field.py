@@ -11,7 +11,7 @@ from tracker._cuda.common.plan import Plan, Table
 from tracker._cuda.common.points import FAILED_INPUT, PointsInput, dtype_of, may_be_faulty
 from tracker._cuda.flow.dense.dis import add_dis
 from tracker._cuda.flow.dense.farneback import add_farneback
-from tracker._cuda.flow.dense.planes import Frames, InitialInput, float_pair
+from tracker._cuda.flow.dense.planes import Frames, InitialInput, Plane, float_pair
 from tracker._cuda.image.ingest import PixelFormat, image_pair
 from tracker._cuda.image.samples import gaps_of
 from tracker._cuda.image.staging import staged_pair
@@ -22,9 +22,6 @@ from tracker._runtime.runtime import Runtime
 from tracker._runtime.sizes import ceil_div, round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
-import contextlib
-
-BRANCH = 0
 _FILE = "flow/dense/field.cu"
 _FIELD = ("flow", "frames", "consistent", "input_flags", "pitch", "width", "height")
 
@@ -66,20 +63,20 @@ class FieldPlan(Plan):
             self.images = image_pair(self, pixel_formats, grey, settings.reach)
             frames = Frames(grey.origin, pitch, width, height, "uchar")
 
-        ingested = graph.tail
-        if isinstance(settings, FarnebackSettings):
-            node, flows = add_farneback(graph, frames, settings, self.initial, 1 + check)
-        else:
-            node, flows = add_dis(graph, frames, settings, self.initial, 1 + check)
         first, second = (gaps_of(image.samples) for image in self.images)
-        if check or first:
+        # With nothing to check, the method's last node writes into the result.
+        flows = Plane.new(graph, size, 8, 1 + check) if check or first else Plane(None, *size)
+        if isinstance(settings, FarnebackSettings):
+            node = add_farneback(graph, frames, settings, self.initial, flows, 1 + check)
+        else:
+            node = add_dis(graph, frames, settings, self.initial, flows, 1 + check)
+        if flows.values is not None:
             arguments = {"flows": flows, "first": first, "second": second, "output": None}
             arguments["consistent"] = table.fields.get("consistent")
             blocks = ceil_div(width, constant(_FILE, "THREADS")), height
             node = graph.add(f"{_FILE}:check_field", blocks, arguments)
         graph.add_output(node, layout.offsets["flow"])
-        with graph.branch(ingested) if BRANCH and not check else contextlib.nullcontext():
-            self.publish(table, but_last=True)
+        self.publish(table, but_last=True)
 
 
 def dense_flow(

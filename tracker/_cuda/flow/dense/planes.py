@@ -44,7 +44,7 @@ class Plane(NamedTuple):
 
 
 class Frames(NamedTuple):
-    pixels: Buffer | None
+    pixels: Buffer
     pitch: int
     width: int
     height: int
