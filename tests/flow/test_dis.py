@@ -61,9 +61,15 @@ def test_nothing_moves_in_a_still_scene(gpu, preset):
         assert fields.error(ours, 0 * ours) < max(1.5 * fields.error(theirs, 0 * ours), 0.5)
 
 
+def test_the_tiles_leave_no_seams(gpu):
+    first, second, _ = fields.motorcycle()
+    steps = np.abs(np.diff(dense_flow(first, second).flow, axis=1)).sum(axis=2).clip(0, 0.5)
+    assert steps[:, 47::48].mean() < 1.3 * steps.mean()
+
+
 def test_an_initial_flow_reaches_further_and_a_wrong_one_does_no_harm(rig):
     first, second = scenes.pan(2, step=(45, 0), shape=(100, 140))
-    guess = np.zeros((100, 140, 2)) + (-44, 1)
+    guess = np.full((100, 140, 2), (-44, 1))
     shares = [
         fields.share_near(dense_flow(first, second, initial=each).flow[:, 55:], (-45, 0), 0.5)
         for each in (None, guess)

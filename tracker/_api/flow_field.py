@@ -22,7 +22,7 @@ class FlowField(Result):
 
     @property
     def flow(self) -> NDArray[np.float32]:
-        """float32 (H, W, 2): the x and y to add to each pixel's place; NaN near a gap in the data."""
+        """float32 (H, W, 2): the x and y to add to each pixel's place; NaN near a gap."""
         return self._column("flow")
 
     @property

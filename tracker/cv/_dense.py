@@ -79,7 +79,7 @@ def _dis_calc(self: Any, I0: Any, I1: Any, flow: Any) -> Any:
     if getattr(self, "getCoarsestScale", lambda: -1)() not in (-1, top):
         raise ValueError("the coarsest scale is set")
     epsilon = getattr(self, "getVariationalRefinementEpsilon", lambda: 0.01)()
-    weights = (
+    alpha, gamma, delta = (
         checks.number(name, getattr(self, f"getVariationalRefinement{name}")(), 0, _MAX_WEIGHT)
         for name in ("Alpha", "Gamma", "Delta")
     )
@@ -90,7 +90,9 @@ def _dis_calc(self: Any, I0: Any, I1: Any, flow: Any) -> Any:
         checks.integer(
             "the refinements", self.getVariationalRefinementIterations(), 0, MAX_ITERATIONS
         ),
-        *weights,
+        alpha,
+        gamma,
+        delta,
         checks.number("epsilon", epsilon, 1e-6, _MAX_WEIGHT),
     )
     into = target("flow", flow, shape, np.float32)

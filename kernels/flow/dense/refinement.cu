@@ -2,10 +2,10 @@
 // flow, each under a robust penalty (Brox, Bruhn, Papenberg and Weickert 2004), with the data terms
 // normalised by the gradient (Zimmer, Bruhn and Weickert 2011). The weights are cv2's.
 //
-// A block does every iteration on its own tile, and gives up a margin of it, where it lacked its
-// neighbours' changes. Each iteration warps the second frame anew, where cv2 warps once, and then
-// takes a few red-black sweeps of over-relaxation. A thread has a red pixel and the black one above
-// or below it. The launcher defines SIDE, the tile's.
+// A block does every iteration on its own tile, whose margin lacks its neighbours' changes. Each
+// iteration warps the second frame anew, where cv2 warps once, and then takes a few red-black
+// sweeps of over-relaxation. A thread has a red pixel and the black one above or below it. The
+// launcher defines SIDE, the tile's.
 #define RESIDENT_BLOCKS (2048 / (SIDE * SIDE))
 #include "flow/dense/plane.cuh"
 
@@ -102,8 +102,7 @@ class Pixel {
         nearest_ = Tile::place(x + near_x - column, y + near_y - row);
         is_tied_[0] = x > 0 && column > 0, is_tied_[2] = x < SIDE - 1 && column < level.width - 1;
         is_tied_[1] = y > 0 && row > 0, is_tied_[3] = y < SIDE - 1 && row < level.height - 1;
-        has_derivatives_ = is_inside_rim(BORDER),
-        is_kept_ = is_inside_rim(MARGIN) && at_ == nearest_;
+        has_derivatives_ = is_inside_rim(BORDER), is_inner_ = is_inside_rim(MARGIN);
         place_ = make_float2(near_x, near_y), grey_ = level.at(near_x, near_y);
         flow_ = start.at(near_x, near_y);
     }
@@ -172,9 +171,10 @@ class Pixel {
         if (at_ == nearest_) publish();
     }
 
-    __device__ void store(const Plane<float2>& refined) const {
-        if (is_kept_) refined.at(place_.x, place_.y) = flow_;
+    __device__ void store_inner(const Plane<float2>& refined) const {
+        if (is_inner_ && at_ == nearest_) refined.at(place_.x, place_.y) = flow_;
     }
+    __device__ float2 flow() const { return flow_; }
 
   private:
     // Something that should not change along the flow: slope . step + change = 0.
@@ -200,13 +200,14 @@ class Pixel {
     Tile& tile_;
     const int at_;
     int nearest_;
-    bool is_tied_[4], has_derivatives_, is_kept_;  // the ties go left, up, right and down
+    bool is_tied_[4], has_derivatives_, is_inner_;  // the ties go left, up, right and down
     float2 place_, flow_, constant_, gain_;
     float grey_, coupling_, ties_[4];
 };
 
 KERNEL(THREADS)
 void refine_flow(Plane<float> level, Plane<float2> start, Penalties penalties, int iterations,
+                 int keeps_margins,  // then `refined` has whole tiles side by side
                  Plane<float2> refined) {
     __shared__ Tile tile;
     const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE * 2;
@@ -234,5 +235,33 @@ void refine_flow(Plane<float> level, Plane<float2> start, Penalties penalties, i
             __syncthreads();
         }
     }
-    red.store(refined), black.store(refined);
+    if (!keeps_margins) return red.store_inner(refined), black.store_inner(refined);
+    refined.at(blockIdx.x * SIDE + x, blockIdx.y * SIDE + y + x % 2) = red.flow();
+    refined.at(blockIdx.x * SIDE + x, blockIdx.y * SIDE + y + 1 - x % 2) = black.flow();
+}
+
+// Where a coordinate of the level is among whole tiles: in one, or in two that overlap.
+struct Fade {
+    int first, second;
+    float share;
+
+    __device__ Fade(unsigned at, int length) {
+        const int tile = (at + MARGIN) / INNER, within = (at + MARGIN) % INNER;
+        const int place = tile * SIDE + within;
+        first = tile > 0 && within < 2 * MARGIN ? place - 2 * MARGIN : place;
+        second = place < length ? place : first, share = (within + 0.5f) / (2 * MARGIN);
+    }
+};
+
+// Fades each tile into the next. A cut would show as a grid in the flow's derivatives.
+// A thread has one pixel.
+KERNEL(THREADS)
+void join_tiles(Plane<float2> tiles, Plane<float2> refined) {
+    const int column = blockIdx.x * blockDim.x + threadIdx.x;
+    if (column >= refined.width) return;
+    const Fade x(column, tiles.width), y(blockIdx.y, tiles.height);
+    const auto along = [&](int row) {
+        return between(tiles.at(x.first, row), tiles.at(x.second, row), x.share);
+    };
+    refined.at(column, blockIdx.y) = between(along(y.first), along(y.second), y.share);
 }

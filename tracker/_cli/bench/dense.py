@@ -37,7 +37,7 @@ def dense(scene: Scene, method: str, preset: str = "medium") -> Call:
     def theirs(first: Any, second: Any) -> Any:
         if method == "dis":
             return dis.calc(first, second, None)  # type: ignore[call-overload]
-        return _opencv.calcOpticalFlowFarneback(first, second, None, *FARNEBACK)  # type: ignore[call-overload]
+        return _opencv.calcOpticalFlowFarneback(first, second, None, *FARNEBACK)
 
     first, second = scene.frames[:2]
     return Call(

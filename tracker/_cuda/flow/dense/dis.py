@@ -14,6 +14,7 @@ _DENSIFY, _REFINEMENT = "flow/dense/densify.cu", "flow/dense/refinement.cu"
 # A level of few pixels takes as long as one tile does, so a coarse one has small tiles. They smooth
 # less far, which the finest level cannot afford. As the result changes, no GPU has its own choice.
 _SMALL_TILE, _TILE, _FEW_PIXELS = 16, 32, 20_000
+_JOINERS = 256  # threads of a block
 
 
 def add_dis(
@@ -28,7 +29,7 @@ def add_dis(
     levels = settings.levels(frames.size)
     pyramid = _add_pyramid(graph, frames, levels)
     finest, scale = pyramid[levels.start].size, 1 << levels.start
-    guess = initial and initial.shrink(finest, (scale, scale), 1 / scale, directions)
+    guess = initial.shrink(finest, (scale, scale), 1 / scale, directions) if initial else None
     search = _Search(graph, finest, settings, directions)
     merged, refined = (Plane.new(graph, finest, 8, directions) for _ in range(2))
     coarser = Resized()
@@ -36,14 +37,14 @@ def add_dis(
         level, ratio = pyramid[index], 1 << (index - levels.start)
         patches = search(level, coarser, Resized(guess, ratio, ratio, 1 / ratio))
         flow, defines = merged.cut(level.size), {"STRIDE": settings.stride}
-        arguments = {"level": level, "patches": patches, "flow": flow}
+        arguments: dict[str, Any] = {"level": level, "patches": patches, "flow": flow}
         blocks = tiles(_DENSIFY, level.size)
         graph.add(f"{_DENSIFY}:densify_patches", blocks, arguments, defines, directions)
         if settings.refinements:
             start, flow = flow, refined.cut(level.size)
-            is_small = index > levels.start and level.width * level.height <= _FEW_PIXELS
-            side = _SMALL_TILE if is_small else _TILE
-            _add_refinement(graph, level, (start, flow), side, settings, directions)
+            _add_refinement(
+                graph, level, (start, flow), settings, index == levels.start, directions
+            )
         coarser = Resized(flow, 0.5, 0.5, 2)
 
     arguments = {"finest": Resized(flow, 1 / scale, 1 / scale, scale), "flow": field}
@@ -109,24 +110,36 @@ def _add_refinement(
     graph: Graph,
     level: Plane,
     flows: tuple[Plane, Plane],
-    side: int,
     settings: DisSettings,
+    is_finest: bool,
     directions: int,
 ) -> None:
+    """From the first of `flows` to the second. Only on the finest level would a seam show."""
     graph.foresee(f"{_REFINEMENT}:refine_flow", {"SIDE": _SMALL_TILE})
+    side = _TILE if is_finest or level.width * level.height > _FEW_PIXELS else _SMALL_TILE
     inner = side - 2 * constant(_REFINEMENT, "MARGIN")
+    across, down = ceil_div(level.width, inner), ceil_div(level.height, inner)
+    target = (
+        Plane.new(graph, (across * side, down * side), 8, directions) if is_finest else flows[1]
+    )
     penalties = {
         "smoothness": settings.smoothness / 2,
         "gradient": settings.gradient_constancy / 2,
         "brightness": settings.colour_constancy / 2,
         "softness": settings.epsilon**2,
     }
-    arguments = {"level": level, "start": flows[0], "penalties": penalties, "refined": flows[1]}
-    graph.add(
-        f"{_REFINEMENT}:refine_flow",
-        (ceil_div(level.width, inner), ceil_div(level.height, inner)),
-        arguments | {"iterations": settings.refinements},
-        {"SIDE": side},
-        directions,
-        threads=side * side // 2,
-    )
+    arguments: dict[str, Any] = {
+        "level": level,
+        "start": flows[0],
+        "penalties": penalties,
+        "refined": target,
+    }
+    arguments |= {"iterations": settings.refinements, "keeps_margins": is_finest}
+    kernel, defines = f"{_REFINEMENT}:refine_flow", {"SIDE": side}
+    graph.add(kernel, (across, down), arguments, defines, directions, side * side // 2)
+    if is_finest:
+        arguments, blocks = (
+            {"tiles": target, "refined": flows[1]},
+            (ceil_div(level.width, _JOINERS), level.height),
+        )
+        graph.add(f"{_REFINEMENT}:join_tiles", blocks, arguments, defines, directions, _JOINERS)

@@ -71,8 +71,13 @@ class FieldPlan(Plan):
         else:
             node = add_dis(graph, frames, settings, self.initial, flows, 1 + check)
         if flows.values is not None:
-            arguments = {"flows": flows, "first": first, "second": second, "output": None}
-            arguments["consistent"] = table.fields.get("consistent")
+            arguments: dict[str, Any] = {
+                "flows": flows,
+                "first": first,
+                "second": second,
+                "output": None,
+            }
+            arguments |= {"consistent": table.fields.get("consistent")}
             blocks = ceil_div(width, constant(_FILE, "THREADS")), height
             node = graph.add(f"{_FILE}:check_field", blocks, arguments)
         graph.add_output(node, layout.offsets["flow"])
