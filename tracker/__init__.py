@@ -1,4 +1,4 @@
-"""Feature detection, matching and tracking on the GPU, with OpenCV's answers.
+"""Feature detection, matching, tracking and dense flow on the GPU, with OpenCV's answers.
 
 The names in ``__all__`` and `tracker.cv` are the public API; every other module is private.
 Importing this package starts no CUDA.

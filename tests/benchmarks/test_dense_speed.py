@@ -1,4 +1,4 @@
-"""Dense flow beside cv2's, with its options, and from 16×16 to 8K."""
+"""Dense flow's time and error beside cv2's, its options, and its growth from 16×16 to 8K."""
 
 import functools
 
@@ -7,9 +7,10 @@ import pytest
 
 from tests.benchmarks.footage import SIZES, tiled
 from tests.benchmarks.recording import case, megabytes_in_use, megabytes_since, unchecked
+from tests.support import fields, scenes
 from tracker import dense_flow, detect_corners
 from tracker._cli.bench.dense import METHODS, dense
-from tracker._cli.bench.scene import PLACES, placed
+from tracker._cli.bench.scene import PLACES, Scene, placed
 from tracker._cli.bench.timing import Trial
 
 OPTIONS = {
@@ -21,6 +22,12 @@ OPTIONS = {
     "Farneback, `window=51`": {"method": "farneback", "window": 51},
 }
 GROWTH = {"16×16": (16, 16), "1080p": (1080, 1920), "4K": (2160, 3840), "8K": (4320, 7680)}
+KNOWN = {
+    "Stereo pair, measured": fields.motorcycle,
+    "Photograph, bent": lambda: fields.bent(scenes.photo("camera"), spread=6),
+    "Fine texture, bent by about a pixel": lambda: fields.bent(scenes.photo("gravel"), spread=0.7),
+    "Sliding square": lambda: fields.sliding_square((5, -3)),
+}
 
 
 @functools.cache
@@ -72,3 +79,14 @@ def test_dense_growth(record, scene_at, name, size):
     field = record.time(("dense-growth", name, size), trial)
     record.note(megabytes=megabytes_since(idle))
     assert np.isfinite(field.flow).all()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("scene", KNOWN)
+def test_dense_accuracy(record, scene, name):
+    *frames, truth = KNOWN[scene]()
+    call = dense(Scene(frames, 0), **METHODS[name])
+    field = record.rounds(("dense-accuracy", scene, name), lambda: call.ours(None, *frames), 1)
+    ours, theirs = (fields.error(flow, truth) for flow in (field.flow, call.opencv(*frames)))
+    record.note(error=ours, opencv_error=theirs)

@@ -23,6 +23,10 @@ def megabytes(cell):
     return f"{cell['megabytes']:,.0f}"
 
 
+def errors(cell):
+    return f"{cell['error']:.2f} ({cell['opencv_error']:.2f})"
+
+
 def times(ratio):
     return f"{ratio:,.{0 if ratio >= 20 else 1 if ratio >= 3 else 2}f}×"
 
@@ -139,6 +143,7 @@ TABLES = {
     "dense": ("Method and size", _TIMES, main),
     "dense-options": ("Call, at 1080p", _TIMES, plain(with_p99)),
     "dense-growth": ("Method", "Median time and memory", growth),
+    "dense-accuracy": ("Scene", "Mean error (cv2's) in pixels", plain(errors)),
     "grids": ("Call", _TIMES, plain(with_p99)),
     "ties": ("Call, at 1080p", "Median µs", plain(micro)),
     "odometry": ("Option", _TIMES, plain(with_p99)),
