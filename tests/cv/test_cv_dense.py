@@ -108,6 +108,7 @@ def test_each_has_its_own_count_when_installed(gpu):
         lambda cv: farneback(cv, poly_n=16),
         lambda cv: farneback(cv, FIRST[:9], SECOND[:9]),
         lambda cv: dis(cv, PatchSize=12),
+        lambda cv: dis(cv, VariationalRefinementAlpha=1),
         lambda cv: dis(cv, UseSpatialPropagation=False),
         lambda cv: dis(cv, UseMeanNormalization=False),
         lambda cv: dis(cv, FIRST[:50, :50].copy(), SECOND[:50, :50].copy()),

@@ -20,6 +20,7 @@ def test_the_wheel_has_the_benchmarks_hues():
 def test_still_is_white_unknown_is_black_and_outliers_bleach_nothing():
     flow = np.zeros((30, 30, 2))
     assert (draw_flow(flow) == 255).all() and not draw_flow(flow * np.nan).any()
+    assert not draw_flow(np.ma.masked_equal(flow, 0)).any()
     flow[0, 0] = 3, -0.0
     assert draw_flow(flow)[0, 0].tolist() == [0, 0, 255]
     flow[10:, :, 0], flow[0, :4, 0] = 2, (500, np.nan, 1e10, 1e300)

@@ -61,6 +61,23 @@ def test_nothing_moves_in_a_still_scene(gpu, preset):
         assert fields.error(ours, 0 * ours) < max(1.5 * fields.error(theirs, 0 * ours), 0.5)
 
 
+def test_a_slow_pan_over_fine_texture_has_no_bias(gpu):
+    flow = dense_flow(*scenes.pan(2, (1, 1), (200, 300), "grass"), preset="fast").flow
+    np.testing.assert_allclose(flow.mean(axis=(0, 1)), -1, atol=0.04)
+
+
+def test_plain_shapes_move_with_their_edges(gpu):
+    drawing = np.full((200, 280), 230.0)
+    for n, (x, y) in enumerate([(30, 30), (150, 20), (70, 110), (190, 120)]):
+        drawing[y : y + 50, x : x + 60] = 40 * n
+    random, truth = np.random.default_rng(0), np.full((190, 270, 2), (5, 3))
+    views = drawing[3:193, 5:275], drawing[:190, :270]
+    frames = [np.uint8(view + random.normal(10, 2, view.shape)) for view in views]
+    for preset in fields.PRESETS:
+        ours, theirs = dense_flow(*frames, preset=preset).flow, fields.opencv_dis(*frames, preset)
+        assert fields.error(ours, truth) < 1.1 * fields.error(theirs, truth)
+
+
 def test_the_tiles_leave_no_seams(gpu):
     first, second, _ = fields.motorcycle()
     steps = np.abs(np.diff(dense_flow(first, second).flow, axis=1)).sum(axis=2).clip(0, 0.5)

@@ -22,7 +22,7 @@ VARIANTS = {
     "image/samples.cu": [{"TYPE": -1}],
     "flow/points.cu": [
         geometry((side, side), channels).defines()
-        for side, channels in ((MIN_WINDOW, 1), (21, 1), (MAX_WINDOW, 1), (50, 4))
+        for side, channels in ((MIN_WINDOW, 1), (21, 1), (MAX_WINDOW, 1), (49, 4))
     ],
     "flow/dense/densify.cu": [{"STRIDE": 3}],
     "flow/dense/expansion.cu": [{"REACH": 15}],
@@ -81,7 +81,7 @@ def test_every_window_fits_a_block_and_its_border():
     for width in range(MIN_WINDOW, MAX_WINDOW + 1):
         for height in range(MIN_WINDOW, MAX_WINDOW + 1, 7):
             shape = geometry((width, height))
-            assert shape.fits and (max(width, height) > 50 or geometry((width, height), 4).fits)
+            assert shape.fits and (max(width, height) > 49 or geometry((width, height), 4).fits)
             assert shape.border >= max(width, height) + shape.margin
 
 

@@ -73,7 +73,7 @@ def test_dense_flow_takes_its_memory_if_it_is_named(fresh):
     settings = {"method": "farneback", "initial": np.zeros((48, 64, 2))}
     warm_up(SIZE, tracker.dense_flow, **settings)
     fresh.spy.calls.clear()
-    tracker.dense_flow(*FRAMES[:2], **settings).wait()
+    tracker.dense_flow(*FRAMES[:2], **settings).sample([[9, 9]]).wait()
     assert one_time_work(fresh) == 0
     tracker.dense_flow(*scenes.pan(2, shape=(400, 420)), method="farneback", iterations=1)
     assert fresh.spy.calls["compile"] == 0

@@ -10,6 +10,7 @@ from tracker._api.corners import corner_response, detect_corners
 from tracker._api.dense_flow import dense_flow
 from tracker._api.fast import detect_fast
 from tracker._api.flow import track_points
+from tracker._api.flow_field import FlowField
 from tracker._api.matching import knn_match, match_descriptors
 from tracker._api.motion import estimate_motion
 from tracker._api.orb import describe_orb, detect_orb
@@ -74,6 +75,8 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         # Twice, since a loop holds its last result while it makes the next.
         for example in 2 * example_frames(frame, settings.get("channels", "bgr")):
             result = call(*_ARGUMENTS[call](example), **settings)
+            if isinstance(result, FlowField):
+                result.sample(_POINTS, stream=settings.get("stream")).wait()
             if isinstance(result, Result):
                 result.wait()
     else:

@@ -47,7 +47,7 @@ def draw_flow(
     """
     rgb = choice("channels", channels, ("bgr", "rgb")) == "rgb"
     if max_flow is not None:
-        max_flow = number("max_flow", max_flow, 0, _UNKNOWN, open_low=True)
+        max_flow = number("max_flow", max_flow, 1 / _UNKNOWN, _UNKNOWN)
     with np.errstate(over="ignore"):
         x, y = np.moveaxis(_vectors(field).astype(np.float32, copy=False), 2, 0)
         lengths = np.hypot(x, y)
@@ -79,4 +79,6 @@ def _vectors(field: Any) -> NDArray[Any]:
     vectors = to_numpy(as_array("field", field))
     if vectors.ndim != 3 or vectors.shape[2] != 2:
         raise ValueError(f"field has shape {vectors.shape}; a flow field is (height, width, 2)")
-    return vectors
+    return (
+        np.where(np.ma.getmaskarray(field), np.nan, vectors) if np.ma.is_masked(field) else vectors
+    )

@@ -83,17 +83,18 @@ def _dis_calc(self: Any, I0: Any, I1: Any, flow: Any) -> Any:
         checks.number(name, getattr(self, f"getVariationalRefinement{name}")(), 0, _MAX_WEIGHT)
         for name in ("Alpha", "Gamma", "Delta")
     )
+    refinements = self.getVariationalRefinementIterations()
+    if refinements and alpha < max(gamma, delta) / 2:  # ours goes further, and would follow noise
+        raise ValueError("alpha is under half of gamma or delta")
     settings = DisSettings(
         checks.integer("the finest scale", self.getFinestScale(), 0, top),
         checks.integer("the stride", self.getPatchStride(), 1, PATCH),
         checks.integer("the descents", self.getGradientDescentIterations(), 2, 10 * MAX_ITERATIONS),
-        checks.integer(
-            "the refinements", self.getVariationalRefinementIterations(), 0, MAX_ITERATIONS
-        ),
+        checks.integer("the refinements", refinements, 0, MAX_ITERATIONS),
         alpha,
         gamma,
         delta,
-        checks.number("epsilon", epsilon, 1e-6, _MAX_WEIGHT),
+        checks.number("epsilon", epsilon, 1e-7, _MAX_WEIGHT),
     )
     into = target("flow", flow, shape, np.float32)
     return _flow(I0, I1, into, into, settings)

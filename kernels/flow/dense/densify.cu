@@ -7,8 +7,8 @@ constexpr int TILE_WIDTH = 32, TILE_HEIGHT = 4;
 constexpr int OVERLAP = (PATCH + STRIDE - 1) / STRIDE;  // patches over a pixel, each way
 constexpr int ROWS = 4;                                 // of a thread that enlarges
 
-// The mean of the patches over a pixel. One counts for more the better it matches, both at this
-// pixel and as a whole.
+// The mean of the patches over a pixel. Each has its own weight, and counts for more the better it
+// matches at this pixel.
 KERNEL(THREADS)
 void densify_patches(Plane<float> level, Plane<PatchFlow> patches, Plane<float2> flow) {
     const unsigned x = blockIdx.x * TILE_WIDTH + lane(), y = blockIdx.y * TILE_HEIGHT + warp();

@@ -18,8 +18,7 @@ struct Window {
     float weights[TAPS];  // from the centre outward
     float damping;
 
-    // A running sum would be shorter, but would leave an edge's rounding in the plain part after
-    // it.
+    // A running sum would carry an edge's rounding into the plain part after it.
     __device__ void sum(const float* values, float* sums) const {
         if constexpr (IS_BOX && WINDOW >= RUN) {
             float shared = values[RUN - 1], after = 0;

@@ -7,6 +7,6 @@ constexpr int PATCH = 8;  // pixels a side
 
 struct alignas(16) PatchFlow {
     float2 flow;
-    float weight;  // from 1 for a perfect match, toward 0
+    float weight;  // more for a closer match, and for more texture
     float spare;
 };

@@ -1,13 +1,13 @@
 // The variational refinement of DIS: constancy of brightness and of its gradient, and a smooth
 // flow, each under a robust penalty (Brox, Bruhn, Papenberg and Weickert 2004), with the data terms
-// normalised by the gradient (Zimmer, Bruhn and Weickert 2011). The weights are cv2's.
+// normalised by the gradient (Zimmer, Bruhn and Weickert 2011).
 //
 // A block does every iteration on its own tile, whose margin lacks its neighbours' changes. Each
 // iteration warps the second frame anew, where cv2 warps once, and then takes a few red-black
 // sweeps of over-relaxation. A thread has a red pixel and the black one above or below it. The
 // launcher defines SIDE, the tile's.
 #define RESIDENT_BLOCKS (2048 / (SIDE * SIDE))
-#include "flow/dense/plane.cuh"
+#include "flow/dense/spline.cuh"
 
 constexpr int THREADS = SIDE * SIDE / 2;
 constexpr int MARGIN = 4, INNER = SIDE - 2 * MARGIN;
@@ -16,7 +16,7 @@ constexpr float OVER_RELAXATION = 1.8f;
 constexpr float NOISE = 0.5f;     // grey levels a pixel; a fainter gradient is not normalised
 constexpr float DAMPING = 0.01f;  // holds a pixel that nothing else does
 
-// Each is half of cv2's alpha, gamma or delta. `softness` is its epsilon, squared.
+// From cv2's alpha, gamma, delta and epsilon; the last is squared.
 struct Penalties {
     float smoothness;
     float gradient;
@@ -36,57 +36,6 @@ struct Tile {  // shared
     __device__ static int place(int x, int y) { return (y + BORDER) * PITCH + x + BORDER; }
 };
 
-// Catmull and Rom's, for four pixels from one before the place. A bilinear warp blurs by the
-// fraction of a pixel, which biases the flow.
-struct Cubic {
-    float weights[4];
-
-    __device__ explicit Cubic(float t) {
-        const float u = 1 - t, bend = -0.5f * t * u;
-        weights[0] = bend * u, weights[3] = bend * t;
-        weights[1] = fmaf(bend, fmaf(3, t, -2), u), weights[2] = fmaf(bend, fmaf(3, u, -2), t);
-    }
-    template <class Reader>
-    __device__ float blend(Reader at) const {
-        return fmaf(weights[3], at(3),
-                    fmaf(weights[2], at(2), fmaf(weights[1], at(1), weights[0] * at(0))));
-    }
-};
-
-// The sixteen pixels around a place in the second frame.
-struct Surroundings {
-    Split across, down;
-    float pixels[4][4];
-
-    __device__ Surroundings(const Plane<float>& level, float2 place)
-        : across(fminf(fmaxf(place.x, -1), level.width)),
-          down(fminf(fmaxf(place.y, -1), level.height)) {}
-
-    __device__ bool is_clear_of_edges(const Plane<float>& level) const {
-        return (unsigned(across.whole - 1) < level.width - 3) &
-               (unsigned(down.whole - 1) < level.height - 3);
-    }
-    template <bool NEAR_EDGE>
-    __device__ void load(const Plane<float>& level) {
-        const int x = computed(across.whole) - 1, y = computed(down.whole) - 1;
-        const float* frame = level.values.of(1 - blockIdx.z);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) {
-            const float* row =
-                computed(frame + (NEAR_EDGE ? clamp(y + j, level.height) * level.width
-                                            : (y + j) * level.width + x));
-#pragma unroll
-            for (int i = 0; i < 4; ++i)
-                pixels[j][i] = __ldg(row + (NEAR_EDGE ? clamp(x + i, level.width) : i));
-        }
-    }
-    __device__ float interpolated() const {
-        const Cubic along(across.rest);
-        return Cubic(down.rest).blend(
-            [&](int j) { return along.blend([&](int i) { return pixels[j][i]; }); });
-    }
-};
-
 class Pixel {
   public:
     // One outside the level repeats the nearest inside. Nothing is tied across the edges of the
@@ -103,7 +52,7 @@ class Pixel {
         is_tied_[0] = x > 0 && column > 0, is_tied_[2] = x < SIDE - 1 && column < level.width - 1;
         is_tied_[1] = y > 0 && row > 0, is_tied_[3] = y < SIDE - 1 && row < level.height - 1;
         has_derivatives_ = is_inside_rim(BORDER), is_inner_ = is_inside_rim(MARGIN);
-        place_ = make_float2(near_x, near_y), grey_ = level.at(near_x, near_y);
+        place_ = make_float2(near_x, near_y), grey_ = softened(level, near_x, near_y);
         flow_ = start.at(near_x, near_y);
     }
 
@@ -190,7 +139,7 @@ class Pixel {
         __device__ float cost() const { return change * change * normaliser; }
         __device__ void add(float weight, Linear& data, float2& pull) const {
             const float2 weighted = weight * normaliser * slope;
-            data.xx = fmaf(weighted.x, slope.x, data.xx),
+            data.xx = fmaf(weighted.x, slope.x, data.xx);
             data.yy = fmaf(weighted.y, slope.y, data.yy);
             data.xy = data.yx = fmaf(weighted.x, slope.y, data.xy);
             pull = {fmaf(weighted.x, change, pull.x), fmaf(weighted.y, change, pull.y)};
@@ -223,8 +172,8 @@ void refine_flow(Plane<float> level, Plane<float2> start, Penalties penalties, i
                        !(of_red.is_clear_of_edges(level) & of_black.is_clear_of_edges(level))))
             of_red.load<true>(level), of_black.load<true>(level);
         else of_red.load<false>(level), of_black.load<false>(level);
-        red.compare(of_red.interpolated(), penalties),
-            black.compare(of_black.interpolated(), penalties);
+        red.compare(of_red.interpolated(), penalties);
+        black.compare(of_black.interpolated(), penalties);
         __syncthreads();
         red.linearise(level, penalties), black.linearise(level, penalties);
 #pragma unroll
@@ -235,7 +184,10 @@ void refine_flow(Plane<float> level, Plane<float2> start, Penalties penalties, i
             __syncthreads();
         }
     }
-    if (!keeps_margins) return red.store_inner(refined), black.store_inner(refined);
+    if (!keeps_margins) {
+        red.store_inner(refined), black.store_inner(refined);
+        return;
+    }
     refined.at(blockIdx.x * SIDE + x, blockIdx.y * SIDE + y + x % 2) = red.flow();
     refined.at(blockIdx.x * SIDE + x, blockIdx.y * SIDE + y + 1 - x % 2) = black.flow();
 }

@@ -3,7 +3,7 @@
 //
 // cv2 hands flows from patch to patch in raster order. Here a pass reads only what an earlier
 // launch wrote, so no order matters: the first tries the coarser level's flow at the patch and
-// around it, and the second tries its neighbours'. Eight lanes share a patch, a column each.
+// around it, and a later one tries its neighbours'. Eight lanes share a patch, a column each.
 #include "flow/dense/patches.cuh"
 
 constexpr int THREADS = 128;
@@ -15,9 +15,9 @@ constexpr float LEAP = 2, LEAP_GAIN = 16;
 constexpr int MIN_PIXELS = 16;  // of a patch, that are in both frames
 // Marquardt's damping, as a share of the trace, and a floor in squared grey levels. They keep a
 // patch from sliding along an edge, or wandering over noise.
-constexpr float DAMPING = 0.1f, MIN_DAMPING = 0.25f;
-constexpr float MIN_STEP = 0.02f;  // pixels; a shorter one is the last
-constexpr float MAX_COST = 1e6f;
+constexpr float DAMPING = 0.2f, MIN_DAMPING = 4;
+constexpr float MIN_STEP = 0.02f;                   // pixels; a shorter one is the last
+constexpr float MAX_COST = 1e6f, MIN_TEXTURE = 16;  // which keep a weight above zero
 
 __device__ inline float patch_sum(float value) {
 #pragma unroll
@@ -64,7 +64,8 @@ class Patch {
         sum = (1.0f / PATCH) * float2{patch_sum(sum.x), patch_sum(sum.y)};
         xx = fmaxf(patch_sum(xx) - sum.x * sum.x, 0), yy = fmaxf(patch_sum(yy) - sum.y * sum.y, 0);
         xy = patch_sum(xy) - sum.x * sum.y;
-        const float damping = fmaf(DAMPING, xx + yy, MIN_DAMPING);
+        texture_ = xx + yy;
+        const float damping = fmaf(DAMPING, texture_, MIN_DAMPING);
         xx += damping, yy += damping;
         const float k = reciprocal(xx * yy - xy * xy);
         inverse_ = {k * yy, -k * xy, -k * xy, k * xx};
@@ -138,6 +139,12 @@ class Patch {
         return best;
     }
 
+    // A plain patch matches anywhere, so a low cost alone says little.
+    __device__ float weight(const Match& match) const {
+        return quick_sqrt(texture_ + MIN_TEXTURE) *
+               reciprocal(1 + fminf(match.cost, MAX_COST) / (PATCH * PATCH));
+    }
+
     __device__ static int column() { return threadIdx.x % PATCH; }
 
   private:
@@ -155,12 +162,13 @@ class Patch {
     int width_, height_, left_, top_;
     float pixels_[PATCH];
     float2 slopes_[PATCH];
+    float texture_;
     Linear inverse_;
 };
 
 KERNEL(THREADS)
 void search_patches(Plane<float> level, int stride, int steps,
-                    Plane<PatchFlow> earlier,  // given for the second pass
+                    Plane<PatchFlow> earlier,  // given for a later pass
                     Resized coarser,           // given for the first, but on the top level
                     Resized initial,           // given for the first, if the caller has one
                     Plane<PatchFlow> patches) {
@@ -204,7 +212,5 @@ void search_patches(Plane<float> level, int stride, int steps,
     }
 
     best = patch.descend(best, steps);
-    if (which == 0 && index < patches.width)
-        patches.at(x, y) = {best.flow, reciprocal(1 + fminf(best.cost, MAX_COST) / (PATCH * PATCH)),
-                            0};
+    if (which == 0 && index < patches.width) patches.at(x, y) = {best.flow, patch.weight(best), 0};
 }

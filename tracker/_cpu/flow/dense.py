@@ -72,8 +72,7 @@ def sample_field(field: Columns, points: Points, capacity: int) -> Columns:
 
 def _usable(initial: NDArray[Any]) -> Floats:
     """Return a copy, which cv2 will overwrite."""
-    with np.errstate(over="ignore"):
-        guess = np.array(initial, np.float32, order="C")
+    guess = np.array(initial, order="C")
     guess[~(np.abs(guess) < _INPUTS.MAX_FLOW).all(axis=2)] = 0
     return guess
 
@@ -88,6 +87,7 @@ def _flow(first: Pixels, second: Pixels, guess: Any, settings: DenseSettings) ->
 
 
 def _dis(settings: DisSettings, size: Any) -> Any:
+    """The presets all have cv2's own weights for the refinement."""
     dis = _opencv.DISOpticalFlow.create()
     # Left to choose for a small frame, cv2 goes by its width alone, and can crash on a low one.
     dis.setFinestScale(settings.levels(size).start)

@@ -122,7 +122,7 @@ def fetched(table: DeviceTable, name: str, into: NDArray[Any] | None = None) -> 
         piece = rows[top : top + step]
         runtime.download_into(pinned[: len(piece)], start + top * rows.shape[1])
         with _pool:
-            _copy_as_grey(pinned[: len(piece)], piece, False)
+            _copy_bytes(pinned[: len(piece)], piece)
     return array
 
 
@@ -152,9 +152,14 @@ def _has_threads() -> bool:
     return not (busy_decoders or _pool.locked()) and cv2.getNumThreads() >= _MIN_THREADS
 
 
+def _copy_bytes(rows: NDArray[np.uint8], copy: NDArray[np.uint8]) -> None:
+    """cv2's own copy is serial. This changes no byte, and is parallel."""
+    cv2.threshold(rows, 0, 0, cv2.THRESH_TOZERO, copy)
+
+
 def _copy_as_grey(image: NDArray[Any], copy: NDArray[np.uint8], rgb: bool) -> None:
-    if image.ndim == 2:  # cv2's own copy is serial. This changes no byte, and is parallel
-        cv2.threshold(image, 0, 0, cv2.THRESH_TOZERO, copy)
+    if image.ndim == 2:
+        _copy_bytes(image, copy)
     else:
         cv2.cvtColor(image, cv2.COLOR_RGB2GRAY if rgb else cv2.COLOR_BGR2GRAY, copy)
 

@@ -14,6 +14,7 @@ _DENSIFY, _REFINEMENT = "flow/dense/densify.cu", "flow/dense/refinement.cu"
 # A level of few pixels takes as long as one tile does, so a coarse one has small tiles. They smooth
 # less far, which the finest level cannot afford. As the result changes, no GPU has its own choice.
 _SMALL_TILE, _TILE, _FEW_PIXELS = 16, 32, 20_000
+_PASSES, _TOP_PASSES = 2, 4  # of the search; the top level has the whole motion to find
 _JOINERS = 256  # threads of a block
 
 
@@ -32,11 +33,11 @@ def add_dis(
     guess = initial.shrink(finest, (scale, scale), 1 / scale, directions) if initial else None
     search = _Search(graph, finest, settings, directions)
     merged, refined = (Plane.new(graph, finest, 8, directions) for _ in range(2))
-    coarser = Resized()
+    coarser, defines = Resized(), {"STRIDE": settings.stride}
     for index in reversed(levels):
         level, ratio = pyramid[index], 1 << (index - levels.start)
         patches = search(level, coarser, Resized(guess, ratio, ratio, 1 / ratio))
-        flow, defines = merged.cut(level.size), {"STRIDE": settings.stride}
+        flow = merged.cut(level.size)
         arguments: dict[str, Any] = {"level": level, "patches": patches, "flow": flow}
         blocks = tiles(_DENSIFY, level.size)
         graph.add(f"{_DENSIFY}:densify_patches", blocks, arguments, defines, directions)
@@ -70,10 +71,8 @@ def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane
     per_node = constant(_HALVING, "MAX_LEVELS")
     for first in range(1, levels.stop, per_node):
         made = [pyramid[index] for index in range(first, min(first + per_node, levels.stop))]
-        arguments, blocks = (
-            {"frames": frames, "levels": {"at": made}},
-            tiles(_HALVING, made[0].size),
-        )
+        arguments = {"frames": frames, "levels": {"at": made}}
+        blocks = tiles(_HALVING, made[0].size)
         graph.add(f"{_HALVING}:halve_levels", blocks, arguments, frames.defines, layers=2)
         last = made[-1]
         assert last.values is not None
@@ -82,7 +81,7 @@ def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane
 
 
 class _Search:
-    """Adds a level's two passes."""
+    """Adds a level's passes."""
 
     def __init__(self, graph: Graph, finest: Size, settings: DisSettings, directions: int) -> None:
         self._graph, self._directions, self._stride = graph, directions, settings.stride
@@ -94,7 +93,8 @@ class _Search:
         grid = self._grid(level.size)
         blocks = ceil_div(grid[0] * PATCH, constant(_SEARCH, "THREADS")), grid[1]
         offers: dict[str, Any] = {"earlier": None, "coarser": coarser, "initial": initial}
-        for patches in (each.cut(grid) for each in self._passes):
+        for turn in range(_PASSES if coarser.plane else _TOP_PASSES):
+            patches = self._passes[turn % 2].cut(grid)
             arguments = {"level": level, "stride": self._stride, "steps": self._steps}
             arguments |= offers | {"patches": patches}
             self._graph.add(f"{_SEARCH}:search_patches", blocks, arguments, layers=self._directions)
@@ -125,21 +125,21 @@ def _add_refinement(
     penalties = {
         "smoothness": settings.smoothness / 2,
         "gradient": settings.gradient_constancy / 2,
-        "brightness": settings.colour_constancy / 2,
+        # Half of cv2's: this refinement goes further, and a change of light would lead it astray.
+        "brightness": settings.colour_constancy / 4,
         "softness": settings.epsilon**2,
     }
     arguments: dict[str, Any] = {
         "level": level,
         "start": flows[0],
         "penalties": penalties,
+        "iterations": settings.refinements,
+        "keeps_margins": is_finest,
         "refined": target,
     }
-    arguments |= {"iterations": settings.refinements, "keeps_margins": is_finest}
     kernel, defines = f"{_REFINEMENT}:refine_flow", {"SIDE": side}
     graph.add(kernel, (across, down), arguments, defines, directions, side * side // 2)
     if is_finest:
-        arguments, blocks = (
-            {"tiles": target, "refined": flows[1]},
-            (ceil_div(level.width, _JOINERS), level.height),
-        )
+        arguments = {"tiles": target, "refined": flows[1]}
+        blocks = ceil_div(level.width, _JOINERS), level.height
         graph.add(f"{_REFINEMENT}:join_tiles", blocks, arguments, defines, directions, _JOINERS)

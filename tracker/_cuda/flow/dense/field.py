@@ -23,7 +23,8 @@ from tracker._runtime.sizes import ceil_div, round_up
 from tracker._runtime.table import Column, DeviceTable, Layout
 
 _FILE = "flow/dense/field.cu"
-_FIELD = ("flow", "frames", "consistent", "input_flags", "pitch", "width", "height")
+_COLUMNS = ("flow", "frames", "consistent")
+_FIELD = (*_COLUMNS, "input_flags", "pitch", "width", "height")
 
 
 class FieldPlan(Plan):
@@ -159,7 +160,7 @@ def sample_field(
             may_be_faulty(points),
             may_be_faulty(field),
         )
-        addresses = (field.address(name) if name in columns else 0 for name in _FIELD[:3])
+        addresses = (field.address(name) if name in columns else 0 for name in _COLUMNS)
         plan.field.set(*addresses, field.start, columns["frames"].shape[1], width, height)
         plan.points.set(rows, None)
         return context.launch(plan)
