@@ -17,6 +17,6 @@ def test_the_wheel_holds_the_code_kernels_data_and_type_marker(tmp_path, monkeyp
     code = [*ROOT.glob("tracker/**/*.py"), *ROOT.glob("tracker/_data/*")]
     expected = {path.relative_to(ROOT).as_posix() for path in code}
     expected |= {
-        f"tracker/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("kernels/*/*")
+        f"tracker/{path.relative_to(ROOT).as_posix()}" for path in ROOT.glob("kernels/**/*.cu*")
     }
     assert shipped == expected | {"tracker/py.typed"}
