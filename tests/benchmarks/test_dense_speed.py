@@ -89,4 +89,4 @@ def test_dense_accuracy(record, scene, name):
     call = dense(Scene(frames, 0), **METHODS[name])
     field = record.rounds(("dense-accuracy", scene, name), lambda: call.ours(None, *frames), 1)
     ours, theirs = (fields.error(flow, truth) for flow in (field.flow, call.opencv(*frames)))
-    record.note(error=ours, opencv_error=theirs)
+    record.note(error=float(ours), opencv_error=float(theirs))

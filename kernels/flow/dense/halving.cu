@@ -56,21 +56,26 @@ struct Part {
     }
 };
 
-__device__ inline float sum_anywhere(const Frames& frames, int x, int y) {
+__device__ inline float sum_of(const float* pixels, const Frames& frames, int x, int y) {
     return weighted([&](int dx, int dy) {
-        return __ldg(frames.pixels.mine() +
+        return __ldg(pixels +
                      (clamp(y + dy, frames.height) * frames.pitch + clamp(x + dx, frames.width)));
     });
 }
 
-// For bytes that are clear of the edges.
-__device__ inline float sum_of_words(const Frames& frames, int x, int y) {
-    const unsigned first = (y - 1) * frames.pitch + x - 1;
-    const unsigned* at = reinterpret_cast<const unsigned*>(frames.pixels.mine()) + first / 4;
+// A row's four bytes are picked from the two words that they lie in.
+__device__ inline float sum_of(const uchar* pixels, const Frames& frames, int x, int y) {
+    const int last = frames.width - 1, first = max(x - 1, 0);
+    const int start = first & ~3, next = min(start + 4, last & ~3) - start;
+    const unsigned picks =
+        first + 0x10 * x + 0x100 * min(x + 1, last) + 0x1000 * min(x + 2, last) - 0x1111 * start;
     unsigned sum = 0;
 #pragma unroll
-    for (int dy = -1; dy <= 2; ++dy, at += frames.pitch >> 2) {
-        const unsigned four = __funnelshift_r(__ldg(at), __ldg(at + 1), first * 8);
+    for (int dy = -1; dy <= 2; ++dy) {
+        const uchar* at = pixels + (clamp(y + dy, frames.height) * frames.pitch + start);
+        const unsigned four =
+            __byte_perm(__ldg(reinterpret_cast<const unsigned*>(at)),
+                        __ldg(reinterpret_cast<const unsigned*>(at + next)), picks);
         sum = __dp4a(four, dy == 0 || dy == 1 ? 0x03090903u : 0x01030301u, sum);
     }
     return sum;
@@ -81,13 +86,8 @@ void halve_levels(Frames frames, const __grid_constant__ Levels levels) {
     __shared__ Part<TILE_WIDTH, 3> first;
     __shared__ Part<TILE_WIDTH / 2, 1> second;
     __shared__ Part<TILE_WIDTH / 4, 0> third;
-    const auto is_clear = [](int tile, int side) {
-        return tile > 0 && 2 * TILE_WIDTH * (tile + 1) + 8 <= side;
-    };
-    if (sizeof(PIXEL) == 1 && is_clear(blockIdx.x, frames.width) &&
-        is_clear(blockIdx.y, frames.height))
-        first.fill(levels.at[0], [&](int x, int y) { return sum_of_words(frames, x, y); });
-    else first.fill(levels.at[0], [&](int x, int y) { return sum_anywhere(frames, x, y); });
+    first.fill(levels.at[0],
+               [&](int x, int y) { return sum_of(frames.pixels.mine(), frames, x, y); });
     if (!levels.at[1].values.given()) return;
     second.fill(levels.at[1], [&](int x, int y) { return first.sum(x, y); });
     if (!levels.at[2].values.given()) return;
