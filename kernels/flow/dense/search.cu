@@ -7,15 +7,14 @@
 #include "flow/dense/patches.cuh"
 
 constexpr int THREADS = 128;
-constexpr int CANDIDATES = 5;   // the patch's own, and one from each side
-constexpr int FIRST_REACH = 2;  // patches, to where the first pass looks
+constexpr int CANDIDATES = 5;  // the patch's own, and one from each side
 // On the top level the sides offer this many pixels of motion, which a descent would not reach. As
 // nothing speaks for them, they must halve the cost and gain this much on top.
 constexpr float LEAP = 2, LEAP_GAIN = 16;
 constexpr int MIN_PIXELS = 16;  // of a patch, that are in both frames
 // Marquardt's damping, as a share of the trace, and a floor in squared grey levels. They keep a
 // patch from sliding along an edge, or wandering over noise.
-constexpr float DAMPING = 0.2f, MIN_DAMPING = 4;
+constexpr float DAMPING = 0.05f, MIN_DAMPING = 4;
 constexpr float MIN_STEP = 0.02f;                   // pixels; a shorter one is the last
 constexpr float MAX_COST = 1e6f, MIN_TEXTURE = 16;  // which keep a weight above zero
 
@@ -168,6 +167,7 @@ class Patch {
 
 KERNEL(THREADS)
 void search_patches(Plane<float> level, int stride, int steps,
+                    int reach,                 // patches, to the candidates at the sides
                     Plane<PatchFlow> earlier,  // given for a later pass
                     Resized coarser,           // given for the first, but on the top level
                     Resized initial,           // given for the first, if the caller has one
@@ -179,11 +179,13 @@ void search_patches(Plane<float> level, int stride, int steps,
     // Each lane fetches one candidate.
     const int which = Patch::column();
     const int dx = (which == 1) - (which == 2), dy = (which == 3) - (which == 4);
-    const float centre_x = (x + FIRST_REACH * dx) * stride + 0.5f * (PATCH - 1);
-    const float centre_y = (y + FIRST_REACH * dy) * stride + 0.5f * (PATCH - 1);
+    const float centre_x = (x + reach * dx) * stride + 0.5f * (PATCH - 1);
+    const float centre_y = (y + reach * dy) * stride + 0.5f * (PATCH - 1);
     float2 offer = LEAP * make_float2(dx, dy);
     if (earlier.values.given())
-        offer = earlier.at(clamp(x + dx, patches.width), clamp(y + dy, patches.height)).flow;
+        offer =
+            earlier.at(clamp(x + reach * dx, patches.width), clamp(y + reach * dy, patches.height))
+                .flow;
     else if (!is_top) offer = coarser.at(centre_x, centre_y);
     if (which == CANDIDATES) offer = initial.at(centre_x, centre_y);
     const auto candidate = [&](int i) {

@@ -14,7 +14,9 @@ _DENSIFY, _REFINEMENT = "flow/dense/densify.cu", "flow/dense/refinement.cu"
 # A level of few pixels takes as long as one tile does, so a coarse one has small tiles. They smooth
 # less far, which the finest level cannot afford. As the result changes, no GPU has its own choice.
 _SMALL_TILE, _TILE, _FEW_PIXELS = 16, 32, 20_000
-_PASSES, _TOP_PASSES = 2, 4  # of the search; the top level has the whole motion to find
+# How many patches away each pass of the search looks. The top level has the whole motion to find.
+# A long jump mends a region that a coarser level got wrong, but is too dear on the finest.
+_TOP_PASSES, _PASSES, _FINEST_PASSES = (1, 1, 1, 1), (2, 4, 1), (2, 1)
 _JOINERS = 256  # threads of a block
 
 
@@ -87,16 +89,17 @@ class _Search:
         self._graph, self._directions, self._stride = graph, directions, settings.stride
         # cv2 gives each pass half of the descents, and takes much shorter steps.
         self._steps = ceil_div(settings.descents, 4)
-        self._passes = [Plane.new(graph, self._grid(finest), 16, directions) for _ in range(2)]
+        self._planes = [Plane.new(graph, self._grid(finest), 16, directions) for _ in range(2)]
 
     def __call__(self, level: Plane, coarser: Resized, initial: Resized) -> Plane:
         grid = self._grid(level.size)
         blocks = ceil_div(grid[0] * PATCH, constant(_SEARCH, "THREADS")), grid[1]
         offers: dict[str, Any] = {"earlier": None, "coarser": coarser, "initial": initial}
-        for turn in range(_PASSES if coarser.plane else _TOP_PASSES):
-            patches = self._passes[turn % 2].cut(grid)
+        passes = _FINEST_PASSES if grid == self._planes[0].size else _PASSES
+        for turn, reach in enumerate(passes if coarser.plane else _TOP_PASSES):
+            patches = self._planes[turn % 2].cut(grid)
             arguments = {"level": level, "stride": self._stride, "steps": self._steps}
-            arguments |= offers | {"patches": patches}
+            arguments |= offers | {"reach": reach, "patches": patches}
             self._graph.add(f"{_SEARCH}:search_patches", blocks, arguments, layers=self._directions)
             offers = {"earlier": patches, "coarser": None, "initial": None}
         return patches
