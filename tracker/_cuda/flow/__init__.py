@@ -1,1 +1,1 @@
-"""Lucas-Kanade, between frames and between views."""
+"""Lucas-Kanade, between frames and between views, and dense flow."""
