@@ -36,6 +36,8 @@ def zeros():
         lambda cv: farneback(cv, flow=np.zeros((9, 9, 2), np.float32), levels=-1, flags=1),
         lambda cv: farneback(cv, FIRST.T[::-1, :, None], np.ma.masked_less(SECOND.T[::-1], 99)),
         lambda cv: farneback(cv, FIRST * 0.37, np.float32(SECOND * 0.37)),
+        lambda cv: farneback(cv, np.int32(FIRST) << 23, np.int32(SECOND) << 23),
+        lambda cv: farneback(cv, FIRST / 25, SECOND / 25, flags=256, winsize=41),
         lambda cv: farneback(cv, FIRST, np.int16(SECOND)),
         lambda cv: farneback(cv, FIRST * np.uint16(257), SECOND * np.uint16(257)),
         lambda cv: cv.FarnebackOpticalFlow_create(2, 0.6, True, 15, 2).calc(FIRST, SECOND, None),

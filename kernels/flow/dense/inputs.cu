@@ -47,6 +47,10 @@ void shrink_initial(Source source,  // (height, width, 2)
     if (x < level.width && thread % lanes == 0) level.at(x, y) = (blockIdx.z ? -gain : gain) * sum;
 }
 
+// Farnebäck's determinant grows as the fourth power of the values, and cv2 holds it in a double.
+// Dividing them by this power of two rounds nothing, and makes room for it in a float.
+constexpr int HEADROOM = 65536;
+
 // cv2's Farnebäck takes the values of a grey frame of any type as they are. A thread has one.
 KERNEL(THREADS)
 void read_floats(Source source, int type, int width,
@@ -55,5 +59,6 @@ void read_floats(Source source, int type, int width,
     if (x >= frame.width) return;
     const int64 column = min(x, width - 1);
     frame.at(x, y) =
+        1.0f / HEADROOM *
         load_number(source.data + y * source.row_stride + column * source.column_stride, type);
 }

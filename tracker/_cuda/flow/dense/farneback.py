@@ -40,7 +40,7 @@ def add_farneback(
         _Expander(graph, frames, settings, scales[first::2]) for first in (0, 1)[: len(sizes)]
     ]
     spare, other = (Plane.new(graph, frames.size, 8, directions) for _ in range(2))
-    iterate = _Iteration(graph, frames.size, settings, directions)
+    iterate = _Iteration(graph, frames, settings, directions)
     top = len(sizes) - 1
     start = _Start()
     if initial is not None:
@@ -147,18 +147,18 @@ class _Iteration:
     """Adds one, by the kernels that suit the window."""
 
     def __init__(
-        self, graph: Graph, size: Size, settings: FarnebackSettings, directions: int
+        self, graph: Graph, frames: Frames, settings: FarnebackSettings, directions: int
     ) -> None:
         self._graph, self._directions, self._is_box = graph, directions, not settings.gaussian
         radius = self._radius = settings.window // 2
-        self._damping = float_constant(_TILED, "DAMPING")
+        self._damping = float_constant(_TILED, "DAMPING") * frames.gain**4
         if settings.gaussian:
             self._weights = _bell(radius, 0.3 * radius)
         else:  # cv2 divides by the window as given, though it rounds an even one up
             self._weights = np.ones(2 * radius + 1)
             self._damping *= settings.window**4
         if radius >= constant(_TILED, "TAPS"):
-            nbytes = 4 * constant(_WIDE, "TERMS") * size[0] * size[1]
+            nbytes = 4 * constant(_WIDE, "TERMS") * frames.width * frames.height
             self._planes = [layered(graph, nbytes, directions) for _ in range(2)]
             padded = np.pad(self._weights, (0, 2 * constant(_WIDE, "RUN")))
             self._table = graph.constant(padded.astype(np.float32))

@@ -49,6 +49,7 @@ class Frames(NamedTuple):
     width: int
     height: int
     pixel_type: str  # in the kernels
+    gain: float = 1  # on the caller's values
 
     @property
     def size(self) -> Size:
@@ -112,7 +113,7 @@ def _failed_initial(input_flags: int) -> str | None:
 def float_pair(
     graph: Graph, size: Size, pixel_formats: tuple[PixelFormat, PixelFormat]
 ) -> tuple[Frames, list[PixelInput]]:
-    """Read two grey frames as floats, unscaled."""
+    """Read two grey frames as floats, with no range or curve."""
     width, height = size
     pitch, inputs = round_up(width, 4), []
     both = layered(graph, 4 * pitch * height, 2)
@@ -122,4 +123,4 @@ def float_pair(
         arguments = {"source": None, "type": NUMBER_TYPES[dtype], "width": width, "frame": frame}
         blocks = ceil_div(pitch, constant(_FILE, "THREADS")), height
         inputs.append(PixelInput(graph, graph.add(f"{_FILE}:read_floats", blocks, arguments), name))
-    return Frames(both, pitch, width, height, "float"), inputs
+    return Frames(both, pitch, width, height, "float", 1 / constant(_FILE, "HEADROOM")), inputs
