@@ -2,18 +2,14 @@
 
 from typing import Any
 
-import numpy as np
-
 from tracker._api import backends
 from tracker._api.fast_path import with_fast_path
 from tracker._api.flow_field import FlowField
 from tracker._contract.checks import flag
 from tracker._contract.dense import MIN_SIDE, Field, dense_settings
 from tracker._contract.ranges import explicit_range
+from tracker._inputs.fields import read_vectors
 from tracker._inputs.images import describe_size, read_pair
-from tracker._results.base import Result
-from tracker._runtime.gpus import to_numpy
-from tracker._runtime.interop import as_array
 
 
 @with_fast_path("previous", "current")
@@ -101,21 +97,12 @@ def _read_initial(initial: Any, size: tuple[int, int], backend: str) -> Field:
     if isinstance(initial, FlowField):
         shape = initial._shape
         field = initial.flow if backend == "cpu" or initial._table is None else initial._table
-    elif isinstance(initial, Result):
-        raise TypeError(
-            f"initial is a {type(initial).__name__}, but must be a FlowField or an array"
-        )
     else:
-        field = as_array("initial", initial)
-        shape, field = field.shape, to_numpy(field) if backend == "cpu" else field
+        field = read_vectors("initial", initial, backend)
+        shape = field.shape
     if shape != (size[1], size[0], 2):
         raise ValueError(
             f"initial has shape {shape}, but must have an x and a y for each pixel: "
             f"shape {(size[1], size[0], 2)}"
         )
-    if isinstance(field, np.ndarray):
-        with np.errstate(over="ignore"):
-            field = np.require(field, np.float32, "A")
-        if np.ma.is_masked(initial):
-            field = np.where(np.ma.getmaskarray(initial), np.float32(np.nan), field)
     return field

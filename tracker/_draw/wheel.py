@@ -7,9 +7,7 @@ from numpy.typing import NDArray
 
 from tracker._api.flow_field import FlowField
 from tracker._contract.checks import choice, number
-from tracker._results.base import Result
-from tracker._runtime.gpus import to_numpy
-from tracker._runtime.interop import as_array
+from tracker._inputs.fields import read_vectors
 
 # Red, yellow, green, cyan, blue, magenta and red again, and how many steps of hue part them.
 _HUES = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 0, 0]])
@@ -48,8 +46,11 @@ def draw_flow(
     rgb = choice("channels", channels, ("bgr", "rgb")) == "rgb"
     if max_flow is not None:
         max_flow = number("max_flow", max_flow, 1 / _UNKNOWN, _UNKNOWN)
+    vectors = field.flow if isinstance(field, FlowField) else read_vectors("field", field, "cpu")
+    if len(vectors.shape) != 3 or vectors.shape[2] != 2:
+        raise ValueError(f"field has shape {vectors.shape}; a flow field is (height, width, 2)")
+    x, y = np.moveaxis(np.asarray(vectors), 2, 0)
     with np.errstate(over="ignore"):
-        x, y = np.moveaxis(_vectors(field).astype(np.float32, copy=False), 2, 0)
         lengths = np.hypot(x, y)
     known = lengths < _UNKNOWN
     scale = max_flow or (known.any() and np.quantile(lengths[known], _SCALE_QUANTILE))
@@ -69,16 +70,3 @@ def _wheel(rgb: bool) -> NDArray[np.float32]:
     steps = np.linspace(0, _STEPS[-1] - 1, _TABLE_ROWS)
     primaries = _HUES.T if rgb else _HUES.T[::-1]
     return np.stack([np.interp(steps, _STEPS, each) for each in primaries], 1, dtype=np.float32)
-
-
-def _vectors(field: Any) -> NDArray[Any]:
-    if isinstance(field, FlowField):
-        return field.flow
-    if isinstance(field, Result):
-        raise TypeError(f"field is a {type(field).__name__}, but must be a FlowField or an array")
-    vectors = to_numpy(as_array("field", field))
-    if vectors.ndim != 3 or vectors.shape[2] != 2:
-        raise ValueError(f"field has shape {vectors.shape}; a flow field is (height, width, 2)")
-    return (
-        np.where(np.ma.getmaskarray(field), np.nan, vectors) if np.ma.is_masked(field) else vectors
-    )

@@ -41,11 +41,7 @@ struct Field {
     int height;
 
     __device__ float grey(int frame, float2 p) const {
-        const Straddle x(p.x, width), y(p.y, height);
-        const uchar* top = frames + (frame * height + y.first) * pitch;
-        const uchar* bottom = frames + (frame * height + y.second) * pitch;
-        return between(between(top[x.first], top[x.second], x.share),
-                       between(bottom[x.first], bottom[x.second], x.share), y.share);
+        return bilinear(frames + frame * height * pitch, pitch, width, height, p);
     }
     __device__ float error(float2 start, float2 end) const {
         float sum = 0;

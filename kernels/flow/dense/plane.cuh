@@ -41,6 +41,15 @@ struct Straddle {
     }
 };
 
+// `pitch` counts values. Bytes give a float.
+template <class T>
+__device__ inline auto bilinear(const T* values, int pitch, int width, int height, float2 p) {
+    const Straddle x(p.x, width), y(p.y, height);
+    const int top = y.first * pitch, bottom = y.second * pitch;
+    return between(between(values[top + x.first], values[top + x.second], x.share),
+                   between(values[bottom + x.first], values[bottom + x.second], x.share), y.share);
+}
+
 template <class T>
 struct Plane {
     Batched<T> values;  // (height, width)
@@ -52,11 +61,7 @@ struct Plane {
     }
     __device__ T& at(int x, int y) const { return values.mine()[y * width + x]; }
     __device__ T interpolated(float2 p, int layer) const {
-        const Straddle x(p.x, width), y(p.y, height);
-        const T* all = values.of(layer);
-        const int top = y.first * width, bottom = y.second * width;
-        return between(between(all[top + x.first], all[top + x.second], x.share),
-                       between(all[bottom + x.first], all[bottom + x.second], x.share), y.share);
+        return bilinear(values.of(layer), width, width, height, p);
     }
 };
 

@@ -1,5 +1,6 @@
 """Dense flow by cv2, and what kernels/flow/dense/field.cu does with a field."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import cv2
@@ -30,23 +31,12 @@ def dense_flow(
     )
     flow = _flow(*images, guess, settings)
     columns = {"frames": np.vstack(images), "flow": flow}
-    if check:
-        columns["consistent"] = np.empty(flow.shape[:2], bool)
-    (width, height), vectors = previous.size, flow.reshape(-1, 2)
-    has_holes = first.gaps.exist or second.gaps.exist
-    for begin in range(0, len(vectors), _PIECE) if check or has_holes else ():
-        forward = vectors[begin : begin + _PIECE]
-        rows, across = np.divmod(np.arange(begin, begin + len(forward)), width)
-        starts = np.stack([across, rows], axis=1, dtype=np.float32)
-        ends = starts + forward
-        if has_holes:
-            forward[first.gaps.are_near(starts) | second.gaps.are_near(ends)] = np.nan
-        if back is not None:
-            backward = _interpolated(back, ends)
-            allowed = _FIELD.SHARE * (_squared(forward) + _squared(backward)) + _FIELD.SLACK
-            returns = _squared(forward + backward) <= allowed
-            stays = inside(ends + np.float32(0.5), (width + 1, height + 1))
-            columns["consistent"].reshape(-1)[begin : begin + _PIECE] = returns & stays
+    if first.gaps.exist or second.gaps.exist:
+        for starts, forward in _pieces(flow):
+            forward[first.gaps.are_near(starts) | second.gaps.are_near(starts + forward)] = np.nan
+    if back is not None:
+        marks = [_consistent(starts, forward, back) for starts, forward in _pieces(flow)]
+        columns["consistent"] = np.concatenate(marks).reshape(flow.shape[:2])
     return columns
 
 
@@ -95,6 +85,23 @@ def _dis(settings: DisSettings, size: Any) -> Any:
     dis.setGradientDescentIterations(settings.descents)
     dis.setVariationalRefinementIterations(settings.refinements)
     return dis
+
+
+def _pieces(flow: Floats) -> Iterator[tuple[Floats, Floats]]:
+    """Yield pixels' places, and views of their flows."""
+    vectors = flow.reshape(-1, 2)
+    for begin in range(0, len(vectors), _PIECE):
+        forward = vectors[begin : begin + _PIECE]
+        rows, across = np.divmod(np.arange(begin, begin + len(forward)), flow.shape[1])
+        yield np.stack([across, rows], axis=1, dtype=np.float32), forward
+
+
+def _consistent(starts: Floats, forward: Floats, back: Floats) -> NDArray[np.bool_]:
+    ends, (height, width) = starts + forward, back.shape[:2]
+    backward = _interpolated(back, ends)
+    allowed = _FIELD.SHARE * (_squared(forward) + _squared(backward)) + _FIELD.SLACK
+    returns = _squared(forward + backward) <= allowed
+    return np.asarray(returns & inside(ends + np.float32(0.5), (width + 1, height + 1)))
 
 
 def _squared(vectors: Floats) -> Floats:

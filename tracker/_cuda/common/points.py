@@ -89,6 +89,11 @@ def point_source(source: DeviceArray | DeviceTable, column: str = "points") -> t
     )
 
 
+def failed_input_check(name: str) -> Check:
+    """The check on an earlier result, by its argument's name."""
+    return lambda input_flags: FAILED_INPUT.format(name) if input_flags else None
+
+
 def two_sets_check(first: str, second: str) -> Check:
     """The check on two sets of points, by their arguments' names."""
 

@@ -13,10 +13,10 @@ from tracker._contract.settings import OrbSettings, PatchSettings, lowest_thresh
 from tracker._cuda.common.geometry import Bordered, planned_rows
 from tracker._cuda.common.plan import zeroed
 from tracker._cuda.common.points import (
-    FAILED_INPUT,
     NUMBER_TYPES,
     POINT_SOURCE,
     dtype_of,
+    failed_input_check,
     may_be_faulty,
     point_source,
 )
@@ -188,7 +188,7 @@ class DescriptionPlan(_Describing):
             "margin": patch.edge_threshold,
             "default_angle": math.nan if default_angle is None else default_angle,
             "gaps": gaps_of(self.image.samples),
-            "input_flags": self.add_check(_keypoints_problem) if checked else None,
+            "input_flags": self.add_check(failed_input_check("keypoints")) if checked else None,
         }
         blurred = levels.blur()
         node = self._describe(
@@ -242,7 +242,3 @@ def describe_orb(
         else:
             plan.attributes.set(*(0 if array is None else array.address for array in attributes))
         return context.launch(plan)
-
-
-def _keypoints_problem(input_flags: int) -> str | None:
-    return FAILED_INPUT.format("keypoints") if input_flags else None

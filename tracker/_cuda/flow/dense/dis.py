@@ -38,16 +38,15 @@ def add_dis(
     coarser, defines = Resized(), {"STRIDE": settings.stride}
     for index in reversed(levels):
         level, ratio = pyramid[index], 1 << (index - levels.start)
-        patches = search(level, coarser, Resized(guess, ratio, ratio, 1 / ratio))
+        is_finest = index == levels.start
+        patches = search(level, coarser, Resized(guess, ratio, ratio, 1 / ratio), is_finest)
         flow = merged.cut(level.size)
         arguments: dict[str, Any] = {"level": level, "patches": patches, "flow": flow}
         blocks = tiles(_DENSIFY, level.size)
         graph.add(f"{_DENSIFY}:densify_patches", blocks, arguments, defines, directions)
         if settings.refinements:
             start, flow = flow, refined.cut(level.size)
-            _add_refinement(
-                graph, level, (start, flow), settings, index == levels.start, directions
-            )
+            _add_refinement(graph, level, (start, flow), settings, is_finest, directions)
         coarser = Resized(flow, 0.5, 0.5, 2)
 
     arguments = {"finest": Resized(flow, 1 / scale, 1 / scale, scale), "flow": field}
@@ -91,11 +90,11 @@ class _Search:
         self._steps = ceil_div(settings.descents, 4)
         self._planes = [Plane.new(graph, self._grid(finest), 16, directions) for _ in range(2)]
 
-    def __call__(self, level: Plane, coarser: Resized, initial: Resized) -> Plane:
+    def __call__(self, level: Plane, coarser: Resized, initial: Resized, is_finest: bool) -> Plane:
         grid = self._grid(level.size)
         blocks = ceil_div(grid[0] * PATCH, constant(_SEARCH, "THREADS")), grid[1]
         offers: dict[str, Any] = {"earlier": None, "coarser": coarser, "initial": initial}
-        passes = _FINEST_PASSES if grid == self._planes[0].size else _PASSES
+        passes = _FINEST_PASSES if is_finest else _PASSES
         for turn, reach in enumerate(passes if coarser.plane else _TOP_PASSES):
             patches = self._planes[turn % 2].cut(grid)
             arguments = {"level": level, "stride": self._stride, "steps": self._steps}

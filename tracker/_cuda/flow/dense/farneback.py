@@ -157,7 +157,8 @@ class _Iteration:
         else:  # cv2 divides by the window as given, though it rounds an even one up
             self._weights = np.ones(2 * radius + 1)
             self._damping *= settings.window**4
-        if radius >= constant(_TILED, "TAPS"):
+        self._is_wide = radius >= constant(_TILED, "TAPS")
+        if self._is_wide:
             nbytes = 4 * constant(_WIDE, "TERMS") * frames.width * frames.height
             self._planes = [layered(graph, nbytes, directions) for _ in range(2)]
             padded = np.pad(self._weights, (0, 2 * constant(_WIDE, "RUN")))
@@ -165,12 +166,10 @@ class _Iteration:
 
     def __call__(self, expansions: dict[str, Any], start: _Start, flow: Plane) -> Node:
         inputs, outputs = {"expansions": expansions, "start": start}, {"flow": flow, "output": None}
-        if self._radius >= constant(_TILED, "TAPS"):
+        if self._is_wide:
             return self._through_memory(inputs, outputs, *flow.size)
-        kernel, shape = (
-            f"{_TILED}:update_flow",
-            {"RADIUS": self._radius, "IS_BOX": int(self._is_box)},
-        )
+        kernel = f"{_TILED}:update_flow"
+        shape = {"RADIUS": self._radius, "IS_BOX": int(self._is_box)}
         side, small_inner = _TILE, _SMALL_TILE - 2 * self._radius
         if small_inner >= _SMALL_TILE // 2:
             for each in _SMALL_TILE, _TILE:

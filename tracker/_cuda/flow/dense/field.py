@@ -8,7 +8,7 @@ from tracker._contract.dense import DenseSettings, FarnebackSettings, Field
 from tracker._contract.inputs import Image, Points
 from tracker._cuda.common.geometry import Bordered, Size, planned_rows
 from tracker._cuda.common.plan import Plan, Table
-from tracker._cuda.common.points import FAILED_INPUT, PointsInput, dtype_of, may_be_faulty
+from tracker._cuda.common.points import PointsInput, dtype_of, failed_input_check, may_be_faulty
 from tracker._cuda.flow.dense.dis import add_dis
 from tracker._cuda.flow.dense.farneback import add_farneback
 from tracker._cuda.flow.dense.planes import Frames, InitialInput, Plane, float_pair
@@ -76,9 +76,9 @@ class FieldPlan(Plan):
                 "flows": flows,
                 "first": first,
                 "second": second,
+                "consistent": table.fields.get("consistent"),
                 "output": None,
             }
-            arguments |= {"consistent": table.fields.get("consistent")}
             blocks = ceil_div(width, constant(_FILE, "THREADS")), height
             node = graph.add(f"{_FILE}:check_field", blocks, arguments)
         graph.add_output(node, layout.offsets["flow"])
@@ -132,7 +132,7 @@ class SamplePlan(Plan):
             "found": Column(np.bool_, (capacity,)),
         }
         graph, table = self.graph, self.table(Layout({"count": np.int32}, columns))
-        input_flags = self.add_check(_failed_field) if field_may_fail else None
+        input_flags = self.add_check(failed_input_check("the field")) if field_may_fail else None
         count = table.fields["count"]
         self.points = PointsInput(self, capacity, (point_dtype, None), points_may_fail, count)
         arguments = {"field": None, "starts": self.points.starts, "input_flags": input_flags}
@@ -140,10 +140,6 @@ class SamplePlan(Plan):
         node = graph.add(f"{_FILE}:sample_field", blocks, arguments | table.fields)
         self.field = graph.parameter(node, "field", _FIELD)
         self.publish(table)
-
-
-def _failed_field(input_flags: int) -> str | None:
-    return FAILED_INPUT.format("the field") if input_flags else None
 
 
 def sample_field(

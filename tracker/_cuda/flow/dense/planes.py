@@ -7,7 +7,7 @@ import numpy as np
 from tracker._contract.dense import Field
 from tracker._cuda.common.geometry import Size
 from tracker._cuda.common.plan import Plan
-from tracker._cuda.common.points import FAILED_INPUT, NUMBER_TYPES
+from tracker._cuda.common.points import NUMBER_TYPES, failed_input_check
 from tracker._cuda.image.ingest import SOURCE, PixelFormat, PixelInput
 from tracker._runtime.arena import ALIGNMENT
 from tracker._runtime.arrays import DeviceArray
@@ -72,7 +72,7 @@ class InitialInput:
 
     def __init__(self, plan: Plan, size: Size, dtype: np.dtype[Any], checked: bool) -> None:
         self._graph, self._size, self._type = plan.graph, size, NUMBER_TYPES[dtype]
-        self._input_flags = plan.add_check(_failed_initial) if checked else None
+        self._input_flags = plan.add_check(failed_input_check("initial")) if checked else None
 
     def shrink(self, size: Size, ratios: tuple[float, float], gain: float, layers: int) -> Plane:
         graph, level = self._graph, Plane.new(self._graph, size, 8, layers)
@@ -104,10 +104,6 @@ class InitialInput:
             assert isinstance(field, DeviceArray)
             self._source.set(field.address, 0, *field.strides)
             self._earlier_flags.set(0)
-
-
-def _failed_initial(input_flags: int) -> str | None:
-    return FAILED_INPUT.format("initial") if input_flags else None
 
 
 def float_pair(
