@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tracker._contract.batch import BatchEngine
 from tracker._contract.boxes import BoxEngine, BoxSettings
 from tracker._contract.dense import DenseSettings, Field
 from tracker._contract.inputs import GivenKeypoints, Image, Output, Points
 from tracker._contract.matching import MatchSettings, Pairing
 from tracker._contract.motion import MotionSettings, PointPairs
+from tracker._contract.paths import PathEngine
 from tracker._contract.settings import (
     CornerSettings,
     FastSettings,
@@ -66,3 +70,4 @@ class Backend(Protocol):
     def create_engine(self, settings: TrackerSettings) -> Engine: ...
     def create_batch_engine(self, settings: Sequence[TrackerSettings]) -> BatchEngine: ...
     def create_box_engine(self, settings: BoxSettings) -> BoxEngine: ...
+    def create_path_engine(self, queries: NDArray[np.float32]) -> PathEngine: ...

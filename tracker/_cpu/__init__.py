@@ -8,6 +8,7 @@ from tracker._cpu.flow.dense import dense_flow, sample_field
 from tracker._cpu.flow.lucas_kanade import track_points
 from tracker._cpu.match.search import knn_match, match_descriptors
 from tracker._cpu.motion.ransac import estimate_motion
+from tracker._cpu.paths.engine import CpuPathEngine as create_path_engine
 from tracker._cpu.track.batch import CpuBatchEngine as create_batch_engine
 from tracker._cpu.track.tracker import CpuEngine as create_engine
 
@@ -16,6 +17,7 @@ __all__ = [
     "create_batch_engine",
     "create_box_engine",
     "create_engine",
+    "create_path_engine",
     "dense_flow",
     "describe_orb",
     "detect_corners",

@@ -1,0 +1,1 @@
+"""Chosen points through a clip."""
