@@ -12,6 +12,8 @@ _ATTEMPTS = 3  # USB cameras drop the odd frame, above all as they start
 
 
 class CameraSource(Source):
+    is_endless = True
+
     def __init__(self, device: int | str, name: str) -> None:
         super().__init__(name)
         # In the caller's thread, since macOS asks for permission only from the main one.

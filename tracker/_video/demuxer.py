@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import itertools
 import re
 import ssl
 import time
@@ -31,6 +32,8 @@ _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")
 
 _MOST_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
 _JITTER_SECONDS = 0.5
+_SEEK_PACKETS = 1000  # how far short of its aim a seek may land
+_WITHOUT_INDEX = ("mpegts", "mpeg")  # whose times may also go back, so a byte is a surer aim
 
 # MP4, AVI and Matroska. An MP4 whose recorder stopped before writing the index does not open.
 _SIGNATURE = re.compile(rb"....(ftyp|moov|mdat|wide)|RIFF....AVI |\x1a\x45\xdf\xa3", re.DOTALL)
@@ -50,6 +53,21 @@ class Coded(NamedTuple):
     listed_key: bool = False  # whether the index begins with it, as a key frame
 
 
+class Spot(NamedTuple):
+    """What a packet is found again by."""
+
+    position: int | None
+    size: int
+    pts: int | None
+    dts: int | None
+    stamp: int
+
+    @classmethod
+    def of(cls, coded: Coded) -> "Spot":
+        packet = coded.packet
+        return cls(packet.pos, packet.size, packet.pts, packet.dts, coded.stamp)
+
+
 class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
     def __init__(self, source: Path | Address) -> None:
         self.name = str(source)
@@ -66,6 +84,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         flags = container.format.flags & cast(Any, av.format.Flags.no_timestamps).value
         self._has_times = not flags and not container.format.name.endswith(("_pipe", "mpjpeg"))
         self.can_reopen = self._file is not None or bool(self._address and container.duration)
+        self.is_endless = container.format.name == "rtsp" and not container.duration
         rate = frame_rate(self.stream)
         self.fps = float(rate) if rate else None
         self._tick = self.stream.time_base or Fraction(1)
@@ -166,13 +185,18 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
                 count = round((container.duration - late) / av.time_base * self.fps)
         return count if 1 <= count <= MAX_PLAUSIBLE_FRAMES else None
 
-    def packets(self) -> Iterator[Coded]:
-        """Yield the video's packets in the order of decoding, or raise `Broken` at a loss."""
+    def packets(self, start: Spot | None = None) -> Iterator[Coded]:
+        """Yield the video's packets in the order of decoding, or raise `Broken` at a loss.
+
+        From a `start`, which an earlier reading has passed, losses are not looked for again.
+        """
         offset = end = marked = 0
         stamp, due = -self.period, None
-        for packet in self.audit.checked(self._demux()):
+        for packet in self._seek(start) if start else self.audit.checked(self._demux()):
             given = packet.dts if packet.pts is None or self.audit.kind == "avi" else packet.pts
             stamp, before = stamp + self.period if given is None else given, due
+            if start and before is None:
+                offset = start.stamp - stamp
             due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts
             # Time goes back where files were joined, and where a camera's clock is set.
             back = 0 if before is None or packet.is_discard else float((before - due) * self._tick)
@@ -185,7 +209,27 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             after = stamp + offset + (packet.duration or self.period)
             end = after if before is None else max(end, after)
             listed = before is None and self._is_listed_key(packet)
-            yield Coded(packet, stamp + offset, joined, self.audit.is_cut, listed)
+            yield Coded(packet, stamp + offset, joined, self.audit.is_cut and not start, listed)
+
+    def _seek(self, spot: Spot) -> Iterator["av.Packet[Any]"]:
+        """Yield the video's packets from that one on. Containers differ in what they seek by."""
+        by_time = [(stamp, False) for stamp in (spot.pts, spot.dts) if stamp is not None]
+        by_byte = [] if spot.position is None else [(spot.position, True)]
+        has_index = self._has_times and self.audit.kind not in _WITHOUT_INDEX
+        for aim, is_byte in by_time + by_byte if has_index else by_byte + by_time:
+            try:
+                self._container.seek(aim, stream=self.stream, unsupported_byte_offset=is_byte)
+            except av.FFmpegError:
+                continue
+            packets = (each for each in self._demux() if each.stream is self.stream)
+            for packet in itertools.islice(packets, _SEEK_PACKETS):
+                if (packet.pos, packet.size) == spot[:2] and (is_byte or packet.pts == spot.pts):
+                    yield packet
+                    yield from packets
+                    return
+                if spot.position is not None and (packet.pos or 0) > spot.position:
+                    break
+        raise Broken
 
     def _is_listed_key(self, first: "av.Packet[Any]") -> bool:
         """FFmpeg goes by a packet's content, so a damaged key frame looks like a late start."""
@@ -198,7 +242,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
         try:
             # The empty packets at the end are PyAV's own.
             yield from (packet for packet in self._container.demux() if packet.size)
-            if self._container.format.name != "rtsp" or self._container.duration:
+            if not self.is_endless:
                 return
             failure: Broken = Disconnected(OSError, "the server ended the stream")
         except av.FFmpegError as error:

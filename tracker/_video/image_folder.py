@@ -2,9 +2,9 @@
 
 import bisect
 import contextlib
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from tracker._video.name_order import in_order
 from tracker._video.source import Picture, Source
@@ -58,7 +58,25 @@ def not_a_video(path: Path) -> ValueError:
     return ValueError(f"{path} is an image, not a video; give the folder that holds the frames")
 
 
+class _File(NamedTuple):
+    path: Path
+    first: int  # the number of its first frame
+    elapsed: float | None  # the time of that frame
+    numbers: range  # of its frames that are wanted
+
+    def pictures(self, stack: "Stack | None", numbers: range) -> Iterator[Picture]:
+        for number in numbers:
+            if stack is None:
+                yield Picture(number, None, read_still(self.path))
+                continue
+            page, clock, elapsed = number - self.first, stack.clock, self.elapsed
+            time = elapsed + clock.time(page) if clock and elapsed is not None else None
+            yield Picture(number, time, stack.read(page))
+
+
 class Images(Source):
+    can_reread = True
+
     def __init__(self, place: Path) -> None:
         super().__init__(str(place))
         self._alone = not place.is_dir()
@@ -76,15 +94,28 @@ class Images(Source):
     def read(self, wanted: range) -> Generator[Picture, None, None]:
         if not self._alone:
             self.frame_count = self._likely_count(self._paths)
-        first = 0
+        with contextlib.closing(self._files(wanted)) as files:
+            for file, stack in files:
+                yield from file.pictures(stack, file.numbers)
+                if stack is not None and wanted[-1] >= file.first + len(stack):
+                    stack.check_end()
+
+    def read_backward(self, wanted: range) -> Generator[Picture, None, None]:
+        files = [(file, stack is not None) for file, stack in self._files(wanted) if file.numbers]
+        for file, is_stack in reversed(files):
+            with _open_stack(file.path) if is_stack else contextlib.nullcontext() as stack:
+                yield from file.pictures(stack, file.numbers[::-1])
+
+    def _files(self, wanted: range) -> Generator[tuple[_File, "Stack | None"], None, None]:
+        """Yield each file up to the last that is wanted, and a stack while it is open."""
+        first, self._starts = 0, []
         elapsed: float | None = 0.0  # until a file states no times
         for path in self._paths:
             if self.abandoned or not wanted or first > wanted[-1]:
                 return
             self._starts.append(first)
             if not self._is_stack(path, sniff=first in wanted):
-                if first in wanted:
-                    yield Picture(first, None, read_still(path))
+                yield _File(path, first, None, _among(wanted, first, 1)), None
                 first, elapsed = first + 1, None
                 continue
             with _open_stack(path) as stack:
@@ -92,12 +123,7 @@ class Images(Source):
                 clock = stack.clock
                 if first == 0:
                     self._adopt(stack)
-                for number in wanted[len(range(wanted.start, first, wanted.step)) :]:
-                    if (page := number - first) >= len(stack):
-                        stack.check_end()
-                        break
-                    time = elapsed + clock.time(page) if clock and elapsed is not None else None
-                    yield Picture(number, time, stack.read(page))
+                yield _File(path, first, elapsed, _among(wanted, first, len(stack))), stack
                 first += len(stack)
                 elapsed = (
                     elapsed + clock.time(len(stack)) if clock and elapsed is not None else None
@@ -130,6 +156,12 @@ class Images(Source):
         if many and self._page_count(tiffs[0]) == self._page_count(tiffs[-1]) == 1:
             return len(paths)
         return self.count()
+
+
+def _among(wanted: range, first: int, count: int) -> range:
+    """Those of `wanted` that are among `count` frames from `first`."""
+    low, high = (len(range(wanted.start, end, wanted.step)) for end in (first, first + count))
+    return wanted[low:high]
 
 
 def _open_stack(path: Path) -> "Stack":

@@ -66,6 +66,9 @@ class GpuVideoFile(VideoFile):
         ):
             yield decoder
 
+    def alike(self, first: DeviceTable, second: DeviceTable) -> bool:
+        return np.array_equal(first.copy("luma"), second.copy("luma"))
+
     def hand_over(self, image: DeviceTable) -> Any:
         # Here and not in the decoder's thread, since it is the caller's streams that must wait.
         return image.view("luma", image.layout.columns["luma"].shape[0])

@@ -42,6 +42,7 @@ class _Channel:
 
     def __init__(self, source: Source, pictures: Generator[Picture, None, None]) -> None:
         self._source, self._pid, self._stopped = source, os.getpid(), False
+        self._patience = source.patience
         self._given, self._wanted = _Slot(0, None, None, None), _DEPTH
         self._made: SimpleQueue[None] = SimpleQueue()
         self._asked: SimpleQueue[None] = SimpleQueue()
@@ -89,7 +90,7 @@ class _Channel:
             if given.next is not None:
                 return given.next
             if end is not None:
-                self.thread.join(self._source.patience)
+                self.thread.join(self._patience)
                 self._stopped = True
                 raise end
             with contextlib.suppress(Empty):
@@ -117,8 +118,8 @@ class _Channel:
         self.stop()
         # The garbage collector may run this in the very thread that it stops.
         if self.thread.is_alive() and self.thread is not threading.current_thread():
-            self.thread.join(self._source.patience)
-            self._source.patience = 0
+            self.thread.join(self._patience)
+            self._patience = 0
         self.given().next = self._end = None
 
 

@@ -26,6 +26,7 @@ class VideoFrames(Prefetcher):
 
     fps: float | None
     frame_count: int | None
+    _part: slice
 
 
 def read_video(
@@ -94,10 +95,10 @@ def read_video(
         raise ValueError("device is for decoder='nvdec'; the opencv decoder runs on the CPU")
     part = slice(_frame_number("start", start), _frame_number("stop", stop), _step(step))
     timeout = number("timeout", timeout, 0, 86_400, open_low=True)
-    with _printable_errors():
+    with printable_errors():
         opened = _open(source, on_gpu, device, timeout)
     frames = VideoFrames(opened, _sliced(opened, part))
-    frames.fps, count = opened.fps, opened.frame_count
+    frames.fps, frames._part, count = opened.fps, part, opened.frame_count
     frames.frame_count = None if count is None else len(range(count)[part])
     return frames
 
@@ -108,7 +109,7 @@ def describe_frame(frames: VideoFrames, index: int) -> str:
 
 
 @contextlib.contextmanager
-def _printable_errors() -> Iterator[None]:
+def printable_errors() -> Iterator[None]:
     """Messages hold the names of files, which may hold a terminal's control sequences."""
     try:
         yield
@@ -134,7 +135,7 @@ def _step(value: Any) -> int | None:
 
 
 def _sliced(source: Source, part: slice) -> Generator[Picture, None, None]:
-    with _printable_errors():
+    with printable_errors():
         if min(part.start or 0, part.stop or 0) >= 0:
             yield from source.read(range(ENDLESS)[part])
             return

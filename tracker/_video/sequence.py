@@ -6,11 +6,12 @@ noticed. Frames that are not wanted are counted by their packets, and not decode
 
 import contextlib
 import heapq
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from tracker._video import vpx
-from tracker._video.demuxer import Coded, Demuxer
+from tracker._video.demuxer import Coded, Demuxer, Spot
 from tracker._video.source import Broken, Picture, Source, Truncated
 
 _REORDER = 16  # the most frames that come between a frame's decoding and its display
@@ -48,19 +49,40 @@ class CannotSkip(Exception):
     """A packet that is marked as a key frame is none."""
 
 
+class Bookmark(NamedTuple):
+    """A key frame, with what a `Sequence` must know to begin there."""
+
+    spot: Spot
+    first: int  # the first frame that is sure to come of it
+    number: int
+    is_own: bool  # whether that is its own number, or else counts the packets before it
+    origin: int
+
+
 class _Entry(NamedTuple):
     serial: int
     stamp: int
     key: bool
     leading: bool  # shown before its key frame, so it may need the frames before that
     optional: bool  # it may give no frame
+    spot: Spot | None = None  # of a key frame that may get a bookmark
 
 
 class Sequence:
+    """Its pictures' images are for the decoder to `finish`. It adds to any `bookmarks`."""
+
     def __init__(
-        self, source: Source, demuxer: Demuxer, decoder: Decoder, wanted: range, skip: bool
+        self,
+        source: Source,
+        demuxer: Demuxer,
+        decoder: Decoder,
+        wanted: range,
+        skip: bool,
+        bookmarks: list[Bookmark] | None = None,
     ) -> None:
         self._source, self._demuxer, self._decoder = source, demuxer, decoder
+        self._bookmarks = bookmarks
+        self._awaits_key = False  # whether `count` is the number of the next key frame
         self.wanted = wanted  # what is left of it
         self.count = 0  # of the frames so far, decoded or not
         codec = demuxer.stream.codec_context.codec
@@ -79,9 +101,11 @@ class Sequence:
         self._refreshing = False  # whether the run began at a key frame, and has given no frame yet
         self._steady_from = _REORDER  # the count from which packets foretell frames
 
-    def pictures(self) -> Iterator[Picture]:
+    def pictures(self, start: Bookmark | None = None) -> Iterator[Picture]:
         """Yield the wanted frames. At a fault, yield those before it and raise `Broken`."""
-        packets = self._needed(_from_key_frames(self._demuxer.packets()))
+        packets = self._needed(
+            self._go_to(start) if start else _from_key_frames(self._demuxer.packets())
+        )
         try:
             for coded in packets:
                 if coded.joined:
@@ -106,6 +130,20 @@ class Sequence:
         if not self._source.abandoned:
             yield from self._end_run()
 
+    def _go_to(self, start: Bookmark) -> Iterator[Coded]:
+        packets = self._demuxer.packets(start.spot)
+        self.count, self._origin, self._latest = start.number, start.origin, start.origin
+        opening = self._resume([next(packets)], skipped=True)
+        self._awaits_key, self._resumed = start.is_own, not start.is_own
+        return itertools.chain(opening, _from_key_frames(packets, started=True))
+
+    def _mark(self, spot: Spot, is_own: bool) -> None:
+        marks = self._bookmarks
+        if marks is not None and self.count >= (marks[-1].number if marks else 0) + _REORDER:
+            assert self._origin is not None
+            first = self.count + _REORDER * (not self._intra)
+            marks.append(Bookmark(spot, first, self.count, is_own, self._origin))
+
     def _needed(self, packets: Iterator[Coded]) -> Iterator[Coded]:
         """Leave out each stretch from one key frame to the next that has no wanted frame."""
         waiting: list[Coded] = []
@@ -114,7 +152,11 @@ class Sequence:
             for coded in packets:
                 if self._source.abandoned:
                     return
-                self._skip &= not (self._may_be_blank(coded) or _changes_state(coded))
+                changes_state = _changes_state(coded)
+                self._skip &= not (self._may_be_blank(coded) or changes_state)
+                if changes_state and self._serial and self._bookmarks is not None:
+                    self._bookmarks.clear()
+                    self._bookmarks = None
                 ahead = len(self._pending) + len(self._held) + shown
                 steady = self._skip and self.count > self._steady_from and not coded.joined
                 if steady and self.count + ahead + _REORDER < self.wanted.start:
@@ -122,6 +164,7 @@ class Sequence:
                         self.count += ahead
                         self._pending, self._held, self._stamps = {}, [], []
                         waiting, shown, skipped = [], 0, True
+                        self._mark(Spot.of(coded), is_own=False)
                     waiting.append(coded)
                     shown += not coded.packet.is_discard
                     continue
@@ -161,7 +204,8 @@ class Sequence:
         if not packet.is_discard:  # by an edit list
             optional = packet.size < _NO_PICTURE_BYTES or self._may_be_blank(coded)
             leading = coded.stamp < self._key
-            entry = _Entry(self._serial, coded.stamp, packet.is_keyframe, leading, optional)
+            spot = Spot.of(coded) if self._bookmarks is not None and packet.is_keyframe else None
+            entry = _Entry(self._serial, coded.stamp, packet.is_keyframe, leading, optional, spot)
             self._pending[token] = entry
         return token
 
@@ -225,15 +269,20 @@ class Sequence:
 
     def _release(self, count: int) -> Iterator[Picture]:
         for _ in range(count):
-            image, stamp = self._held.pop(0)[1], heapq.heappop(self._stamps)
+            (entry, image), stamp = self._held.pop(0), heapq.heappop(self._stamps)
+            if self._awaits_key and not entry.key:
+                continue
+            self._awaits_key = False
             if self._origin is None:
                 self._origin = self._latest = stamp
             self._latest = max(self._latest, stamp)
+            if entry.spot:
+                self._mark(entry.spot, is_own=True)
             number, self.count = self.count, self.count + 1
             if number in self.wanted:
                 self.wanted = self.wanted[1:]
                 time = self._demuxer.seconds(self._latest - self._origin)
-                yield Picture(number, time, self._decoder.finish(image))
+                yield Picture(number, time, image)
 
     def _end_run(self) -> Iterator[Picture]:
         try:
@@ -252,9 +301,9 @@ class Sequence:
         self._opening, self._steady_from = self._serial + 2, self.count + _REORDER
 
 
-def _from_key_frames(packets: Iterator[Coded]) -> Iterator[Coded]:
+def _from_key_frames(packets: Iterator[Coded], started: bool = False) -> Iterator[Coded]:
     """Begin each recording at its first key frame, since nothing before it can be decoded."""
-    early: list[Coded] | None = []
+    early: list[Coded] | None = None if started else []
     for coded in packets:
         if coded.joined:
             early = []

@@ -1,5 +1,6 @@
 """What every source of frames has in common."""
 
+import copy
 from collections.abc import Generator
 from typing import Any, NamedTuple
 
@@ -26,6 +27,9 @@ class Source:
     """A file, stream, camera or folder. It is read in a thread of its own, so opening may block."""
 
     patience = 5.0  # seconds that closing waits: a stalled camera must not hold up the exit
+    # These two are right by the time of the first picture.
+    can_reread = False
+    is_endless = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -37,6 +41,16 @@ class Source:
     def read(self, wanted: range) -> Generator[Picture, None, None]:
         """Yield the frames with those numbers, and read no further than the last."""
         raise NotImplementedError
+
+    def read_backward(self, wanted: range) -> Generator[Picture, None, None]:
+        """Yield frames that all exist, last first, in bounded memory. It needs `can_reread`."""
+        raise NotImplementedError
+
+    def again(self) -> "Source":
+        """Return a twin for another reading, if it `can_reread`."""
+        twin = copy.copy(self)
+        twin.abandoned = False
+        return twin
 
     def count(self) -> int:
         """Return the exact number of frames."""

@@ -1,13 +1,15 @@
 """Read a video file or a stream with PyAV."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import av
+import numpy as np
 
 from tracker._video.addresses import Address
+from tracker._video.backward import Rewinder
 from tracker._video.demuxer import DECODER_OPTIONS, Coded, Demuxer, Disconnected
 from tracker._video.pixels import Converter, hides_grey
 from tracker._video.sequence import CannotSkip, Decoded, Decoder, Sequence
@@ -98,8 +100,8 @@ class VideoFile(Source):
         super().__init__(str(place))
         self._place = place
         self._counted = 0
-        self._is_file = isinstance(place, Path) and place.is_file()
-        if not self._is_file:
+        self.can_reread = isinstance(place, Path) and place.is_file()  # or once it is open
+        if not self.can_reread:
             self.patience = 0.5  # nothing can end a stalled read, but the thread ends after it
 
     def decoder(self, demuxer: Demuxer) -> AbstractContextManager[Decoder]:
@@ -109,8 +111,28 @@ class VideoFile(Source):
     def read(self, wanted: range) -> Generator[Picture, None, None]:
         yield from self._read(wanted)
 
+    def read_backward(self, wanted: range) -> Generator[Picture, None, None]:
+        skip, bookmarks = True, None
+        while wanted and not self.abandoned:
+            with Demuxer(self._place) as demuxer, self.decoder(demuxer) as decoder:
+                rewinder = Rewinder(self, demuxer, decoder, self.alike)
+                numbers, bookmarks = rewinder.next_chunk(wanted, bookmarks), rewinder.bookmarks
+                sequence = Sequence(self, demuxer, decoder, numbers, skip, bookmarks)
+                try:
+                    chunk = list(self._explained(sequence, demuxer))
+                except CannotSkip:
+                    skip = False
+                    continue
+                if len(chunk) < len(numbers):
+                    return
+                wanted = yield from rewinder.pictures(chunk, wanted[: -len(chunk)])
+
+    def alike(self, first: Any, second: Any) -> bool:
+        """Compare two pictures' images."""
+        return np.array_equal(first, second)
+
     def count(self) -> int:
-        if not self._is_file:
+        if not self.can_reread:
             return super().count()
         for _ in self._read(range(ENDLESS, ENDLESS + 1)):
             pass
@@ -119,23 +141,28 @@ class VideoFile(Source):
     def _read(self, wanted: range, skip: bool = True) -> Generator[Picture, None, None]:
         with Demuxer(self._place) as demuxer, self.decoder(demuxer) as decoder:
             self.fps, self.frame_count = demuxer.fps, demuxer.frame_count
+            self.can_reread, self.is_endless = demuxer.can_reopen, demuxer.is_endless
             if not wanted:
                 return
             sequence = Sequence(self, demuxer, decoder, wanted, skip and demuxer.can_reopen)
             try:
-                yield from sequence.pictures()
+                for number, time, image in self._explained(sequence, demuxer):
+                    yield Picture(number, time, decoder.finish(image))
             except CannotSkip:
                 pass
-            except Broken as fault:
-                if sequence.wanted:
-                    raise self._explain(fault, demuxer, sequence.count) from None
-                return
             else:
-                if not sequence.count and not self.abandoned:
-                    raise demuxer.no_video()
                 self._counted = sequence.count
                 return
         yield from self._read(sequence.wanted, skip=False)
+
+    def _explained(self, sequence: Sequence, demuxer: Demuxer) -> Iterator[Picture]:
+        try:
+            yield from sequence.pictures()
+        except Broken as fault:
+            if sequence.wanted:
+                raise self._explain(fault, demuxer, sequence.count) from None
+        if not sequence.count and not self.abandoned:
+            raise demuxer.no_video()
 
     def _explain(self, fault: Broken, demuxer: Demuxer, count: int) -> Exception:
         if isinstance(fault, Disconnected):
