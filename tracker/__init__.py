@@ -12,6 +12,7 @@ import typing as _typing
 
 from tracker._api.batch import BatchTracker
 from tracker._api.boxes import BoxTracker
+from tracker._api.clip import follow_points
 from tracker._api.corners import corner_response, detect_corners
 from tracker._api.dense_flow import dense_flow
 from tracker._api.fast import detect_fast
@@ -39,6 +40,7 @@ from tracker._results.batch import BatchTracks
 from tracker._results.boxes import Boxes
 from tracker._results.matches import KnnMatches, Matches
 from tracker._results.motion import Motion
+from tracker._results.paths import Paths
 from tracker._results.pickles import name_publicly as _name_publicly
 from tracker._runtime.errors import CudaError
 from tracker._runtime.version import __version__
@@ -63,6 +65,7 @@ __all__ = [
     "Matches",
     "MemoryStats",
     "Motion",
+    "Paths",
     "TrackHistory",
     "TrackWriter",
     "Tracks",
@@ -80,6 +83,7 @@ __all__ = [
     "draw_matches",
     "draw_tracks",
     "estimate_motion",
+    "follow_points",
     "knn_match",
     "load_tracks",
     "match_descriptors",

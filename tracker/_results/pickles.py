@@ -26,6 +26,7 @@ _PICKLED: dict[str, str | None] = {
     "Matches": "_matches",
     "MemoryStats": "_memory",
     "Motion": "_motion",
+    "Paths": None,
     "TrackHistory": "_trackfile.history",
     "Tracks": "_results",
     "VideoResult": "_jobs.job",
