@@ -78,6 +78,10 @@ class Canvas(NamedTuple):
         self.lines(paths, Paint([(0, 0, 0)], np.zeros(len(points), int)), width + _RIM_PX)
         self.lines(paths, paint, width)
 
+    def rings(self, points: NDArray[Any], paint: Paint) -> None:
+        """Draw (N, 2) points as hollow dots."""
+        self.circles(points, np.full(len(points), _DOT_STROKES * self._stroke), paint)
+
     def circles(self, centres: NDArray[Any], radii: NDArray[Any], paint: Paint) -> None:
         """Draw the outlines of circles, of (N, 2) centres and (N,) radii."""
         circles = np.column_stack([centres, radii])

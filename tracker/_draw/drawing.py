@@ -1,19 +1,20 @@
 """Draw tracks, keypoints, matches and boxes over their images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracker._draw.canvas import Canvas, Paint, drawable
-from tracker._draw.trails import Drawable, latest_first, trails
+from tracker._draw.trails import Drawable, latest_first, recent_part, trails
 from tracker._inputs.boxes import box_rows
 from tracker._inputs.points import host_points, host_rows
 from tracker._results.base import Keypoints
 from tracker._results.boxes import Boxes
 from tracker._results.matches import Matches
 from tracker._results.motion import Motion
+from tracker._results.paths import Paths
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
 
@@ -21,12 +22,16 @@ _HUES = 24
 _HUE_STRIDE = 7  # shares no factor with the count, so consecutive ids get distant hues
 _OLD_FRAMES = 100  # the age at which the colour stops changing
 _OLD_HUE, _OUTLIER_HUE, _INLIER_HUE = 0.55, 0.97, 0.4
+_HIDDEN = (150, 150, 150)
+_LABEL_OFFSET = (6, -6)  # pixels, clear of the dot
 
 
 def draw_tracks(
     frame: Any,
-    tracks: Drawable | Iterable[Drawable],
+    tracks: Drawable | Iterable[Drawable] | Paths,
     *,
+    index: int | None = None,
+    trail: int | None = None,
     color: str | tuple[int, int, int] = "id",
     channels: str = "bgr",
     value_range: tuple[float, float] | None = None,
@@ -37,11 +42,16 @@ def draw_tracks(
     ----------
     frame : image
         Any image that `detect_corners` takes. It is not changed.
-    tracks : Tracks, or a sequence of them
+    tracks : Tracks, a sequence of them, or Paths
         A result of `FeatureTracker.update`, or one frame of `load_tracks`, gives trails of one
         step. A sequence, oldest first, gives a step for each of its frames: a ``deque`` of recent
         results, or a slice of `load_tracks`. The tracks that are drawn are those of the last.
         The trail of a track that was lost and found again starts where it returned.
+    index : int
+        For `Paths`, which frame of the clip this is. A hidden point is drawn as a ring at its best
+        guess, and that part of its trail is grey.
+    trail : int, optional
+        For `Paths`, the steps in a trail; by default 10.
     color : "id", "age" or three values from 0 to 255
         "id" gives each track a colour that it keeps. "age" goes from red for a new track, by
         green at 15 frames, to blue from 100. Three values are in the picture's channel order.
@@ -59,8 +69,17 @@ def draw_tracks(
     >>> for frame in read_video(sample_video()):
     ...     recent.append(klt.update(frame))
     ...     picture = draw_tracks(frame, recent, color="age")
+    >>> picture = draw_tracks(frames[30], follow_points(frames, queries), index=30)
     """
     canvas = Canvas.from_image("frame", frame, channels, value_range)
+    if isinstance(tracks, Paths):
+        draw_paths(canvas, *recent_part(tracks, index, trail), np.arange(len(tracks)), color)
+        return canvas.pixels
+    if index is not None or trail is not None:
+        raise TypeError(
+            "index and trail are for a result of follow_points; for other tracks, pass the frames "
+            "that the trails cover, such as history[20:31]"
+        )
     backwards = latest_first(tracks)
     if (latest := next(backwards, None)) is None:
         return canvas.pixels
@@ -69,8 +88,37 @@ def draw_tracks(
     else:
         paint = _one_colour(color, len(latest.ids), "'id', 'age'")
     canvas.lines(trails(latest, backwards), paint)
-    canvas.dots(latest.points, paint)
+    _draw_ends(canvas, latest.points, getattr(latest, "visible", True), paint)
     return canvas.pixels
+
+
+def draw_paths(
+    canvas: Canvas,
+    points: NDArray[np.float32],  # (N, frames, 2), back in time
+    visible: NDArray[np.bool_],
+    ids: NDArray[Any],
+    color: Any = "id",
+    labels: Sequence[str] = (),
+) -> None:
+    by_id = isinstance(color, str) and color == "id"
+    paint = _by_number(canvas, ids) if by_id else _one_colour(color, len(ids), "'id'")
+    steps = np.stack([points[:, :-1], points[:, 1:]], axis=2)
+    seen = visible[:, :-1] & visible[:, 1:]
+    canvas.lines(steps[~seen], Paint([_HIDDEN], np.zeros((~seen).sum(), int)))
+    canvas.lines(steps[seen], paint._replace(choices=paint.choices[seen.nonzero()[0]]))
+    if labels:
+        height, width = canvas.pixels.shape[:2]
+        inside = np.all((points[:, 0] >= -1) & (points[:, 0] <= (width, height)), axis=1)
+        canvas.labels(
+            np.where(inside[:, None], points[:, 0] + _LABEL_OFFSET, np.nan), labels, paint
+        )
+    _draw_ends(canvas, points[:, 0], visible[:, 0], paint)
+
+
+def _draw_ends(canvas: Canvas, points: NDArray[Any], visible: Any, paint: Paint) -> None:
+    seen = np.broadcast_to(visible, len(points))
+    canvas.rings(points[~seen], paint._replace(choices=paint.choices[~seen]))
+    canvas.dots(points[seen], paint._replace(choices=paint.choices[seen]))
 
 
 def draw_keypoints(

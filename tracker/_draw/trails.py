@@ -6,9 +6,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._contract import checks
 from tracker._draw.canvas import drawable
 from tracker._results.batch import BatchTracks
+from tracker._results.paths import Paths
 from tracker._trackfile.history import Observations, TrackHistory
+
+_TRAIL_FRAMES = 10
 
 
 class Drawable(Observations, Protocol):
@@ -58,3 +62,16 @@ def trails(latest: Drawable, earlier: Iterator[Drawable]) -> NDArray[np.float32]
     seen = ~getattr(frame, "returned", np.zeros(len(frame.ids), bool))[theirs]
     step_to(rows[seen], frame.previous[theirs[seen]])
     return np.stack(steps, axis=1)
+
+
+def recent_part(
+    paths: Paths, index: Any, trail: Any
+) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """Return the points and `visible` of frame `index`, and then of up to `trail` frames before."""
+    length = paths.visible.shape[1]
+    if index is None:
+        raise TypeError("tracks has every frame of a clip; say which this is, as in index=0")
+    index = checks.integer("index", index, -length, length - 1) % length
+    steps = _TRAIL_FRAMES if trail is None else checks.integer("trail", trail, 0, 2**31)
+    recent = slice(max(index - steps, 0), index + 1)
+    return paths.points[:, recent][:, ::-1], paths.visible[:, recent][:, ::-1]
