@@ -23,6 +23,7 @@ from tracker._runtime.text import printable
 from tracker._video.footage import Footage
 from tracker._video.prefetch import Prefetcher
 from tracker._video.reader import VideoFrames, describe_frame, read_video
+from tracker._video.source import ENDLESS
 
 Frames = Generator[Image, None, None]
 
@@ -36,6 +37,7 @@ class FrameReader:
     def __init__(self, channels: str, value_range: ValueRange | None, backend: str) -> None:
         self.channels, self._value_range, self._backend = channels, value_range, backend
         self.has_masks = False
+        self.size = 0, 0  # once a frame has been read
         self._kind: tuple[Any, ...] | None = None
 
     def read(self, frame: Any) -> Image:
@@ -53,7 +55,7 @@ class FrameReader:
                     f"it is {describe_size(image.size)}, and must be at least {MIN_SIDE} pixels "
                     "a side"
                 )
-            self._kind = kind
+            self._kind, self.size = kind, image.size
         return image
 
 
@@ -147,6 +149,7 @@ class Filed(Clip):
     def __init__(self, reader: FrameReader, video: VideoFrames) -> None:
         super().__init__(reader)
         self.footage, self.expected = Footage(video), video.frame_count
+        self.numbers = self.footage.numbers
 
     def count(self) -> int:
         return self.footage.count()
@@ -162,7 +165,7 @@ class Filed(Clip):
     def backward(self, start: int) -> Frames:
         with self.footage.backward(start) as video:
             yield from self._taking(video, range(start, -1, -1))
-            if video.index != self.footage.numbers[0]:
+            if video.index != self.numbers[0]:
                 raise ValueError(f"{self.footage.name} changed while it was being read")
 
     def describe(self, number: int) -> str:
@@ -170,7 +173,7 @@ class Filed(Clip):
 
     def _taking(self, video: Prefetcher, wanted: Iterable[int]) -> Frames:
         for number, frame in zip(wanted, video, strict=False):
-            if video.index != self.footage.numbers[number]:
+            if video.index != self.numbers[number]:
                 raise ValueError(f"{self.footage.name} changed while it was being read")
             self._note_time(number, video.time)
             yield self._read(frame, number)
@@ -187,6 +190,7 @@ class Passing(Clip):
         self._seen: int | None = None  # once it has ended
         self.callback(self._kept.clear)  # which a traceback would hold
         self.expected = self._video.frame_count if self._video else None
+        self.numbers = range(ENDLESS)[self._video._part if self._video else slice(None)]
 
     def count(self) -> int | None:
         return self._seen

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tracker import __version__
-from tracker._cli import demo, info, track
+from tracker._cli import demo, follow, info, track
 from tracker._cli.bench import command as bench
 from tracker._cli.process import (
     INTERRUPTED,
@@ -84,9 +84,13 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog=PROGRAM, description="Track feature points through video, on the GPU.")
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(
-        title="commands", metavar="{track,demo,bench,info}", required=True, parser_class=_Parser
+        title="commands",
+        metavar="{track,follow,demo,bench,info}",
+        required=True,
+        parser_class=_Parser,
     )
-    for name, module in (("track", track), ("demo", demo), ("bench", bench), ("info", info)):
+    modules = {"track": track, "follow": follow, "demo": demo, "bench": bench, "info": info}
+    for name, module in modules.items():
         # Abbreviations would break users' scripts whenever an option is added.
         command = commands.add_parser(
             name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tracker._trackfile.atomic import check_writable
+from tracker._video.reader import DECODERS
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
@@ -12,6 +13,34 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
         "--backend",
         choices=("auto", "cuda", "cpu"),
         help="where to track (default: $TRACKER_BACKEND, or else auto)",
+    )
+
+
+def add_decoder(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--decoder",
+        choices=DECODERS,
+        default="opencv",
+        help="nvdec decodes video files on the GPU (default: %(default)s)",
+    )
+
+
+def add_slice(parser: argparse.ArgumentParser) -> None:
+    for name, text in (
+        ("start", "begin at frame N, counted from 0, or from the end if negative"),
+        ("stop", "end before frame N"),
+        ("step", "take every Nth frame"),
+    ):
+        parser.add_argument(f"--{name}", type=int, metavar="N", help=text)
+
+
+def add_value_range(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument(
+        "--value-range",
+        type=float,
+        nargs=2,
+        metavar=("LOW", "HIGH"),
+        help="the pixel values that count as black and white (default: chosen from the frames)",
     )
 
 

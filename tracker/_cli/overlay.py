@@ -22,6 +22,17 @@ def is_overlay(path: Path) -> bool:
 
 
 @contextlib.contextmanager
+def open_overlay(path: Path, size: tuple[int, int], fps: float | None) -> Iterator[VideoWriter]:
+    """Yield a writer of pictures. `path` changes only if nothing is raised."""
+    with (
+        blaming(path),
+        replacing(path) as partial,
+        VideoWriter(partial, size, fps, _COMMENT) as writer,
+    ):
+        yield writer
+
+
+@contextlib.contextmanager
 def write_overlay(
     path: Path,
     size: tuple[int, int],
@@ -44,11 +55,7 @@ def write_overlay(
             except Exception as error:
                 failure = error
 
-    with (
-        blaming(path),
-        replacing(path) as partial,
-        VideoWriter(partial, size, fps, _COMMENT) as writer,
-    ):
+    with open_overlay(path, size, fps) as writer:
         yield add
         if failure is not None:
             raise failure

@@ -14,8 +14,9 @@ from tqdm import tqdm
 
 from tracker._api.tracker import FeatureTracker
 from tracker._cli import many
-from tracker._cli.options import add_backend, add_mode, check_output, check_replaceable
-from tracker._cli.overlay import OVERLAY_SUFFIXES, is_overlay, write_overlay
+from tracker._cli.files import check_earlier_outputs, check_outputs, read_source
+from tracker._cli.options import add_backend, add_decoder, add_mode, add_slice, add_value_range
+from tracker._cli.overlay import OVERLAY_SUFFIXES, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
 from tracker._jobs.inputs import read_path, videos_in, warn_of_videos_left_out
 from tracker._jobs.job import one_line
@@ -24,10 +25,9 @@ from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher
 from tracker._results.base import Tracks
 from tracker._runtime.text import printable
-from tracker._trackfile import SUFFIXES, is_track_file
+from tracker._trackfile import SUFFIXES
 from tracker._video.addresses import SCHEMES, is_address
-from tracker._video.image_folder import IMAGE_SUFFIXES, VIDEO_SUFFIXES
-from tracker._video.reader import DECODERS
+from tracker._video.image_folder import VIDEO_SUFFIXES
 
 SUMMARY = "Track videos, streams, a camera, stacks or folders of images, and save the tracks."
 
@@ -80,20 +80,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"also draw the tracks: {' '.join(OVERLAY_SUFFIXES)}",
     )
     parser.add_argument("--max-frames", type=int, metavar="N", help="stop after N frames")
-    for name, text in (
-        ("start", "begin at frame N, counted from 0, or from the end if negative"),
-        ("stop", "end before frame N"),
-        ("step", "take every Nth frame"),
-    ):
-        parser.add_argument(f"--{name}", type=int, metavar="N", help=text)
+    add_slice(parser)
     add_mode(parser)
     add_backend(parser)
-    parser.add_argument(
-        "--decoder",
-        choices=DECODERS,
-        default="opencv",
-        help="nvdec decodes video files on the GPU (default: %(default)s)",
-    )
+    add_decoder(parser)
     parser.add_argument(
         "--overwrite",
         action="store_true",
@@ -120,13 +110,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=FORMATS, help="of the track files (default: npz)")
 
     group = parser.add_argument_group("tracker settings")
-    group.add_argument(
-        "--value-range",
-        type=float,
-        nargs=2,
-        metavar=("LOW", "HIGH"),
-        help="the pixel values that count as black and white (default: chosen from the frames)",
-    )
+    add_value_range(group)
     by_mode = ", ".join(f"{size} in {mode} mode" for mode, size in BLOCK_SIZES.items())
     for name, (kind, text) in _SETTINGS.items():
         group.add_argument(
@@ -178,9 +162,8 @@ def _writes_a_folder(args: argparse.Namespace) -> bool:
 
 
 def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
-    source, args.output = _source(args.inputs[0]), Path(args.output)
+    (source, path), args.output = read_source(args.inputs[0]), Path(args.output)
     args.video = args.video and Path(args.video)
-    path = Path(source) if isinstance(source, str) and source and not is_address(source) else None
     _check_outputs(args, path)
     if path is not None:
         if videos_in(path):
@@ -194,8 +177,7 @@ def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     # An exception could land between two columns of a frame, so Ctrl-C ends the input instead.
     with VideoRun(klt, source, recipe) as job, handling(signal.SIGINT, job.interrupt):
         if not args.overwrite:
-            check_replaceable(args.video, "an overlay", is_overlay)
-            check_replaceable(args.output, "a track file", is_track_file)
+            check_earlier_outputs(args.output, args.video)
         job.save(args.output, functools.partial(_watching, job, args))
 
     outputs = printable(f"{args.output} and {args.video}" if args.video else args.output)
@@ -233,33 +215,7 @@ def _watching(job: VideoRun, args: argparse.Namespace, size: tuple[int, int]) ->
         yield watch
 
 
-def _source(text: str) -> str | int:
-    # Data sets have folders named "00", so a path that exists wins over a camera.
-    return int(text) if text.isdecimal() and not Path(text).exists() else text
-
-
 def _check_outputs(args: argparse.Namespace, source: Path | None) -> None:
-    for output in filter(None, (args.output, args.video)):
-        if source is not None and _is_read(output, source):
-            raise ValueError(f"cannot write {output}: it is the input")
-    check_output(args.output, SUFFIXES, ", or in / for a folder")
+    check_outputs(args.output, args.video, source, ", or in / for a folder")
     if args.format and args.output.suffix.lower() != f".{args.format}":
         raise ValueError(f"--format is {args.format}, but the output is {args.output}")
-    if args.video is not None:
-        if _same_file(args.video, args.output):
-            raise ValueError(f"--video and --output are the same file, {args.output}")
-        check_output(args.video, OVERLAY_SUFFIXES)
-
-
-def _is_read(output: Path, source: Path) -> bool:
-    """Whether it is the input or one of its images, by any path or link."""
-    if source.is_dir() and output.exists():
-        images = (path for path in source.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
-        return any(_same_file(output, image) for image in images)
-    return _same_file(output, source)
-
-
-def _same_file(first: Path, second: Path) -> bool:
-    if first.exists() and second.exists():
-        return first.samefile(second)
-    return os.path.realpath(first) == os.path.realpath(second)

@@ -19,12 +19,22 @@ _EDGE = -0.5  # of the first pixel. Labelling tools put the far edge at the fram
 
 
 class Queries:
-    """Rows of frame, x, y. `name` says what a row is called in a message."""
+    """Rows of frame, x, y. `name` says what a row is called in a message.
 
-    def __init__(self, rows: NDArray[np.float64], name: Callable[[int], str] | None = None) -> None:
-        self.rows, self._name = rows, name or "queries[{}]".format
+    If `given` has a video's own frame numbers, `numbers` are those that the clip takes. In `rows`,
+    frames count from the clip's first.
+    """
+
+    def __init__(
+        self,
+        given: NDArray[np.float64],
+        name: Callable[[int], str] | None = None,
+        numbers: range = range(2**62),
+    ) -> None:
+        self.rows = rows = given.copy()
+        self._name, self._numbers = name or "queries[{}]".format, numbers
         self._order_is_free = name is None  # or else each column had its name
-        frames = rows[:, 0]
+        frames = self._frames = given[:, 0]
         self._refuse(
             np.asarray(~np.isfinite(rows).all(axis=1)),
             lambda row: "is frame {:g}, x {:g}, y {:g}, but all must be finite".format(*rows[row]),
@@ -34,12 +44,19 @@ class Queries:
             (frames < 0) | (frames % 1 != 0),
             lambda row: f"has frame {frames[row]:g}, but frames are whole numbers from 0{hint}",
         )
+        rows[:, 0] = counted = (frames - numbers.start) / numbers.step
         self._refuse(
-            frames >= MAX_FRAMES,
-            lambda row: f"has frame {frames[row]:g}, and the limit is {MAX_FRAMES:,} frames",
+            counted >= MAX_FRAMES,
+            lambda row: f"is in frame {frames[row]:.9g}, and the limit is {MAX_FRAMES:,} frames",
         )
-        self.earliest = int(frames.min()) if len(rows) else 0
-        self.latest = int(frames.max(initial=0))
+        self._refuse(
+            (counted < 0) | (counted % 1 != 0) | (counted >= len(numbers)),
+            lambda row: (
+                f"is in frame {frames[row]:.0f}, which --start, --stop or --step leaves out"
+            ),
+        )
+        self.earliest = int(counted.min()) if len(rows) else 0
+        self.latest = int(counted.max(initial=0))
         self.most_frames = min(MAX_FRAMES, MAX_CELLS // max(len(rows), 1))
 
     def __len__(self) -> int:
@@ -61,12 +78,10 @@ class Queries:
         """Against the clip's exact number of frames."""
         if not length:
             raise ValueError("the clip has no frames")
-        frames, hint = self.rows[:, 0], self._frame_last_hint(length)
+        known = f"{self._numbers[0]} to {self._numbers[length - 1]}{self._frame_last_hint(length)}"
         self._refuse(
-            frames >= length,
-            lambda row: (
-                f"is in frame {frames[row]:.0f}, but the clip's frames are 0 to {length - 1}{hint}"
-            ),
+            self.rows[:, 0] >= length,
+            lambda row: f"is in frame {self._frames[row]:.0f}, but the clip's frames are {known}",
         )
         self.check_room(length)
 

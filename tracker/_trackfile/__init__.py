@@ -21,7 +21,7 @@ __all__ = [
 
 
 def load_tracks(path: str | os.PathLike[str]) -> TrackHistory:
-    """Load a file written by ``feature-tracker track``, `track_videos` or `TrackWriter`.
+    """Load a file written by ``feature-tracker``, `track_videos` or `TrackWriter`.
 
     Parameters
     ----------

@@ -1,12 +1,10 @@
 """Track files as CSV: written one way, and read in the ways that spreadsheets save them."""
 
-import codecs
 import contextlib
-import csv
 import itertools
 import math
 import warnings
-from array import array
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, TextIO
 
@@ -14,24 +12,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._runtime.text import printable
-from tracker._trackfile.csv_cells import COLUMNS, OPTIONAL, REQUIRED, NumberReader
+from tracker._trackfile.csv_cells import COLUMNS, REQUIRED, Texts, text_cell
+from tracker._trackfile.csv_table import (
+    HEADER_CHARACTERS,
+    Schema,
+    Table,
+    find_header,
+    open_text,
+    read_rows,
+)
 from tracker._trackfile.history import FIELD_OF_COLUMN, Columns, TrackHistory
 
 _HEADER = ",".join(REQUIRED)
-_HEADER_SEARCH_LINES = 50
-_HEADER_CHARACTERS = 10_000
+_SCHEMA = Schema("a track file", tuple(REQUIRED), COLUMNS)
 _SPREADSHEET_ROWS = 1_048_576
 _MAX_EMPTY_FRAMES = 10**7  # where each frame has a time, and so takes memory
 _UNKNOWN = {"time": math.nan, "source_frame": -1}  # for a frame without rows
-
-_Table = dict[str, NDArray[np.float64]]
+_BY_ROW = {"score": np.float32, "returned": np.bool_, "confidence": np.float32, "visible": np.bool_}
 
 
 class CsvWriter:
     """Writes one row for each track in each frame."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, names: Mapping[int, str] | None = None) -> None:
         self._file = file
+        self._names = names and {each: text_cell(name) for each, name in names.items()}
         self._frame = 0
 
     def add(self, columns: Columns) -> None:
@@ -41,12 +46,17 @@ class CsvWriter:
         values = [columns["ids"], *columns["points"].T, columns["ages"]]
         if "times" in columns:
             cells["time"] = "" if np.isnan(columns["times"]) else repr(float(columns["times"]))
-        for name, form in ("score", "%.9g"), ("returned", "%d"):
-            if FIELD_OF_COLUMN[name] in columns:
-                cells[name] = form
-                values.append(columns[FIELD_OF_COLUMN[name]])
-        if "source_frames" in columns:
-            cells["source_frame"] = f"{columns['source_frames']}"
+        for name in "score", "returned", "source_frame", "confidence", "visible":
+            if (column := columns.get(FIELD_OF_COLUMN[name])) is None:
+                continue
+            if column.ndim:
+                cells[name] = "%d" if column.dtype == bool else "%.9g"
+                values.append(column)
+            else:
+                cells[name] = f"{column}"
+        if self._names:
+            cells["name"] = "%s"
+            values.append(np.array([self._names[each] for each in values[0].tolist()], object))
         template = ",".join(cells.values()) + "\n"
         lines = [template % row for row in zip(*(each.tolist() for each in values), strict=True)]
         header = "" if self._file.tell() else ",".join(cells) + "\n"
@@ -59,8 +69,8 @@ class CsvWriter:
 
 
 def has_track_header(path: Path) -> bool:
-    with contextlib.suppress(ValueError), _open(path) as file:
-        return bool(_find_header(file))
+    with contextlib.suppress(ValueError), open_text(path) as file:
+        return bool(find_header(file, _SCHEMA))
     return False
 
 
@@ -68,12 +78,12 @@ def read_csv(path: Path) -> TrackHistory:
     """Load and check a CSV track file."""
     # Someone may have added a column of their own with an optional name, so it costs only itself.
     left_out: dict[str, str] = {}
-    with _open(path) as file:
+    with open_text(path) as file:
         table = _read_as_written(file)
         if table is None:
             file.seek(0)
-            table = _read_as_edited(file, left_out)
-    history = _history(table, left_out)
+            table, _ = read_rows(file, _SCHEMA, find_header(file, _SCHEMA), left_out)
+    history = _history(*table, left_out)
     notes = [f"its {name} column is left out: {cause}" for name, cause in left_out.items()]
     if len(history.ids) + 1 == _SPREADSHEET_ROWS:
         notes.append(
@@ -85,14 +95,9 @@ def read_csv(path: Path) -> TrackHistory:
     return history
 
 
-def _open(path: Path) -> TextIO:
-    with path.open("rb") as raw:
-        is_utf16 = raw.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-    # Bytes of a legacy code page can only be in titles and notes, which are not used.
-    return path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace")
-
-
-def _history(table: _Table, left_out: dict[str, str]) -> TrackHistory:
+def _history(
+    table: dict[str, NDArray[np.float64]], texts: list[str], left_out: dict[str, str]
+) -> TrackHistory:
     by_frame = np.argsort(table["frame"], kind="stable")
 
     def column(name: str, dtype: type) -> NDArray[Any]:
@@ -106,9 +111,18 @@ def _history(table: _Table, left_out: dict[str, str]) -> TrackHistory:
 
     frame_count = int(frames.max(initial=-1)) + 1
     optional: dict[str, Any] = {}
-    for name, dtype in ("score", np.float32), ("returned", np.bool_):
+    for name, dtype in _BY_ROW.items():
         if name in table:
             optional[FIELD_OF_COLUMN[name]] = column(name, dtype)
+    if "name" in table:
+        indices = column("name", np.int64)
+        named, first, rows = np.unique(ids, return_index=True, return_inverse=True)
+        if len(clashes := ids[indices != indices[first][rows]]):
+            left_out["name"] = f"the rows of id {clashes[0]} differ in it"
+        else:
+            optional["names"] = {
+                int(each): texts[n] for each, n in zip(named, indices[first], strict=True)
+            }
     for name, unknown in _UNKNOWN.items():
         if name in table:
             if frame_count > len(frames) + _MAX_EMPTY_FRAMES:
@@ -131,81 +145,30 @@ def _history(table: _Table, left_out: dict[str, str]) -> TrackHistory:
     )
 
 
-def _read_as_written(file: TextIO) -> _Table | None:
+def _read_as_written(file: TextIO) -> Table | None:
     """Read a file in the writer's own layout at NumPy's speed, or return None."""
-    names = file.readline(_HEADER_CHARACTERS).rstrip("\n").split(",")
+    names = file.readline(HEADER_CHARACTERS).rstrip("\n").split(",")
     if names != [name for name in COLUMNS if name in REQUIRED or name in names]:
         return None
     if not (first := file.readline()).strip():
         return None
+    texts = Texts()
+    converters: Any = {len(names) - 1: texts.read} if "name" in names else None
     try:
-        cells = np.loadtxt(itertools.chain([first], file), delimiter=",", comments=None, ndmin=2)
+        cells = np.loadtxt(
+            itertools.chain([first], file),
+            delimiter=",",
+            comments=None,
+            quotechar='"',
+            converters=converters,
+            encoding=None,
+            ndmin=2,
+        )
         table = dict(zip(names, cells.T, strict=True))
     except ValueError:
         return None
     for name, values in table.items():
-        low, high, is_whole = COLUMNS[name]
+        low, high, is_whole = COLUMNS[name] or (0, math.inf, False)
         if not np.all((values >= low) & (values <= high)) or (is_whole and np.any(values % 1)):
             return None
-    return table
-
-
-def _read_as_edited(file: TextIO, left_out: dict[str, str]) -> _Table:
-    """Read any layout cell by cell, and name the line of whatever cannot be read."""
-    header_line, delimiter, header = _find_header(file)
-    left_out |= {name: "two have that name" for name in OPTIONAL if header.count(name) > 1}
-    places = {name: header.index(name) for name in COLUMNS if name in header}
-    last_required = max(places[name] for name in REQUIRED)
-    shared = NumberReader(delimiter)
-    numbers = {name: shared if name in REQUIRED else NumberReader(delimiter) for name in places}
-    values = {name: array("d") for name in places}
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=True)
-
-    def blame(name: str, problem: str) -> None:
-        if name in REQUIRED:
-            raise ValueError(problem) from None
-        left_out.setdefault(name, problem)
-
-    def rows() -> Any:
-        try:
-            yield from (row for row in reader if "".join(row).strip())
-        except csv.Error as error:
-            raise ValueError(f"line {header_line + reader.line_num}: {error}") from None
-
-    for row in rows():
-        line = header_line + reader.line_num
-        if len(row) <= last_required or "".join(row[len(header) :]).strip():
-            raise ValueError(
-                f"line {line}: the header has {len(header)} cells, this row {len(row)}"
-            )
-        for name, at in places.items():
-            try:
-                values[name].append(numbers[name].read("".join(row[at : at + 1]).strip(), name))
-            except ValueError as error:
-                blame(name, f"line {line}: {error}")
-    for name, each in numbers.items():
-        try:
-            each.check_unambiguous(shared)
-        except ValueError as error:
-            blame(name, str(error))
-    return {name: np.array(values[name], np.float64) for name in places if name not in left_out}
-
-
-def _find_header(file: TextIO) -> tuple[int, str, list[str]]:
-    """Read past any title rows, and return the header's line number, delimiter and names."""
-    closest: list[str] = []
-    for number in range(1, _HEADER_SEARCH_LINES + 1):
-        line = file.readline(_HEADER_CHARACTERS).replace("\0", "")
-        for delimiter in ",;\t|":
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            header = [cell.strip().casefold() for cell in cells]
-            found = [name for name in REQUIRED if name in header]
-            if len(found) == len(REQUIRED):
-                if twice := [name for name in REQUIRED if header.count(name) > 1]:
-                    raise ValueError(f"line {number}: two columns are named {twice[0]!r}")
-                return number, delimiter, header
-            closest = max(closest, found, key=len)
-    if closest:
-        missing = ", ".join(name for name in REQUIRED if name not in closest)
-        raise ValueError(f"the header lacks {missing}; it needs {_HEADER}")
-    raise ValueError(f"not a track file: it has no header row of {_HEADER}")
+    return Table(table, texts.known)

@@ -24,6 +24,8 @@ FIELD_OF_COLUMN = {
     "score": "scores",
     "returned": "returned",
     "source_frame": "source_frames",
+    "confidence": "confidences",
+    "visible": "visible",
 }
 
 Columns = Mapping[str, NDArray[Any]]  # one frame's part of a history's fields
@@ -50,6 +52,7 @@ class Recording:
     fps: float | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     decoder: str | None = "opencv"
+    names: Mapping[int, str] | None = None  # by id
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,16 +72,28 @@ class FrameTracks:
     time: float | None = None
     _scores: NDArray[np.float32] | None = None
     _returned: NDArray[np.bool_] | None = None
+    _confidences: NDArray[np.float32] | None = None
+    _visible: NDArray[np.bool_] | None = None
 
     @property
     def scores(self) -> NDArray[np.float32]:
         """float32 (N,), from robust mode: as in `Tracks`."""
-        return _saved("scores", self._scores)
+        return _saved("scores", self._scores, "robust mode")
 
     @property
     def returned(self) -> NDArray[np.bool_]:
-        """bool (N,), from robust mode: as in `Tracks`."""
-        return _saved("returned", self._returned)
+        """bool (N,), from robust mode or ``follow``: the row is the first after a gap."""
+        return _saved("returned", self._returned, "robust mode or follow")
+
+    @property
+    def confidences(self) -> NDArray[np.float32]:
+        """float32 (N,), from ``feature-tracker follow``: as in `Paths`."""
+        return _saved("confidences", self._confidences, "follow")
+
+    @property
+    def visible(self) -> NDArray[np.bool_]:
+        """bool (N,), from ``feature-tracker follow --keep-hidden``: false for a best guess."""
+        return _saved("visible", self._visible, "follow --keep-hidden")
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -98,7 +113,7 @@ class TrackHistory:
     The read-only arrays have one row for each track in each frame, in order of frame.
     ``len(history)`` is the number of frames. ``history[n]`` and iteration give one frame's
     ``ids``, ``points``, ``previous``, ``ages`` and ``lost_ids``, as `FeatureTracker.update` did,
-    with its ``time``, and any ``scores`` and ``returned``.
+    with its ``time``, and any ``scores``, ``returned``, ``confidences`` and ``visible``.
     A slice gives a list of those, which `draw_tracks` draws as trails.
 
     In robust mode an id can be absent for some frames and return. It is in ``lost_ids`` at the
@@ -116,7 +131,13 @@ class TrackHistory:
         Frames since the track began, those of its gaps included.
     scores : ndarray, float32 (M,), or None
     returned : ndarray, bool (M,), or None
-        These two are robust mode's, as in `Tracks`.
+        These two are robust mode's, as in `Tracks`. ``feature-tracker follow`` saves the second.
+    confidences : ndarray, float32 (M,), or None
+        From ``feature-tracker follow``, as in `Paths`.
+    visible : ndarray, bool (M,), or None
+        From its ``--keep-hidden``: false for a row that is a best guess. If None, all are seen.
+    names : dict, or None
+        The name of each id, where its points file had names.
     times : ndarray, float64 (T,), or None
         Each frame's time in seconds, so a row's is ``times[frames]``. None if the source had no
         times. In a CSV, NaN for a frame without rows.
@@ -148,6 +169,9 @@ class TrackHistory:
     source_frames: NDArray[np.int64] | None = None
     scores: NDArray[np.float32] | None = None
     returned: NDArray[np.bool_] | None = None
+    confidences: NDArray[np.float32] | None = None
+    visible: NDArray[np.bool_] | None = None
+    names: dict[int, str] | None = None
 
     def __post_init__(self) -> None:
         for column in vars(self).values():
@@ -190,6 +214,8 @@ class TrackHistory:
             None if self.times is None else float(self.times[index]),
             None if self.scores is None else self.scores[now],
             None if self.returned is None else self.returned[now],
+            None if self.confidences is None else self.confidences[now],
+            None if self.visible is None else self.visible[now],
         )
 
     def to_pandas(self) -> "pandas.DataFrame":
@@ -199,7 +225,8 @@ class TrackHistory:
         -------
         pandas.DataFrame
             The columns ``frame``, ``id``, ``x``, ``y`` and ``age``, then any of ``time``,
-            ``score``, ``returned`` and ``source_frame``, as in a CSV track file.
+            ``score``, ``returned``, ``source_frame``, ``confidence``, ``visible`` and ``name``, as
+            in a CSV track file.
 
         Raises
         ------
@@ -216,7 +243,8 @@ class TrackHistory:
             raise ImportError(f"to_pandas needs pandas: pip install pandas ({error})") from error
         x, y = self.points.T
         columns = {"frame": self.frames, "id": self.ids, "x": x, "y": y, "age": self.ages}
-        return pandas.DataFrame(columns | self._optional_columns(), copy=True)
+        table = pandas.DataFrame(columns | self._optional_columns(), copy=True)
+        return table.assign(name=table["id"].map(self.names)) if self.names else table
 
     def _optional_columns(self) -> dict[str, NDArray[Any]]:
         found = {name: getattr(self, field) for name, field in FIELD_OF_COLUMN.items()}
@@ -244,9 +272,9 @@ class TrackHistory:
         Returns
         -------
         points : ndarray, float32 (N, T, 2)
-            ``(x, y)`` in pixels; NaN where not `visible`.
+            ``(x, y)`` in pixels; NaN where the track has no row.
         visible : ndarray, bool (N, T)
-            Whether the track has a point in the frame; false in its gaps too.
+            Whether the track is seen in the frame; false in its gaps, and for a best guess.
         ids : ndarray, int64 (N,)
             The track of each row.
 
@@ -281,7 +309,7 @@ class TrackHistory:
         points = np.full((len(ids), len(chosen), 2), np.nan, np.float32)
         visible = np.zeros(points.shape[:2], bool)
         points[rows, columns] = self.points[kept]
-        visible[rows, columns] = True
+        visible[rows, columns] = True if self.visible is None else self.visible[kept]
         return points, visible, ids
 
     def __repr__(self) -> str:
@@ -295,9 +323,9 @@ class TrackHistory:
         return html.describe(repr(self).strip("<>"), columns, note)
 
 
-def _saved(name: str, column: NDArray[Any] | None) -> NDArray[Any]:
+def _saved(name: str, column: NDArray[Any] | None, maker: str) -> NDArray[Any]:
     if column is None:
-        raise AttributeError(f"these tracks have no {name}, which only robust mode saves")
+        raise AttributeError(f"these tracks have no {name}, which only {maker} saves")
     return column
 
 

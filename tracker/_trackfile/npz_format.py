@@ -25,8 +25,9 @@ FORMAT_VERSION = 1
 # name: (dtype, shape of one item)
 _ALWAYS = {"frames": ("<i4", ()), "ids": ("<i8", ()), "points": ("<f4", (2,)), "ages": ("<i4", ())}
 _ROBUST = {"scores": ("<f4", ()), "returned": ("|b1", ())}
+_FOLLOWED = {"confidences": ("<f4", ()), "visible": ("|b1", ())}
 _BY_FRAME = {"times": ("<f8", ()), "source_frames": ("<i8", ())}
-_COLUMNS: dict[str, tuple[str, tuple[int, ...]]] = {**_ALWAYS, **_ROBUST, **_BY_FRAME}
+_COLUMNS: dict[str, tuple[str, tuple[int, ...]]] = {**_ALWAYS, **_ROBUST, **_FOLLOWED, **_BY_FRAME}
 
 _COPY_BYTES = 2**18
 # An archive may unpack to this many times its size, or to this many bytes if that is more.
@@ -71,6 +72,9 @@ class NpzWriter(contextlib.ExitStack):
             "settings": np.array(json.dumps(dict(recording.settings), sort_keys=True)),
             "decoder": np.array(recording.decoder or ""),
         }
+        if recording.names:
+            details["named_ids"] = np.array(list(recording.names), "<i8")
+            details["names"] = np.array(list(recording.names.values()))
         # The disk takes each column while the next is copied, which shortens the wait at the end.
         with ThreadPoolExecutor(1) as disk, zipfile.ZipFile(file, "w") as archive:
             syncs = []
@@ -194,7 +198,13 @@ def _history(archive: zipfile.ZipFile) -> TrackHistory:
         fps=None if math.isnan(fps) else fps,
         settings=settings,
         decoder=decoder or None,
+        names=_names(archive) if _has(archive, "names") and _has(archive, "named_ids") else None,
     )
+
+
+def _names(archive: zipfile.ZipFile) -> dict[int, str]:
+    ids = _array(archive, "named_ids", "<i8", None)
+    return dict(zip(ids.tolist(), _array(archive, "names", "U", ids.shape).tolist(), strict=True))
 
 
 def _has(archive: zipfile.ZipFile, name: str) -> bool:

@@ -30,7 +30,7 @@ class Appender:
     def add(
         self, tracks: Observations, time: float | None = None, source_frame: int | None = None
     ) -> None:
-        names = ("ids", "points", "ages", "scores", "returned")
+        names = ("ids", "points", "ages", "scores", "returned", "confidences", "visible")
         found = {name: getattr(tracks, name, None) for name in names}
         found |= {"times": time, "source_frames": source_frame}
         columns = {name: np.asarray(value) for name, value in found.items() if value is not None}
@@ -52,7 +52,7 @@ def write_tracks(path: Path, recording: Recording) -> Iterator[Appender]:
         raise ValueError(f"{printable(path)}: a track file's name must end in {ends}")
     with blaming(path), replacing(path) as partial, partial.open("wb") as file:
         if path.suffix.lower() == ".csv":
-            rows = CsvWriter(file)
+            rows = CsvWriter(file, recording.names)
             yield Appender(rows)
             rows.finish()
         else:
