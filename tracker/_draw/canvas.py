@@ -80,7 +80,9 @@ class Canvas(NamedTuple):
 
     def rings(self, points: NDArray[Any], paint: Paint) -> None:
         """Draw (N, 2) points as hollow dots."""
-        self.circles(points, np.full(len(points), _DOT_STROKES * self._stroke), paint)
+        radii = np.full(len(points), _DOT_STROKES * self._stroke)
+        self.circles(points, radii + self._stroke, Paint([(0, 0, 0)], np.zeros(len(points), int)))
+        self.circles(points, radii, paint)
 
     def circles(self, centres: NDArray[Any], radii: NDArray[Any], paint: Paint) -> None:
         """Draw the outlines of circles, of (N, 2) centres and (N,) radii."""
