@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracker._api.boxes import BoxTracker
+from tracker._api.clip import follow_points
 from tracker._api.corners import corner_response, detect_corners
 from tracker._api.dense_flow import dense_flow
 from tracker._api.fast import detect_fast
@@ -20,6 +21,7 @@ from tracker._inputs.images import example_frames
 from tracker._results.base import Result
 
 _POINTS = np.zeros((1, 2), np.float32)
+_QUERIES = np.array([[0, 0, 0], [1, 0, 0]], np.float32)  # one for each direction
 _DESCRIPTORS = np.zeros((1, 32), np.uint8)
 
 # What each call needs to run on a frame.
@@ -31,6 +33,7 @@ _ARGUMENTS: dict[Callable[..., Any], Callable[[Any], tuple[Any, ...]]] = {
     describe_orb: lambda frame: (frame, _POINTS),
     track_points: lambda frame: (frame, frame, _POINTS),
     dense_flow: lambda frame: (frame, frame),
+    follow_points: lambda frame: ([frame, frame], _QUERIES),
     match_descriptors: lambda frame: (_DESCRIPTORS, _DESCRIPTORS),
     knn_match: lambda frame: (_DESCRIPTORS, _DESCRIPTORS),
     estimate_motion: lambda frame: (_POINTS, _POINTS),
@@ -49,7 +52,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         A size stands for uint8 frames. For another type, give an example.
     call : one of the library's calls, `FeatureTracker` or `BoxTracker`, optional
         By default, every one at its default settings. A tracker's own `warm_up` does more.
-        `dense_flow` takes its memory, which is much, only if it is named.
+        `dense_flow` and `follow_points` take their memory, which is much, only if they are named.
     **settings
         The keyword arguments that `call` will be given. Without `call`, only `device`, `stream`
         and `backend`.
@@ -64,7 +67,8 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         if unshared := sorted(settings.keys() - _SHARED_SETTINGS):
             raise TypeError(f"warm_up needs to know which call {unshared[0]} is a setting of")
         for each in (*_ARGUMENTS, FeatureTracker, BoxTracker):
-            warm_up((MIN_SIDE, MIN_SIDE) if each is dense_flow else frame, each, **settings)
+            is_large = each in (dense_flow, follow_points)
+            warm_up((MIN_SIDE, MIN_SIDE) if is_large else frame, each, **settings)
     elif call is FeatureTracker:
         examples = {name: settings.pop(name, None) for name in ("mask", "predicted", "right")}
         FeatureTracker(**settings).warm_up(frame, **examples)
@@ -72,6 +76,8 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
         BoxTracker(**settings).warm_up(frame)
     elif callable(call) and call in _ARGUMENTS:
         settings |= _per_row_settings(call, settings)
+        if call is follow_points:
+            settings["progress"] = False
         # Twice, since a loop holds its last result while it makes the next.
         for example in 2 * example_frames(frame, settings.get("channels", "bgr")):
             result = call(*_ARGUMENTS[call](example), **settings)
