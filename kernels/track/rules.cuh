@@ -34,4 +34,7 @@ struct Rules {
     float blocking_score;
     float reserved_share;
     float reserved_frames;
+
+    // Whether the caller's points are held by their looks, which prove no more than this score.
+    __device__ bool holds() const { return min_score <= doubtful_score; }
 };

@@ -10,6 +10,7 @@ MAX_MISSING = constant("track/rules.cuh", "MAX_MISSING")
 # A corner of this scale predicts a patch that can be located; one of 3 often not.
 ROBUST_BLOCK_SIZE = 5
 NEAR_LEVELS = 2  # of the normalised pyramid, for a search from the global motion
+_LARGE_SIDE = 900  # pixels; in a frame this large, a look starts at half size
 
 
 class Rules(NamedTuple):
@@ -55,6 +56,11 @@ class Rules(NamedTuple):
     reserved_share: float = 0.07  # of `max_features`, at most, is kept free for them
     reserved_frames: float = 2.0  # frames for which a place is kept, per frame of a track's life
 
+    @property
+    def holds(self) -> bool:
+        """Whether the caller's points are held by their looks, which prove no more than that."""
+        return self.min_score <= self.doubtful_score
+
 
 def robust_rules(min_score: Any, max_uncertainty: Any, max_missing: Any) -> Rules:
     return Rules(
@@ -74,6 +80,12 @@ def block_grid(size: tuple[int, int]) -> tuple[int, int]:
     """The columns and rows of the cells that each may have a block matched."""
     side, most = (constant("track/blocks.cuh", name) for name in ("MIN_CELL_SIDE", "MAX_CELLS"))
     return min(max(size[0] // side, 1), most), min(max(size[1] // side, 1), most)
+
+
+def look_levels(size: tuple[int, int], top_level: int) -> list[int]:
+    """The pyramid levels of a point's look, the finest first. A low pyramid repeats its top."""
+    first = int(min(size) >= _LARGE_SIDE and top_level > 2)
+    return [min(first + level, top_level) for level in range(3)]
 
 
 def start_flow(flow: FlowSettings) -> FlowSettings:

@@ -26,6 +26,7 @@ from tracker._cpu.track.global_motion import (
     find_coarse_shift,
     fit_global_motion,
 )
+from tracker._cpu.track.hold import hold_points
 from tracker._cpu.track.lookalikes import find_lookalikes
 from tracker._cpu.track.probe import follow_probes, probe_points
 from tracker._cpu.track.survivors import Survivors
@@ -56,6 +57,8 @@ def track(
             buffer = buffer._replace(
                 motion=_Search(last, buffer, gaps, settings, rules).run(guesses)
             )
+            if rules.holds and states["added"].any():
+                hold_points(buffer, pyramid(last.pixels, settings.flow), raw, guesses, gaps, rules)
         return track_state.keep(buffer, settings, rules), buffer
 
 
@@ -196,6 +199,7 @@ class _Search:
         stretched = stretch(old.shapes) > rules.renewal_stretch
         stale = (old.scores < rules.renewal_score) | stretched
         poor = np.where(good, stale, old.scores >= rules.renewal_floor) & (states["age"][rows] > 0)
+        poor &= stretched | ~(states["added"][rows] & rules.holds)  # or it may learn an occluder
         rows, fresh = rows[poor], capture(self._last.pixels, points[rows[poor]])
         new = align(self._image, fresh, starts[rows], changes[rows], rules)
         better = 1 - new.scores < rules.renewal_gain * (1 - old.scores[poor])

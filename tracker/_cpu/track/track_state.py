@@ -10,6 +10,7 @@ from tracker._contract.tracker import UNBORN, TrackerSettings, TrackState
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside
 from tracker._cpu.track.global_motion import GlobalMotion, is_steady
+from tracker._cpu.track.look import LOOK
 from tracker._cpu.track.survivors import Survivors, keep_apart, outliers
 from tracker._cpu.track.template import TEMPLATE
 
@@ -37,6 +38,7 @@ _ROBUST_STATE = np.dtype(
         ("steady", np.bool_),  # its next step is expected to be like the last
         ("added", np.bool_),  # by the caller
         ("template", TEMPLATE),
+        ("look", LOOK),  # if it was added
     ],
     align=True,
 )

@@ -113,6 +113,8 @@ class Cameras(LaunchOrder):
         """The camera's `latest` is a table."""
         group, index = divmod(camera, len(self._groups[0]))
         context = self._context(None, ())
+        if edit.points is not None:
+            self._keep_looks()
 
         def prepare() -> EditPlan:
             plan: EditPlan | None = self._plans.get(group)
@@ -127,6 +129,8 @@ class Cameras(LaunchOrder):
 
     def set_state(self, state: TrackState, camera: int = 0) -> None:
         if self._spaces:
+            if state.added.any():
+                self._keep_looks()
             group, index = divmod(camera, len(self._groups[0]))
             write = self._spaces[group].write
             try:
@@ -171,6 +175,15 @@ class Cameras(LaunchOrder):
             with self._spaces[0].runtime:
                 for space in self._spaces:
                     space.keep_samples()
+
+    def _keep_looks(self) -> None:
+        """For the caller's first points in robust mode. The plans so far keep none, so they go."""
+        stages = [space.robust for space in self._spaces if space.robust]
+        if any(each.lacks_looks for each in stages):
+            self._forget_plans()
+            with self._spaces[0].runtime:
+                for each in stages:
+                    each.keep_looks()
 
     def _take(self, spaces: list[Workspace]) -> None:
         self._spaces, self._gpu = spaces, spaces[0].gpu

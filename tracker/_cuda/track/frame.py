@@ -104,6 +104,8 @@ class Workspace:
         self.robust = None
         if settings.robust:
             self.robust = RobustStages(allocate, self.pyramids, settings, table.fields)
+            if not settings.detects or any(state.added.any() for state in states):
+                self.robust.keep_looks()
         self.thinning = None  # in classic mode, which for a few tracks does that as it drops them
         capacity = settings.corners.max_features
         if self.corners and not self.robust and capacity >= MANY_TRACKS:
@@ -186,8 +188,9 @@ class FramePlan(Plan):
         if samples:
             samples[0].mark_gaps(graph, space.mask, self.mask is not None)
         toned = graph.tail
-        # A new tone curve changes the last frame too, but robust mode reads only its first level.
-        pyramids.build(graph, None if samples and not space.robust else current)
+        # A new tone curve changes the last frame too. In robust mode, only looks read its pyramid.
+        reads_both = not space.robust or space.robust.looks
+        pyramids.build(graph, None if samples and reads_both else current)
         built = idle = graph.tail
 
         guesses, moved = self.predicted.guesses if self.predicted else None, space.moved

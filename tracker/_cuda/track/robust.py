@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tracker._contract.robust import NEAR_LEVELS, block_grid, coarse_shift_reach, start_flow
+from tracker._contract.robust import (
+    NEAR_LEVELS,
+    block_grid,
+    coarse_shift_reach,
+    look_levels,
+    start_flow,
+)
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Size
 from tracker._cuda.detect.corners import Allocate, Fields
@@ -23,6 +29,7 @@ _WARP = constant("common/common.cuh", "WARP")
 _INSPECTING_BLOCKS = 384  # about as many as a large GPU runs at once; this affects only speed
 _RESIDENT = 12  # one-warp blocks that align: as many as a multiprocessor has shared memory for
 _RESIDENT_TRACKING = 16
+_HOLD_KERNEL, _RESIDENT_HOLDING = "track/hold.cu:hold_points", 4
 _ADVANCED = {"codes": 4, "places": 8, "added": 1, "reports": 16}  # bytes; from lifecycle.cu
 
 # `RobustColumns` in track_state.cuh.
@@ -43,13 +50,15 @@ class RobustStages:
     contrast ---> align -> fit -> coarse shift -> align -> fit -> align -----------------> keep
     lookalikes -^     `-> blocks --------------------------^  `-> reacquire -> confirm -^
 
-    With no detector, the scene is probed beside each of the first two alignments.
+    With no detector, the scene is probed beside each of the first two alignments. Once
+    there are `looks`, the caller's points are held just before the keep.
     """
 
     def __init__(
         self, allocate: Allocate, raw: Pyramids, settings: TrackerSettings, fields: Fields
     ) -> None:
-        self._raw, self._flow = raw, start_flow(settings.flow)
+        self._raw, self._flow, self._allocate = raw, start_flow(settings.flow), allocate
+        self.looks: list[Buffer] = []  # for each state buffer
         capacity = self._capacity = settings.corners.max_features
         skipped = min(raw.top_level, 1)  # at full size, the template does better
         self._shrink = 0.5**skipped
@@ -91,6 +100,17 @@ class RobustStages:
         many = capacity >= MANY_TRACKS
         self._crowd = CrowdThinning(allocate, 2 * capacity, crowding) if many else None
         self._fixed["thinning"] = None if many else thinning(allocate, 2 * capacity, crowding)
+
+    @property
+    def lacks_looks(self) -> bool:
+        """Whether it would need more memory and another graph for the caller's points."""
+        return self._fixed["rules"].holds and not self.looks
+
+    def keep_looks(self) -> None:
+        """From now on. Until then, a tracker of detected corners spends nothing on them."""
+        if self.lacks_looks:
+            nbytes = 2 * self._capacity * constant("track/look.cuh", "LOOK_BYTES")
+            self.looks = [self._allocate(nbytes) for _ in range(2)]
 
     def occupied(self, current: int) -> Fields:
         """The points that a refill keeps away from."""
@@ -170,6 +190,10 @@ class RobustStages:
             kernel, defines = "track/reacquire.cu:reacquire_tracks", {"RESIDENT_BLOCKS": _RESIDENT}
             graph.add(kernel, (capacity, 1), _select(kernel, pool), defines)
             _add_threads(graph, "track/confirm.cu:confirm_returns", capacity, pool)
+        if self.looks:
+            self._hold(graph, current, pool)
+        elif self.lacks_looks:
+            graph.foresee(_HOLD_KERNEL)
         return idle
 
     def keep(
@@ -183,6 +207,21 @@ class RobustStages:
             self._crowd.add(graph, count, advanced["places"], advanced["added"])
             pool["moved"] = None
         _add(graph, "track/lifecycle.cu:keep_tracks", (1, 1), pool | {"wanted": wanted})
+
+    def _hold(self, graph: Graph, current: int, pool: dict[str, Any]) -> None:
+        raw, frame = self._raw, pool["frame"]
+        chosen = look_levels((frame.width, frame.height), raw.top_level)
+        levels = {
+            name: [{"image": raw.frame(index, level), "scale": 2**level} for level in chosen]
+            for name, index in (("previous", 1 - current), ("current", current))
+        }
+        own = {
+            "levels": levels,
+            "last_looks": self.looks[1 - current],
+            "looks": self.looks[current],
+        }
+        blocks = min(2 * self._capacity, graph.to_fill(_RESIDENT_HOLDING))
+        _add(graph, _HOLD_KERNEL, (blocks, 1), pool | own)
 
     def _arguments(self, current: int, flags: Buffer | None, moved: Buffer) -> dict[str, Any]:
         """A name means the same to all of robust mode's kernels, and each takes those it needs."""
