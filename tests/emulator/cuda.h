@@ -10,6 +10,7 @@
 #define __global__
 #define __device__
 #define __grid_constant__
+#define __noinline__
 #define __launch_bounds__(...)
 // Blocks run one at a time, so a static serves. The section lets each block start with poison.
 #define __shared__ static __attribute__((section("emulated_shared")))

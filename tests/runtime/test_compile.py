@@ -20,6 +20,7 @@ VARIANTS = {
     "motion/ransac.cu": [{"MODEL": model.upper()} for model in MODELS],
     "image/convert.cu": [{"TYPE": "F16"}, {"TYPE": "U8"}],
     "image/samples.cu": [{"TYPE": -1}],
+    "paths/colours.cu": [{"TYPE": "F16"}],
     "flow/points.cu": [
         geometry((side, side), channels).defines()
         for side, channels in ((MIN_WINDOW, 1), (21, 1), (MAX_WINDOW, 1), (49, 4))

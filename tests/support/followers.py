@@ -13,7 +13,7 @@ class Witness:
     def __init__(self):
         self.steps, self.on_step = [], lambda number: None
 
-    def __call__(self, queries, place=None):
+    def __call__(self, queries, length, place=None):
         self.queries, self.place, self.steps = queries, place, []
         return self
 

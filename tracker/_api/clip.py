@@ -95,7 +95,8 @@ def follow(
             queries.check_length(clip.count() or 0)
             raise ValueError("the clip changed while it was being read")
         queries.check_size(first.size)
-        engine = run.create_path_engine(queries.rows.astype(np.float32))
+        length = max(min(clip.expected or 0, queries.most_frames), earliest + 1)
+        engine = run.create_path_engine(queries.rows.astype(np.float32), length)
         total = clip.expected and clip.expected - earliest + (latest and latest + 1)
         bar = stack.enter_context(Progress(total, progress))
 

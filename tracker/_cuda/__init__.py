@@ -9,7 +9,7 @@ from tracker._cuda.flow.points import track_points
 from tracker._cuda.image.staging import fetched
 from tracker._cuda.match.select import knn_match, match_descriptors
 from tracker._cuda.motion.ransac import estimate_motion
-from tracker._cuda.paths.engine import create_path_engine
+from tracker._cuda.paths.engine import CudaPathEngine as create_path_engine
 from tracker._cuda.track.batch import CudaBatchEngine as create_batch_engine
 from tracker._cuda.track.tracker import CudaEngine as create_engine
 

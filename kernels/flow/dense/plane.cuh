@@ -75,9 +75,9 @@ struct Resized {
     float ratio_y;
     float gain;
 
-    __device__ float2 at(float x, float y) const {
+    __device__ float2 at(float x, float y, int layer = blockIdx.z) const {
         if (!plane.values.given()) return {0, 0};
-        return gain * plane.interpolated({rescaled(x, ratio_x), rescaled(y, ratio_y)}, blockIdx.z);
+        return gain * plane.interpolated({rescaled(x, ratio_x), rescaled(y, ratio_y)}, layer);
     }
 };
 

@@ -27,9 +27,11 @@ def dense_flow(
     images = first.grey(second), second.grey(first)
     guess = None if initial is None else _usable(np.asarray(initial))
     back = (
-        _flow(images[1], images[0], None if guess is None else -guess, settings) if check else None
+        flow_between(images[1], images[0], None if guess is None else -guess, settings)
+        if check
+        else None
     )
-    flow = _flow(*images, guess, settings)
+    flow = flow_between(*images, guess, settings)
     columns = {"frames": np.vstack(images), "flow": flow}
     if first.gaps.exist or second.gaps.exist:
         for starts, forward in _pieces(flow):
@@ -43,7 +45,7 @@ def dense_flow(
 def sample_field(field: Columns, points: Points, capacity: int) -> Columns:
     starts, flow = np.asarray(points), field["flow"]
     height, width = flow.shape[:2]
-    ends = starts + _interpolated(flow, starts)
+    ends = starts + interpolated(flow, starts)
     found = inside(starts, (width, height)) & inside(ends, (width, height))
     if "consistent" in field:
         x, y = (starts[found] + np.float32(0.5)).astype(int).T
@@ -54,8 +56,8 @@ def sample_field(field: Columns, points: Points, capacity: int) -> Columns:
     window = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
     for begin in range(0, len(rows), count := _PIECE // len(window)):
         piece = rows[begin : begin + count]
-        before = _interpolated(first, starts[piece, None] + window)
-        after = _interpolated(second, ends[piece, None] + window)
+        before = interpolated(first, starts[piece, None] + window)
+        after = interpolated(second, ends[piece, None] + window)
         errors[piece] = np.abs(after - before).mean(axis=(1, 2))
     return {"points": ends, "found": found, "errors": errors}
 
@@ -67,7 +69,7 @@ def _usable(initial: NDArray[Any]) -> Floats:
     return guess
 
 
-def _flow(first: Pixels, second: Pixels, guess: Any, settings: DenseSettings) -> Floats:
+def flow_between(first: Pixels, second: Pixels, guess: Any, settings: DenseSettings) -> Floats:
     if isinstance(settings, FarnebackSettings):
         flags = cv2.OPTFLOW_FARNEBACK_GAUSSIAN * settings.gaussian
         flags |= cv2.OPTFLOW_USE_INITIAL_FLOW * (guess is not None)
@@ -98,7 +100,7 @@ def _pieces(flow: Floats) -> Iterator[tuple[Floats, Floats]]:
 
 def _consistent(starts: Floats, forward: Floats, back: Floats) -> NDArray[np.bool_]:
     ends, (height, width) = starts + forward, back.shape[:2]
-    backward = _interpolated(back, ends)
+    backward = interpolated(back, ends)
     allowed = _FIELD.SHARE * (_squared(forward) + _squared(backward)) + _FIELD.SLACK
     returns = _squared(forward + backward) <= allowed
     return np.asarray(returns & inside(ends + np.float32(0.5), (width + 1, height + 1)))
@@ -108,7 +110,7 @@ def _squared(vectors: Floats) -> Floats:
     return np.asarray(vectors[:, 0] ** 2 + vectors[:, 1] ** 2)
 
 
-def _interpolated(plane: NDArray[Any], points: Floats) -> Floats:
+def interpolated(plane: NDArray[Any], points: Floats) -> Floats:
     """`plane` is (H, W, C). Points outside it take its edge; cv2.remap would round their places."""
     last = np.array([plane.shape[1] - 1, plane.shape[0] - 1], np.float32)
     places = np.fmin(np.fmax(points, 0), last)

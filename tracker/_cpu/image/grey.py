@@ -36,3 +36,31 @@ class Frame:
         summary = self._summary.shared_with(other._summary) if other else self._summary
         pixels = self._scaled if summary.keeps_scaling else summary.toned(self._samples)
         return pixels if self._holes is None else filled(pixels, self._holes)
+
+
+def colours_of(image: Image) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return a frame as grey, and as `read_colours` in kernels/paths/colours.cu has it.
+
+    That has a fourth channel only if some pixel lacks data.
+    """
+    pixels, holes = np.asarray(image.pixels), None
+    if image.value_range:
+        pixels, channels, samples, summary = read_samples(
+            image.name, pixels, image.rgb, image.value_range
+        )
+        pixels, holes = (
+            pixels if summary.keeps_scaling else summary.toned(channels),
+            np.isnan(samples),
+        )
+    if pixels.ndim == 2:
+        colours = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_GRAY2BGR)
+    elif image.rgb:
+        colours = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2BGR)
+    else:
+        colours = np.ascontiguousarray(pixels[..., :3])
+    grey = cv2.cvtColor(colours, cv2.COLOR_BGR2GRAY)
+    if holes is None or not holes.any():
+        return grey, colours
+    grey = filled(grey, holes)
+    colours[holes] = grey[holes, None]
+    return grey, np.dstack([colours, ~holes * np.uint8(255)])

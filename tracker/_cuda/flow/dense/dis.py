@@ -29,6 +29,24 @@ def add_dis(
     directions: int,
 ) -> Node:
     """Return the node that writes `field`."""
+    finest = add_levels(graph, frames, settings, initial, directions)
+    blocks = (
+        ceil_div(frames.width, constant(_DENSIFY, "THREADS")),
+        ceil_div(frames.height, constant(_DENSIFY, "ROWS")),
+    )
+    arguments = {"finest": finest, "flow": field, "output": None}
+    defines = {"STRIDE": settings.stride}
+    return graph.add(f"{_DENSIFY}:enlarge_flow", blocks, arguments, defines, directions)
+
+
+def add_levels(
+    graph: Graph,
+    frames: Frames,
+    settings: DisSettings,
+    initial: InitialInput | None,
+    directions: int,
+) -> Resized:
+    """Return the finest level's flow, as seen from the frame."""
     levels = settings.levels(frames.size)
     pyramid = _add_pyramid(graph, frames, levels)
     finest, scale = pyramid[levels.start].size, 1 << levels.start
@@ -48,14 +66,7 @@ def add_dis(
             start, flow = flow, refined.cut(level.size)
             _add_refinement(graph, level, (start, flow), settings, is_finest, directions)
         coarser = Resized(flow, 0.5, 0.5, 2)
-
-    arguments = {"finest": Resized(flow, 1 / scale, 1 / scale, scale), "flow": field}
-    blocks = (
-        ceil_div(frames.width, constant(_DENSIFY, "THREADS")),
-        ceil_div(frames.height, constant(_DENSIFY, "ROWS")),
-    )
-    kernel = f"{_DENSIFY}:enlarge_flow"
-    return graph.add(kernel, blocks, arguments | {"output": None}, defines, directions)
+    return Resized(flow, 1 / scale, 1 / scale, scale)
 
 
 def _add_pyramid(graph: Graph, frames: Frames, levels: range) -> dict[int, Plane]:

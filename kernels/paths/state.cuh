@@ -1,0 +1,48 @@
+// What is kept of each followed point, and what one step through a clip is given.
+#pragma once
+#include "paths/search.cuh"
+
+// A lookalike is sought beyond this many samples of a query.
+constexpr float OWN_PEAK = 2.5f;
+constexpr int NEAR_GRID = 2, WIDE_GRID = 3;  // that search around a point, and the whole frame
+constexpr float DOUBTED = -1.5f;  // the first patch's cost from which the whole frame is searched
+
+// What changes in every frame.
+struct Course {
+    Pose pose;
+    float2 velocity;
+    float2 ridden;  // where the dense flow has carried it since it was last seen
+    int gap;        // frames since then
+    float first_cost;
+    float lookalike;  // the least cost of the first patch elsewhere in the query's frame
+
+    __device__ bool is_sought() const { return gap || first_cost > DOUBTED; }
+};
+
+struct Follower {
+    Patch first, last;  // from the query's frame, and from the last sighting
+    Patch usual;        // a running mean of the sightings
+    Shares change;      // a running mean of each sample's squared change
+    Shares trust;       // low where that is high, as on a background that slides by
+    Course course;
+    Peak peak;  // of the search of this whole frame, in samples
+};
+constexpr int FOLLOWER_BYTES = 27168;
+static_assert(sizeof(Follower) == FOLLOWER_BYTES);
+
+struct Step {
+    Follower* followers;
+    const float* queries;  // (count, 3): frame, x, y
+    int count;
+    int frame;
+    int direction;  // 1 or -1
+
+    // The steps since the frame of the block's query; negative before it.
+    __device__ int age() const {
+        return blockIdx.x < count ? (frame - int(queries[3 * blockIdx.x])) * direction : -1;
+    }
+    __device__ float2 query() const {
+        return {queries[3 * blockIdx.x + 1], queries[3 * blockIdx.x + 2]};
+    }
+    __device__ Follower& follower() const { return followers[blockIdx.x]; }
+};
