@@ -108,21 +108,6 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
     return outcome;
 }
 
-// Whether the two frames have the same pixels around a point. Every lane of the warp must call.
-__device__ inline bool is_unchanged(const Frames& frames, float2 point) {
-    const int at = int(rintf(point.y)) * frames.current.pitch + int(rintf(point.x)) +
-                   min(lane(), STORED - 1) - STORED / 2;
-    const uchar *before = frames.previous.origin.mine() + at,
-                *now = frames.current.origin.mine() + at;
-    if (__any_sync(ALL_LANES, __ldg(before) != __ldg(now))) return false;
-    bool differs = false;
-#pragma unroll 5
-    for (int row = -STORED / 2; row <= STORED / 2; ++row)
-        differs |=
-            __ldg(before + row * frames.current.pitch) != __ldg(now + row * frames.current.pitch);
-    return !__any_sync(ALL_LANES, differs);
-}
-
 // With `given`, the prediction is the caller's.
 __device__ inline int ambiguity_of(const RobustState& state, float2 predicted, bool given,
                                    const Rules& rules) {
@@ -190,7 +175,7 @@ void align_tracks(int attempt, const __grid_constant__ Pyramids pyramids,
         search.max_uncertainty = motion.max_uncertainty(rules), search.renews = !was_found;
     }
     const bool searched = inside && state.age != UNBORN && !rejected && !was_found;
-    const bool unchanged = searched && is_unchanged(frames, point);
+    const bool unchanged = searched && is_unchanged(frames.previous, frames.current, point);
     if (unchanged) search.predicted = point;
     search.start = search.predicted;
     if (PART == ALIGNING) {

@@ -1,19 +1,23 @@
-// Holds the caller's points where their templates fail, as on things that bend and turn, and finds
-// lost ones further from where they are expected. The rules are this project's own. A block takes
-// a few of the states, one at a time: it brings a point's look up to date, searches for that on two
-// coarse levels, and fits it on the finest.
+// Holds the caller's points where their templates fail, as on things that bend and turn, finds lost
+// ones further from where they are expected, and refutes a template's match that is by chance. The
+// rules are this project's own. A block takes a few of the states, one at a time: it brings a
+// point's look up to date, searches for that on two coarse levels, and fits it on the finest.
 #include "common/input_flags.cuh"
 #include "image/gaps.cuh"
 #include "track/look.cuh"
+#include "track/template.cuh"
 #include "track/track_state.cuh"
 
-constexpr float SURE_SCORE = 0.95f;  // a template that matches this well needs no second opinion
+constexpr float SURE_SCORE = 0.95f;  // a template that matches this well needs no search
 constexpr float SAME_PLACE = 2;      // pixels; the template's match stands if the look's is so near
 // Pixels of the finest level by which a step may well differ from the expected one.
 constexpr float STEP_TOLERANCE = 8, FIRST_STEP_TOLERANCE = 20;
+constexpr float MAX_DOUBT = 0.3f;  // one less the look's correlation at a template's match
 constexpr float MAX_CENTRE_DIFFERENCE = 15;   // grey levels; more, and the point itself is covered
-constexpr float MIN_VARIANCE = 2;             // of a look that can be followed, on its middle level
 constexpr float MAX_RETURN_MISMATCH = 0.17f;  // for a lost point, where it is expected
+// Of a look's finest level. A plainer one would be pushed along by any edge that came near.
+constexpr float MIN_VARIANCE = 4, MIN_RETURN_VARIANCE = 15;
+constexpr int SETTLED_FRAMES = 4;  // so long in one place in the scene, only its template moves it
 
 struct LookLevels {
     Level previous[LOOK_LEVELS];
@@ -45,14 +49,19 @@ __device__ inline Expectation expectation_of(const RobustState& state, float2 gu
     return {expected, state.point + state.step, scale * STEP_TOLERANCE + state.drift_bound};
 }
 
-struct Sighting {
-    float2 point;
-    float mismatch;
-    bool shows;  // the look has something to follow, and the point itself is as it was
-};
+// With its warp, gain and blur, a template fits many a wrong place, as after a cut. The wider
+// surroundings there do not.
+__device__ inline bool refutes(const Look& look, const Level (&levels)[LOOK_LEVELS], float2 point,
+                               const Expectation& expectation, LookMemory& memory) {
+    float sum = 0;
+#pragma unroll 1
+    for (int level = 0; level < LOOK_LEVELS; ++level)
+        sum += LookMatcher(look.pixels[level], levels[level], memory).correlation(point);
+    return (1 - sum / LOOK_LEVELS) * expectation.surprise(point) > MAX_DOUBT;
+}
 
-__device__ inline Sighting seek(const Look& look, const Level (&levels)[LOOK_LEVELS],
-                                const Expectation& expectation, LookMemory& memory) {
+__device__ inline Pose seek(const Look& look, const Level (&levels)[LOOK_LEVELS],
+                            const Expectation& expectation, LookMemory& memory) {
     // Midway between the two places, but so that the first is well within reach.
     const float2 half = 0.5f * (expectation.second - expectation.first);
     float2 point = expectation.first + fminf(LOOK_RADIUS * levels[2].scale / norm(half), 1) * half;
@@ -60,27 +69,32 @@ __device__ inline Sighting seek(const Look& look, const Level (&levels)[LOOK_LEV
     for (int level = 2; level > 0; --level)
         point = LookMatcher(look.pixels[level], levels[level], memory)
                     .search(point, level == 2 ? WIDE_REACH : NEAR_REACH, expectation);
-    const LookMatcher fine(look.pixels[0], levels[0], memory);
-    const Pose pose = fine.fit(point);
-    const Moments middle = LookMatcher(look.pixels[1], levels[1], memory).compare(pose);
-    const float mismatch = (fine.compare(pose).mismatch() + middle.mismatch()) / 2;
-    const float difference = fine.centre_difference(pose);
-    return {pose.point, mismatch,
-            difference < MAX_CENTRE_DIFFERENCE && middle.look_variance() > MIN_VARIANCE};
+    return LookMatcher(look.pixels[0], levels[0], memory).fit(point);
 }
 
-// The further a lost point is from where it was expected, the better it has to match. On a repeated
-// pattern a point has to be on the copy that is there.
-__device__ inline bool is_credible(const Sighting& seen, const RobustState& state,
-                                   const Expectation& expectation, const Rules& rules) {
-    const bool returns = seen.mismatch * expectation.surprise(seen.point) < MAX_RETURN_MISMATCH;
-    const bool on_copy = norm(seen.point - expectation.first) < rules.copy_share * state.period;
-    return seen.shows && 1 - seen.mismatch >= rules.min_score &&
-           (state.row != REMEMBERED || returns) && (!state.period || on_copy);
+// The score of a look's match, or -1 if it is not to be believed. The further a lost point is from
+// where it was expected, the better it has to match. On a repeated pattern a point has to be on the
+// copy that is there.
+__device__ inline float judge(const Look& look, const Level (&levels)[LOOK_LEVELS],
+                              const Pose& pose, const RobustState& state,
+                              const Expectation& expectation, const Rules& rules,
+                              LookMemory& memory) {
+    const LookMatcher fine(look.pixels[0], levels[0], memory);
+    const Moments near = fine.compare(pose);
+    const Moments around = LookMatcher(look.pixels[1], levels[1], memory).compare(pose);
+    const bool shows = fine.centre_difference(pose) < MAX_CENTRE_DIFFERENCE;
+    const float mismatch = (near.mismatch() + around.mismatch()) / 2;
+    const float miss = norm(pose.point - expectation.first);
+    const bool goes_on = near.look_variance() > MIN_VARIANCE &&
+                         (state.still < SETTLED_FRAMES || miss < rules.max_slip * levels[0].scale);
+    const bool returns = near.look_variance() > MIN_RETURN_VARIANCE &&
+                         mismatch * expectation.surprise(pose.point) < MAX_RETURN_MISMATCH;
+    const bool on_copy = !state.period || miss < rules.copy_share * state.period;
+    return shows && on_copy && (state.row == REMEMBERED ? returns : goes_on) ? 1 - mismatch : -1;
 }
 
 KERNEL(THREADS)
-void hold_points(const __grid_constant__ LookLevels levels, Image frame,
+void hold_points(const __grid_constant__ LookLevels levels, Image previous, Image frame,
                  const __grid_constant__ Rules rules, StateBuffer last, StateBuffer buffer,
                  Gaps gaps,
                  Batched<int> input_flags,  // about the frame, if given
@@ -96,27 +110,39 @@ void hold_points(const __grid_constant__ LookLevels levels, Image frame,
         const bool live = state.row != REMEMBERED, is_new = state.age == 0;
         if (!state.added || state.age == UNBORN) continue;
         if (is_new && (rejected || !is_inside(state.point, frame))) continue;
-        const Look* before =
-            is_new ? nullptr
-                   : last_looks.mine() + slot_of(state.id, last.states, *last.count.mine());
-        refresh(state, live && !rejected, before, levels, look, looks.mine()[slot]);
-        if (rejected || (exists(state.found) && (state.score >= SURE_SCORE || state.period)))
-            continue;
+        const int last_slot = is_new ? 0 : slot_of(state.id, last.states, *last.count.mine());
+        refresh(state, live && !rejected, is_new ? nullptr : last_looks.mine() + last_slot, levels,
+                look, looks.mine()[slot]);
+        if (rejected) continue;
 
         const GlobalMotion& motion = *buffer.motion.mine();
+        const bool unchanged = live && is_unchanged(previous, frame, state.point);
         const float2 guess = live && guesses.given() ? guesses.mine()[state.row] : nowhere();
-        const Expectation expectation =
-            expectation_of(state, guess, motion, rules, levels.current[0].scale);
-        if (!is_inside(expectation.first, frame)) continue;
-        const Sighting seen = seek(look, levels.current, expectation, memory);
-        if (threadIdx.x > 0 || !is_credible(seen, state, expectation, rules) ||
-            !is_inside(seen.point, frame) || gaps.are_near(seen.point) ||
-            norm(seen.point - state.found) < SAME_PLACE)
+        const Expectation expectation = expectation_of(state, unchanged ? state.point : guess,
+                                                       motion, rules, levels.current[0].scale);
+        const bool matched = exists(state.found), sure = state.score >= SURE_SCORE;
+        if (matched && (unchanged || (sure && expectation.miss(state.found) < rules.reach)))
             continue;
-        if (!exists(state.found))
-            state.shape = motion.homography.jacobian(state.point) * state.shape;
-        state.found = seen.point, state.score = fminf(1 - seen.mismatch, rules.doubtful_score);
-        state.doubtful |= state.period > 0;
+        const bool stands =
+            matched && !(live && refutes(look, levels.current, state.found, expectation, memory));
+        if (stands && (sure || state.period)) continue;
+
+        Pose pose = {state.point, {}};
+        float score = -1;
+        if (rules.holds() && is_inside(expectation.first, frame)) {
+            if (!unchanged) pose = seek(look, levels.current, expectation, memory);
+            score = judge(look, levels.current, pose, state, expectation, rules, memory);
+        }
+        const bool held = score >= rules.min_score && is_inside(pose.point, frame) &&
+                          !gaps.are_near(pose.point) &&
+                          !(stands && norm(pose.point - state.found) < SAME_PLACE);
+        if (threadIdx.x > 0 || !(held || (matched && !stands))) continue;
+
+        state.shape = is_new ? Linear{} : last.states.at(last_slot).shape;
+        if (held) state.shape = motion.homography.jacobian(state.point) * state.shape;
+        state.found = held ? pose.point : nowhere();
+        state.score = held ? fminf(score, rules.doubtful_score) : 0;
+        state.doubtful |= held && state.period;
         buffer.states.put(slot, state);
         if (live) moved.mine()[state.row] = state.found;
     }

@@ -20,6 +20,7 @@ constexpr float SUPPORT = 40;          // grey levels from the centre's, at whic
 constexpr float OUTLIER = 15;          // grey levels of difference that halve a pixel's weight
 constexpr float BRIGHTNESS = 0.2f;     // how much a difference of the means counts in a mismatch
 constexpr float NOISE_VARIANCE = 20;   // of two patches together
+constexpr float FLAT_VARIANCE = 2;  // patches with less than this correlate, as they are both flat
 
 constexpr int WIDE_REACH = 11, NEAR_REACH = 2;  // a level's pixels, each way
 constexpr float MISMATCH_FLOOR = 0.05f;         // to a search, matches better than this are alike
@@ -68,6 +69,13 @@ struct Moments {
     float weight, look, look_squared, seen, seen_squared, product;
 
     __device__ float look_variance() const { return look_squared / weight - square(look / weight); }
+
+    __device__ float correlation() const {
+        const float a = look / weight, b = seen / weight;
+        return (product / weight - a * b + FLAT_VARIANCE) /
+               sqrtf((look_variance() + FLAT_VARIANCE) *
+                     (seen_squared / weight - b * b + FLAT_VARIANCE));
+    }
 
     // One less the correlation, if they have the same brightness and contrast; or else more.
     __device__ float mismatch() const {
@@ -168,6 +176,11 @@ class LookMatcher {
             pose.shape = pose.shape * Linear{1 - step[3], -step[4], -step[5], 1 - step[6]};
         }
         return pose;
+    }
+
+    // No change of exposure affects it.
+    __device__ float correlation(float2 point) const {
+        return moments(seen({point, {}}), weight_).correlation();
     }
 
     // With the weights of the fit.

@@ -56,3 +56,16 @@ __device__ inline void capture(const Image& image, float2 point, Template& patch
     if (lane() == 0) patch.x = point.x, patch.y = point.y, patch.spare = 0;
     __syncwarp();
 }
+
+// Whether the two frames have the same pixels around a point. Every lane of the warp must call.
+__device__ inline bool is_unchanged(const Image& previous, const Image& current, float2 point) {
+    const int at = int(rintf(point.y)) * current.pitch + int(rintf(point.x)) +
+                   min(lane(), STORED - 1) - STORED / 2;
+    const uchar *before = previous.origin.mine() + at, *now = current.origin.mine() + at;
+    if (__any_sync(ALL_LANES, __ldg(before) != __ldg(now))) return false;
+    bool differs = false;
+#pragma unroll 5
+    for (int row = -STORED / 2; row <= STORED / 2; ++row)
+        differs |= __ldg(before + row * current.pitch) != __ldg(now + row * current.pitch);
+    return !__any_sync(ALL_LANES, differs);
+}

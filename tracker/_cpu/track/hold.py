@@ -1,4 +1,4 @@
-"""Holds the caller's points where their templates fail, as in kernels/track/hold.cu."""
+"""Checks and holds the caller's points by their looks, as in kernels/track/hold.cu."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside
 from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track.global_motion import GlobalMotion
-from tracker._cpu.track.look import Expectation, Level, LookMatcher
+from tracker._cpu.track.look import Expectation, Level, LookMatcher, Pose
+from tracker._cpu.track.template import are_unchanged
 from tracker._cpu.track.track_state import StateBuffer, States, expected, is_found
 
 Pyramid = list[NDArray[Any]]
@@ -21,40 +22,47 @@ _CHUNK = 128  # points at a time, which bounds the memory of a search
 
 def hold_points(
     buffer: StateBuffer,
+    last_shapes: Floats,
     previous: Pyramid,
     current: Pyramid,
     guesses: Floats | None,
     gaps: Gaps,
     rules: Rules,
 ) -> None:
-    """Bring the looks up to date, and fill in `found` for the points that they find."""
+    """Bring the looks up to date, and put `found` right where they know better."""
     states, motion, size = buffer.states, buffer.motion, buffer.pixels.shape[::-1]
-    live = states["missing"] == 0
-    mine = states["added"] & ((states["age"] > 0) | inside(states["point"], size))
+    live, starts = states["missing"] == 0, states["point"]
+    mine = states["added"] & ((states["age"] > 0) | inside(starts, size))
     _refresh(states, mine & live, _levels(previous))
 
     levels, given = _levels(current), np.full((len(states), 2), np.nan, np.float32)
     if guesses is not None:
         given[live] = guesses
+    unchanged = mine & live
+    unchanged[unchanged] = are_unchanged(previous[0], current[0], starts[unchanged])
+    given[unchanged] = starts[unchanged]
     everyone = _expectation(states, given, motion, rules, levels[0].scale)
-    sure = is_found(states) & ((states["score"] >= _HOLD.SURE_SCORE) | (states["period"] > 0))
-    for rows in _chunks(mine & ~sure & inside(everyone.first, size)):
-        expectation = Expectation(*(column[rows] for column in everyone))
-        points, mismatches, shows = _seek(states["look"][rows], levels, expectation)
-        # The further a lost point is from where it was expected, the better it has to match.
-        returns = mismatches * expectation.surprise(points) < _HOLD.MAX_RETURN_MISMATCH
-        periods = states["period"][rows]
-        on_copy = np.hypot(*(points - expectation.first).T) < rules.copy_share * periods
-        good = shows & (1 - mismatches >= rules.min_score) & (live[rows] | returns)
-        good &= ((periods == 0) | on_copy) & inside(points, size) & ~gaps.are_near(points)
-        good &= ~(np.hypot(*(points - states["found"][rows]).T) < _HOLD.SAME_PLACE)
+    sure, near = states["score"] >= _HOLD.SURE_SCORE, everyone.miss(states["found"]) < rules.reach
+    mine &= ~(is_found(states) & (unchanged | sure & near))
+    for rows in _chunks(mine & live & is_found(states)):
+        rows = rows[_refutes(states[rows], levels, everyone.of(rows))]
+        states["found"][rows], states["score"][rows] = np.nan, 0
+        states["shape"][rows] = last_shapes[rows]
 
-        rows = rows[good]
-        bare = rows[~is_found(states)[rows]]
-        states["shape"][bare] = motion.jacobian(states["point"][bare]) @ states["shape"][bare]
-        states["found"][rows] = points[good]
-        states["score"][rows] = np.minimum(1 - mismatches[good], rules.doubtful_score)
-        states["doubtful"][rows] |= periods[good] > 0
+    mine &= ~(is_found(states) & (sure | (states["period"] > 0)))
+    for rows in _chunks(mine & inside(everyone.first, size) & rules.holds):
+        matchers, expectation = _matchers(states[rows], levels), everyone.of(rows)
+        pose, same = _seek(matchers, expectation, levels[2].scale), unchanged[rows]
+        pose.points[same], pose.shapes[same] = starts[rows[same]], np.eye(2)
+        scores = _judge(matchers, pose, states[rows], expectation, rules, levels[0].scale)
+        held = (scores >= rules.min_score) & inside(pose.points, size) & ~gaps.are_near(pose.points)
+        held &= ~(np.hypot(*(pose.points - states["found"][rows]).T) < _HOLD.SAME_PLACE)
+
+        rows = rows[held]
+        states["shape"][rows] = motion.jacobian(starts[rows]) @ last_shapes[rows]
+        states["found"][rows] = pose.points[held]
+        states["score"][rows] = np.minimum(scores[held], rules.doubtful_score)
+        states["doubtful"][rows] |= states["period"][rows] > 0
 
 
 def _levels(pyramid: Pyramid) -> list[Level]:
@@ -88,19 +96,45 @@ def _expectation(
     return Expectation(first, second, scale * tolerances + states["drift_bound"])
 
 
-def _seek(
-    looks: NDArray[Any], levels: list[Level], expectation: Expectation
-) -> tuple[Floats, Floats, Flags]:
-    """Return points, mismatches, and which have something to follow and show at the centre."""
-    fine, middle, coarse = (LookMatcher(looks[:, i], level) for i, level in enumerate(levels))
+def _matchers(states: States, levels: list[Level]) -> list[LookMatcher]:
+    return [LookMatcher(states["look"][:, i], level) for i, level in enumerate(levels)]
+
+
+def _refutes(states: States, levels: list[Level], expectation: Expectation) -> Flags:
+    """Whether the wider surroundings of each template's match show that it is by chance."""
+    correlations = [each.correlations(states["found"]) for each in _matchers(states, levels)]
+    doubts = (1 - np.mean(correlations, axis=0)) * expectation.surprise(states["found"])
+    return np.asarray(doubts > _HOLD.MAX_DOUBT)
+
+
+def _seek(matchers: list[LookMatcher], expectation: Expectation, coarse_scale: int) -> Pose:
+    fine, middle, coarse = matchers
     # Midway between the two places, but so that the first is well within reach.
     half = (expectation.second - expectation.first) / 2
-    shares = np.fmin(_HOLD.LOOK_RADIUS * levels[2].scale / np.hypot(*half.T), 1)
-    points = coarse.search(
-        expectation.first + shares[:, None] * half, _HOLD.WIDE_REACH, expectation
-    )
-    pose = fine.fit(middle.search(points, _HOLD.NEAR_REACH, expectation))
-    around = middle.compare(pose)
+    shares = np.fmin(_HOLD.LOOK_RADIUS * coarse_scale / np.hypot(*half.T), 1)
+    points = expectation.first + shares[:, None] * half
+    points = coarse.search(points, _HOLD.WIDE_REACH, expectation)
+    return fine.fit(middle.search(points, _HOLD.NEAR_REACH, expectation))
+
+
+def _judge(
+    matchers: list[LookMatcher],
+    pose: Pose,
+    states: States,
+    expectation: Expectation,
+    rules: Rules,
+    scale: int,
+) -> Floats:
+    """The score of each look's match, or -1 if it is not to be believed."""
+    fine, middle, _ = matchers
+    near, periods = fine.compare(pose), states["period"]
     shows = fine.centre_differences(pose) < _HOLD.MAX_CENTRE_DIFFERENCE
-    shows &= around.look_variance() > _HOLD.MIN_VARIANCE
-    return pose.points, (fine.compare(pose).mismatch() + around.mismatch()) / 2, shows
+    mismatches = (near.mismatch() + middle.compare(pose).mismatch()) / 2
+    misses = np.hypot(*(pose.points - expectation.first).T)
+    goes_on = near.look_variance() > _HOLD.MIN_VARIANCE
+    goes_on &= (states["still"] < _HOLD.SETTLED_FRAMES) | (misses < rules.max_slip * scale)
+    returns = near.look_variance() > _HOLD.MIN_RETURN_VARIANCE
+    returns &= mismatches * expectation.surprise(pose.points) < _HOLD.MAX_RETURN_MISMATCH
+    on_copy = (periods == 0) | (misses < rules.copy_share * periods)
+    credible = shows & on_copy & np.where(states["missing"] > 0, returns, goes_on)
+    return np.where(credible, 1 - mismatches, -1)

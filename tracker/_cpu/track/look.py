@@ -56,6 +56,11 @@ class Moments(NamedTuple):
     def look_variance(self) -> Floats:
         return np.asarray(self.look_squared - self.look**2)
 
+    def correlation(self) -> Floats:
+        flat = _LOOK.FLAT_VARIANCE
+        variances = (self.look_variance() + flat) * (self.seen_squared - self.seen**2 + flat)
+        return np.asarray((self.product - self.look * self.seen + flat) / np.sqrt(variances))
+
     def mismatch(self) -> Floats:
         """One less the correlation, if they have the same brightness and contrast; or else more."""
         variances = self.look_variance() + self.seen_squared - self.seen**2
@@ -71,16 +76,27 @@ class Expectation(NamedTuple):
     second: Floats
     tolerance: Floats  # pixels
 
-    def surprise(self, places: Floats) -> Floats:
-        """The factor by which a match has to be better, at places (..., N, 2)."""
+    def of(self, rows: NDArray[Any]) -> "Expectation":
+        return Expectation(*(column[rows] for column in self))
+
+    def miss(self, places: Floats) -> Floats:
+        """The distance from the nearer of the two, at places (..., N, 2)."""
         misses = (places - self.first, places - self.second)
         squared = np.minimum(*(miss[..., 0] ** 2 + miss[..., 1] ** 2 for miss in misses))
-        return np.asarray(np.sqrt(1 + squared / self.tolerance**2))
+        return np.asarray(np.sqrt(squared))
+
+    def surprise(self, places: Floats) -> Floats:
+        """The factor by which a match there has to be better."""
+        return np.asarray(np.sqrt(1 + (self.miss(places) / self.tolerance) ** 2))
 
 
 class Pose(NamedTuple):
     points: Floats  # (N, 2)
     shapes: Floats  # (N, 2, 2): from the look to the frame
+
+    @classmethod
+    def at(cls, points: Floats) -> "Pose":
+        return cls(points, np.tile(np.eye(2, dtype=np.float32), (len(points), 1, 1)))
 
 
 class LookMatcher:
@@ -121,7 +137,7 @@ class LookMatcher:
         gy, gx = (slope.reshape(count, _AREA) for slope in slopes)
         terms = np.stack([np.ones_like(gx), gx, gy, gx * x, gx * y, gy * x, gy * y], axis=1)
         moved = np.zeros((count, 7), np.float32)
-        points, shapes = starts, np.tile(np.eye(2, dtype=np.float32), (count, 1, 1))
+        points, shapes = Pose.at(starts)
         for _ in range(_LOOK.FIT_STEPS):
             errors = self._seen(Pose(points, shapes)) - self._values - moved[:, :1]
             weighted = terms * self._inlier_weights(errors)[:, None]
@@ -136,12 +152,14 @@ class LookMatcher:
             shapes = shapes - shapes @ steps[:, 3:].reshape(count, 2, 2)
         return Pose(points, shapes)
 
+    def correlations(self, points: Floats) -> Floats:
+        """No change of exposure affects them."""
+        return self._moments(self._seen(Pose.at(points)), self._weights).correlation()
+
     def compare(self, pose: Pose) -> Moments:
         """With the weights of the fit."""
-        look, seen = self._values, self._seen(pose)
-        weights = self._inlier_weights(seen - look)
-        parts = look, look**2, seen, seen**2, look * seen
-        return Moments(*(np.average(part, axis=1, weights=weights) for part in parts))
+        seen = self._seen(pose)
+        return self._moments(seen, self._inlier_weights(seen - self._values))
 
     def centre_differences(self, pose: Pose) -> Floats:
         """The mean difference at each point itself, in grey levels."""
@@ -150,6 +168,10 @@ class LookMatcher:
 
     def _seen(self, pose: Pose) -> Floats:
         return self._level.at(pose.points, _OFFSETS @ pose.shapes.swapaxes(1, 2)) - self._centres
+
+    def _moments(self, seen: Floats, weights: Floats) -> Moments:
+        parts = self._values, self._values**2, seen, seen**2, self._values * seen
+        return Moments(*(np.average(part, axis=1, weights=weights) for part in parts))
 
     def _inlier_weights(self, errors: Floats) -> Floats:
         return np.asarray(self._weights / (1 + (errors / _LOOK.OUTLIER) ** 2))

@@ -54,11 +54,13 @@ def track(
         states["found"][gaps.are_near(states["found"])] = np.nan
         buffer = StateBuffer(pixels, levels, states, GlobalMotion())
         if last is not None:
+            shapes = states["shape"].copy()
             buffer = buffer._replace(
                 motion=_Search(last, buffer, gaps, settings, rules).run(guesses)
             )
-            if rules.holds and states["added"].any():
-                hold_points(buffer, pyramid(last.pixels, settings.flow), raw, guesses, gaps, rules)
+            if states["added"].any():
+                previous = pyramid(last.pixels, settings.flow)
+                hold_points(buffer, shapes, previous, raw, guesses, gaps, rules)
         return track_state.keep(buffer, settings, rules), buffer
 
 

@@ -179,7 +179,7 @@ class Cameras(LaunchOrder):
     def _keep_looks(self) -> None:
         """For the caller's first points in robust mode. The plans so far keep none, so they go."""
         stages = [space.robust for space in self._spaces if space.robust]
-        if any(each.lacks_looks for each in stages):
+        if not all(each.looks for each in stages):
             self._forget_plans()
             with self._spaces[0].runtime:
                 for each in stages:

@@ -101,14 +101,9 @@ class RobustStages:
         self._crowd = CrowdThinning(allocate, 2 * capacity, crowding) if many else None
         self._fixed["thinning"] = None if many else thinning(allocate, 2 * capacity, crowding)
 
-    @property
-    def lacks_looks(self) -> bool:
-        """Whether it would need more memory and another graph for the caller's points."""
-        return self._fixed["rules"].holds and not self.looks
-
     def keep_looks(self) -> None:
         """From now on. Until then, a tracker of detected corners spends nothing on them."""
-        if self.lacks_looks:
+        if not self.looks:
             nbytes = 2 * self._capacity * constant("track/look.cuh", "LOOK_BYTES")
             self.looks = [self._allocate(nbytes) for _ in range(2)]
 
@@ -192,7 +187,7 @@ class RobustStages:
             _add_threads(graph, "track/confirm.cu:confirm_returns", capacity, pool)
         if self.looks:
             self._hold(graph, current, pool)
-        elif self.lacks_looks:
+        else:
             graph.foresee(_HOLD_KERNEL)
         return idle
 
@@ -217,6 +212,7 @@ class RobustStages:
         }
         own = {
             "levels": levels,
+            "previous": raw.frame(1 - current),
             "last_looks": self.looks[1 - current],
             "looks": self.looks[current],
         }
