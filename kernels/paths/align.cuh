@@ -10,6 +10,8 @@
 constexpr float NOISE = 30;  // squared grey levels over the three channels, added to each variance
 constexpr float PLAIN = 0.1f;          // the mismatch of two blank grids
 constexpr float MIN_MISMATCH = 0.01f;  // what resampling alone leaves
+// The mismatch gains this if one side is blank and the other is not, which the gain would excuse.
+constexpr float FADED = 0.2f;
 constexpr float OUTLIER = 0.5f;  // a squared difference of this share of the variance counts half
 // So much of a difference in mean colour counts, after brightness. Black has these grey levels.
 constexpr float TINT = 0.3f, BLACK = 10;
@@ -126,7 +128,8 @@ struct Comparison {
             sum = fmaf(weights[i] * share, squared, sum);
             residuals[i].w = weights[i] * share * share;
         }
-        mismatch = (warp_total(sum) / weight + PLAIN * NOISE) / variance + MIN_MISMATCH;
+        mismatch = (warp_total(sum) / weight + PLAIN * NOISE) / variance + MIN_MISMATCH +
+                   FADED * square(NOISE / (before + NOISE) - NOISE / (after + NOISE));
 #pragma unroll
         for (int i = 0; i < SAMPLES_EACH; ++i)
             residuals[i].w *= reciprocal(of.weight * variance * mismatch);
@@ -225,6 +228,7 @@ struct Equations {
 struct Fit {
     Pose pose;
     float cost;
+    float grid_cost;  // of this warp's grid alone
 };
 
 // `trust` may be null. It is called from many places, and one copy compiles several times sooner.
@@ -235,8 +239,9 @@ __device__ __noinline__ Fit align(const View& view, const Patch& patch, const Sh
     float travelled[6] = {};
 #pragma unroll 1
     for (;; --steps) {
-        const Equations equations(view, of, Comparison(view, of, pose));
-        if (!steps) return {pose, equations.sums[Equations::COST]};
+        const Comparison comparison(view, of, pose);
+        const Equations equations(view, of, comparison);
+        if (!steps) return {pose, equations.sums[Equations::COST], logf(comparison.mismatch)};
         equations.step(pose, stiffness, travelled);
     }
 }

@@ -3,6 +3,7 @@
 //
 // As in MFT (Neoral, Šerých and Matas 2024), several places are proposed and patches of several
 // ages judge them. Here those patches are aligned directly, and nothing is learnt.
+#include "paths/change.cuh"
 #include "paths/motion.cuh"
 #include "paths/result.cuh"
 
@@ -18,8 +19,10 @@ constexpr float LEEWAY = 4, GAP_LEEWAY = 4, SPEED_LEEWAY = 0.3f;
 constexpr float FLOW_WEIGHT = 0.1f, COMPANION_WEIGHT = 0.18f;
 constexpr float FLOW_DOUBT = 0.3f;  // for each unit by which the flow fails to return
 
-// A patch with a lookalike of this cost must beat it by the margin to move by over so many units.
-constexpr float LOOKALIKE = -2, LOOKALIKE_MARGIN = 0.3f, LEAP = 6, GAP_LEAP = 1, BARRED = 9;
+// A patch with a lookalike of this cost must beat it by the margin to move by over so many units,
+// and by over this share of the way there.
+constexpr float LOOKALIKE = -2, LOOKALIKE_MARGIN = 0.3f, LEAP = 6, GAP_LEAP = 1, TWIN_SHARE = 0.35f,
+                BARRED = 9;
 // A find anywhere in the frame needs this cost, and to beat the best place nearby by the margin.
 constexpr float FOUND = -2.4f, FOUND_MARGIN = 0.7f;
 
@@ -28,16 +31,17 @@ constexpr float HALF_CORRECTED = -1.8f, CORRECTION_SLOPE = 4;
 constexpr float KEPT_SHEAR = 0.8f, MAX_SCALE = 2;
 
 // Doubt is the mean of the three patches' costs, with these shares, and more for a place that
-// strays, that the backward flow does not lead home from, or that ends a gap.
+// is covered, that strays, that the backward flow does not lead home from, or that ends a gap.
 constexpr float RECENT_SHARE = 0.3f, FIRST_SHARE = 0.2f;
-constexpr float STRAY_DOUBT = 0.5f, BACK_DOUBT = 0.25f, GAP_DOUBT = 0.6f;
+constexpr float COVER_DOUBT = 2, STRAY_DOUBT = 0.5f, BACK_DOUBT = 0.25f, GAP_DOUBT = 0.6f;
+// A point that comes back is also doubted by as much as it costs more than it used to, past this
+// margin, which grows with each hidden frame.
+constexpr float RETURN_MARGIN = 1, RETURN_GROWTH = 0.02f;
 constexpr float MAX_DOUBT = -1.4f;  // of a visible point
 constexpr float DOUBT_SLOPE = 4;    // of the logistic curve from doubt to confidence
 constexpr float GUESS = 0.17f;  // the confidence from which a fit is a hidden point's best guess
 
-constexpr float VELOCITY_RATE = 0.5f, USUAL_RATE = 0.25f, CHANGE_RATE = 0.3f;
-
-__device__ inline float logistic(float x) { return 1 / (1 + expf(-x)); }
+constexpr float VELOCITY_RATE = 0.5f, USUAL_RATE = 0.25f;
 
 __device__ inline Pose between(const Pose& a, const Pose& b, float share) {
     return {between(a.place, b.place, share),
@@ -75,16 +79,17 @@ __device__ inline Pose wide_peak(const View& view, const Follower& follower) {
 }
 
 // In the query's frame.
-__device__ inline float lookalike_cost(const View& view, const Follower& follower, Pose query) {
+__device__ inline void note_lookalikes(const View& view, const Follower& follower, Course& course) {
     const Pose places[] = {
-        {search_near(view, follower.first, follower.trust, query, MAX_SEARCH, true)},
+        {search_near(view, follower.first, follower.trust, course.pose, MAX_SEARCH, true)},
         wide_peak(view, follower)};
-    float least = 0;
     for (const Pose& place : places) {
         const Fit fit = align(view, follower.first, nullptr, place, WARP_STEPS, {PROPOSAL_SHIFT});
-        if (norm(fit.pose.place - query.place) > LEAP * view.unit) least = fminf(least, fit.cost);
+        const float distance = norm(fit.pose.place - course.pose.place);
+        if (!(distance > LEAP * view.unit)) continue;
+        course.lookalike = fminf(course.lookalike, fit.cost);
+        if (fit.cost < LOOKALIKE) course.twin_distance = fminf(course.twin_distance, distance);
     }
-    return least;
 }
 
 struct Proposal {
@@ -98,7 +103,8 @@ __device__ inline Proposal propose(const View& view, const Flows& flows, const F
                                    float2 ridden) {
     const float slack = SPEED_LEEWAY * norm(course.velocity);
     const float leeway = square(view.unit * (LEEWAY + GAP_LEEWAY * course.gap) + slack);
-    const float leap = square(view.unit * (LEAP + GAP_LEAP * course.gap) + slack);
+    const float leap = square(fmaxf(view.unit * (LEAP + GAP_LEAP * course.gap) + slack,
+                                    TWIN_SHARE * course.twin_distance));
     const float miss = norm(ridden + flows.back(ridden) - course.ridden) / view.unit;
     const Pose centre = {expected, course.pose.warp};
     const float2 starts[] = {
@@ -114,8 +120,7 @@ __device__ inline Proposal propose(const View& view, const Flows& flows, const F
         const float off_course = squared_distance(fit.pose.place, expected);
         float stray = FLOW_WEIGHT / (1 + FLOW_DOUBT * miss) * logf(1 + off_flow / leeway) +
                       COMPANION_WEIGHT * logf(1 + off_course / leeway);
-        const bool is_ambiguous =
-            course.lookalike < LOOKALIKE && fit.cost > course.lookalike - LOOKALIKE_MARGIN;
+        const bool is_ambiguous = fit.cost > course.lookalike - LOOKALIKE_MARGIN;
         if (is_ambiguous && off_course > leap && (course.gap || off_flow > leap)) stray += BARRED;
         if (fit.cost + stray < least) least = fit.cost + stray, best = {fit.pose, stray};
     }
@@ -140,26 +145,17 @@ __device__ inline void forget(Follower& follower) {
     for (int cell = lane(); cell < CELLS; cell += WARP) {
         follower.last.cells[warp()][cell] = follower.first.cells[warp()][cell];
         follower.usual.cells[warp()][cell] = follower.first.cells[warp()][cell];
-        follower.change[warp()][cell] = 0, follower.trust[warp()][cell] = 1;
+        follower.trust[warp()][cell] = 1;
     }
     __syncthreads();
 }
 
-__device__ inline void remember(const View& view, Follower& follower, const Patch& recent,
-                                const Pose& pose) {
-    const Glimpse glimpse(view, pose);
-    float *change = follower.change[warp()], sum = 0, weights = 0;
+__device__ inline void remember(Follower& follower, const Glimpse& glimpse) {
     glimpse.each([&](int cell, float4 colour) {
-        float4 &last = follower.last.cells[warp()][cell],
-               &usual = follower.usual.cells[warp()][cell];
-        const float4 difference = colour - recent.cells[warp()][cell];
-        change[cell] = between(change[cell], dot(difference, difference), CHANGE_RATE);
-        sum = fmaf(colour.w, change[cell], sum), weights += colour.w;
-        last = colour, usual = between(usual, colour, USUAL_RATE);
+        float4& usual = follower.usual.cells[warp()][cell];
+        follower.last.cells[warp()][cell] = colour, usual = between(usual, colour, USUAL_RATE);
     });
-    const float typical = warp_total(sum) / warp_total(weights) + NOISE;
-    glimpse.each(
-        [&](int cell, float4) { follower.trust[warp()][cell] = 1 / (1 + change[cell] / typical); });
+    renew_trust(follower, glimpse);
 }
 
 // The guesses of a gap ended `miss` short of where the point came back. Each takes its share.
@@ -190,7 +186,7 @@ void follow_paths(Step step, Paths paths, const __grid_constant__ View view, Flo
         follower.course = course, follower.peak = NO_PEAK;
     };
     if (age == 0) {
-        course.lookalike = lookalike_cost(view, follower, course.pose);
+        note_lookalikes(view, follower, course);
         return finish(course.pose.place, 1);
     }
 
@@ -213,17 +209,23 @@ void follow_paths(Step step, Paths paths, const __grid_constant__ View view, Flo
     pose.warp = tamed(pose.warp);
 
     const float2 place = pose.place, back = flows.back(place);
+    const Glimpse glimpse(view, pose);
+    const Cover cover(glimpse, follower.usual, usual.grid_cost, course.unrest);
     float doubt = usual.cost + RECENT_SHARE * (latest.cost - usual.cost) +
-                  FIRST_SHARE * (first.cost - usual.cost);
+                  FIRST_SHARE * (first.cost - usual.cost) + COVER_DOUBT * cover.evidence;
     if (!has_leapt) {
         const float astray = BACK_DOUBT * logf(1 + norm(place + back - before) / view.unit);
-        doubt += STRAY_DOUBT * stray + (course.gap ? GAP_DOUBT : astray);
+        const float worse =
+            usual.cost - course.usual_cost - RETURN_MARGIN - RETURN_GROWTH * course.gap;
+        doubt += STRAY_DOUBT * stray + (course.gap ? GAP_DOUBT + fmaxf(worse, 0) : astray);
     }
     const bool shows = view.holds(place) && view.has_data(place);
     const float confidence = shows ? logistic(DOUBT_SLOPE * (MAX_DOUBT - doubt)) : 0;
 
     if (confidence > 0.5f) {
-        remember(view, follower, recent, pose);
+        remember(follower, glimpse);
+        course.unrest = between(course.unrest, cover.unrest, USUAL_RATE);
+        course.usual_cost = between(course.usual_cost, usual.cost, USUAL_RATE);
         close_gap(paths, at, step.direction, course.gap, place - expected);
         course.velocity = has_leapt    ? -1 * back
                           : course.gap ? velocity

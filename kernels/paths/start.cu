@@ -10,10 +10,12 @@ void start_paths(Step step, const __grid_constant__ View view) {
     Glimpse(view, pose).each([&](int cell, float4 colour) {
         follower.first.cells[warp()][cell] = follower.last.cells[warp()][cell] = colour;
         follower.usual.cells[warp()][cell] = colour;
-        follower.change[warp()][cell] = 0, follower.trust[warp()][cell] = 1;
+        follower.trust[warp()][cell] = 1;
     });
     if (threadIdx.x == 0)
-        follower.course = {pose, {}, pose.place, 0, DOUBTED, 0}, follower.peak = NO_PEAK;
+        follower.course = {pose,       {},           pose.place,      0, DOUBTED, 0,
+                           infinity(), FIRST_UNREST, FIRST_USUAL_COST},
+        follower.peak = NO_PEAK;
 }
 
 // Seeks the first patch all over the frame: in the query's own frame for its lookalike, and later

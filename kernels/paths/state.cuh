@@ -5,7 +5,11 @@
 // A lookalike is sought beyond this many samples of a query.
 constexpr float OWN_PEAK = 2.5f;
 constexpr int NEAR_GRID = 2, WIDE_GRID = 3;  // that search around a point, and the whole frame
-constexpr float DOUBTED = -1.5f;  // the first patch's cost from which the whole frame is searched
+constexpr float DOUBTED = -2;  // the first patch's cost from which the whole frame is searched
+// Until they are known. That unrest is about 12 grey levels.
+constexpr float FIRST_UNREST = 6, FIRST_USUAL_COST = -2;
+
+__device__ inline float logistic(float x) { return 1 / (1 + expf(-x)); }
 
 // What changes in every frame.
 struct Course {
@@ -14,7 +18,10 @@ struct Course {
     float2 ridden;  // where the dense flow has carried it since it was last seen
     int gap;        // frames since then
     float first_cost;
-    float lookalike;  // the least cost of the first patch elsewhere in the query's frame
+    float lookalike;      // the least cost of the first patch elsewhere in the query's frame
+    float twin_distance;  // to the nearest such place that could be taken for it
+    float unrest;         // a running mean of Cover's
+    float usual_cost;     // likewise, of the usual patch's
 
     __device__ bool is_sought() const { return gap || first_cost > DOUBTED; }
 };
@@ -22,12 +29,11 @@ struct Course {
 struct Follower {
     Patch first, last;  // from the query's frame, and from the last sighting
     Patch usual;        // a running mean of the sightings
-    Shares change;      // a running mean of each sample's squared change
-    Shares trust;       // low where that is high, as on a background that slides by
+    Shares trust;       // low where it has changed, as on a background that slides by
     Course course;
     Peak peak;  // of the search of this whole frame, in samples
 };
-constexpr int FOLLOWER_BYTES = 27168;
+constexpr int FOLLOWER_BYTES = 25248;
 static_assert(sizeof(Follower) == FOLLOWER_BYTES);
 
 struct Step {

@@ -2,7 +2,7 @@
 
 It says when it is ready, and waits for a line before it calls.
 
-python -m tests.benchmarks.first_call classic|robust|orb|dis|farneback FRAME.npy FEATURES
+python -m tests.benchmarks.first_call classic|robust|orb|dis|farneback|follow FRAME.npy FEATURES
 """
 
 import sys
@@ -21,6 +21,8 @@ def main(work, path, features):
     started = time.perf_counter()
     if work in ("dis", "farneback"):
         found = tracker.dense_flow(frame, frame, method=work).flow
+    elif work == "follow":
+        found = tracker.follow_points([frame, frame], [[99, 99]]).points
     elif work == "orb":
         found = tracker.detect_orb(frame, 2 * features).points
     else:

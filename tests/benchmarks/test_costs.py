@@ -21,6 +21,7 @@ from tracker._cli.bench.tracking import Tracking
 
 WORKS = {"classic": "Tracker frame", "robust": "Tracker frame, robust", "orb": "`detect_orb`"}
 FIRST_WORKS = WORKS | {"dis": "`dense_flow`, DIS", "farneback": "`dense_flow`, Farneback"}
+FIRST_WORKS |= {"follow": "`follow_points`"}
 CACHES = ("cold", "warm")
 FIRST_CALL = [sys.executable, "-m", "tests.benchmarks.first_call"]
 PATIENCE = 120  # seconds

@@ -13,7 +13,8 @@ import pytest
 from tests.support import scenes
 from tests.support.followers import witness  # noqa: F401
 from tests.support.media import views
-from tracker import Paths, detect_corners, draw_tracks, follow_points, warm_up
+from tests.support.path_scenes import behind_a_bar, grid_of
+from tracker import Paths, detect_corners, draw_tracks, follow_points, memory_stats, warm_up
 from tracker._api import clip_frames
 from tracker._inputs import queries as limits
 from tracker._runtime.gpus import to_numpy
@@ -38,6 +39,26 @@ def test_points_follow_a_pan_to_both_ends(rig, put):
     copy = pickle.loads(pickle.dumps(paths))
     for name in ("points", "visible", "confidences"):
         np.testing.assert_array_equal(rig.to_host(getattr(paths.gpu, name)), getattr(copy, name))
+
+
+def test_the_kernels_agree_with_the_cpu(gpu):
+    """But for the dense flow, which only proposes."""
+    queries = grid_of((60, 62), (30, 60), 2)
+    frames = [frame[16:80, 32:96] for frame in behind_a_bar(queries, 4, "brick")[0][1::2]]
+    ours, theirs = (follow_points(frames, queries - (32, 16), backend=n) for n in ("cuda", "cpu"))
+    assert not ours.visible.all() and (ours.visible == theirs.visible).all()
+    np.testing.assert_allclose(ours.points[ours.visible], theirs.points[ours.visible], atol=0.1)
+    assert np.abs(ours.confidences - theirs.confidences)[ours.visible].max() < 0.05
+
+
+def test_a_longer_clip_takes_no_more_memory_than_its_result(fresh):
+    def held(count):
+        paths = follow_points([CLIP[0, :16, :16]] * count, [[8, 8]])
+        assert paths.visible.all()
+        fresh.settle()
+        return memory_stats().device_in_use
+
+    assert 0 <= -held(8) + held(20) <= 256  # one more granule of the arena
 
 
 def test_one_frame_and_the_outer_edge(rig):

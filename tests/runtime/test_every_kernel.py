@@ -13,6 +13,7 @@ from tests.support.tour_dense import tour_dense
 from tests.support.tour_matching import tour_matching
 from tests.support.tour_motion import tour_motion
 from tests.support.tour_odometry import tour_odometry
+from tests.support.tour_paths import tour_paths
 from tests.support.tour_robust import tour_robust
 from tracker import (
     BatchTracker,
@@ -186,6 +187,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_odometry,
         tour_robust,
         tour_boxes,
+        tour_paths,
         tour_samples,
         tour_luma,
         tour_batch,

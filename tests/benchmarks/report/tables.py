@@ -149,6 +149,7 @@ TABLES = {
     "odometry": ("Option", _TIMES, plain(with_p99)),
     "depths": ("Tracker frame, at 1080p", _TIMES, plain(with_p99)),
     "boxes": ("`BoxTracker` frame", _TIMES, plain(with_p99)),
+    "paths": ("Clip", "Frames a second", plain(rate, MB=of("On the GPU", megabytes))),
     "batch": ("Frames", "Median (p99)", batch),
     "files": ("Work", "Frames a second", plain(rate)),
     "drop-in": ("Call", "Median µs", drop_in),

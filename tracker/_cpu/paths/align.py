@@ -10,6 +10,7 @@ from tracker._cpu.paths.patch import INNER, ROW, SAMPLES, Floats, K, Poses, View
 class Fit(NamedTuple):
     poses: Poses
     costs: Floats
+    grid_costs: Floats
 
 
 class Templates:
@@ -58,7 +59,8 @@ class Templates:
             )
             travelled += step
             poses = _stepped(poses, step.astype(np.float32))
-        return Fit(poses, np.log(self._compare(poses)[2][..., 0]).mean(axis=0))
+        grid_costs = np.log(self._compare(poses)[2][..., 0])
+        return Fit(poses, grid_costs.mean(axis=0), grid_costs)
 
     def _compare(self, poses: Poses) -> tuple[Floats, Floats, Floats]:
         """Return the residuals, their weights in the next step, and each grid's mismatch."""
@@ -82,6 +84,7 @@ class Templates:
         shares = 1 / (1 + squared / (K.OUTLIER * variance))
         weights *= shares
         mismatch = (weighted(squared, weights) + K.PLAIN * K.NOISE) / variance + K.MIN_MISMATCH
+        mismatch += K.FADED * (K.NOISE / (before + K.NOISE) - K.NOISE / (after + K.NOISE)) ** 2
         weights *= shares
         weights *= present / (variance * mismatch)
         return seen, weights, mismatch

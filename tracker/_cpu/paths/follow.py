@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 from scipy.special import expit
 
 from tracker._cpu.paths.align import Fit, Templates
+from tracker._cpu.paths.change import cover, trust_of
 from tracker._cpu.paths.motion import Flows, lengths
-from tracker._cpu.paths.patch import Floats, K, Poses, View, dot, weighted
+from tracker._cpu.paths.patch import Floats, K, Poses, View
 from tracker._cpu.paths.search import Searcher
 
-_LOOKS = ("first", "last", "usual", "change", "trust")  # whose last axes are points and cells
+_LOOKS = ("first", "last", "usual", "trust")  # whose last axes are points and cells
 _SIGNS = np.array([[1, -1], [-1, 1]], np.float32)
 
 
@@ -30,7 +31,6 @@ class Followers:
     first: Floats
     last: Floats
     usual: Floats
-    change: Floats
     trust: Floats
     places: Floats
     warps: Floats
@@ -39,6 +39,9 @@ class Followers:
     gaps: Floats
     first_costs: Floats
     lookalikes: Floats
+    twin_distances: Floats
+    unrests: Floats
+    usual_costs: Floats
 
     @classmethod
     def start(cls, view: View, searcher: Searcher, queries: Floats) -> "Followers":
@@ -46,12 +49,16 @@ class Followers:
         first = view.patches(poses)
         trust, templates, lookalikes = np.ones_like(first[0]), Templates(view, first), zeros
         near = Poses.upright(searcher.near(first, trust, poses, K.MAX_SEARCH, is_lookalike=True))
+        twins = zeros + np.inf
         for start in near, searcher.anywhere(first, queries):
             fit = templates.align(start, K.WARP_STEPS, K.PROPOSAL_SHIFT)
-            is_other = lengths(fit.poses.places - queries) > K.LEAP * view.scales.unit
-            lookalikes = np.minimum(lookalikes, np.where(is_other, fit.costs, 0))
-        looks = first, first.copy(), first.copy(), 0 * trust, trust
-        return cls(*looks, *poses, np.nan * queries, queries, zeros, zeros + K.DOUBTED, lookalikes)
+            distances = lengths(fit.poses.places - queries)
+            costs = np.where(distances > K.LEAP * view.scales.unit, fit.costs, 0)
+            lookalikes = np.minimum(lookalikes, costs)
+            twins = np.where(costs < K.LOOKALIKE, np.minimum(twins, distances), twins)
+        looks = first, first.copy(), first.copy(), trust
+        course = np.nan * queries, queries, zeros, zeros + K.DOUBTED, lookalikes, twins
+        return cls(*looks, *poses, *course, zeros + K.FIRST_UNREST, zeros + K.FIRST_USUAL_COST)
 
     def joined(self, other: "Followers") -> "Followers":
         pairs = zip(vars(self).items(), vars(other).values(), strict=True)
@@ -79,15 +86,21 @@ class Followers:
         )
         poses = _corrected(latest.poses, first)
         places, back = poses.places, flows.back(poses.places)
+        patches = view.patches(poses)
+        unrests, covered = cover(patches, self.usual, usual.grid_costs, self.unrests)
         doubts = usual.costs + K.RECENT_SHARE * (latest.costs - usual.costs)
-        doubts += K.FIRST_SHARE * (first.costs - usual.costs)
+        doubts += K.FIRST_SHARE * (first.costs - usual.costs) + K.COVER_DOUBT * covered
         astray = K.BACK_DOUBT * np.log1p(lengths(places + back - before) / unit)
-        doubts += ~has_leapt * (K.STRAY_DOUBT * strays + np.where(is_hidden, K.GAP_DOUBT, astray))
+        worse = usual.costs - self.usual_costs - K.RETURN_MARGIN - K.RETURN_GROWTH * self.gaps
+        returning = K.GAP_DOUBT + np.maximum(worse, 0)
+        doubts += ~has_leapt * (K.STRAY_DOUBT * strays + np.where(is_hidden, returning, astray))
         confidences = view.shows(places) * expit(K.DOUBT_SLOPE * (K.MAX_DOUBT - doubts))
 
         seen = confidences > 0.5
         closed_gaps = (self.gaps * seen).astype(np.intp)
-        self._remember(view, poses, seen)
+        self._remember(patches[:, :, seen], seen)
+        self.unrests += seen * K.USUAL_RATE * (unrests - self.unrests)
+        self.usual_costs += seen * K.USUAL_RATE * (usual.costs - self.usual_costs)
         steady = velocities + K.VELOCITY_RATE * (places - before - velocities)
         self.velocities = _pick(
             seen & has_leapt, -back, _pick(seen & ~is_hidden, steady, velocities)
@@ -114,6 +127,7 @@ class Followers:
         slack = K.SPEED_LEEWAY * lengths(self.velocities)
         leeway = unit * (K.LEEWAY + K.GAP_LEEWAY * self.gaps) + slack
         leap = unit * (K.LEAP + K.GAP_LEAP * self.gaps) + slack
+        leap = np.maximum(leap, K.TWIN_SHARE * self.twin_distances)
         miss = lengths(ridden + flows.back(ridden) - self.ridden) / unit
         peaks = np.empty_like(expected)
         for rows, reach in (is_hidden, K.MAX_SEARCH), (~is_hidden, K.SEARCH):
@@ -133,9 +147,7 @@ class Followers:
         off_flow, off_course = lengths(places - ridden), lengths(places - expected)
         strays = K.FLOW_WEIGHT / (1 + K.FLOW_DOUBT * miss) * np.log1p((off_flow / leeway) ** 2)
         strays += K.COMPANION_WEIGHT * np.log1p((off_course / leeway) ** 2)
-        is_ambiguous = (self.lookalikes < K.LOOKALIKE) & (
-            costs > self.lookalikes - K.LOOKALIKE_MARGIN
-        )
+        is_ambiguous = costs > self.lookalikes - K.LOOKALIKE_MARGIN
         strays[is_ambiguous & (off_course > leap) & (is_hidden | (off_flow > leap))] += K.BARRED
         best = (costs + strays).argmin(axis=0), np.arange(len(warps))
         return Poses(places[best], warps.copy()), strays[best]
@@ -154,17 +166,11 @@ class Followers:
             rows = rows[found]
             poses.places[rows], poses.warps[rows] = fit.poses.rows(found)
             self.last[:, :, rows] = self.usual[:, :, rows] = self.first[:, :, rows]
-            self.change[:, rows], self.trust[:, rows], has_leapt[rows] = 0, 1, True
+            self.trust[:, rows], has_leapt[rows] = 1, True
         return has_leapt
 
-    def _remember(self, view: View, poses: Poses, seen: NDArray[np.bool_]) -> None:
-        if not seen.any():
-            return
-        patches, change = view.patches(poses.rows(seen)), self.change[:, seen]
-        difference = patches[:3] - self.last[:3, :, seen]
-        change += K.CHANGE_RATE * (dot(difference, difference) - change)
-        typical = weighted(change, patches[3]) / patches[3].sum(axis=-1, keepdims=True) + K.NOISE
-        self.change[:, seen], self.trust[:, seen] = change, 1 / (1 + change / typical)
+    def _remember(self, patches: Floats, seen: NDArray[np.bool_]) -> None:
+        self.trust[:, seen] = trust_of(patches, self.first[:, :, seen])
         self.last[:, :, seen] = patches
         self.usual[:, :, seen] += K.USUAL_RATE * (patches - self.usual[:, :, seen])
 

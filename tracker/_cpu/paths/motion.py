@@ -1,5 +1,7 @@
 """Where the dense flow of a step leads points, as in kernels/paths/motion.cuh."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 from numpy.typing import NDArray
@@ -7,6 +9,9 @@ from numpy.typing import NDArray
 from tracker._contract.dense import DisSettings
 from tracker._cpu.flow.dense import flow_between, interpolated
 from tracker._cpu.paths.patch import INNER, NEARNESS, SAMPLES, Floats, K
+
+# The flow only proposes, and these take a third of the time that the GPU's settings would.
+_QUICK: dict[str, Any] = {"stride": 4, "descents": 12, "refinements": 0}
 
 
 class Flows:
@@ -17,7 +22,7 @@ class Flows:
     ) -> None:
         """The frames come from `shrunk`."""
         self._scale = _scale(settings)
-        settings = settings._replace(finest_level=min(settings.finest_level, 1))
+        settings = settings._replace(finest_level=min(settings.finest_level, 1), **_QUICK)
         self._ahead = flow_between(previous, current, None, settings)
         self._back = flow_between(current, previous, None, settings)
 
