@@ -17,7 +17,7 @@ from tracker._runtime.context import StreamContext
 from tracker._runtime.fences import Fence
 from tracker._runtime.gpus import Place
 from tracker._runtime.kernels import constant
-from tracker._runtime.table import FLAG_WORDS, DeviceTable, Layout, Slot
+from tracker._runtime.table import MIRROR_BYTES, DeviceTable, Layout, Slot
 
 _FOLLOWER_BYTES = constant("paths/state.cuh", "FOLLOWER_BYTES")
 _MIN_PLANNED = 16  # points
@@ -77,7 +77,10 @@ class CudaPathEngine:
     def _blank(self, context: StreamContext, length: int) -> DeviceTable:
         layout = paths_layout(len(self._queries), length)
         block = context.runtime.arena.allocate(layout.nbytes)
-        table = _table(context, layout, block, context.write(block, _NO_FLAGS.copy(), None))
+        # A small table is read back whole, so the gaps between its columns are cleared too.
+        cleared = layout.nbytes if layout.nbytes <= MIRROR_BYTES else layout.header_bytes
+        fence = context.write(block, np.zeros(cleared, np.uint8), None)
+        table = _table(context, layout, block, fence)
         table.checks = self._plan.checks
         return table
 
@@ -91,9 +94,6 @@ class CudaPathEngine:
             plan.set(old, new, len(self._queries), range(self._earliest, stop))
             new.fence = context.launch(plan).fence
         self._result, self._length = new, length
-
-
-_NO_FLAGS = np.zeros(4 * FLAG_WORDS, np.uint8)
 
 
 def _table(context: StreamContext, layout: Layout, block: Block, fence: Fence) -> DeviceTable:
