@@ -96,12 +96,12 @@ __device__ static Outcome verify(const Frames& frames, const Rules& rules, const
         if (good) state.found = found.point, state.shape = found.shape;
         state.score = good ? found.score : fmaxf(state.score, found.score);
 
-        const bool stretched = found.shape.stretch() > rules.renewal_stretch;
-        const bool stale = found.score < rules.renewal_score || stretched;
+        const bool changed = found.score < rules.renewal_score;
+        const bool stale = changed || found.shape.stretch() > rules.renewal_stretch;
         const bool poor = good ? stale : found.score >= rules.renewal_floor;
         if (trial != AS_TRACKED || !poor || state.age == 0 || !search.renews) break;
         // A slow occluder looks like a change. The caller's point has its look to follow those.
-        if (state.added && rules.holds() && !stretched) break;
+        if (state.added && rules.holds() && changed) break;
         old = found;
         capture(frames.previous, state.point, patch);
     }

@@ -8,15 +8,19 @@
 #include "track/template.cuh"
 #include "track/track_state.cuh"
 
+// The latest frame's share in a look, and the difference of a pixel, in grey levels, that halves
+// it. So a look follows a gradual change, but hardly an occluder's edge.
+constexpr float LOOK_RATE = 0.75f, SUDDEN_CHANGE = 20;
 constexpr float SURE_SCORE = 0.95f;  // a template that matches this well needs no search
 constexpr float SAME_PLACE = 2;      // pixels; the template's match stands if the look's is so near
 // Pixels of the finest level by which a step may well differ from the expected one.
 constexpr float STEP_TOLERANCE = 8, FIRST_STEP_TOLERANCE = 20;
 constexpr float MAX_DOUBT = 0.3f;  // one less the look's correlation at a template's match
-constexpr float MAX_CENTRE_DIFFERENCE = 15;   // grey levels; more, and the point itself is covered
+constexpr float MAX_CENTRE_DIFFERENCE = 18;   // grey levels; more, and the point itself is covered
 constexpr float MAX_RETURN_MISMATCH = 0.17f;  // for a lost point, where it is expected
 // Of a look's finest level. A plainer one would be pushed along by any edge that came near.
 constexpr float MIN_VARIANCE = 4, MIN_RETURN_VARIANCE = 15;
+constexpr float MAX_LIKENESS = 0.9f;  // of a lookalike that a look can tell from the point
 constexpr int SETTLED_FRAMES = 4;  // so long in one place in the scene, only its template moves it
 
 struct LookLevels {
@@ -31,9 +35,9 @@ __device__ inline void refresh(const RobustState& state, bool was_seen, const Lo
     __syncthreads();  // the last point's look is no longer read
     for (int level = 0; level < LOOK_LEVELS && threadIdx.x < LOOK_AREA; ++level) {
         float value = before ? before->pixels[level][threadIdx.x] : 0;
-        if (was_seen)
-            value += (before ? LOOK_RATE : 1) *
-                     (levels.previous[level].at(state.point, my_offset()) - value);
+        const float change =
+            was_seen ? levels.previous[level].at(state.point, my_offset()) - value : 0;
+        value += before ? LOOK_RATE * change / (1 + square(change / SUDDEN_CHANGE)) : change;
         kept.pixels[level][threadIdx.x] = look.pixels[level][threadIdx.x] = __float2int_rn(value);
     }
     __syncthreads();
@@ -73,8 +77,7 @@ __device__ inline Pose seek(const Look& look, const Level (&levels)[LOOK_LEVELS]
 }
 
 // The score of a look's match, or -1 if it is not to be believed. The further a lost point is from
-// where it was expected, the better it has to match. On a repeated pattern a point has to be on the
-// copy that is there.
+// where it was expected, the better it has to match.
 __device__ inline float judge(const Look& look, const Level (&levels)[LOOK_LEVELS],
                               const Pose& pose, const RobustState& state,
                               const Expectation& expectation, const Rules& rules,
@@ -121,15 +124,16 @@ void hold_points(const __grid_constant__ LookLevels levels, Image previous, Imag
         const Expectation expectation = expectation_of(state, unchanged ? state.point : guess,
                                                        motion, rules, levels.current[0].scale);
         const bool matched = exists(state.found), sure = state.score >= SURE_SCORE;
-        if (matched && (unchanged || (sure && expectation.miss(state.found) < rules.reach)))
-            continue;
+        const bool as_expected = motion.known && expectation.miss(state.found) < rules.reach;
+        if (matched && (unchanged || (sure && as_expected))) continue;
         const bool stands =
             matched && !(live && refutes(look, levels.current, state.found, expectation, memory));
         if (stands && (sure || state.period)) continue;
 
         Pose pose = {state.point, {}};
         float score = -1;
-        if (rules.holds() && is_inside(expectation.first, frame)) {
+        const bool distinct = !state.period || state.likeness < MAX_LIKENESS || motion.proven;
+        if (rules.holds() && distinct && is_inside(expectation.first, frame)) {
             if (!unchanged) pose = seek(look, levels.current, expectation, memory);
             score = judge(look, levels.current, pose, state, expectation, rules, memory);
         }

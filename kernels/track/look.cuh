@@ -12,7 +12,6 @@
 constexpr int THREADS = 256;
 constexpr int LOOK_RADIUS = 7, LOOK_SIDE = 2 * LOOK_RADIUS + 1, LOOK_AREA = LOOK_SIDE * LOOK_SIDE;
 constexpr int LOOK_LEVELS = 3, LOOK_BYTES = 675;
-constexpr float LOOK_RATE = 0.3f;  // the latest frame's share
 
 constexpr float SPREAD = 5;            // a level's pixels: the deviation of the weights
 constexpr float CENTRE_SPREAD = 1.5f;  // likewise, for the point itself

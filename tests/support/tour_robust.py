@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tests.support import patterns, scenes
+from tests.support import bending, patterns, scenes
 from tests.support.robust_cases import BLACK, NOWHERE, covered, misses, view
 from tracker import FeatureTracker, estimate_motion
 
@@ -14,6 +14,7 @@ def tour_robust(put):
     _patterns(put)
     _wide_window(put)
     _no_detector(put)
+    _looks(put)
     _several_batches(put)
 
 
@@ -74,6 +75,17 @@ def _no_detector(put):
     klt.update(put(view()))
     assert len(klt.update(put(BLACK))) == 0
     assert klt.update(put(view())).returned.tolist() == [True, True]
+
+
+def _looks(put):
+    """Searches that hold points, one that reaches beyond the frame, and a cut."""
+    klt, points = FeatureTracker(4, mode="robust", detector=None), [[24, 36], [80, 64], [100, 8]]
+    klt.add(points)
+    for time in range(11):
+        tracks = klt.update(put(bending.frame(time)), predicted=np.eye(3) if time == 9 else None)
+    assert np.abs(tracks.points[:2] - bending.moved(points[:2], 10)).max() < 2
+    assert (tracks.scores == np.float32(0.85)).any()
+    assert len(klt.update(put(view(name="camera")))) == 0
 
 
 def _several_batches(put):

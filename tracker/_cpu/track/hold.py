@@ -42,14 +42,16 @@ def hold_points(
     unchanged[unchanged] = are_unchanged(previous[0], current[0], starts[unchanged])
     given[unchanged] = starts[unchanged]
     everyone = _expectation(states, given, motion, rules, levels[0].scale)
-    sure, near = states["score"] >= _HOLD.SURE_SCORE, everyone.miss(states["found"]) < rules.reach
-    mine &= ~(is_found(states) & (unchanged | sure & near))
+    sure = states["score"] >= _HOLD.SURE_SCORE
+    as_expected = motion.known & (everyone.miss(states["found"]) < rules.reach)
+    mine &= ~(is_found(states) & (unchanged | sure & as_expected))
     for rows in _chunks(mine & live & is_found(states)):
         rows = rows[_refutes(states[rows], levels, everyone.of(rows))]
         states["found"][rows], states["score"][rows] = np.nan, 0
         states["shape"][rows] = last_shapes[rows]
 
     mine &= ~(is_found(states) & (sure | (states["period"] > 0)))
+    mine &= (states["period"] == 0) | (states["likeness"] < _HOLD.MAX_LIKENESS) | motion.proven
     for rows in _chunks(mine & inside(everyone.first, size) & rules.holds):
         matchers, expectation = _matchers(states[rows], levels), everyone.of(rows)
         pose, same = _seek(matchers, expectation, levels[2].scale), unchanged[rows]
@@ -79,9 +81,10 @@ def _refresh(states: States, seen: Flags, levels: list[Level]) -> None:
     """Blend the last frame's patches into the looks of the points that were seen there."""
     for rows in _chunks(seen):
         patches = np.stack([level.at(states["point"][rows]) for level in levels], axis=1)
-        rates = np.where(states["age"][rows, None, None] == 0, 1, np.float32(_HOLD.LOOK_RATE))
-        looks = states["look"][rows]
-        states["look"][rows] = np.rint(looks + rates * (patches - looks))
+        looks, new = states["look"][rows], states["age"][rows, None, None] == 0
+        changes = patches - looks
+        steps = _HOLD.LOOK_RATE * changes / (1 + (changes / _HOLD.SUDDEN_CHANGE) ** 2)
+        states["look"][rows] = np.rint(np.where(new, patches, looks + steps))
 
 
 def _expectation(

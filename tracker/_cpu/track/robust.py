@@ -199,9 +199,10 @@ class _Search:
 
         # Where the template fits poorly, the last frame's patch may replace it.
         stretched = stretch(old.shapes) > rules.renewal_stretch
-        stale = (old.scores < rules.renewal_score) | stretched
+        differs = old.scores < rules.renewal_score
+        stale = differs | stretched
         poor = np.where(good, stale, old.scores >= rules.renewal_floor) & (states["age"][rows] > 0)
-        poor &= stretched | ~(states["added"][rows] & rules.holds)  # or it may learn an occluder
+        poor &= ~(differs & states["added"][rows] & rules.holds)  # or it may learn an occluder
         rows, fresh = rows[poor], capture(self._last.pixels, points[rows[poor]])
         new = align(self._image, fresh, starts[rows], changes[rows], rules)
         better = 1 - new.scores < rules.renewal_gain * (1 - old.scores[poor])
