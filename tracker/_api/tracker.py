@@ -77,11 +77,12 @@ class FeatureTracker(Copyable):
         4 grey levels on average. This ends tracks at a cut; -1 turns it off.
     min_score : float, 0 to 1
         In robust mode, the least of `scores` at which a track lives on. Above 0.85, a track on
-        a repeated pattern ends unless its copy is proven.
+        a repeated pattern ends unless its copy is proven, and a point from `add` is lost once its
+        template no longer fits.
     max_uncertainty : float
         In robust mode, the greatest estimated standard error of a position, in pixels. Raise it for
         more tracks, and lower it for better ones. On poor footage it gives way, up to twice; for
-        points from `add` it is always twice.
+        points from `add` it is always twice, and applies only to their templates.
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional

@@ -316,7 +316,8 @@ class Tracks(PointResult):
     def scores(self) -> NDArray[np.float32]:
         """float32 (N,), in robust mode: correlation with the track's template; 1 for a new one.
 
-        It is at most 0.85 for a track that may be on another copy of a repeated pattern.
+        It is at most 0.85 for a track that may be on another copy of a repeated pattern, and for a
+        point from `add` that its template no longer places.
         """
         return self._optional("scores")
 
