@@ -62,14 +62,14 @@ __device__ inline int2 position(float4 edges, int cell, int column, int row) {
 
 KERNEL(THREADS)
 void find_corners(const __grid_constant__ Levels frame, BoxState after,
-                  Batched<float> responses,  // (capacity, CORNERS), for live boxes
-                  Batched<Strips> strips) {  // (capacity,), for live boxes
+                  Batched<float> responses,  // (capacity, CORNERS), for rigid boxes
+                  Batched<Strips> strips) {  // (capacity,), for rigid boxes
     __shared__ LeanMemory memory;
     const int index = blockIdx.y, column = threadIdx.x % TRIES;
     const int cell = (blockIdx.x * THREADS + threadIdx.x) / TRIES;
     if (index >= after.tally.mine()->count) return;
     const Box& box = after.boxes.mine()[index];
-    if (box.confidence == 0 || !is_valid(box.edges)) return;
+    if (!is_rigid(box) || !is_valid(box.edges)) return;
     const int level = level_of(box.edges, frame.top_level);
     const float4 edges = at_level(box.edges, level);
     const Image image = frame.levels[level];

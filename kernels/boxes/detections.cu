@@ -1,6 +1,6 @@
 // Read a detector's boxes, and put them in the place of the tracker's, with ids by greedy IoU
-// matching. A lost box gives its id only to a detection that looks like its object.
-// Each kernel is one block, with a thread for each box.
+// matching. A lost box gives its id only to a detection that looks like its object. Missed
+// boxes that go on come after the detections. Each kernel is one block, with a thread for each box.
 #include "boxes/look.cuh"
 #include "common/collective.cuh"
 #include "common/input_flags.cuh"
@@ -9,6 +9,8 @@
 constexpr int THREADS = 1024;  // at most
 // An object that was lost on its way out of the frame keeps its id for so many frames.
 constexpr int MAX_FRAMES_AWAY = 5;
+// A missed box that a detection overlaps so much is a double of it, and the two would trade ids.
+constexpr float DOUBLE_IOU = 0.7f;
 
 // What changes from call to call.
 struct BoxSource {
@@ -27,7 +29,7 @@ void ingest_boxes(BoxSource source, Detections detections,
     const int row = threadIdx.x;
     if (row == 0) {
         *detections.count.mine() = source.rows;
-        if (source.first_id >= 0) *before.mine() = {source.first_id, 0, 0};
+        if (source.first_id >= 0) *before.mine() = {{}, 0, 0, 0, source.first_id};
     }
     if (row >= source.rows) return;
     float edges[4];
@@ -88,6 +90,10 @@ __device__ inline int closest_allowed(float4 mine, const float4* others, int cou
     return choice.box;
 }
 
+__device__ inline bool is_waiting(const Box& box) {
+    return is_valid(box.edges) && box.frames_away <= MAX_FRAMES_AWAY;
+}
+
 // Returns the old box of this thread's detection, or -1. Each round pairs those that choose each
 // other, which ends as taking the greatest overlaps first would.
 __device__ inline int pair_by_overlap(float4 given, int given_count, const Look* given_looks,
@@ -99,10 +105,9 @@ __device__ inline int pair_by_overlap(float4 given, int given_count, const Look*
         return boxes[box].confidence > 0 ||
                look_alike(given_looks[detection], state.looks.mine()[box]);
     };
-    const bool waiting = row < count && boxes[row].frames_away <= MAX_FRAMES_AWAY;
-    const float4 none = {}, old = waiting ? boxes[row].edges : none;
+    const float4 none = {};
     memory.given[row] = is_valid(given) ? given : none;
-    memory.old[row] = is_valid(old) ? old : none;
+    memory.old[row] = row < count && is_waiting(boxes[row]) ? boxes[row].edges : none;
     __syncthreads();
     int source = -1;
     bool unpaired;
@@ -121,18 +126,44 @@ __device__ inline int pair_by_overlap(float4 given, int given_count, const Look*
     return source;
 }
 
+// Moves the missed boxes that go on to the rows after `count` detections, as far as there is room,
+// and returns how many they are. They keep their slots, so it gives `detection` one that is free.
+__device__ inline int keep_missed(Box& detection, int source, int count, Box* boxes, int old_count,
+                                  int max_missed, int capacity, PairingMemory& memory,
+                                  int (&sums)[WARP]) {
+    const int row = threadIdx.x;
+    __syncthreads();
+    memory.given[row] = is_valid(detection.edges) ? detection.edges : float4{};
+    memory.choices[row] = false;
+    __syncthreads();
+    if (source >= 0) memory.choices[source] = true;
+    __syncthreads();
+    Box old = row < old_count ? boxes[row] : Box{};
+    const bool missed =
+        !memory.choices[row] && is_waiting(old) && old.misses++ < max_missed &&
+        closest(old.edges, memory.given, count, DOUBLE_IOU, {-1, infinity()}).box < 0;
+    const Prefix places = block_count(missed, sums);
+    const bool kept = missed && count + places.before < capacity;
+    const Prefix free_slots = block_count(!kept, sums);
+    if (kept) boxes[count + places.before] = old;
+    else memory.choices[free_slots.before] = row;
+    __syncthreads();
+    detection.slot = memory.choices[row];
+    return min(places.total, capacity - count);
+}
+
 // `after` comes with the boxes as they were carried into this frame.
 KERNEL(THREADS)
 void adopt_boxes(Detections detections,
                  Batched<Tally> before,     // (1,)
                  Batched<int> input_flags,  // about the frame, if given
-                 float min_iou, BoxState after) {
+                 float min_iou, int max_missed, int capacity, BoxState after) {
     __shared__ PairingMemory memory;
     __shared__ int sums[WARP];
     const int row = threadIdx.x, count = *detections.count.mine();
     const bool rejected = is_rejected(input_flags), present = row < count;
     Tally tally = *before.mine();
-    tally.started |= !rejected;
+    tally.started |= !rejected, tally.input_flags[0] = rejected ? FAULT : 0;
     if (count >= 0 && !rejected) {
         Box* boxes = after.boxes.mine();
         const int64* ids = detections.ids.mine();
@@ -153,10 +184,13 @@ void adopt_boxes(Detections detections,
             tally.next_id += births.total;
         }
         if (source >= 0) box.velocity = boxes[source].velocity;
-        box.confidence = 1, box.detected = true;
+        box.confidence = 1, box.detected = true, box.slot = row;
+        if (max_missed > 0)
+            tally.missed = keep_missed(box, source, count, boxes, tally.count, max_missed, capacity,
+                                       memory, sums);
         __syncthreads();
         if (present) boxes[row] = box;
-        tally.count = count;
+        tally.count = count + tally.missed;
     }
     if (row == 0) *after.tally.mine() = tally;
 }

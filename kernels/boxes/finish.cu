@@ -9,14 +9,19 @@ static_assert(THREADS == CANDIDATES);
 constexpr float MIN_RESPONSE = 2e-5f;  // on cv2's scale
 constexpr float QUALITY = 0.005f;      // of the box's strongest corner
 
-struct BoxTable {
+struct BoxColumns {
     Batched<int> count;          // (1,)
-    Batched<int> started;        // (1,)
-    Batched<int64> next_id;      // (1,)
     Batched<int64> ids;          // (capacity,)
     Batched<float4> boxes;       // (capacity,)
     Batched<float> confidences;  // (capacity,)
     Batched<uchar> lost;         // (capacity,)
+};
+
+struct BoxTable {
+    Batched<int> started;    // (1,)
+    Batched<int64> next_id;  // (1,)
+    BoxColumns detected;
+    BoxColumns missed;  // if they are kept
 };
 
 // For one warp. False if too few corners are strong enough.
@@ -47,16 +52,17 @@ void finish_boxes(const __grid_constant__ Levels frame, Detections detections, B
     const int row = blockIdx.x;
     const Tally tally = *after.tally.mine();
     if (row == 0 && threadIdx.x == 0) {
-        *table.count.mine() = tally.count;
+        *table.detected.count.mine() = tally.count - tally.missed;
+        if (table.missed.count.given()) *table.missed.count.mine() = tally.missed;
         *table.started.mine() = tally.started;
         *table.next_id.mine() = tally.next_id;
     }
     if (row >= tally.count) return;
     Box box = after.boxes.mine()[row];
     bool alive = box.confidence > 0 && is_valid(box.edges);
-    Picture& picture = after.pictures.mine()[row];
-    if (alive) {
-        if (box.detected) copy_look(detections.looks.mine()[row], after.looks.mine()[row]);
+    Picture& picture = after.pictures.mine()[box.slot];
+    if (alive && !box.flexible) {
+        if (box.detected) copy_look(detections.looks.mine()[row], after.looks.mine()[box.slot]);
         box.level = level_of(box.edges, frame.top_level);
         if (!box.pictured)
             alive = take_picture(frame.levels[box.level], box.level, at_level(box.edges, box.level),
@@ -64,17 +70,22 @@ void finish_boxes(const __grid_constant__ Levels frame, Detections detections, B
     }
     __syncthreads();  // which also has every thread read the box before it is written
     if (warp() > 0) return;
-    alive = alive &&
-            (keep_corners(box, responses.mine() + row * CORNERS,
-                          after.corners.mine() + row * CORNERS, after.trust.mine() + row * CELLS) ||
-             picture.stands_out);
+    alive = alive && (box.flexible ||
+                      keep_corners(box, responses.mine() + row * CORNERS,
+                                   after.corners.mine() + row * CORNERS,
+                                   after.trust.mine() + box.slot * CELLS) ||
+                      picture.stands_out);
     if (lane() > 0) return;
-    alive = alive && take_leans(box, strips.mine()[row]);
-    box.detected = false, box.pictured = true;
+    alive = alive && (box.flexible || take_leans(box, strips.mine()[row]));
+    box.detected = box.bends = false, box.pictured = true;
     if (!alive && box.confidence > 0) lose(box, frame.levels[0]);
     after.boxes.mine()[row] = box;
-    table.ids.mine()[row] = box.id;
-    table.boxes.mine()[row] = box.edges;
-    table.confidences.mine()[row] = box.confidence;
-    table.lost.mine()[row] = !alive;
+    const auto write = [&](const BoxColumns& columns, int index) {
+        columns.ids.mine()[index] = box.id;
+        columns.boxes.mine()[index] = box.edges;
+        columns.confidences.mine()[index] = box.confidence;
+        columns.lost.mine()[index] = !alive;
+    };
+    if (box.misses == 0) write(table.detected, row);
+    else write(table.missed, row - (tally.count - tally.missed));
 }

@@ -1,11 +1,17 @@
-// Move each box as its corners, its ring and its picture say, or lose it. A block takes one box.
-// The grid's second row takes the looks of this frame's detections.
+// Move each rigid box as its corners, its ring and its picture say, or lose it, and mark those that
+// may have changed their shape. A block takes one box. The grid's second row takes the looks of
+// this frame's detections.
 #include "boxes/layers.cuh"
 #include "boxes/look.cuh"
 #include "boxes/verdict.cuh"
 #include "common/input_flags.cuh"
 
 static_assert(THREADS >= SAMPLES);
+
+// An object is flexible if its picture has begun to miss and its corners are not rigid. In its
+// first step a smaller tolerance shows that, if so few corners agree that they may be the
+// background's.
+constexpr float BENT_MISSES = 0.02f, FIRST_TOLERANCE = 0.15f, FIRST_CONFIDENCE = 0.6f;
 
 struct Carried {  // shared: what the corners make of a box
     Box box;
@@ -49,10 +55,20 @@ __device__ inline void carry_by_corners(Box box, const float2* corners, const fl
     __syncthreads();
 }
 
+// Where the corners fail a box that was rigid, it is hidden. Any other may have changed its shape.
+__device__ inline bool may_bend(const Box& box, const Box& carried, Carrier carrier) {
+    const float usual = box.usual_tolerance;
+    if (box.led) return false;
+    if (carrier == Carrier::NONE || carried.confidence == 0)
+        return usual == 0 || usual > RIGID_TOLERANCE;
+    const bool doubtful = usual == 0 && carried.confidence < FIRST_CONFIDENCE;
+    return carried.usual_tolerance > (doubtful ? FIRST_TOLERANCE : RIGID_TOLERANCE);
+}
+
 // Returns what has carried the box. If nothing has, the box is as it was.
-__device__ inline Carrier move(Box& box, const Carried& carried, Verdict& verdict, bool plain,
-                               const Image& frame, const Gaps& gaps, float min_confidence) {
-    const Carrier carrier = verdict.judge(carried.box, box.usual_tolerance > 0, gaps);
+__device__ inline Carrier move(Box& box, const Carried& carried, const Verdict& verdict,
+                               Carrier carrier, bool plain, const Image& frame,
+                               float min_confidence) {
     if (carrier == Carrier::PICTURE) {
         if (1 - verdict.missed < min_confidence) return Carrier::NONE;
         const float2 step = centre_of(verdict.edges) - centre_of(box.edges);
@@ -97,11 +113,11 @@ void fit_boxes(const __grid_constant__ Levels frame, Gaps gaps, Detections detec
     if (row >= before.tally.mine()->count) return;
     Box box = before.boxes.mine()[row];
     const bool rejected = is_rejected(input_flags);
-    const Picture& picture = before.pictures.mine()[row];
+    const Picture& picture = before.pictures.mine()[box.slot];
     Picture& next_picture = after.pictures.mine()[row];
-    const float* trust = before.trust.mine() + row * CELLS;
+    const float* trust = before.trust.mine() + box.slot * CELLS;
     float* next_trust = after.trust.mine() + row * CELLS;
-    if (box.confidence == 0) {
+    if (!is_rigid(box)) {
         if (box.frames_away > 0 && !rejected) box.frames_away = min(box.frames_away + 1, 1 << 30);
     } else if (rejected) {
         if (cell < CELLS) next_trust[cell] = trust[cell];
@@ -111,13 +127,18 @@ void fit_boxes(const __grid_constant__ Levels frame, Gaps gaps, Detections detec
                         scene.mine(), shifted(box.edges, box.velocity), verdict_memory);
         carry_by_corners(box, before.corners.mine() + row * CORNERS, trust,
                          flows.mine() + row * FLOWS, scene.mine(), min_confidence, memory, carried);
-        const Carrier carrier =
-            move(box, carried, verdict, picture.plain, frame.levels[0], gaps, min_confidence);
+        Carrier carrier = verdict.judge(carried.box, box.usual_tolerance > 0, gaps);
+        const bool changed = verdict.missed > (picture.plain ? WHOLE_FIT : BENT_MISSES);
+        const bool bends = changed && may_bend(box, carried.box, carrier);
+        carrier =
+            move(box, carried, verdict, carrier, picture.plain, frame.levels[0], min_confidence);
         if (carrier == Carrier::NONE) lose(box, frame.levels[0]);
         else verdict.relight(box.edges, next_picture);
+        box.bends = bends && box.pictured;  // unless a step back has explained it
         if (cell < CELLS)
             next_trust[cell] = (carrier == Carrier::CORNERS ? carried.trust : trust)[cell];
     }
-    if (is_valid(box.edges)) copy_look(before.looks.mine()[row], after.looks.mine()[row]);
+    if (is_valid(box.edges)) copy_look(before.looks.mine()[box.slot], after.looks.mine()[row]);
+    box.slot = row;
     if (threadIdx.x == 0) after.boxes.mine()[row] = box;
 }

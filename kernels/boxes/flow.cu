@@ -68,9 +68,9 @@ KERNEL(THREADS)
 void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria, BoxState before,
                    Gaps last_gaps, Gaps gaps,
                    Batched<Exposure> exposure,  // (1,)
-                   Batched<CornerFlow> flows,   // (capacity, FLOWS), for live boxes
+                   Batched<CornerFlow> flows,   // (capacity, FLOWS), for rigid boxes
                    Batched<CornerFlow> scene,   // (CELLS,), if there are boxes
-                   Batched<Misses> misses) {    // (capacity,), for live boxes
+                   Batched<Misses> misses) {    // (capacity,), for rigid boxes
     __shared__ FlowMemory memory;
     __shared__ SearchMemory search_memory;
     const int count = before.tally.mine()->count, rows = gridDim.y - 1;
@@ -81,8 +81,8 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
 #pragma unroll 1
         for (int row = blockIdx.y - 1; row < count; row += rows) {
             const Box box = before.boxes.mine()[row];
-            if (box.confidence == 0) continue;
-            const Picture& picture = before.pictures.mine()[row];
+            if (!is_rigid(box)) continue;
+            const Picture& picture = before.pictures.mine()[box.slot];
             Image image = pyramids.levels[picture.level];
             image.origin = {reinterpret_cast<char*>(image.origin.of(2 * blockIdx.z + 1)), 0};
             search_part(picture, *exposure.mine(), shifted(box.edges, box.velocity), image,
@@ -105,7 +105,7 @@ void track_corners(const __grid_constant__ Pyramids pyramids, Criteria criteria,
         int level = 0;
         if (!of_scene) {
             const Box box = before.boxes.mine()[row];
-            if (box.confidence == 0) continue;
+            if (!is_rigid(box)) continue;
             start = before.corners.mine()[row * CORNERS + corner];
             level = box.level, guess = 1.0f / (1 << level) * box.velocity;
         }

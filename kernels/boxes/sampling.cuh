@@ -68,11 +68,6 @@ __device__ inline float2 place_in(float4 edges, float2 share) {
     return centre_of(edges) + float2{share.x * reach.x, share.y * reach.y};
 }
 
-__device__ inline void add_to(int& total, int value) {
-    value = warp_sum(value);
-    if (lane() == 0) atomicAdd(&total, value);
-}
-
 // How much of this kind is inside the box, had the box and its surroundings one area.
 __device__ inline float own_share(int kind, const SamplingMemory& memory) {
     const float inside = float(memory.inside[kind]) / memory.weight;

@@ -1,7 +1,10 @@
 // A box tracker's state. As in Median Flow (Kalal et al. 2010), a grid of tracked points moves each
 // box. Here each cell has a corner, found anew in every frame, and a lasting weight: its trust.
 // A box also has a ring of corners around it, a picture of its object, and that object's look.
+// Once the object proves flexible, the box goes by its shape instead.
 #pragma once
+#include "common/collective.cuh"
+#include "common/input_flags.cuh"
 #include "common/planar.cuh"
 
 constexpr int SIDE = 8;  // cells
@@ -32,9 +35,13 @@ struct Box {
     uchar clear_sides, leaning_sides, barred_sides;
     bool detected;  // in this frame, and so far without its look
     bool pictured;
-    bool mixed;   // it was detected with an occluder in it, which its picture shows too
-    bool turned;  // its corners have slid over its object
-    bool led;     // by its picture, as its corners do not follow its plain object
+    bool mixed;     // it was detected with an occluder in it, which its picture shows too
+    bool turned;    // its corners have slid over its object
+    bool led;       // by its picture, as its corners do not follow its plain object
+    bool flexible;  // it goes by its shape until the next detection
+    bool bends;     // in this frame, so its shape may take over
+    int misses;     // sets of detections in a row that have not had it
+    int slot;       // of its trust, picture, look and shape, which stay put when its row changes
 };
 constexpr int BOX_BYTES = 96;
 static_assert(sizeof(Box) == BOX_BYTES);
@@ -64,22 +71,38 @@ struct Look {
 constexpr int LOOK_BYTES = 400;
 static_assert(sizeof(Look) == LOOK_BYTES);
 
-struct Tally {
-    int64 next_id;
-    int count;
-    int started;  // a frame has been accepted
+// What a box has learnt of its object's colours and layout, from views of it.
+constexpr int VIEW_SIDE = 32, VIEW_TILES = VIEW_SIDE * VIEW_SIDE, PALETTE_KINDS = 1024;
+struct alignas(16) Shape {
+    float2 spectrum[VIEW_TILES];
+    float powers[VIEW_TILES];
+    float own[PALETTE_KINDS],
+        other[PALETTE_KINDS];  // each kind's share of the object, and the rest
+    // At the detection: the mask's level around each side, where it ended, and how it stood out.
+    float levels[4], places[4], standing;
 };
-constexpr int TALLY_BYTES = 16;
+constexpr int SHAPE_BYTES = 20528;
+static_assert(sizeof(Shape) == SHAPE_BYTES);
+
+struct Tally {
+    int input_flags[FLAG_WORDS];  // of its frame, should that be gone over again
+    int started;                  // a frame has been accepted
+    int count;
+    int missed;  // the last boxes of the count
+    int64 next_id;
+};
+constexpr int TALLY_BYTES = 40;
 static_assert(sizeof(Tally) == TALLY_BYTES);
 
 // A frame reads one of these and writes another, so the host can take it back by ignoring it.
 struct BoxState {
     Batched<Tally> tally;       // (1,)
     Batched<Box> boxes;         // (capacity,)
-    Batched<float> trust;       // (capacity, CELLS), for live boxes
-    Batched<float2> corners;    // (capacity, CORNERS), for live boxes; NaN for a cell with none
-    Batched<Picture> pictures;  // (capacity,), for live boxes
+    Batched<float> trust;       // (capacity, CELLS), for rigid boxes
+    Batched<float2> corners;    // (capacity, CORNERS), for rigid boxes; NaN for a cell with none
+    Batched<Picture> pictures;  // (capacity,), for rigid boxes
     Batched<Look> looks;        // (capacity,)
+    Batched<Shape> shapes;      // (capacity,), for live boxes
 };
 
 struct Detections {
@@ -93,6 +116,15 @@ constexpr int PYRAMID_LEVELS = 13;
 struct Levels {
     Image levels[PYRAMID_LEVELS];
     int top_level;
+};
+
+// For each 2x2 pixels: red less green in the low byte, and yellow less blue in the high one.
+constexpr int NEUTRAL = 128;
+struct Chroma {
+    Batched<unsigned short> pairs;
+    int width;
+
+    __device__ unsigned short& at(int x, int y) const { return pairs.mine()[y * width + x]; }
 };
 
 // What the previous frame's grey levels have become.
@@ -112,6 +144,18 @@ struct alignas(16) CornerFlow {
 };
 constexpr int FLOW_BYTES = 16;
 static_assert(sizeof(CornerFlow) == FLOW_BYTES);
+
+// For a warp, to a total in shared memory.
+__device__ inline void add_to(int& total, int value) {
+    value = warp_sum(value);
+    if (lane() == 0) atomicAdd(&total, value);
+}
+
+// A cut leaves so many points of the scene unexplained.
+constexpr int CUT_POINTS = 20;
+
+// Whether it is live, and goes by its corners and its picture.
+__device__ inline bool is_rigid(const Box& box) { return box.confidence > 0 && !box.flexible; }
 
 // The trust that a cell starts with. A box's rim is the likeliest to be background.
 __device__ inline float centrality(int cell) {

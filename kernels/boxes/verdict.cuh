@@ -11,9 +11,7 @@ constexpr float LEADING_FIT = 0.4f;  // for it to keep a plain object's
 constexpr float NO_FIT = 0.8f;       // a plain object is not in this box
 // A surface has turned, if the ring clearly says so; if it only hints so; and has turned unchecked.
 constexpr float WORN = 0.03f, WELL_WORN = 0.12f, WORN_OUT = 0.4f;
-// A cut leaves so many points of the scene unexplained. After one, a picture fits only by chance,
-// as do corners whose confidence is doubtful.
-constexpr int CUT_POINTS = 20;
+// After a cut a picture fits only by chance, as do corners whose confidence is doubtful.
 constexpr float DOUBTFUL = 0.25f;
 // Another place is clearly better if it is MIN_SLIP away, and wins ODDS samples for each that it
 // loses, and MIN_WON more.

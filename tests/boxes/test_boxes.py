@@ -172,7 +172,15 @@ def test_a_refused_call_changes_nothing(rig):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"max_boxes": 0}, {"max_boxes": 1025}, {"min_confidence": 0}, {"min_iou": 1.5}]
+    "settings",
+    [
+        {"max_boxes": 0},
+        {"max_boxes": 1025},
+        {"min_confidence": 0},
+        {"min_iou": 1.5},
+        {"max_missed": -1},
+        {"max_delay": 65},
+    ],
 )
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):

@@ -40,6 +40,7 @@ VARIANTS = {
     ],
     "track/probe.cu": [geometry((side, side)).defines() for side in (21, MAX_WINDOW)],
     "flow/stereo.cu": [geometry(flow.window).defines() for flow in (SEARCH, REFINEMENT)],
+    "boxes/chroma.cu": [{"TYPE": "F16"}],
     "boxes/flow.cu": [geometry(FLOW.window).defines()],
 }
 FILES = sorted(path.relative_to(kernels.FOLDER).as_posix() for path in kernels.FOLDER.rglob("*.cu"))

@@ -137,6 +137,28 @@ def slipping_clip(count):
     return frames, np.array([sprite.box(0) for sprite in sprites])
 
 
+def morphing_clip(count, growth, velocity=(3, 1), shape=(150, 220), start=(70, 60), size=(40, 40)):
+    """BGR frames of a red, rippling figure whose sides grow by `growth` a frame, and its boxes.
+
+    It has the grey levels of its green background, so only colour shows its outline.
+    """
+    frames, boxes = [], []
+    y, x = np.indices(shape, np.float32) + 0.5
+    for time, ground in enumerate(render([], count, shape)):
+        centre = np.add(start, np.multiply(velocity, time))
+        reach = np.multiply(size, np.power(growth, time)) / 2
+        u, v = (x - centre[0]) / reach[0], (y - centre[1]) / reach[1]
+        ripples = 3 * np.sin([4 * v + time, 4 * u - time])
+        skin = cv2.remap(
+            scenes.photo("gravel"), *np.float32(400 + 20 * np.array([u, v]) + ripples), 1
+        )
+        on = u**4 + v**4 < 1
+        tint = np.where(on[..., None], (-20, -20, 47), (-20, 20, -32))
+        frames.append(np.uint8((np.where(on, skin, ground)[..., None] + tint).clip(0, 255)))
+        boxes.append([*centre - reach, *centre + reach])
+    return frames, np.array(boxes)
+
+
 def iou(first, second):
     first, second = np.asarray(first), np.asarray(second)
     low = np.maximum(first[..., :2], second[..., :2])

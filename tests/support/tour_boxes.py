@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support import scenes
-from tests.support.box_scenes import misleading_clip, occluder_clip, slipping_clip
+from tests.support.box_scenes import misleading_clip, morphing_clip, occluder_clip, slipping_clip
 from tracker import BoxTracker
 
 
@@ -37,3 +37,15 @@ def tour_boxes(put):
     found = [tracker.update(frame) for frame in frames[1:]][-1]
     assert found.lost.tolist() == [True, False]
     np.testing.assert_allclose(found.boxes, boxes, atol=7)
+
+    # A flexible box that is detected late, missed, relit, and then cut away.
+    frames, boxes = morphing_clip(4, (1.05, 0.95), shape=(71, 91), start=(30, 35))
+    tracker = BoxTracker(2, max_missed=1, max_delay=1)
+    tracker.update(put(np.float32(frames[0])))
+    tracker.update(put(frames[1]), put(boxes[:1]), delay=1)
+    assert "failed" in repr(tracker.update(put(scenes.refused(frames[2]))))
+    tracker.update(frames[2], [[70, 5, 85, 20]])
+    np.testing.assert_allclose(
+        tracker.update(np.uint8(frames[3] * 0.7)).missed.boxes, boxes[3:], atol=4
+    )
+    assert tracker.update(scenes.photo("camera")[:71, :91]).missed.lost.all()
