@@ -13,7 +13,8 @@ constexpr float MASK_SHARE = 0.35f, FAR_COST = 0.4f;
 constexpr float STRETCH = 1.06f, STRETCH_LEAD = 0.04f;
 constexpr float VELOCITY_RATE = 0.25f;  // limbs and sides make single steps uneven
 constexpr float MIN_STANDING = 0.05f;   // a mask that stands out less is mostly chance
-constexpr float TAKEOVER = 0.25f;  // the confidence with which a shape takes a box from its corners
+// A shape takes a box from its corners only with this confidence, and this share of theirs.
+constexpr float TAKEOVER = 0.25f, TAKEOVER_SHARE = 0.6f;
 
 struct ShapeMemory {  // shared
     PaletteMemory palette;
@@ -131,7 +132,8 @@ void follow_shapes(const __grid_constant__ Colours frame, BoxState before,
                           centre.x + reach.x * (1 + moves[1]), centre.y + reach.y * (1 + moves[3])};
     const float confidence = fminf(fmaxf(memory.likeness, 0), 1) *
                              fminf(standing / fmaxf(shape.standing, MIN_STANDING), 1);
-    if (confidence >= fmaxf(min_confidence, last.flexible ? 0 : TAKEOVER) && is_valid(edges)) {
+    const float takeover = last.flexible ? 0 : fmaxf(TAKEOVER, TAKEOVER_SHARE * box.confidence);
+    if (confidence >= fmaxf(min_confidence, takeover) && is_valid(edges)) {
         box.velocity = last.velocity + VELOCITY_RATE * (centre - centre_of(expected));
         box.edges = edges, box.confidence = confidence, box.flexible = true, box.frames_away = 0;
     } else if (last.flexible) lose(box, frame.grey);

@@ -95,7 +95,8 @@ def reshaped(last: Box, box: Box, frame: Colours, scene: Scene, min_confidence: 
     """Carry a box by its shape, if that can. `box` is what its corners have made of `last`."""
     assert last.shape is not None
     edges, slip, confidence = follow_shape(frame, shifted(last.edges, last.velocity), last.shape)
-    least = max(min_confidence, 0 if last.flexible else _SHAPE.TAKEOVER)
+    takeover = max(_SHAPE.TAKEOVER, _SHAPE.TAKEOVER_SHARE * box.confidence)
+    least = max(min_confidence, 0 if last.flexible else takeover)
     if confidence < least or not is_valid(edges) or (frame.is_relit and scene.is_cut):
         return _lost(last, frame.grey.shape[::-1]) if last.flexible else box
     velocity = last.velocity + _SHAPE.VELOCITY_RATE * slip
