@@ -34,9 +34,12 @@ constexpr float KEPT_SHEAR = 0.8f, MAX_SCALE = 2;
 // is covered, that strays, that the backward flow does not lead home from, or that ends a gap.
 constexpr float RECENT_SHARE = 0.3f, FIRST_SHARE = 0.2f;
 constexpr float COVER_DOUBT = 2, STRAY_DOUBT = 0.5f, BACK_DOUBT = 0.25f, GAP_DOUBT = 0.6f;
-// A point that comes back is also doubted by as much as it costs more than it used to, past this
-// margin, which grows with each hidden frame.
-constexpr float RETURN_MARGIN = 1, RETURN_GROWTH = 0.02f;
+// A point is also doubted by as much as it costs more than it used to, past a margin. For one that
+// comes back that is narrower, and grows with each hidden frame.
+constexpr float WORSE_MARGIN = 1.5f, RETURN_MARGIN = 1, RETURN_GROWTH = 0.02f;
+// Its lookalike shows what a patch costs by chance. Doubt gains this share of how much that is
+// below the usual, down to a twin's.
+constexpr float CHANCE_SHARE = 0.5f, USUAL_CHANCE = -1.9f, LEAST_CHANCE = -2.6f;
 constexpr float MAX_DOUBT = -1.4f;  // of a visible point
 constexpr float DOUBT_SLOPE = 4;    // of the logistic curve from doubt to confidence
 constexpr float GUESS = 0.17f;  // the confidence from which a fit is a hidden point's best guess
@@ -215,9 +218,11 @@ void follow_paths(Step step, Paths paths, const __grid_constant__ View view, Flo
                   FIRST_SHARE * (first.cost - usual.cost) + COVER_DOUBT * cover.evidence;
     if (!has_leapt) {
         const float astray = BACK_DOUBT * logf(1 + norm(place + back - before) / view.unit);
-        const float worse =
-            usual.cost - course.usual_cost - RETURN_MARGIN - RETURN_GROWTH * course.gap;
-        doubt += STRAY_DOUBT * stray + (course.gap ? GAP_DOUBT + fmaxf(worse, 0) : astray);
+        const float margin = course.gap ? RETURN_MARGIN + RETURN_GROWTH * course.gap : WORSE_MARGIN;
+        doubt += fmaxf(usual.cost - course.usual_cost - margin, 0);
+        doubt +=
+            CHANCE_SHARE * (USUAL_CHANCE - fminf(fmaxf(course.lookalike, LEAST_CHANCE), MAX_DOUBT));
+        doubt += STRAY_DOUBT * stray + (course.gap ? GAP_DOUBT : astray);
     }
     const bool shows = view.holds(place) && view.has_data(place);
     const float confidence = shows ? logistic(DOUBT_SLOPE * (MAX_DOUBT - doubt)) : 0;

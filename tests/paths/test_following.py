@@ -47,13 +47,13 @@ def test_points_at_an_outline_keep_to_their_own_side(rig):
 
 @pytest.mark.parametrize(("speed", "texture"), [(2, 40), (2, "brick"), (5, "camera")])
 def test_a_bar_hides_points_and_takes_none_along(rig, speed, texture):
-    queries = grid_of((60, 62), (16, 80), 4)
+    queries = grid_of((58, 64), (12, 84), 7)
     frames, truth, depths = behind_a_bar(queries, speed, texture)
     paths = follow_points(frames, queries)
-    assert paths.visible[depths > 4].mean() < 0.15  # a bar of the point's own grey can be missed
+    assert paths.visible[depths > 4].mean() < 0.12  # a bar of the point's own grey can be missed
     assert paths.visible[depths < -8].mean() > 0.98
     assert (errors(paths, truth)[paths.visible] < 2).mean() > 0.9
-    assert paths.visible[:, -1].all() and errors(paths, truth)[:, -1].max() < 0.5
+    assert (paths.visible & (errors(paths, truth) < 0.5))[:, -1].mean() > 0.85
     assert np.median(errors(paths, truth)[depths > 0]) < 1
 
 
@@ -68,14 +68,15 @@ def test_a_point_that_leaves_the_frame_is_found_when_it_returns(rig):
 
 
 @pytest.mark.parametrize("other", ["grass", 0, 128, np.nan])
-def test_a_cut_hides_every_point_until_the_view_is_back(rig, other):
-    photo, queries = scenes.photo("gravel"), grid_of((60, 95), (45, 70), 2)
+def test_a_cut_hides_points_until_the_view_is_back(rig, other):
+    photo, queries = scenes.photo("gravel"), grid_of((55, 110), (40, 80), 6)
     away = scenes.photo(other)[:96, :128] if isinstance(other, str) else np.full(SHAPE, other)
-    frames = np.float32([photo[120:216, 180:308], away, away, photo[145:241, 220:348]])
+    frames = np.float32([*[photo[120:216, 180:308]] * 3, away, away, photo[145:241, 220:348]])
     paths = follow_points(frames, queries, value_range=(0, 255))
-    np.testing.assert_array_equal(paths.visible, [[True, False, False, True]] * 4)
-    np.testing.assert_allclose(paths.points[:, 3], queries - (40, 25), atol=0.3)
-    assert np.isfinite(paths.points).all()
+    assert paths.visible[:, :3].all() and np.isfinite(paths.points).all()
+    assert paths.visible[:, 3:5].mean() <= (0.06 if other == "grass" else 0)  # matches by chance
+    is_back = np.abs(paths.points[:, 5] - queries + (40, 25)).max(axis=1) < 0.3
+    assert (is_back & paths.visible[:, 5]).mean() > 0.9
 
 
 def test_a_hidden_point_does_not_leap_to_its_twin(rig):

@@ -91,9 +91,13 @@ class Followers:
         doubts = usual.costs + K.RECENT_SHARE * (latest.costs - usual.costs)
         doubts += K.FIRST_SHARE * (first.costs - usual.costs) + K.COVER_DOUBT * covered
         astray = K.BACK_DOUBT * np.log1p(lengths(places + back - before) / unit)
-        worse = usual.costs - self.usual_costs - K.RETURN_MARGIN - K.RETURN_GROWTH * self.gaps
-        returning = K.GAP_DOUBT + np.maximum(worse, 0)
-        doubts += ~has_leapt * (K.STRAY_DOUBT * strays + np.where(is_hidden, returning, astray))
+        margins = np.where(is_hidden, K.RETURN_MARGIN + K.RETURN_GROWTH * self.gaps, K.WORSE_MARGIN)
+        more = np.maximum(usual.costs - self.usual_costs - margins, 0)
+        more += K.CHANCE_SHARE * (
+            K.USUAL_CHANCE - self.lookalikes.clip(K.LEAST_CHANCE, K.MAX_DOUBT)
+        )
+        more += K.STRAY_DOUBT * strays + np.where(is_hidden, K.GAP_DOUBT, astray)
+        doubts += ~has_leapt * more
         confidences = view.shows(places) * expit(K.DOUBT_SLOPE * (K.MAX_DOUBT - doubts))
 
         seen = confidences > 0.5
