@@ -1,12 +1,9 @@
-"""Try one grid of each patch at every whole shift, as kernels/paths/search.cuh does.
-
-The sums over a patch are matrix products, as a call for each point costs more than its work.
-"""
+"""Try one grid of each patch at every whole shift, as kernels/paths/search.cuh does."""
 
 import functools
 
+import cv2
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from tracker._cpu.paths.patch import INNER, Floats, K, Poses, View, dot, square_of, weighted
 
@@ -24,10 +21,9 @@ class Searcher:
     ) -> Floats:
         """Return the best place within `reach` samples of each pose: `search_near`."""
         grid, side, shifts = K.NEAR_GRID, 2 * (reach + K.REACH) + 1, square_of(reach)
-        seen = _with_squares(self._view.sample(grid, poses, square_of(reach + K.REACH)))
-        windows, taps = seen.reshape(4, -1, side, side), _Taps(patches[:, grid], trust[grid])
-        products = _correlated(windows[:3], taps.colours).sum(axis=0)
-        mismatches = taps.mismatches(_correlated(windows, taps.weights), products)
+        seen = self._view.sample(grid, poses, square_of(reach + K.REACH))
+        windows = _with_squares(seen).reshape(4, -1, side, side).swapaxes(0, 1)
+        mismatches = _mismatches(patches[:, grid], trust[grid], windows)
         squared = (shifts**2).sum(axis=0)
         if is_lookalike:
             mismatches[:, squared < K.OWN_PEAK**2] = np.inf
@@ -38,10 +34,8 @@ class Searcher:
 
     def anywhere(self, patches: Floats, queries: Floats | None = None) -> Poses:
         """`search_frame`. With `queries` it finds their lookalikes."""
-        grid, scales, frame = K.WIDE_GRID, self._view.scales, self._frame
-        taps = _Taps(patches[:, grid])
-        products = np.hstack(list(taps.colours)) @ frame[:3].reshape(3 * _SIDE**2, -1)
-        mismatches = taps.mismatches(taps.weights @ frame, products)
+        grid, scales = K.WIDE_GRID, self._view.scales
+        mismatches = _mismatches(patches[:, grid], None, [self._frame] * patches.shape[2])
         shifts = np.indices(scales.shifts[::-1], np.float32)[::-1].reshape(2, -1)
         if queries is not None:
             away = shifts[:, None] - queries.T[..., None] / scales.spacings[grid]
@@ -50,32 +44,12 @@ class Searcher:
 
     @functools.cached_property
     def _frame(self) -> Floats:
-        """(4, samples, shifts)"""
         columns, rows = (side + 2 * K.REACH for side in self._view.scales.shifts)
         starts = np.zeros((rows, 2), np.float32)
         starts[:, 1] = (np.arange(rows) - K.REACH) * self._view.scales.spacings[K.WIDE_GRID]
         offsets = np.zeros((2, columns), np.float32)
         offsets[0] = np.arange(columns) - K.REACH
-        seen = _with_squares(self._view.sample(K.WIDE_GRID, Poses.upright(starts), offsets))
-        shifted = sliding_window_view(seen, (4, *self._view.scales.shifts[::-1]))[0]
-        return np.asarray(np.moveaxis(shifted, 2, 0).reshape(4, _SIDE**2, -1))
-
-
-class _Taps:
-    """One grid's weights, which sum to 1, and its weighted colours less their mean."""
-
-    def __init__(self, cells: Floats, trust: Floats | None = None) -> None:
-        weights = (cells[3] if trust is None else cells[3] * trust).take(INNER, axis=-1)
-        self.weights = weights / weights.sum(axis=1, keepdims=True)
-        colours = cells[:3].take(INNER, axis=-1)
-        colours -= weighted(colours, self.weights)
-        self._variances = weighted(dot(colours, colours), self.weights) + K.NOISE
-        self.colours = colours * self.weights
-
-    def mismatches(self, means: Floats, products: Floats) -> Floats:
-        """Return one less the correlation, for each point and shift."""
-        seen = np.maximum(means[3] - dot(means[:3], means[:3]), 0) + K.NOISE
-        return np.asarray(np.maximum(1 - products / np.sqrt(self._variances * seen), 0))
+        return _with_squares(self._view.sample(K.WIDE_GRID, Poses.upright(starts), offsets))
 
 
 def _with_squares(seen: Floats) -> Floats:
@@ -85,13 +59,20 @@ def _with_squares(seen: Floats) -> Floats:
     return seen
 
 
-def _correlated(windows: Floats, taps: Floats) -> Floats:
-    """Slide each point's taps over its window, a row of taps at a time, as a banded matrix."""
-    side, shifts = windows.shape[-1], windows.shape[-1] - _SIDE + 1
-    padded = np.zeros((*taps.shape[:-1], _SIDE, side + shifts - 1), np.float32)
-    padded[..., shifts - 1 : side] = taps.reshape(*taps.shape[:-1], _SIDE, _SIDE)[..., ::-1]
-    bands = np.ascontiguousarray(sliding_window_view(padded, (shifts,), axis=(-1,))[..., ::-1, :])
-    sums = windows[..., :shifts, :] @ bands[..., 0, :, :]
-    for row in range(1, _SIDE):
-        sums += windows[..., row : row + shifts, :] @ bands[..., row, :, :]
-    return np.asarray(sums.reshape(*sums.shape[:-2], -1))
+def _mismatches(cells: Floats, trust: Floats | None, windows: Floats | list[Floats]) -> Floats:
+    """Return one less the correlation, for each point and each shift in its window."""
+    colours = cells[:3, :, INNER]
+    weights = (cells[3] if trust is None else cells[3] * trust)[:, INNER]
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    colours = colours - weighted(colours, weights)
+    variances = weighted(dot(colours, colours), weights) + K.NOISE
+    taps = np.concatenate([np.stack([weights] * 4), colours * weights]).swapaxes(0, 1)
+    taps = np.ascontiguousarray(taps).reshape(-1, 7, _SIDE, _SIDE)
+
+    sums = np.empty((7, len(taps), *windows[0].shape[1:]), np.float32)
+    for point, (window, kernels) in enumerate(zip(windows, taps, strict=True)):
+        for index, kernel in enumerate(kernels):
+            cv2.filter2D(window[index % 4], -1, kernel, sums[index, point])
+    sums = sums[..., K.REACH : -K.REACH, K.REACH : -K.REACH].reshape(7, len(taps), -1)
+    seen = np.maximum(sums[3] - dot(sums[:3], sums[:3]), 0) + K.NOISE
+    return np.asarray(np.maximum(1 - sums[4:].sum(axis=0) / np.sqrt(variances * seen), 0))
