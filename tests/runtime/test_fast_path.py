@@ -215,6 +215,7 @@ def test_a_tracker_mixes_known_signatures_with_others(fresh, taken, mode, place)
     put = {"numpy": np.array, "pinned": pinned, "device": fresh.to_device}[place]
     frames = scenes.pan(9, **SMALL)
     klt, checked = (FeatureTracker(10, mode=mode, channels="rgb") for _ in range(2))
+    [each.add([[40, 20]]) for each in (klt, checked)]  # robust mode's first builds new graphs
     for index, frame in enumerate(frames):
         if index == 5:
             [each.drop(each.add([[20, 20], [30, 30]])[:1]) for each in (klt, checked)]
