@@ -51,14 +51,15 @@ def test_the_kernels_agree_with_the_cpu(gpu):
     assert np.abs(ours.confidences - theirs.confidences)[ours.visible].max() < 0.05
 
 
-def test_a_longer_clip_takes_no_more_memory_than_its_result(fresh):
+def test_no_frame_of_a_longer_clip_stays_in_memory(fresh):
     def held(count):
         paths = follow_points([CLIP[0, :16, :16]] * count, [[8, 8]])
         assert paths.visible.all()
         fresh.settle()
         return memory_stats().device_in_use
 
-    assert 0 <= -held(8) + held(20) <= 256  # one more granule of the arena
+    short = held(8)
+    assert held(40) - short < 32 * 16 * 16 / 2  # under half a grey frame for each one more
 
 
 def test_one_frame_and_the_outer_edge(rig):

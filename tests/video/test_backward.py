@@ -11,6 +11,7 @@ from tracker._video import backward
 from tracker._video.demuxer import Demuxer
 from tracker._video.footage import Footage
 from tracker._video.sequence import Sequence
+from tracker._video.video_file import CpuDecoder
 
 COUNT = 150
 FRAMES = views(COUNT, (48, 32))
@@ -47,7 +48,11 @@ def small_chunks(monkeypatch):
         ("a.mkv", "ffv1", None, None),  # whose packets are not trusted to count its frames
     ],
 )
-def test_it_seeks_and_does_not_start_again(tmp_path, small_chunks, name, codec, options, ticks):
+@pytest.mark.usefixtures("small_chunks")
+def test_it_seeks_and_does_not_start_again(tmp_path, monkeypatch, name, codec, options, ticks):
+    # Each thread holds a frame back, which puts the first bookmark later on a host with many cores.
+    begin = CpuDecoder.__init__
+    monkeypatch.setattr(CpuDecoder, "__init__", lambda self, demuxer, _: begin(self, demuxer, 2))
     path = encode(tmp_path / name, FRAMES, codec, options=options, ticks=ticks)
     assert assert_reverses(path) <= 4  # once, and again for the frames before the first bookmark
 
