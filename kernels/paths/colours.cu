@@ -1,31 +1,20 @@
 // The colour pyramid of a clip's frame. A pixel is one word: blue, green, red, and last how much
-// data it has. A thread makes one pixel. The launcher defines TYPE, the NumberType of the samples.
+// data it has. A thread makes one pixel.
 constexpr int THREADS = 256;
-#include "common/numbers.cuh"
 #include "flow/dense/plane.cuh"
-#include "image/ingest.cuh"
-#include "image/tone.cuh"
+#include "image/colour.cuh"
 
-// Each channel takes the line or the curve that `grey` was made with. A pixel with no data takes
-// what `grey` has filled it with.
+// A pixel with no data takes what `grey` has filled it with.
 KERNEL(THREADS)
 void read_colours(Source source, Scaling scaling,
                   Batched<Summary> summary,  // given if the frame may need a curve
                   Image grey, Plane<unsigned> colours) {
     const int x = blockIdx.x * THREADS + threadIdx.x, y = blockIdx.y;
     if (x >= colours.width) return;
-    const char* at = source.data + y * source.row_stride + x * source.column_stride;
-    const bool is_curved = summary.given() && !summary.mine()->keeps_scaling();
-    unsigned word = 0xff000000;
-    bool is_hole = false;
-#pragma unroll
-    for (int channel = 0; channel < 3; ++channel) {
-        const float sample = load_number(at + channel * source.channel_stride, TYPE);
-        const float level =
-            is_curved ? Curve(*summary.mine()).level(sample) : scaling.level(sample);
-        word |= as_byte(level) << 8 * channel, is_hole |= !(fabsf(sample) < MAX_SAMPLE);
-    }
-    colours.at(x, y) = is_hole ? 0x010101u * grey.origin.mine()[y * grey.pitch + x] : word;
+    const Colour colour(source, scaling, summary, x, y);
+    const unsigned word =
+        0xff000000 | colour.levels[2] << 16 | colour.levels[1] << 8 | colour.levels[0];
+    colours.at(x, y) = colour.is_hole ? 0x010101u * grey.origin.mine()[y * grey.pitch + x] : word;
 }
 
 // As cv2.pyrDown. Two channels at a time are summed in the halves of a word.

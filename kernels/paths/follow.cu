@@ -143,16 +143,6 @@ __device__ inline bool is_found_elsewhere(const View& view, const Follower& foll
     return true;
 }
 
-// Back to how the point looked in its query's frame.
-__device__ inline void forget(Follower& follower) {
-    for (int cell = lane(); cell < CELLS; cell += WARP) {
-        follower.last.cells[warp()][cell] = follower.first.cells[warp()][cell];
-        follower.usual.cells[warp()][cell] = follower.first.cells[warp()][cell];
-        follower.trust[warp()][cell] = 1;
-    }
-    __syncthreads();
-}
-
 __device__ inline void remember(Follower& follower, const Glimpse& glimpse) {
     glimpse.each([&](int cell, float4 colour) {
         float4& usual = follower.usual.cells[warp()][cell];

@@ -8,10 +8,9 @@ void start_paths(Step step, const __grid_constant__ View view) {
     Follower& follower = step.follower();
     const Pose pose = {step.query()};
     Glimpse(view, pose).each([&](int cell, float4 colour) {
-        follower.first.cells[warp()][cell] = follower.last.cells[warp()][cell] = colour;
-        follower.usual.cells[warp()][cell] = colour;
-        follower.trust[warp()][cell] = 1;
+        follower.first.cells[warp()][cell] = colour;
     });
+    forget(follower);  // a lane copies only the cells that it has written
     if (threadIdx.x == 0)
         follower.course = {pose,       {},           pose.place,      0, DOUBTED, 0,
                            infinity(), FIRST_UNREST, FIRST_USUAL_COST},

@@ -36,6 +36,16 @@ struct Follower {
 constexpr int FOLLOWER_BYTES = 25248;
 static_assert(sizeof(Follower) == FOLLOWER_BYTES);
 
+// Back to how the point looked in its query's frame.
+__device__ inline void forget(Follower& follower) {
+    for (int cell = lane(); cell < CELLS; cell += WARP) {
+        follower.last.cells[warp()][cell] = follower.first.cells[warp()][cell];
+        follower.usual.cells[warp()][cell] = follower.first.cells[warp()][cell];
+        follower.trust[warp()][cell] = 1;
+    }
+    __syncthreads();
+}
+
 struct Step {
     Follower* followers;
     const float* queries;  // (count, 3): frame, x, y

@@ -24,7 +24,6 @@ class Witness:
 
     def turn(self, length):
         self.length = length
-        return int(self.queries[:, 0].max()) or -1
 
     def finish(self):
         since = np.float32(np.arange(self.length) - self.queries[:, :1])

@@ -107,11 +107,12 @@ def follow(
             bar.advance()
         queries.check_length(number + 1)
 
-        if (turn := engine.turn(number + 1)) >= 0:
-            bar.expect(turn + 1)
-            frames = stack.enter_context(contextlib.closing(clip.backward(turn)))
+        engine.turn(number + 1)
+        if latest:
+            bar.expect(latest + 1)
+            frames = stack.enter_context(contextlib.closing(clip.backward(latest)))
             for back, frame in enumerate(frames):
-                engine.step(frame, turn - back)
+                engine.step(frame, latest - back)
                 bar.advance()
         return Paths(engine.finish(), len(queries))
 

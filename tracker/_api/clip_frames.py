@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tracker._contract.dense import MIN_SIDE
 from tracker._contract.inputs import Image
-from tracker._contract.paths import MIN_SIDE
 from tracker._contract.ranges import BYTES, ValueRange
 from tracker._inputs.batch import is_array
 from tracker._inputs.images import describe_size, read_image

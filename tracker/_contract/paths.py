@@ -7,7 +7,6 @@ from tracker._contract.dense import PRESETS, DisSettings
 from tracker._contract.inputs import Image, Output
 from tracker._runtime.kernels import constant
 
-MIN_SIDE = 16  # pixels
 _GRIDS = constant("paths/patch.cuh", "GRIDS")
 _USUAL_SIDE = 640  # pixels, as a geometric mean, at which a unit is one pixel
 _MIN_UNIT = 0.4  # a smaller frame is more often a crop than a small picture of a whole scene
@@ -49,13 +48,13 @@ class PathEngine(Protocol):
     def step(self, frame: Image, number: int) -> None:
         """Take the next frame of this pass. The caller may then overwrite it.
 
-        All frames have one size, of at least `MIN_SIDE` a side, and one pixel format.
+        All frames have one size, of at least dense flow's `MIN_SIDE` a side, and one pixel format.
         """
 
-    def turn(self, length: int) -> int:
+    def turn(self, length: int) -> None:
         """End the forward pass, which ran from the earliest query's frame to `length` - 1.
 
-        Returns the frame from which the backward pass runs down to 0, or -1 if none is needed.
+        The backward pass runs from the latest query's frame down to 0, unless that is frame 0.
         """
 
     def finish(self) -> Output:

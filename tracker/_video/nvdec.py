@@ -20,6 +20,7 @@ import numpy as np
 from av.bitstream import BitStreamFilterContext
 
 from tracker._cuda.image.luma import copy_luma
+from tracker._cuda.image.staging import fetched
 from tracker._runtime import gpus
 from tracker._runtime.arrays import DeviceArray
 from tracker._runtime.context import StreamContext
@@ -67,7 +68,7 @@ class GpuVideoFile(VideoFile):
             yield decoder
 
     def alike(self, first: DeviceTable, second: DeviceTable) -> bool:
-        return np.array_equal(_downloaded(first), _downloaded(second))
+        return np.array_equal(fetched(first, "luma"), fetched(second, "luma"))
 
     def hand_over(self, image: DeviceTable) -> Any:
         # Here and not in the decoder's thread, since it is the caller's streams that must wait.
@@ -256,13 +257,6 @@ class _GpuDecoder:
             f"nvdec on this GPU does not support the codec, bit depth, chroma format or size of "
             f"{self._name} ({_CODECS[self._codec][0]}, {width}x{height}); {_ADVICE}"
         )
-
-
-def _downloaded(image: DeviceTable) -> "np.ndarray[Any, Any]":
-    """Its bytes. The table has no mirror, so it cannot be read as a result is."""
-    image.wait()
-    luma = image.layout.columns["luma"]
-    return image.runtime.download(image.address("luma"), luma.shape[0] * luma.row_bytes)
 
 
 def _copy(packet: "av.Packet[Any]") -> "av.Packet[Any]":

@@ -65,7 +65,7 @@ def read_bgr(image: Image, kept: bool) -> NDArray[np.uint8] | None:
     """None for a grey frame. It may be the caller's own array, unless it is `kept`."""
     if len(image.pixels.shape) == 2:
         return None
-    bgr = colours_of(image)[1]
+    bgr = colours_of(image)
     return bgr.copy() if kept and np.may_share_memory(bgr, np.asarray(image.pixels)) else bgr
 
 

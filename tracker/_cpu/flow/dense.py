@@ -13,6 +13,7 @@ from tracker._contract.inputs import Image, Points
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Floats, Pixels, inside
 from tracker._cpu.image.grey import Frame
+from tracker._cpu.image.squares import square_of
 
 _FIELD, _INPUTS = Constants("flow/dense/field.cu"), Constants("flow/dense/inputs.cu")
 _PIECE = 1 << 18  # pixels or points at a time, which bounds NumPy's temporary arrays
@@ -52,8 +53,7 @@ def sample_field(field: Columns, points: Points, capacity: int) -> Columns:
         found[found] = field["consistent"][y, x]
     errors, rows = np.full(len(starts), np.inf, np.float32), np.flatnonzero(found)
     first, second = field["frames"].reshape(2, height, -1, 1)[:, :, :width]
-    steps = np.arange(-_FIELD.ERROR_REACH, _FIELD.ERROR_REACH + 1, dtype=np.float32)
-    window = np.dstack(np.meshgrid(steps, steps)).reshape(-1, 2)
+    window = square_of(_FIELD.ERROR_REACH).T
     for begin in range(0, len(rows), count := _PIECE // len(window)):
         piece = rows[begin : begin + count]
         before = interpolated(first, starts[piece, None] + window)

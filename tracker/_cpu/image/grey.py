@@ -38,10 +38,10 @@ class Frame:
         return pixels if self._holes is None else filled(pixels, self._holes)
 
 
-def colours_of(image: Image) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return a frame as grey, and as `read_colours` in kernels/paths/colours.cu has it.
+def colours_of(image: Image) -> NDArray[Any]:
+    """Return a frame as `read_colours` in kernels/paths/colours.cu has it.
 
-    That has a fourth channel only if some pixel lacks data.
+    It has a fourth channel only if some pixel lacks data.
     """
     pixels, holes = np.asarray(image.pixels), None
     if image.value_range:
@@ -58,9 +58,7 @@ def colours_of(image: Image) -> tuple[NDArray[Any], NDArray[Any]]:
         colours = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2BGR)
     else:
         colours = np.ascontiguousarray(pixels[..., :3])
-    grey = cv2.cvtColor(colours, cv2.COLOR_BGR2GRAY)
     if holes is None or not holes.any():
-        return grey, colours
-    grey = filled(grey, holes)
-    colours[holes] = grey[holes, None]
-    return grey, np.dstack([colours, ~holes * np.uint8(255)])
+        return colours
+    colours[holes] = filled(cv2.cvtColor(colours, cv2.COLOR_BGR2GRAY), holes)[holes, None]
+    return np.dstack([colours, ~holes * np.uint8(255)])

@@ -28,8 +28,8 @@ class CpuPathEngine:
     def step(self, frame: Image, number: int) -> None:
         if number >= self._points.shape[1]:
             self._resize(grown(number))
-        scales, (grey, colours) = Scales.of(frame.size), colours_of(frame)
-        view, grey = View(colours, scales), Flows.shrunk(grey, scales.flow)
+        scales, colours = Scales.of(frame.size), colours_of(frame)
+        view, grey = View(colours, scales), Flows.shrunk(colours, scales.flow)
         searcher = Searcher(view)
         if self._previous is not None:
             flows = Flows(self._previous, grey, scales.flow)
@@ -43,10 +43,9 @@ class CpuPathEngine:
             rows = begun[at : at + _GROUP]
             self._add(rows, Followers.start(view, searcher, self._queries[rows]))
 
-    def turn(self, length: int) -> int:
+    def turn(self, length: int) -> None:
         self._resize(length)
         self._groups, self._previous, self._direction = [], None, -1
-        return int(self._starts.max()) or -1
 
     def finish(self) -> dict[str, NDArray[Any]]:
         confidences = self._confidences

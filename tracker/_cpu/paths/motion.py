@@ -27,8 +27,8 @@ class Flows:
         self._back = flow_between(current, previous, None, settings)
 
     @staticmethod
-    def shrunk(grey: NDArray[np.uint8], settings: DisSettings) -> NDArray[np.uint8]:
-        scale = _scale(settings)
+    def shrunk(colours: NDArray[np.uint8], settings: DisSettings) -> NDArray[np.uint8]:
+        grey, scale = cv2.cvtColor(colours, cv2.COLOR_BGR2GRAY), _scale(settings)
         return cv2.resize(grey, None, None, scale, scale, cv2.INTER_AREA)  # type: ignore[return-value]
 
     def ahead(self, places: Floats) -> Floats:

@@ -11,15 +11,10 @@ from numpy.typing import NDArray
 
 from tracker._contract.paths import Scales
 from tracker._cpu.constants import Constants
+from tracker._cpu.image.squares import square_of
 
 K = Constants("paths/follow.cu")
 Floats = NDArray[Any]
-
-
-def square_of(reach: int) -> Floats:
-    """Return the (2, samples) offsets of a square, row by row."""
-    steps = np.arange(-reach, reach + 1, dtype=np.float32)
-    return np.reshape(np.meshgrid(steps, steps), (2, -1))
 
 
 CELLS, SAMPLES = square_of(K.REACH + 1), square_of(K.REACH)

@@ -5,7 +5,8 @@ import functools
 import cv2
 import numpy as np
 
-from tracker._cpu.paths.patch import INNER, Floats, K, Poses, View, dot, square_of, weighted
+from tracker._cpu.image.squares import square_of
+from tracker._cpu.paths.patch import INNER, Floats, K, Poses, View, dot, weighted
 
 _SIDE = 2 * K.REACH + 1
 

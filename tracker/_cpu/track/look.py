@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Floats
+from tracker._cpu.image.squares import square_of
 
 _LOOK = Constants("track/look.cuh")
 _RADIUS = _LOOK.LOOK_RADIUS
@@ -18,13 +19,7 @@ _AREA = _SIDE**2
 LOOK = np.dtype((np.uint8, (_LOOK.LOOK_LEVELS, _AREA)))
 
 
-def _offsets(reach: int) -> Floats:
-    """Of the cells of a square that reaches so far from its centre, row by row: (cells, 2)."""
-    y, x = np.mgrid[-reach : reach + 1, -reach : reach + 1].reshape(2, -1)
-    return np.stack([x, y], axis=1, dtype=np.float32)
-
-
-_OFFSETS = _offsets(_RADIUS)
+_OFFSETS = square_of(_RADIUS).T
 
 
 def _nearness(spread: float) -> Floats:
@@ -111,7 +106,7 @@ class LookMatcher:
     def search(self, points: Floats, reach: int, expectation: Expectation) -> Floats:
         """The best of all whole shifts within reach of each point."""
         count, side, weights = len(points), _SIDE + 2 * reach, self._weights
-        regions = self._level.at(points, _offsets(_RADIUS + reach)) - self._centres
+        regions = self._level.at(points, square_of(_RADIUS + reach).T) - self._centres
 
         def correlate(images: Floats, factors: Floats) -> Floats:
             """(shifts, N). It sums along each row first, and then down."""
@@ -126,7 +121,7 @@ class LookMatcher:
         own = weighted.sum(axis=1), (weighted * self._values).sum(axis=1)
         pairs = (regions, weights), (regions**2, weights), (regions, weighted)
         mismatches = Moments(*own, *(correlate(*pair) for pair in pairs)).mismatch()
-        places = points + self._level.scale * _offsets(reach)[:, None]
+        places = points + self._level.scale * square_of(reach).T[:, None]
         costs = (mismatches + _LOOK.MISMATCH_FLOOR) * expectation.surprise(places)
         return np.asarray(places[costs.argmin(axis=0), np.arange(count)])
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tracker._contract.robust import Rules
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside
+from tracker._cpu.image.squares import square_of
 
 _PATCH = Constants("track/template.cuh")
 _RADIUS, _STORED = _PATCH.RADIUS, _PATCH.STORED
@@ -21,7 +22,7 @@ _CONVERGED = [_PATCH.CONVERGED_SHAPE] * 4  # for a step's xx, xy, yx and yy
 _CONVERGED += [_PATCH.CONVERGED_SHIFT] * 2  # and for its x and y
 _CHUNK = 256  # templates at a time, which bounds the memory of their terms
 
-_Y, _X = np.mgrid[-_RADIUS : _RADIUS + 1, -_RADIUS : _RADIUS + 1].reshape(2, -1).astype(np.float32)
+_X, _Y = square_of(_RADIUS)
 _PLACES = np.stack([_X, _Y, np.ones_like(_X)])
 _ROOTS = np.sqrt(1 - (_X**2 + _Y**2) / _PATCH.TAPER)  # of each pixel's weight
 _CORNERS = _PLACES[:, np.minimum(np.abs(_X), np.abs(_Y)) == _RADIUS]

@@ -5,13 +5,18 @@ from typing import Any
 import numpy as np
 
 from tracker._contract.boxes import FLOW, MISSED, BoxSettings
-from tracker._contract.ranges import BYTES
 from tracker._cuda.boxes.space import BoxSpace, Moment, shared
 from tracker._cuda.common.geometry import Bordered
 from tracker._cuda.common.plan import Plan, Table
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.flow.window import add_lucas_kanade
-from tracker._cuda.image.ingest import PixelFormat, PixelInput, finish_frame, frame_input
+from tracker._cuda.image.ingest import (
+    ColourInput,
+    PixelFormat,
+    PixelInput,
+    finish_frame,
+    frame_input,
+)
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, apply_tone, step_gaps
 from tracker._runtime.arrays import DeviceArray
@@ -136,18 +141,11 @@ class BoxPlan(Plan):
         self, pixel_format: PixelFormat, now: Moment, samples: list[Samples]
     ) -> list[PixelInput]:
         """Return the readers of the frame's grey and of its chroma."""
-        assert pixel_format.dtype is not None
         file, grey = "boxes/chroma.cu", frame_input(self, pixel_format, now.grey, samples)
-        arguments: dict[str, Any] = {
-            "source": None,
-            "scaling": pixel_format.value_range or BYTES,
-            "summary": samples[0].gaps["summary"] if samples else None,
-            "chroma": now.chroma,
-        }
         across = ceil_div(now.chroma["width"], constant(file, "THREADS"))
-        blocks, defines = (across, ceil_div(now.grey.height, 2)), NUMBER_TYPES[pixel_format.dtype]
-        node = self.graph.add(f"{file}:read_chroma", blocks, arguments, {"TYPE": defines})
-        return [grey, PixelInput(self.graph, node, pixel_format.name)]
+        blocks, outputs = (across, ceil_div(now.grey.height, 2)), {"chroma": now.chroma}
+        kernel = f"{file}:read_chroma"
+        return [grey, ColourInput(self.graph, kernel, blocks, pixel_format, grey.samples, outputs)]
 
     def _expose(
         self, previous: Bordered, grey: Bordered, tally: Buffer, pyramids: Pyramids

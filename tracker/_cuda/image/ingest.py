@@ -215,6 +215,29 @@ class ChannelInput(PixelInput):
         self._source.set(*source_words(pixels.address, tuple(plane), False, channel))
 
 
+class ColourInput(PixelInput):
+    """A kernel that reads a frame through colour.cuh, after its grey has been made."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        kernel: str,
+        blocks: tuple[int, int],
+        pixel_format: PixelFormat,
+        samples: Samples | None,  # of that grey
+        outputs: dict[str, Any],
+    ) -> None:
+        assert pixel_format.dtype is not None
+        self.defines = {"TYPE": NUMBER_TYPES[pixel_format.dtype]}
+        inputs = {
+            "source": None,
+            "scaling": pixel_format.value_range or BYTES,
+            "summary": samples.gaps["summary"] if samples else None,
+        }
+        node = graph.add(kernel, blocks, inputs | outputs, self.defines)
+        super().__init__(graph, node, pixel_format.name)
+
+
 class MaskInput(PixelInput):
     def __init__(
         self,

@@ -49,11 +49,10 @@ class CudaPathEngine:
             plan.paths.set(*paths_words(result))
             plan.last_work = result.fence = state.fence = context.launch(plan, plan.last_work).fence
 
-    def turn(self, length: int) -> int:
+    def turn(self, length: int) -> None:
         if length != self._length:
             self._resize(length, length)
         self._direction = -1
-        return int(self._queries[:, 0].max()) or -1
 
     def finish(self) -> DeviceTable:
         assert self._result is not None

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from tracker._contract.paths import Scales
-from tracker._contract.ranges import BYTES
 from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.plan import Plan
-from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.flow.dense.dis import add_levels
 from tracker._cuda.flow.dense.planes import Frames, Plane
-from tracker._cuda.image.ingest import PixelFormat, PixelInput, copy_image, image_input
+from tracker._cuda.image.ingest import ColourInput, PixelFormat, PixelInput, copy_image, image_input
 from tracker._runtime.arena import ALIGNMENT
 from tracker._runtime.fences import Fence
 from tracker._runtime.kernels import constant
@@ -95,25 +93,17 @@ class StepPlan(_Unpublished):
         self, pixel_format: PixelFormat, given: PixelInput, grey: Bordered, scales: Scales
     ) -> tuple[PixelInput, list[Plane]]:
         graph, threads = self.graph, constant(_COLOURS, "THREADS")
-        assert pixel_format.dtype is not None
-        defines = {"TYPE": NUMBER_TYPES[pixel_format.dtype]}
         levels = [Plane.new(graph, (grey.width, grey.height), 4, 1)]
-        arguments: dict[str, Any] = {
-            "source": None,
-            "scaling": pixel_format.value_range or BYTES,
-            "summary": given.samples.gaps["summary"] if given.samples else None,
-            "grey": grey,
-            "colours": levels[0],
-        }
-        blocks = ceil_div(grey.width, threads), grey.height
-        node = graph.add(f"{_COLOURS}:read_colours", blocks, arguments, defines)
+        arguments: dict[str, Any] = {"grey": grey, "colours": levels[0]}
+        kernel, blocks = f"{_COLOURS}:read_colours", (ceil_div(grey.width, threads), grey.height)
+        colours = ColourInput(graph, kernel, blocks, pixel_format, given.samples, arguments)
         for _ in range(scales.levels[-1]):
             width, height = (ceil_div(side, 2) for side in levels[-1].size)
             levels.append(Plane.new(graph, (width, height), 4, 1))
             arguments = {"fine": levels[-2], "coarse": levels[-1]}
             blocks = ceil_div(width, threads), height
-            graph.add(f"{_COLOURS}:halve_colours", blocks, arguments, defines)
-        return PixelInput(graph, node, pixel_format.name), levels
+            graph.add(f"{_COLOURS}:halve_colours", blocks, arguments, colours.defines)
+        return colours, levels
 
 
 class ResizePlan(_Unpublished):
