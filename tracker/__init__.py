@@ -31,6 +31,7 @@ from tracker._api.motion import estimate_motion
 from tracker._api.orb import describe_orb, detect_orb
 from tracker._api.tracker import FeatureTracker
 from tracker._api.warm_up import warm_up
+from tracker._contract.losses import LostReason
 from tracker._draw.drawing import draw_boxes, draw_keypoints, draw_matches, draw_tracks
 from tracker._draw.wheel import draw_flow
 from tracker._inputs.camera import Camera
@@ -62,6 +63,7 @@ __all__ = [
     "FrameTracks",
     "Keypoints",
     "KnnMatches",
+    "LostReason",
     "Matches",
     "MemoryStats",
     "Motion",

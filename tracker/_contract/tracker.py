@@ -30,6 +30,8 @@ class TrackerSettings(NamedTuple):
     describe: PatchSettings | None = None
     robust: Rules | None = None
     detects: bool = True  # or else it follows only the caller's points
+    right_lens: Lens | None = None
+    right_rotation: tuple[float, ...] | None = None  # 3×3 by rows: the left's axes to the right's
 
     @property
     def reach(self) -> int:

@@ -23,6 +23,7 @@ _PICKLED: dict[str, str | None] = {
     "FrameTracks": "_trackfile.history",
     "Keypoints": "_results",
     "KnnMatches": "_matches",
+    "LostReason": None,
     "Matches": "_matches",
     "MemoryStats": "_memory",
     "Motion": "_motion",
