@@ -1,105 +1,22 @@
-// Undistortion: the inverse of OpenCV's pinhole (Brown 1966) and fisheye (Kannala and Brandt 2006)
-// models; a thread takes one point. A fisheye is radial too, in angles rather than their tangents.
-#include "common/common.cuh"
+// Undistortion: each pixel's normalised coordinates and unit ray. A thread takes one point.
+#include "common/lens.cuh"
 
 constexpr int THREADS = 64;
-constexpr int AXES = 2;
-constexpr int MATRIX_ELEMENTS = 9;
-constexpr int NUMERATOR_TERMS = 4;
-constexpr int DENOMINATOR_TERMS = 3;
-constexpr int PRISM_TERMS = 4;
-
-constexpr int MAX_TRIALS = 64;      // a point that has an inverse takes about five
-constexpr float CONVERGED = 2e-7f;  // a step, as a share of the distorted radius
-constexpr float TOLERANCE = 1e-5f;  // a residual, as a share of that radius or of 1
-
-// `Lens` in tracker/_contract/settings.py.
-struct Lens {
-    float focal[AXES];
-    float centre[AXES];
-    float untilt[MATRIX_ELEMENTS];
-    float numerator[NUMERATOR_TERMS];
-    float denominator[DENOMINATOR_TERMS];
-    float tangential[AXES];
-    float prism[PRISM_TERMS];
-    float reach;
-    int fisheye;
-};
-
-struct Distorted {
-    float2 image;
-    float xx, xy, yx, yy;  // the Jacobian
-};
-
-__device__ inline float squared_length(float2 p) { return p.x * p.x + p.y * p.y; }
-
-__device__ inline Distorted distort(const Lens& lens, float2 point) {
-    const float x = point.x, y = point.y, s = squared_length(point);
-    const float *a = lens.numerator, *b = lens.denominator, *prism = lens.prism;
-    const float p1 = lens.tangential[0], p2 = lens.tangential[1];
-    const float below = 1 + s * (b[0] + s * (b[1] + s * b[2]));
-    const float gain = (1 + s * (a[0] + s * (a[1] + s * (a[2] + s * a[3])))) / below;
-    const float rise = a[0] + s * (2 * a[1] + s * (3 * a[2] + s * 4 * a[3]));
-    const float slope = (rise - gain * (b[0] + s * (2 * b[1] + s * 3 * b[2]))) / below;
-    const float scale = gain + 2 * (p2 * x + p1 * y);
-    const float2 image = make_float2(x * scale + s * (p2 + prism[0] + s * prism[1]),
-                                     y * scale + s * (p1 + prism[2] + s * prism[3]));
-    // Twice the derivatives of the two by s.
-    const float u = 2 * (x * slope + p2 + prism[0] + 2 * s * prism[1]);
-    const float v = 2 * (y * slope + p1 + prism[2] + 2 * s * prism[3]);
-    return {image, scale + (u + 2 * p2) * x, u * y + 2 * p1 * x, v * x + 2 * p2 * y,
-            scale + (v + 2 * p1) * y};
-}
-
-// Newton's method from the centre. A step is halved until it comes nearer without crossing a fold,
-// so the answer is never one of those beyond.
-__device__ inline float2 invert(const Lens& lens, float2 target) {
-    const float size = squared_length(target);
-    float2 point = make_float2(0, 0), step = target;
-    float min_residual = size;
-#pragma unroll 1
-    for (int i = 0; i < MAX_TRIALS && squared_length(step) > CONVERGED * CONVERGED * size; ++i) {
-        const float2 trial = make_float2(point.x + step.x, point.y + step.y);
-        const Distorted at = distort(lens, trial);
-        const float dx = target.x - at.image.x, dy = target.y - at.image.y;
-        const float residual = dx * dx + dy * dy, determinant = at.xx * at.yy - at.xy * at.yx;
-        if (squared_length(trial) < lens.reach * lens.reach && determinant > 0 &&
-            residual < min_residual) {
-            point = trial, min_residual = residual;
-            step = make_float2((at.yy * dx - at.xy * dy) / determinant,
-                               (at.xx * dy - at.yx * dx) / determinant);
-        } else {
-            step = make_float2(step.x / 2, step.y / 2);
-        }
-    }
-    const bool solved = min_residual / fmaxf(size, 1) <= TOLERANCE * TOLERANCE;
-    return solved ? point : make_float2(not_a_number(), not_a_number());
-}
-
-// Normalised coordinates, or NaN where the lens has no inverse.
-__device__ inline float2 undistort(const Lens& lens, float2 pixel) {
-    const float x = (pixel.x - lens.centre[0]) / lens.focal[0];
-    const float y = (pixel.y - lens.centre[1]) / lens.focal[1];
-    const auto row = [&](int i) {
-        return lens.untilt[i] * x + lens.untilt[i + 1] * y + lens.untilt[i + 2];
-    };
-    const float2 point = invert(lens, make_float2(row(0) / row(6), row(3) / row(6)));
-    if (!lens.fisheye) return point;
-    const float angle = sqrtf(squared_length(point));
-    const float scale = angle > 0 ? tanf(angle) / angle : 1;
-    return make_float2(point.x * scale, point.y * scale);
-}
 
 KERNEL(THREADS)
-void undistort_points(Batched<Lens> lenses,      // (1,)
-                      int in_pixels,             // whether to multiply by the focal lengths
-                      Batched<int> count,        // (1,)
-                      Batched<float2> pixels,    // (capacity,)
-                      Batched<float2> points) {  // (capacity,); NaN where there is no inverse
+void undistort_points(Batched<Lens> lenses,     // (1,)
+                      int in_pixels,            // whether to multiply points by the focal lengths
+                      Batched<int> count,       // (1,)
+                      Batched<float2> pixels,   // (capacity,)
+                      Batched<float2> points,   // (capacity,), if given; NaN from 90 degrees on
+                      Batched<Ray> bearings) {  // (capacity,), if given
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row >= *count.mine()) return;
     const Lens lens = *lenses.mine();
-    const float2 point = undistort(lens, pixels.mine()[row]);
+    const Ray ray = unproject(lens, pixels.mine()[row]);
+    if (bearings.given()) bearings.mine()[row] = ray.unit();
+    if (!points.given()) return;
+    const float2 point = ray.normalised();
     points.mine()[row] =
         in_pixels ? make_float2(point.x * lens.focal[0], point.y * lens.focal[1]) : point;
 }

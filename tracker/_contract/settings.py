@@ -99,17 +99,24 @@ class FlowSettings(NamedTuple):
 
 
 class Lens(NamedTuple):
-    """Both of OpenCV's lens models. The radial gain is a ratio of polynomials in radius squared."""
+    """Any lens model. In OpenCV's two, the radial gain is a ratio of polynomials in radius squared.
 
-    focal: tuple[float, float]
+    The double-sphere and extended unified models are one here, with beta = 1 or xi = 0.
+    """
+
+    focal: tuple[float, float]  # pixels for a radian, on the axis
     centre: tuple[float, float]
     untilt: tuple[float, ...]  # (3, 3), row by row; it undoes skew and a tilted sensor
-    numerator: tuple[float, ...]  # four coefficients, after the constant 1
-    denominator: tuple[float, ...]  # three, likewise
-    tangential: tuple[float, float]
-    prism: tuple[float, ...]  # four
-    reach: float  # the undistorted radius up to which the model holds
-    fisheye: bool  # that radius is an angle, and not its tangent
+    numerator: tuple[float, ...] = (0, 0, 0, 0)  # after the constant 1
+    denominator: tuple[float, ...] = (0, 0, 0)  # likewise
+    tangential: tuple[float, float] = (0, 0)
+    prism: tuple[float, ...] = (0, 0, 0, 0)
+    reach: float = 0  # the undistorted radius up to which the polynomials hold
+    fisheye: bool = False  # it is no pinhole, and that radius is an angle rather than its tangent
+    unified: bool = False  # what follows takes the place of the polynomials
+    xi: float = 0
+    alpha: float = 0
+    beta: float = 1
 
 
 def lowest_threshold(threshold: int, grid: Grid | None) -> int:

@@ -1,25 +1,26 @@
-"""A camera's calibration, checked and brought to the one lens model that the back ends invert."""
+"""A camera's calibration and a rig's rotation, checked."""
 
-import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.polynomial.polynomial import polyval
 from numpy.typing import NDArray
 
-from tracker._contract.checks import choice, integer
+from tracker._contract.checks import integer
+from tracker._contract.lens import project, unproject
 from tracker._contract.settings import Lens
 from tracker._inputs.batch import read_each
+from tracker._inputs.camera_models import check_distortion, make_lens, read_model
 from tracker._inputs.camera_size import check_size
 from tracker._inputs.images import MAX_SIDE
+from tracker._inputs.points import are_opencv_keypoints, host_points
+from tracker._results.base import Result
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
 
-_LENGTHS = {"pinhole": (4, 5, 8, 12, 14), "fisheye": (4,)}
-_ANGLES = np.linspace(0, math.pi / 2, 2048, endpoint=False)
-# Of those angles. A fitted rational model may have a pole that a zero all but cancels, and so
-# brief a fall is not where the lens ends.
-_MIN_FALL = 32
+_CONVERGED = 1e-12  # the last step of an inverse in float64, as a share of its radius
+_MAX_STRETCH = 0.01  # of a rotation that was written down with few digits
 
 
 class Camera:
@@ -32,9 +33,11 @@ class Camera:
     distortion : array, optional
         For "pinhole", the first 4, 5, 8, 12 or 14 of k1, k2, p1, p2, k3, k4, k5, k6, s1, s2, s3,
         s4, tx and ty, as ``cv2.calibrateCamera`` gives them. For "fisheye", k1 to k4, as
-        ``cv2.fisheye.calibrate`` does. By default they are all zero.
-    model : "pinhole" or "fisheye"
-        Kalibr calls their distortions "radtan" and "equidistant".
+        ``cv2.fisheye.calibrate`` does. By default they are all zero. "double-sphere" needs
+        (xi, alpha), and "extended-unified" needs (alpha, beta).
+    model : "pinhole", "fisheye", "double-sphere" or "extended-unified"
+        Kalibr calls them "pinhole-radtan", "pinhole-equi", "ds" and "eucm". Basalt calls the last
+        three "kb4", "ds" and "eucm".
     size : (width, height), optional
         Of the frames that `matrix` is for. A tracker refuses any other. Without it, the tracker
         judges by the centre (cx, cy), which must be near the frame's middle. State it for a crop.
@@ -42,18 +45,20 @@ class Camera:
     Examples
     --------
     >>> camera = Camera([[190, 0, 255], [0, 190, 257], [0, 0, 1]], [0.003, 0, 0, 0], "fisheye")
-    >>> rays = FeatureTracker(camera=camera).update(frame).undistorted
+    >>> rays = FeatureTracker(camera=camera).update(frame).bearings
+    >>> pixels = camera.project(rays)
     """
 
-    __slots__ = ("_matrix", "_distortion", "_model", "_size")
+    __slots__ = ("_matrix", "_distortion", "_model", "_size", "_lens")
 
     def __init__(
         self, matrix: Any, distortion: Any = None, model: str = "pinhole", size: Any = None
     ) -> None:
-        self._model = choice("model", model, tuple(_LENGTHS))
+        self._model = read_model(model)
         self._matrix = _read_matrix(matrix)
         self._distortion = _read_distortion(distortion, model)
         self._size = None if size is None else _read_size(size)
+        self._lens = make_lens(self._matrix, self._distortion, self._model)
 
     @property
     def matrix(self) -> NDArray[np.float64]:
@@ -67,13 +72,49 @@ class Camera:
 
     @property
     def model(self) -> str:
-        """The kind of lens: "pinhole" or "fisheye"."""
+        """The kind of lens."""
         return self._model
 
     @property
     def size(self) -> tuple[int, int] | None:
         """(width, height), if it was stated."""
         return self._size
+
+    def project(self, rays: Any) -> NDArray[np.float64]:
+        """Find the pixel at which each ray is seen.
+
+        Parameters
+        ----------
+        rays : array (..., 3)
+            Directions of any length, or points, in the camera's axes: x right, y down and z
+            forward. An array on the GPU is waited for and copied to the host.
+
+        Returns
+        -------
+        float64 (..., 2), in NumPy. A pixel may lie outside the frame. It is NaN for a ray that the
+        lens does not show, such as one behind a pinhole.
+        """
+        if isinstance(rays, Result):
+            raise TypeError(f"rays is a {type(rays).__name__}; give an array, such as its bearings")
+        return _map_rows(partial(project, self._lens), "rays", rays, "xyz")
+
+    def unproject(self, pixels: Any) -> NDArray[np.float64]:
+        """Find the unit ray that each pixel sees.
+
+        Parameters
+        ----------
+        pixels : array (..., 2), or a result
+            What is on the GPU is waited for and copied to the host. A tracker's `bearings` need
+            no wait.
+
+        Returns
+        -------
+        float64 (..., 3), in NumPy. It is NaN for a lost point, or a pixel that no ray reaches.
+        """
+        if isinstance(pixels, Result) or are_opencv_keypoints(pixels):
+            pixels = host_points("pixels", pixels)
+        inverse = partial(unproject, self._lens, converged=_CONVERGED)
+        return _map_rows(inverse, "pixels", pixels, "xy")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Camera, arguments_of(self)
@@ -101,23 +142,32 @@ def check_frame_size(camera: Camera, size: tuple[int, int]) -> None:
 
 
 def lens_of(camera: Camera) -> Lens:
-    (fx, skew, cx), (_, fy, cy), _ = camera.matrix.tolist()
-    given, fisheye = camera.distortion.tolist(), camera.model == "fisheye"
-    pinhole = [] if fisheye else given
-    k1, k2, p1, p2, k3, k4, k5, k6, *prism, tx, ty = pinhole + [0.0] * (14 - len(pinhole))
-    numerator, denominator = tuple(given) if fisheye else (k1, k2, k3, 0.0), (k4, k5, k6)
-    shear = np.array([[1, skew / fx, 0], [0, 1, 0], [0, 0, 1]])
-    return Lens(
-        (fx, fy),
-        (cx, cy),
-        tuple(np.linalg.inv(shear @ _tilt(tx, ty)).ravel().tolist()),
-        numerator,
-        denominator,
-        (p1, p2),
-        tuple(prism),
-        _reach(numerator, denominator, fisheye),
-        fisheye,
-    )
+    return camera._lens
+
+
+def read_rotation(value: Any) -> tuple[float, ...]:
+    """Check `right_rotation`, and return the nearest exact rotation by rows."""
+    name = "right_rotation"
+    matrix = _read_numbers(name, value.as_matrix() if hasattr(value, "as_matrix") else value)
+    if matrix.shape != (3, 3):
+        hint = ""
+        if matrix.shape in ((3, 4), (4, 4)):
+            hint = "; of a pose, give [:3, :3]"
+        elif matrix.size in (3, 4):
+            hint = "; for a rotation vector, angles or a quaternion, give a SciPy Rotation"
+        raise ValueError(
+            f"{name} has shape {matrix.shape}; it must be (3, 3), as the R of "
+            f"cv2.stereoCalibrate{hint}"
+        )
+    left, scales, right = np.linalg.svd(matrix)
+    if np.abs(scales - 1).max() > _MAX_STRETCH:
+        raise ValueError(
+            f"{name} is not a rotation: its rows must be perpendicular and of length 1, "
+            f"not {matrix.tolist()}"
+        )
+    if np.linalg.det(matrix) < 0:
+        raise ValueError(f"{name} is a mirror, not a rotation: its determinant is -1")
+    return tuple((left @ right).ravel().tolist())
 
 
 def read_cameras(given: Any, cameras: int) -> list[Camera]:
@@ -181,30 +231,20 @@ def _read_size(size: Any) -> tuple[int, int]:
 
 def _read_distortion(values: Any, model: str) -> NDArray[np.float64]:
     given = _read_numbers("camera distortion", () if values is None else values)
-    if not given.size:
-        return _read_numbers("camera distortion", [0] * 4)
-    if given.size not in _LENGTHS[model] or given.size not in given.shape:
-        lengths = " or ".join(map(str, _LENGTHS[model]))
+    check_distortion(given, model)
+    return given.reshape(-1) if given.size else _read_numbers("camera distortion", [0] * 4)
+
+
+def _map_rows(
+    function: Callable[[NDArray[Any]], NDArray[Any]], name: str, values: Any, axes: str
+) -> NDArray[np.float64]:
+    """Apply a function of float64 rows along the last axis."""
+    array = to_numpy(as_array(name, values)).astype(np.float64)
+    if array.shape == (0,):
+        array = array.reshape(0, len(axes))
+    if array.shape[-1:] != (len(axes),):
         raise ValueError(
-            f"camera distortion has shape {given.shape}, but a {model} camera has a row of "
-            f"{lengths} coefficients"
+            f"{name} has shape {array.shape}; its last axis must be ({', '.join(axes)})"
         )
-    return given.reshape(-1)
-
-
-def _tilt(tx: float, ty: float) -> NDArray[np.float64]:
-    """The projection onto a sensor that is turned about its x and y axes."""
-    cos_x, sin_x, cos_y, sin_y = math.cos(tx), math.sin(tx), math.cos(ty), math.sin(ty)
-    return np.array(
-        [[cos_x, 0, 0], [-sin_x * sin_y, cos_y, 0], [sin_y, -cos_y * sin_x, cos_y * cos_x]]
-    )
-
-
-def _reach(numerator: tuple[float, ...], denominator: tuple[float, ...], fisheye: bool) -> float:
-    """The radius at which the image folds back, or else that of a right angle."""
-    radii = _ANGLES if fisheye else np.tan(_ANGLES)
-    with np.errstate(all="ignore"):
-        images = radii * polyval(radii**2, (1, *numerator)) / polyval(radii**2, (1, *denominator))
-    later = images[np.minimum(np.arange(len(radii) - 1) + _MIN_FALL, len(radii) - 1)]
-    folds = np.flatnonzero((images[1:] < images[:-1]) & (later < images[:-1]))
-    return float(radii[folds[0] + 1 if len(folds) else -1])
+    rows = function(array.reshape(-1, len(axes)))
+    return rows.reshape(*array.shape[:-1], rows.shape[1])

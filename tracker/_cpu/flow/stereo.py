@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Image
+from tracker._contract.lens import unproject
 from tracker._contract.settings import FlowSettings
 from tracker._contract.stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
 from tracker._contract.tracker import TrackerSettings
@@ -39,4 +40,7 @@ def match_stereo(
     found[found] = similarity >= settings.min_correlation
     found[found] = agreeing(lefts[0], rights[0], starts, ends, found, settings.min_correlation)
     ends[~found] = np.nan
-    return {"right_points": ends, "right_found": found}
+    columns = {"right_points": ends, "right_found": found}
+    if settings.right_lens:
+        columns["right_bearings"] = unproject(settings.right_lens, ends).astype(np.float32)
+    return columns

@@ -2,11 +2,13 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from tracker._contract.stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Bordered, Size
+from tracker._cuda.common.lens import upload_lenses
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.ingest import copy_image
@@ -14,14 +16,33 @@ from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, value_type
+from tracker._runtime.runtime import Runtime
+from tracker._runtime.sizes import ceil_div
 
 _RIG, _CHECK = "flow/stereo_rig.cu", "flow/stereo_check.cu"
+
+
+class Rigs(NamedTuple):
+    """What is known of each camera's right one."""
+
+    runtime: Runtime
+    each: Sequence[TrackerSettings]
+    lenses: Buffer
+
+
+def upload_rigs(runtime: Runtime, each: Sequence[TrackerSettings]) -> Rigs | None:
+    """Every camera has a `right_lens` or none does, and likewise a `right_rotation`."""
+    lenses = [one.right_lens for one in each if one.right_lens]
+    return Rigs(runtime, each, upload_lenses(runtime, lenses)) if lenses else None
 
 
 class Stereo:
     """Both views' pyramids, raw and with normalised contrast. They last for one frame."""
 
-    def __init__(self, allocate: Callable[[int], Buffer], size: Size, capacity: int) -> None:
+    def __init__(
+        self, allocate: Callable[[int], Buffer], size: Size, capacity: int, rigs: Rigs | None = None
+    ) -> None:
+        self._rigs = rigs
         border = max(geometry(flow.window).border for flow in (SEARCH, REFINEMENT))
         self._raw, self._normalised = (Pyramids(allocate, size, PYRAMID, border) for _ in range(2))
         self._capacity, self._rough = capacity, allocate(8 * capacity)
@@ -70,6 +91,11 @@ class Stereo:
         add_lucas_kanade(graph, kernel, self._capacity, SEARCH, shared | search)
         add_lucas_kanade(graph, kernel, self._capacity, REFINEMENT, shared | refinement)
         self._check(graph, fields, settings.min_correlation)
+        if self._rigs:
+            blocks = ceil_div(self._capacity, constant("flow/stereo_rays.cu", "THREADS")), 1
+            arguments = {"lenses": self._rigs.lenses, "count": fields["count"]}
+            arguments |= {"ends": fields["right_points"], "bearings": fields["right_bearings"]}
+            graph.add("flow/stereo_rays.cu:unproject_matches", blocks, arguments)
 
     def _check(self, graph: Graph, fields: Mapping[str, Buffer], min_correlation: float) -> None:
         """Drop the matches that disagree with the rest."""

@@ -1,22 +1,11 @@
 """Launcher of lens.cu."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from tracker._contract.settings import Lens
+from tracker._cuda.common.lens import upload_lenses
 from tracker._runtime.graph import Buffer, Graph
-from tracker._runtime.kernels import constant, marshal, value_type
-from tracker._runtime.runtime import Runtime
+from tracker._runtime.kernels import constant
 from tracker._runtime.sizes import ceil_div
 
-
-def upload_lenses(runtime: Runtime, lenses: Sequence[Lens]) -> Buffer:
-    """Return each camera's `Lens` of lens.cu."""
-    kind = value_type("motion/lens.cu", "Lens")
-    data = b"".join(bytes(marshal(kind, lens, "lens")) for lens in lenses)
-    block = runtime.upload(np.frombuffer(data, np.uint8))
-    return Buffer(block.address, len(data) // len(lenses), block)
+__all__ = ["add_undistortion", "upload_lenses"]
 
 
 def add_undistortion(
@@ -25,12 +14,14 @@ def add_undistortion(
     capacity: int,
     count: Buffer,
     pixels: Buffer,
-    points: Buffer,
+    points: Buffer | None,
     in_pixels: bool = False,
+    bearings: Buffer | None = None,
 ) -> None:
-    """Write `pixels` to `points` in normalised coordinates, or those times the focal lengths."""
+    """Write `pixels` to `points` in normalised coordinates, or those times the focal lengths, and
+    to `bearings` as unit rays."""
     threads = constant("motion/lens.cu", "THREADS")
     blocks = ceil_div(capacity, threads), 1
-    lists = {"count": count, "pixels": pixels, "points": points}
+    lists = {"count": count, "pixels": pixels, "points": points, "bearings": bearings}
     arguments = {"lenses": lenses, "in_pixels": in_pixels, **lists}
     graph.add("motion/lens.cu:undistort_points", blocks, arguments)
