@@ -38,6 +38,7 @@ struct Distorted {
     float xx, xy, yx, yy;  // the Jacobian
 };
 
+__device__ inline float2 no_point() { return make_float2(not_a_number(), not_a_number()); }
 __device__ inline float squared_length(float2 p) { return p.x * p.x + p.y * p.y; }
 
 __device__ inline Distorted distort(const Lens& lens, float2 point) {
@@ -80,7 +81,7 @@ __device__ inline float2 invert(const Lens& lens, float2 target) {
         }
     }
     const bool solved = min_residual / fmaxf(size, 1) <= TOLERANCE * TOLERANCE;
-    return solved ? point : make_float2(not_a_number(), not_a_number());
+    return solved ? point : no_point();
 }
 
 // A pixel's direction, at any length. It is NaN where the lens has no inverse.
@@ -88,9 +89,7 @@ struct Ray {
     float x, y, z;
 
     // Where it meets the plane z = 1, or NaN.
-    __device__ float2 normalised() const {
-        return z > 0 ? make_float2(x / z, y / z) : make_float2(not_a_number(), not_a_number());
-    }
+    __device__ float2 normalised() const { return z > 0 ? make_float2(x / z, y / z) : no_point(); }
     __device__ Ray unit() const {
         const float length = sqrtf(x * x + y * y + z * z);
         return {x / length, y / length, z / length};

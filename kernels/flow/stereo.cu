@@ -14,11 +14,13 @@ void match_stereo(const __grid_constant__ Pyramids pyramids, Criteria criteria,
                   Batched<int> count,       // (1,)
                   Batched<float2> starts,   // (capacity,)
                   Batched<float2> guesses,  // (capacity,); NaN for a point that has failed
-                  Batched<float2> ends,     // (capacity,); likewise
+                  Batched<float2> settled,  // (capacity,), if given; only its NaN rows are tried
+                  Batched<float2> ends,     // (capacity,); NaN for a point that has failed
                   Batched<uchar> found) {   // (capacity,)
     __shared__ WindowMemory memory;
     const int row = blockIdx.x;
     if (row >= *count.mine()) return;
+    if (settled.given() && settled.mine()[row].x == settled.mine()[row].x) return;
     const float2 start = starts.mine()[row], guess = guesses.mine()[row];
     float2 end = start, point = guess;
     bool alive = guess.x == guess.x;

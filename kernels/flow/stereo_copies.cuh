@@ -1,7 +1,7 @@
 // Copies: other places on a stereo match's epipolar line that look as much like its track, as on a
 // repeated pattern. A block takes one match, and a thread one step along the line.
 #pragma once
-#include "common/common.cuh"
+#include "flow/stereo_sample.cuh"
 
 constexpr int THREADS = 128;
 constexpr int RADIUS = 5, WINDOW = 2 * RADIUS + 1;
@@ -15,16 +15,6 @@ constexpr float COPY_DIP = 0.2f;          // on the way to it; with less, both l
 __device__ inline float2 stepped(float2 from, float2 along, int steps, int across = 0) {
     return make_float2(from.x + steps * along.x - across * along.y,
                        from.y + steps * along.y + across * along.x);
-}
-
-__device__ inline unsigned sample(const Image& image, float2 at) {
-    const Split x(fminf(fmaxf(at.x, 0), image.width - 1));
-    const Split y(fminf(fmaxf(at.y, 0), image.height - 1));
-    const uchar *top = image.origin.mine() + y.whole * image.pitch + x.whole,
-                *bottom = top + image.pitch;
-    const float upper = fmaf(x.rest, top[1] - top[0], top[0]);
-    const float lower = fmaf(x.rest, bottom[1] - bottom[0], bottom[0]);
-    return Split(fmaf(y.rest, lower - upper, upper) + 0.5f).whole;
 }
 
 // A window's column is the bytes of three words.

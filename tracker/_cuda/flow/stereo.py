@@ -1,14 +1,23 @@
-"""The stage of a tracker's `right`. Launcher of stereo.cu, stereo_rig.cu and stereo_check.cu."""
+"""The stage of a tracker's `right`. Launcher of stereo.cu, and of its guesses and its check."""
 
 import ctypes
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tracker._contract.stereo import MAX_REFINEMENT, PYRAMID, REFINEMENT, SEARCH
+from tracker._contract.stereo import (
+    CANTED_ROUNDS,
+    MAX_REFINEMENT,
+    PLAIN_ROUNDS,
+    PYRAMID,
+    REFINEMENT,
+    SEARCH,
+    Attempt,
+)
 from tracker._contract.tracker import TrackerSettings
 from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.lens import upload_lenses
+from tracker._cuda.flow.stereo_canvas import Canvases, finish_matches
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.ingest import copy_image
@@ -17,7 +26,6 @@ from tracker._cuda.image.samples import Samples, gaps_of
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, value_type
 from tracker._runtime.runtime import Runtime
-from tracker._runtime.sizes import ceil_div
 
 _RIG, _CHECK = "flow/stereo_rig.cu", "flow/stereo_check.cu"
 
@@ -42,11 +50,14 @@ class Stereo:
     def __init__(
         self, allocate: Callable[[int], Buffer], size: Size, capacity: int, rigs: Rigs | None = None
     ) -> None:
-        self._rigs = rigs
         border = max(geometry(flow.window).border for flow in (SEARCH, REFINEMENT))
         self._raw, self._normalised = (Pyramids(allocate, size, PYRAMID, border) for _ in range(2))
         self._capacity, self._rough = capacity, allocate(8 * capacity)
+        self._lenses, self._canvas = rigs.lenses if rigs else None, None
         self.right = self._raw.frame(1)  # for the plan to ingest into
+        if rigs and rigs.each[0].right_rotation:
+            self._canvas = Canvases.upload(rigs.runtime, rigs.each, size)
+            self.right = Bordered.over(allocate(Bordered.nbytes(size, border)), size, border)
 
     def match(
         self,
@@ -57,61 +68,86 @@ class Stereo:
         right: Samples | None,
         images_ready: tuple[Node, ...],
     ) -> None:
-        """Write "right_points" and "right_found" for the "points" of a table."""
-        raw, normalised = self._raw, self._normalised
+        """Write the columns named "right_" for the "points" of a table."""
+        canvas, gaps = self._canvas, gaps_of(right)
         with graph.branch(images_ready):
-            copy_image(graph, left, raw.frame(0))
-            if right:
-                right.mark_gaps(graph)
-            raw.build(graph, None)
-            for view in range(2):
-                add_contrast_normalisation(graph, raw, normalised, view)
+            self._prepare(graph, left, right)
+        starts = canvas.place(graph, self._capacity, fields, left) if canvas else fields["points"]
+        matches = {"count": fields["count"], "starts": starts, "ends": fields["right_points"]}
         shared = {
-            "gaps": gaps_of(right),
+            "gaps": None if canvas else gaps,
             "backward_squared": settings.max_backward_error**2,
-            "count": fields["count"],
-            "starts": fields["points"],
             "found": fields["right_found"],
+            "settled": None,
         }
+        for attempts in CANTED_ROUNDS if canvas else PLAIN_ROUNDS:
+            for attempt in attempts:
+                self._find(graph, attempt, matches, shared, settings.min_correlation)
+                shared = shared | {"settled": matches["ends"]}
+            self._check(graph, matches, fields["right_found"], settings.min_correlation)
+        if self._lenses:
+            arguments = {
+                "canvas": canvas,
+                "right": self.right,
+                "gaps": gaps,
+                "lenses": self._lenses,
+            }
+            finish_matches(graph, self._capacity, fields, arguments)
+
+    def _prepare(self, graph: Graph, left: Bordered, right: Samples | None) -> None:
+        raw, canvas = self._raw, self._canvas
+        if canvas:
+            canvas.draw(graph, left, self.right, raw)
+        else:
+            copy_image(graph, left, raw.frame(0))
+        if right:
+            right.mark_gaps(graph)
+        raw.build(graph, None)
+        for view in range(2):
+            add_contrast_normalisation(graph, raw, self._normalised, view)
+        if canvas:
+            canvas.blank(graph, self._normalised)
+
+    def _find(
+        self,
+        graph: Graph,
+        attempt: Attempt,
+        matches: dict[str, Buffer],
+        shared: dict[str, Any],
+        min_correlation: float,
+    ) -> None:
+        levels, guesses = self._normalised.levels, matches["starts"]
+        if attempt.neighbours:
+            guesses = graph.buffer(8 * self._capacity)
+            arguments = {**matches, "neighbours": attempt.neighbours, "guesses": guesses}
+            graph.add("flow/stereo_guess.cu:guess_from_neighbours", (self._capacity, 1), arguments)
         search = {
-            "pyramids": normalised,
+            "pyramids": {"levels": levels, "top_level": attempt.top_level(len(levels))},
             "min_correlation": -1,
             "change_squared": math.inf,
-            "guesses": fields["points"],
+            "guesses": guesses,
             "ends": self._rough,
         }
         refinement = {
-            "pyramids": {"levels": normalised.levels, "top_level": 0},
-            "min_correlation": settings.min_correlation,
+            "pyramids": {"levels": levels, "top_level": 0},
+            "min_correlation": min_correlation,
             "change_squared": MAX_REFINEMENT**2,
             "guesses": self._rough,
-            "ends": fields["right_points"],
         }
         kernel = "flow/stereo.cu:match_stereo"
-        add_lucas_kanade(graph, kernel, self._capacity, SEARCH, shared | search)
-        add_lucas_kanade(graph, kernel, self._capacity, REFINEMENT, shared | refinement)
-        self._check(graph, fields, settings.min_correlation)
-        if self._rigs:
-            blocks = ceil_div(self._capacity, constant("flow/stereo_rays.cu", "THREADS")), 1
-            arguments = {"lenses": self._rigs.lenses, "count": fields["count"]}
-            arguments |= {"ends": fields["right_points"], "bearings": fields["right_bearings"]}
-            graph.add("flow/stereo_rays.cu:unproject_matches", blocks, arguments)
+        for flow, own in (SEARCH, search), (REFINEMENT, refinement):
+            add_lucas_kanade(graph, kernel, self._capacity, flow, shared | matches | own)
 
-    def _check(self, graph: Graph, fields: Mapping[str, Buffer], min_correlation: float) -> None:
+    def _check(
+        self, graph: Graph, matches: dict[str, Buffer], found: Buffer, min_correlation: float
+    ) -> None:
         """Drop the matches that disagree with the rest."""
         baselines, votes = constant(_RIG, "BASELINES"), constant(_RIG, "VOTES")
         left, right = map(self._normalised.frame, range(2))
         rig_bytes = ctypes.sizeof(value_type(_RIG, "Rig"))
         fitted = {"votes": graph.buffer(16 * votes), "rigs": graph.buffer(baselines * rig_bytes)}
-        matches = {
-            "count": fields["count"],
-            "starts": fields["points"],
-            "ends": fields["right_points"],
-        }
         graph.add(f"{_RIG}:fit_rig", (baselines, 1), fitted | matches | {"image": left})
         shared = fitted | {"left": left, "right": right, "anchors": graph.buffer(votes)}
         graph.add(f"{_CHECK}:find_anchors", (votes, 1), shared)
-        arguments = (
-            shared | matches | {"found": fields["right_found"], "min_correlation": min_correlation}
-        )
+        arguments = shared | matches | {"found": found, "min_correlation": min_correlation}
         graph.add(f"{_CHECK}:check_stereo", (self._capacity, 1), arguments)

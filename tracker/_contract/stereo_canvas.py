@@ -1,0 +1,45 @@
+"""Where two canted views lie on their canvas. kernels/flow/stereo_canvas.cu draws them there."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tracker._contract.lens import project, unproject
+from tracker._contract.settings import Lens
+from tracker._contract.tracker import TrackerSettings
+from tracker._runtime.kernels import constant
+
+GRID_STEP = constant("flow/stereo_canvas.cu", "GRID_STEP")
+_SURVEY = 64  # points along each side, to find what the views share
+
+
+class Canvas(NamedTuple):
+    """It has the frame's size. What the views share is in its middle, with room for parallax."""
+
+    offset: NDArray[np.float32]  # (2,): whole pixels, from the left image to the canvas
+    grid: NDArray[np.float32]  # (rows, columns, 2): each GRID_STEP, the right image's pixel or NaN
+
+
+def canvas_of(settings: TrackerSettings, size: tuple[int, int]) -> Canvas:
+    assert settings.lens and settings.right_lens and settings.right_rotation
+    return _canvas(settings.lens, settings.right_lens, settings.right_rotation, size)
+
+
+@functools.lru_cache(maxsize=32)
+def _canvas(left: Lens, right: Lens, rotation: tuple[float, ...], size: tuple[int, int]) -> Canvas:
+    def at_infinity(pixels: NDArray[np.float64]) -> NDArray[np.float64]:
+        rays = unproject(left, pixels.reshape(-1, 2)) @ np.reshape(rotation, (3, 3)).T
+        return project(right, rays).reshape(pixels.shape)
+
+    last = np.subtract(size, 1)
+    survey = np.dstack(np.meshgrid(*np.linspace(0, last, _SURVEY).T))
+    seen = at_infinity(survey)
+    shared = survey[((seen >= 0) & (seen <= last)).all(axis=2)]
+    offset = (
+        np.rint((last - shared.min(axis=0) - shared.max(axis=0)) / 2) if len(shared) else 0 * last
+    )
+    nodes = np.dstack(np.meshgrid(*(GRID_STEP * np.arange(n) for n in last // GRID_STEP + 2)))
+    with np.errstate(over="ignore"):
+        return Canvas(offset.astype(np.float32), at_infinity(nodes - offset).astype(np.float32))
