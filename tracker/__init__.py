@@ -36,13 +36,14 @@ from tracker._draw.drawing import draw_boxes, draw_keypoints, draw_matches, draw
 from tracker._draw.wheel import draw_flow
 from tracker._inputs.camera import Camera
 from tracker._jobs import VideoResult, track_videos
-from tracker._results.base import Flow, Keypoints, Tracks
+from tracker._results.base import Flow, Keypoints
 from tracker._results.batch import BatchTracks
 from tracker._results.boxes import Boxes
 from tracker._results.matches import KnnMatches, Matches
 from tracker._results.motion import Motion
 from tracker._results.paths import Paths
 from tracker._results.pickles import name_publicly as _name_publicly
+from tracker._results.tracks import Tracks
 from tracker._runtime.errors import CudaError
 from tracker._runtime.version import __version__
 from tracker._trackfile import TrackHistory, TrackWriter, load_tracks

@@ -4,7 +4,7 @@
 #include "common/output.cuh"
 
 constexpr int THREADS = 256;
-constexpr int MAX_COLUMNS = 20;
+constexpr int MAX_COLUMNS = 30;
 constexpr int CHUNK = 16;  // bytes
 static_assert(CHUNK == sizeof(uint4) && CHUNK == 4 * FLAG_WORDS);
 

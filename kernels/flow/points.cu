@@ -1,5 +1,6 @@
 // Lucas-Kanade for a list of points, and for a classic tracker's tracks with the forward-backward
 // check of Kalal, Mikolajczyk and Matas (2010). One block tracks one point.
+#include "common/losses.cuh"
 #include "common/tracks.cuh"
 #include "flow/lucas_kanade.cuh"
 #include "image/gaps.cuh"
@@ -14,10 +15,10 @@ struct Checks {
 // A point's error: that of `Flow`, cv2's, or cv2's with OPTFLOW_LK_GET_MIN_EIGENVALS.
 enum ErrorKind { WHERE_FOUND, WHERE_TRACKED, EIGENVALUE };
 
-// From each camera's first frame to its second.
+// From each camera's other frame to its `current` one.
 KERNEL(THREADS)
-void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, int error_kind,
-                  Gaps first, Gaps second,
+void track_points(const __grid_constant__ Pyramids pyramids, int current, Criteria criteria,
+                  int error_kind, Gaps first, Gaps second,
                   Batched<int> count,       // (1,)
                   Batched<float2> starts,   // (count,)
                   Batched<float2> guesses,  // (count,)
@@ -32,7 +33,7 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
     float2 point = guesses.mine()[row];
     LucasKanade flow(pyramids, criteria, memory);
     flow.needs_eigenvalue = error_kind == EIGENVALUE;
-    const bool tracked = flow.track(0, 1, start, point, !flow.needs_eigenvalue);
+    const bool tracked = flow.track(current ^ 1, current, start, point, !flow.needs_eigenvalue);
     if (threadIdx.x != 0) return;
     const bool good = tracked && is_inside(start, pyramids.levels[0]) &&
                       is_inside(point, pyramids.levels[0]) && !first.are_near(start) &&
@@ -44,7 +45,7 @@ void track_points(const __grid_constant__ Pyramids pyramids, Criteria criteria, 
     status.mine()[row] = tracked;
 }
 
-// From each camera's other frame to its `current` one, and back again.
+// Likewise, and back again.
 KERNEL(THREADS)
 void track_forward_backward(
     const __grid_constant__ Pyramids pyramids, int current, Criteria criteria, Checks checks,
@@ -58,7 +59,7 @@ void track_forward_backward(
     float2 end = start, point = guesses.given() ? guesses.mine()[row] : start;
     if (point.x != point.x) point = start;
     const float2 shift = make_float2(point.x - start.x, point.y - start.y);
-    bool alive = is_inside(start, pyramids.levels[0]);
+    bool alive = is_inside(start, pyramids.levels[0]), matched = false;
     if (tracks.ages.mine()[row] != UNBORN) {
         LucasKanade flow(pyramids, criteria, memory);
 #pragma unroll 1  // both ways share one copy of the code, which then stays in the instruction cache
@@ -72,14 +73,14 @@ void track_forward_backward(
                 end = point;
                 // The way back starts from the predicted shift reversed, and not from the answer.
                 point = make_float2(end.x - shift.x, end.y - shift.y);
-                alive = alive && is_inside(end, pyramids.levels[0]) &&
-                        (similarity.error <= checks.trusted_error ||
-                         similarity.correlation >= checks.min_correlation);
+                alive = matched = alive && is_inside(end, pyramids.levels[0]) &&
+                                  (similarity.error <= checks.trusted_error ||
+                                   similarity.correlation >= checks.min_correlation);
             }
         }
     }
     if (gaps.are_near(end) || (tracks.ages.mine()[row] != UNBORN && last_gaps.are_near(start)))
-        alive = false;
+        alive = matched = false;
     if (threadIdx.x == 0)
-        moved.mine()[row] = alive ? end : make_float2(not_a_number(), not_a_number());
+        moved.mine()[row] = alive ? end : lost_as(failure(end, matched, pyramids.levels[0]));
 }

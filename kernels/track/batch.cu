@@ -5,7 +5,7 @@
 
 constexpr int THREADS = 128;
 constexpr int MAX_WORDS = 496;  // a kernel's arguments are at most 4 KB
-constexpr int MAX_FIELDS = 16;
+constexpr int MAX_FIELDS = 18;
 
 // A record of `record_words` for each camera, one after another.
 struct Records {

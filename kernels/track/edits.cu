@@ -1,8 +1,10 @@
 // What the caller does to a tracker's table between frames: `drop`, or `add`. One block does one.
 #include "common/collective.cuh"
+#include "common/losses.cuh"
 #include "common/numbers.cuh"
 #include "common/output.cuh"
 #include "common/tracks.cuh"
+#include "track/barred.cuh"
 
 constexpr int THREADS = 1024;
 
@@ -43,8 +45,25 @@ __device__ inline void mark_surplus(const int64* ids, const bool* added, int cou
         }
 }
 
+// To drop every track is to ask for a fresh start, which the same corners may serve.
+__device__ inline void bar_dropped(const Barred& barred, int camera, int capacity,
+                                   const float2* points, const bool* leaving, int count,
+                                   int (&sums)[WARP]) {
+    const int before = *barred.count.of(camera);
+    bool any_stays = false;
+    for (int row = threadIdx.x; row < count; row += THREADS) any_stays |= !leaving[row];
+    if (!__syncthreads_or(any_stays)) return;
+    const auto place_at = [&](int i) -> BarredPlace {
+        if (i < before) return {barred.points.of(camera)[i], barred.frames.of(camera)[i]};
+        return {leaving[i - before] ? points[i - before] : float2{not_a_number(), 0},
+                BARRED_FRAMES};
+    };
+    barred.rewrite(camera, capacity, before + count, place_at, sums);
+}
+
 KERNEL(THREADS)
 void edit_tracks(Edit edit, int capacity, Tracks tracks,
+                 Barred barred,                               // if given
                  Batched<int> remembered_count,               // (1,), if given
                  Batched<int64> remembered_ids,               // (capacity,), rising
                  Batched<bool> marks,                         // (2 * capacity,): scratch
@@ -72,6 +91,8 @@ void edit_tracks(Edit edit, int capacity, Tracks tracks,
         mark(id, ids, count, leaving), mark(id, lost, remembered, forgotten);
     }
     __syncthreads();
+    if (edit.ids && barred.count.given() && *tracks.started.of(camera))
+        bar_dropped(barred, camera, capacity, points, leaving, count, sums);
 
     // A scan has barriers, so every row of a batch is read before any is written.
     int live = 0, kept = 0;
@@ -88,7 +109,10 @@ void edit_tracks(Edit edit, int capacity, Tracks tracks,
         if (stays)
             ids[place] = id, points[place] = point, ages[place] = age, added[place] = is_added;
         // More than this pile up only between rejected frames, whose results nobody can read.
-        if (reported && loss < capacity) tracks.lost_ids.of(camera)[loss] = id;
+        if (reported && loss < capacity) {
+            tracks.lost_ids.of(camera)[loss] = id;
+            tracks.lost_reasons.of(camera)[loss] = born ? Lost::REPLACED : Lost::DROPPED;
+        }
         live += rows.total & 0xffff, removed = min(removed + (rows.total >> 16), capacity);
     }
     for (int base = 0; base < remembered; base += THREADS) {

@@ -2,6 +2,7 @@
 // rules are this project's own. Each state is advanced alone, and the places are thinned. Then one
 // block takes a camera, and a thread one track at a time. For a few tracks that block does it all.
 #include "common/input_flags.cuh"
+#include "common/losses.cuh"
 #include "track/thinning.cuh"
 #include "track/track_state.cuh"
 
@@ -63,6 +64,7 @@ __device__ inline bool can_return(const RobustState& state, const Image& frame,
 // What keep_tracks needs of a state: the rank that it has if it is lost, and these bits.
 constexpr int WAS_LIVE = RANKS, FOUND = 2 * RANKS, ADDED = 4 * RANKS;
 constexpr int BLOCKS_REFILL = 8 * RANKS, RESERVES_ROW = 16 * RANKS;  // if it is remembered
+constexpr int REASON = 32 * RANKS;  // times why it is lost, unless that is for want of room
 
 struct Advanced {
     Batched<int> codes;      // (2 * capacity,), as are the others
@@ -78,7 +80,8 @@ __device__ inline void advance_slot(int slot, Batched<float2> moved, const Image
     const GlobalMotion motion = *buffer.motion.mine();
     RobustState state = buffer.states.at(slot);
     const bool was_live = state.row != REMEMBERED, found = exists(state.found);
-    advanced.places.mine()[slot] = is_found(state, moved.mine()) ? state.found : nowhere();
+    const bool stands = is_found(state, moved.mine());
+    advanced.places.mine()[slot] = stands ? state.found : nowhere();
     const bool has_template = state.age > 0 || is_inside(state.point, frame);
     const float2 before = state.point;
     advance(state, motion, rules);
@@ -89,9 +92,13 @@ __device__ inline void advance_slot(int slot, Batched<float2> moved, const Image
     const bool blocks_refill = motion.known && !found && is_inside(state.point, frame) &&
                                state.score >= rules.blocking_score;
     const bool reserves_row = state.missing <= rules.reserved_frames * (state.age - state.missing);
+    const Lost::Reason reason = stands ? Lost::CROWDED
+                                : found
+                                    ? Lost::OUTLIER
+                                    : failure(state.point, state.score >= rules.min_score, frame);
     advanced.codes.mine()[slot] = rank_of(state) | was_live * WAS_LIVE | found * FOUND |
                                   state.added * ADDED | blocks_refill * BLOCKS_REFILL |
-                                  reserves_row * RESERVES_ROW;
+                                  reserves_row * RESERVES_ROW | reason * REASON;
     advanced.added.mine()[slot] = state.added;
     const float2 previous = was_live ? before : state.point - state.step;
     advanced.reports.mine()[slot] = {previous.x, previous.y, state.score,
@@ -176,7 +183,9 @@ void keep_tracks(Batched<float2> moved,  // (capacity,), unless the states are a
             tracks.previous.mine()[row] = {report.x, report.y};
             robust.scores.mine()[row] = report.z, robust.returned.mine()[row] = !was_live;
         } else if (was_live) {
-            tracks.lost_ids.mine()[removed + lost + (rows.before >> 16)] = id;
+            const int loss = removed + lost + (rows.before >> 16);
+            tracks.lost_ids.mine()[loss] = id;
+            tracks.lost_reasons.mine()[loss] = visible ? Lost::REPLACED : code / REASON;
         }
         live += rows.total & 0xffff, lost += rows.total >> 16;
 

@@ -1,6 +1,7 @@
 // The lifecycle of a KLT tracker (Shi and Tomasi 1994), one block a camera: drop the failed and the
 // crowded tracks, then refill with new corners.
 #include "common/input_flags.cuh"
+#include "common/losses.cuh"
 #include "common/tracks.cuh"
 #include "detect/selection.cuh"
 
@@ -52,6 +53,7 @@ void drop_tracks(Batched<float2> moved,     // (capacity,); NaN for a track that
             tracks.previous.mine()[place] = before;
         } else if (present) {
             tracks.lost_ids.mine()[removed + row - place] = id;
+            tracks.lost_reasons.mine()[removed + row - place] = reason_of(now);
         }
     }
     __syncthreads();

@@ -10,6 +10,7 @@ from tests.support import oracle, scenes
 from tests.support.tour_batch import tour_batch
 from tests.support.tour_boxes import tour_boxes
 from tests.support.tour_dense import tour_dense
+from tests.support.tour_losses import tour_losses
 from tests.support.tour_matching import tour_matching
 from tests.support.tour_motion import tour_motion
 from tests.support.tour_odometry import tour_odometry
@@ -185,6 +186,7 @@ def test_every_kernel(gpu, monkeypatch):
         tour_matching,
         tour_motion,
         tour_odometry,
+        tour_losses,
         tour_robust,
         tour_boxes,
         tour_paths,

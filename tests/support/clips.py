@@ -37,14 +37,14 @@ class Clip(NamedTuple):
         return paths, np.array([self.owner(t, path) == planes for t, path in enumerate(paths)])
 
 
-def film(planes, length, size, seed, shutter=(0,), light=lambda t, frame: frame, samples=1):
+def film(planes, length, size, seed, shutter=(0,), light=lambda t, frame: frame, samples=1, noise=NOISE):
     """`planes` are pairs of a texture and a function from time to its homography."""
     rng = np.random.default_rng(seed)
     frames, owners = [], []
     for t in range(length):
         exposures = [_view(planes, t + delay, size, samples) for delay in shutter]
         frame = light(t, np.mean([image for image, _ in exposures], axis=0))
-        frame += NOISE * rng.standard_normal(frame.shape, np.float32)
+        frame += noise * rng.standard_normal(frame.shape, np.float32)
         frames.append(np.rint(frame).clip(0, 255).astype(np.uint8))
         owners.append(exposures[len(shutter) // 2][1])
     return Clip(frames, owners, np.array([[at(t) for _, at in planes] for t in range(length)]))
@@ -94,8 +94,8 @@ def _backdrop(name, size, seed, jolt=lambda t: (0, 0)):
     return texture(name, (side, side)), at
 
 
-def steady(name, length, size, seed):
-    return film([_backdrop(name, size, seed)], length, size, seed)
+def steady(name, length, size, seed, noise=NOISE):
+    return film([_backdrop(name, size, seed)], length, size, seed, noise=noise)
 
 
 def exposure(name, length, size, seed):
@@ -196,3 +196,24 @@ def score(clip, results):
         float((right & shows[frames, track]).sum() / chances),
         float(right.sum() / (len(results) - 1)),
     )
+
+
+class Calibration(NamedTuple):
+    inside: float  # share of the steps whose error is inside their 95% ellipse
+    spread: float  # median error of the tenth with the largest ellipses, over that of the smallest
+
+
+def calibration(new_tracker, clips):
+    """Judge the `covariances` of a new tracker on each clip."""
+    errors, covariances = [], []
+    for clip in clips:
+        for frame, tracks in enumerate(map(new_tracker().update, clip.frames)):
+            starts, old = tracks.previous.astype(float), tracks.ages > 0
+            paths, _ = clip.truth(np.full(len(starts), max(frame - 1, 0)), starts)
+            errors.append((tracks.points - paths[frame])[old])
+            covariances.append(tracks.covariances[old].astype(float))
+    errors, covariances = np.concatenate(errors), np.concatenate(covariances)
+    distances = errors[:, None] @ np.linalg.solve(covariances, errors[..., None])
+    by_area = np.hypot(*errors[np.linalg.det(covariances).argsort()].T)
+    smallest, *_, largest = map(np.median, np.array_split(by_area, 10))
+    return Calibration(float((distances < -2 * np.log(0.05)).mean()), float(largest / smallest))

@@ -1,12 +1,14 @@
 """A tracker's `reject`, on scenes in which a known part moves by itself."""
 
+import pickle
+
 import cv2
 import numpy as np
 import pytest
 
 from tests.support import scenes
 from tests.support.calls import digest
-from tracker import FeatureTracker
+from tracker import FeatureTracker, LostReason
 
 SHAPE = (150, 200)
 PATCH = np.s_[50:100, 110:160]
@@ -76,3 +78,30 @@ def test_nothing_is_dropped_without_a_fit_or_without_motion(rig, model):
 def test_bad_settings_are_named(options):
     with pytest.raises(ValueError, match=f"{next(iter(options))} must be"):
         FeatureTracker(**options, backend="cpu")
+
+
+@pytest.mark.parametrize("camera", [None, [[180, 0, 90], [0, 170, 80], [0, 0, 1]]])
+@pytest.mark.parametrize("model", ["homography", "fundamental"])
+def test_the_motion_is_the_one_that_the_survivors_agree_with(rig, mode, model, camera):
+    klt = FeatureTracker(100, mode=mode, window=11, max_level=2, reject=model, camera=camera)
+    klt.add(np.mgrid[20:140:30, 20:140:30].reshape(2, -1).T)
+    first = klt.update(view((0, 0))).motion
+    assert not first and np.isnan(first.matrix).all() and first.inliers.tolist() == [False] * 100
+    tracks = klt.update(second_frame(model))
+    motion, old = tracks.motion, tracks.ages > 0
+    assert motion.ok and motion.inliers.tolist() == old.tolist() and not old.all()
+    assert (tracks.lost_reasons == LostReason.OUTLIER).sum() > 3
+    if model == "homography":
+        misses = cv2.perspectiveTransform(tracks.previous[None], motion.matrix)[0] - tracks.points
+        assert np.hypot(*misses[old].T).max() <= 1 == motion.matrix[2, 2]
+    else:
+        lines = cv2.computeCorrespondEpilines(tracks.previous[old], 1, motion.matrix)[:, 0]
+        assert np.abs((lines[:, :2] * tracks.points[old]).sum(axis=1) + lines[:, 2]).max() <= 1
+        assert np.linalg.norm(motion.matrix) == pytest.approx(1)
+    np.testing.assert_array_equal(rig.to_host(motion.gpu.matrix), motion.matrix)
+    for copy in motion.to_host(), pickle.loads(pickle.dumps(tracks)).motion:
+        assert digest(copy) == digest(motion)
+    if model == "homography":
+        assert (klt.update(view((4, 0)), predicted=motion).ages == 2).sum() > 60
+    with pytest.raises(AttributeError, match="reject="):
+        _ = FeatureTracker(5).update(view((0, 0))).motion

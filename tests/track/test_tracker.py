@@ -51,13 +51,14 @@ def test_a_small_cap_takes_the_strongest_of_the_whole_frame(rig, detector):
 def test_ties_come_in_opencv_order_on_every_run(rig, pattern):
     frame = pattern((1080, 1920) if rig.name == "cuda" else (160, 256), 8)
     expected, klt = oracle.corners(frame, 60), FeatureTracker(60)
+    next_best = oracle.refill(frame, expected, 90)
     assert len(oracle.corners(frame, 0)) > 200
     for _ in range(100 if rig.name == "cuda" else 2):
         klt.reset()
         first = klt.update(frame)
         np.testing.assert_array_equal(first.points, expected)
         klt.drop(first.ids[30:])
-        np.testing.assert_array_equal(klt.update(frame).points, expected)
+        np.testing.assert_array_equal(klt.update(frame).points[30:], next_best)
 
 
 def test_bookkeeping_over_a_pan(rig):

@@ -1,6 +1,7 @@
 """Track corners through the videos of many cameras at once."""
 
 import functools
+import itertools
 import threading
 from typing import Any, cast
 
@@ -9,14 +10,14 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor, build_edits
+from tracker._api.track_edits import TrackEditor, build_edits, warm_up_rounds
 from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
 from tracker._contract.batch import Batch, BatchEngine, Views
 from tracker._contract.inputs import Image
 from tracker._contract.tracker import Edit, Prediction, TrackState
 from tracker._inputs.batch import is_array, read_each, read_masks, read_views
-from tracker._inputs.camera import check_frame_size, lens_of, read_cameras
+from tracker._inputs.calibration import read_calibrations
 from tracker._inputs.images import (
     describe_size,
     example_frames,
@@ -43,8 +44,8 @@ class BatchTracker(Copyable):
     cameras : int, 1 to 1,024
     max_features : int, 1 to 100,000
         For each camera.
-    camera : optional
-        As for `FeatureTracker`, or a list with one calibration for each camera.
+    camera, right_camera, right_rotation : optional
+        As for `FeatureTracker`, or a list with one for each camera.
     **options
         The other options of `FeatureTracker`, which every camera shares.
 
@@ -57,17 +58,23 @@ class BatchTracker(Copyable):
 
     @remembering
     def __init__(
-        self, cameras: int, max_features: int = 1000, *, camera: Any = None, **options: Any
+        self,
+        cameras: int,
+        max_features: int = 1000,
+        *,
+        camera: Any = None,
+        right_camera: Any = None,
+        right_rotation: Any = None,
+        **options: Any,
     ) -> None:
         self._cameras = checks.integer("cameras", cameras, 1, MAX_CAMERAS)
         lone = FeatureTracker(max_features, **options)  # which checks them
         self._capacity, self._backend = lone._capacity, lone.backend
         self._channels, self._value_range = lone._channels, lone._value_range
-        self._detects = lone._settings.detects
-        self._calibrations = [] if camera is None else read_cameras(camera, self._cameras)
-        lenses = {each: lens_of(each) for each in set(self._calibrations)}
-        settings = [lone._settings._replace(lens=lenses[each]) for each in self._calibrations]
-        settings = settings or [lone._settings] * self._cameras
+        self._settings, self._detects = lone._settings, lone._settings.detects
+        self._calibrations = read_calibrations(camera, right_camera, right_rotation, self._cameras)
+        applied = {each: each.applied(lone._settings) for each in set(self._calibrations)}
+        settings = [applied[each] for each in self._calibrations]
         self._create_engine = functools.partial(lone._run.create_batch_engine, settings)
         self._lock = threading.Lock()
         self._size: tuple[int, int] | None = None
@@ -94,6 +101,7 @@ class BatchTracker(Copyable):
         mask: Any = None,
         predicted: Any = None,
         right: Any = None,
+        refill: bool = True,
         stream: Any = None,
     ) -> BatchTracks:
         """Track every camera into its next frame. On the GPU this queues the work and returns.
@@ -111,12 +119,12 @@ class BatchTracker(Copyable):
             Likewise for each camera: points for all that have any, or homographies for all.
         right : a stack or a list, optional
             Likewise. Nothing is found in a view that is None.
-        stream : optional
-            As for `FeatureTracker.update`.
+        refill, stream : optional
+            As for `FeatureTracker.update`, for every camera.
         """
         if stream is not None:
             backends.choose(self._backend, None, stream)  # which checks it
-        batch = self._read(frames, mask, predicted, right)
+        batch = self._read(frames, mask, predicted, right, refill)
         with self._lock:
             size = batch.frames.size or self._size
             if size != self._size and size and self._size and self._has_started():
@@ -134,7 +142,13 @@ class BatchTracker(Copyable):
         return BatchTracks(output.cameras, self._capacity, batch.present, output.stacked)
 
     def warm_up(
-        self, frames: Any, *, mask: Any = None, predicted: Any = None, right: Any = None
+        self,
+        frames: Any,
+        *,
+        mask: Any = None,
+        predicted: Any = None,
+        right: Any = None,
+        refill: bool = True,
     ) -> None:
         """Compile, allocate and build now, as `FeatureTracker.warm_up` does.
 
@@ -145,25 +159,32 @@ class BatchTracker(Copyable):
         mask, predicted, right : optional
             Examples, if calls will have them; `right` may be True. It warms up for a call with all
             of these, and for one with none.
+        refill : bool
+            False if some calls will have that.
         """
         if isinstance(frames, (tuple, list)) and all(np.isscalar(side) for side in frames):
             frames = [example_frames(frames, self._channels)[0]] * self._cameras
-        batch = self._read(frames, mask, predicted, None if isinstance(right, bool) else right)
+        view = None if isinstance(right, bool) else right
+        batch = self._read(frames, mask, predicted, view, refill)
         self._check_calibrations(batch.frames.size)
         if right is True:
             batch = batch._replace(right=batch.frames._replace(name="right"))
         # The plain call comes last, since it is read and the prediction need not fit.
-        batches = batch, batch._replace(masks=None, predicted=None, right=None)
+        kinds = batch, batch._replace(masks=None, predicted=None, right=None)
+        batches = [kind._replace(refill=each) for kind in kinds for each in {batch.refill, True}]
         with self._lock:
             engine = self._engine.twin() if self._has_started() else self._engine
             states = list(map(engine.get_state, range(self._cameras)))
             try:
-                for batch in batches:
-                    for _ in range(2):  # the two pyramids take turns, and each has its graph
+                for _ in warm_up_rounds(self._backend, self._settings):
+                    # The two pyramids take turns, and each has its graph.
+                    for batch, _ in itertools.product(batches, range(2)):
                         output = engine.update(batch, None)
-                BatchTracks(output.cameras, self._capacity, batch.present, output.stacked).wait()
-                for camera in range(self._cameras):
-                    build_edits(_OneCamera(engine, camera))
+                    BatchTracks(
+                        output.cameras, self._capacity, batch.present, output.stacked
+                    ).wait()
+                    for camera in range(self._cameras):
+                        build_edits(_OneCamera(engine, camera))
             finally:
                 for camera, state in enumerate(states):
                     engine.set_state(state, camera)
@@ -230,13 +251,14 @@ class BatchTracker(Copyable):
 
     def _check_calibrations(self, size: tuple[int, int] | None) -> None:
         """Those of skipped cameras too, since all share the size."""
-        if size and (given := self._calibrations):
-            read_each("camera", given, self._cameras, lambda _, each: check_frame_size(each, size))
+        if size:
+            given = self._calibrations
+            read_each("camera", given, self._cameras, lambda _, each: each.check_size(size))
 
     def _lined_up(self, camera: int, prediction: Prediction) -> Prediction | None:
         return self._editors[camera].lined_up(prediction)
 
-    def _read(self, frames: Any, mask: Any, predicted: Any, right: Any) -> Batch:
+    def _read(self, frames: Any, mask: Any, predicted: Any, right: Any, refill: Any) -> Batch:
         cameras, backend = self._cameras, self._backend
         views = read_views("frames", frames, cameras, self._read_image, backend)
         present = [image is not None for image in views.images] or [True] * cameras
@@ -249,7 +271,8 @@ class BatchTracker(Copyable):
             )
         if predicted is not None:
             predictions = self._read_predictions(predicted, present)
-        return Batch(present, views, masks if self._detects else None, second, predictions)
+        masks = masks if self._detects else None
+        return Batch(present, views, masks, second, predictions, checks.flag("refill", refill))
 
     def _read_image(self, name: str, image: Any) -> Image:
         return read_image(name, image, self._channels, self._value_range, self._backend)

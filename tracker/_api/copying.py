@@ -89,6 +89,8 @@ def _snapshot(value: Any) -> Any:
     """Return a checked argument as it is now, on the host, since its owner may change it."""
     if isinstance(value, (tuple, list)):
         return (tuple if isinstance(value, tuple) else list)(map(_snapshot, value))
+    if hasattr(value, "as_matrix"):  # a SciPy Rotation
+        return value.as_matrix()
     if hasattr(value, "shape") and not isinstance(value, np.generic):
         return np.array(to_numpy(as_array("an option", value)))
     return value

@@ -6,7 +6,8 @@ from typing import ParamSpec, TypeVar
 
 from tracker._api import backends
 from tracker._inputs.points import MAX_POINTS
-from tracker._results.base import Flow, Keypoints, Result, Tracks
+from tracker._results.base import Flow, Keypoints, Result
+from tracker._results.tracks import Tracks
 from tracker._runtime import gpus
 from tracker._runtime.signatures import READERS, UNREADABLE, ArrayRef
 

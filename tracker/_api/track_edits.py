@@ -5,10 +5,12 @@ from typing import Any, Protocol, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.tracker import UNBORN, Edit, Prediction, TrackState
+from tracker._contract.losses import LostReason
+from tracker._contract.tracker import UNBORN, Edit, Prediction, TrackerSettings, TrackState
 from tracker._inputs.points import host_points, host_rows, point_rows
 from tracker._inputs.predictions import check_length, has_unchecked_length, realigned
-from tracker._results.base import Result, Tracks
+from tracker._results.base import Result
+from tracker._results.tracks import Tracks
 from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
@@ -103,7 +105,11 @@ class TrackEditor:
             tracks = tracks._replace(remembered_ids=tracks.remembered_ids[~forgotten])
         elif not np.count_nonzero(leaving):
             return
-        self._engine.set_state(self._without(tracks, leaving))
+        # To drop every track is to ask for a fresh start, which the same corners may serve.
+        if self._detects and tracks.started and not leaving.all():
+            barred = tracks.barred.plus(tracks.points[leaving], self._capacity)
+            tracks = tracks._replace(barred=barred)
+        self._engine.set_state(self._without(tracks, leaving, LostReason.DROPPED))
 
     def clear(self) -> None:
         next_id = self._engine.get_state().next_id
@@ -160,7 +166,7 @@ class TrackEditor:
         by_priority = np.lexsort((state.ids < self._first_added, ~state.added))
         leaving = np.zeros(len(state.ids), bool)
         leaving[by_priority[self._capacity - len(ids) :]] = True
-        state = self._without(state, leaving)
+        state = self._without(state, leaving, LostReason.REPLACED)
         ages = np.full(len(ids), 0 if state.started else UNBORN, np.int32)
         return state._replace(
             ids=np.concatenate([state.ids, ids]),
@@ -170,7 +176,9 @@ class TrackEditor:
             next_id=state.next_id + len(ids),
         )
 
-    def _without(self, state: TrackState, leaving: NDArray[np.bool_]) -> TrackState:
+    def _without(
+        self, state: TrackState, leaving: NDArray[np.bool_], why: LostReason
+    ) -> TrackState:
         staying, removed = ~leaving, state.ids[leaving & (state.ids < self._first_added)]
         return state._replace(
             ids=state.ids[staying],
@@ -178,13 +186,19 @@ class TrackEditor:
             ages=state.ages[staying],
             added=state.added[staying],
             removed_ids=np.concatenate([state.removed_ids, removed]),
+            removed_reasons=np.append(state.removed_reasons, np.full(len(removed), why, np.int8)),
         )
 
 
 def build_edits(engine: TrackStore) -> None:
-    """For a warm-up: queue an edit that changes nothing."""
+    """For a warm-up: queue a drop that changes nothing."""
     if isinstance(engine.latest(), DeviceTable):
         cast(DeviceStore, engine).queue_edit(Edit(_NO_ID, ids=np.array([-1], np.int64)))
+
+
+def warm_up_rounds(backend: str, settings: TrackerSettings) -> range:
+    """On the GPU, frames after a drop have graphs of their own, which follow the barred places."""
+    return range(2 if backend == "cuda" and settings.detects and not settings.reject else 1)
 
 
 def _ids_of(tracks: TrackState | DeviceTable) -> NDArray[np.int64]:

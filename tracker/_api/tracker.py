@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor, build_edits
+from tracker._api.track_edits import TrackEditor, build_edits, warm_up_rounds
 from tracker._contract import checks
 from tracker._contract.inputs import Image
 from tracker._contract.motion import rejection_settings
@@ -24,7 +24,7 @@ from tracker._contract.settings import (
     patch_settings,
 )
 from tracker._contract.tracker import MAX_TRACKS, Extras, Prediction, TrackerSettings
-from tracker._inputs.camera import check_frame_size, lens_of, read_camera
+from tracker._inputs.calibration import read_calibration
 from tracker._inputs.images import (
     CHANNEL_ORDERS,
     describe_size,
@@ -34,7 +34,7 @@ from tracker._inputs.images import (
     size_changed,
 )
 from tracker._inputs.predictions import read_prediction
-from tracker._results.base import Tracks
+from tracker._results.tracks import Tracks
 from tracker._runtime.arrays import Array
 
 _ORB_PATCH = patch_settings(1.2, 31, 31)  # the defaults of describe_orb
@@ -85,12 +85,20 @@ class FeatureTracker(Copyable):
         points from `add` it is always twice, and applies only to their templates.
     max_missing : int, 0 to 1,000
         In robust mode, the frames for which a lost track is remembered. With 0, none returns.
+    covariance : bool
+        Adds the field `covariances`.
     camera : Camera, a matrix (3, 3) or a (matrix, distortion) pair, optional
-        Adds the field `undistorted`, and makes `reject` work on undistorted points. A frame of
+        Adds the fields `undistorted` and `bearings`, and makes `reject` work on rays. A frame of
         another size than it is for raises `ValueError`.
+    right_camera : optional
+        Likewise for the view that `update` gets as `right`; it adds the field `right_bearings`.
+    right_rotation : array (3, 3) or a SciPy Rotation, optional
+        From the left camera's axes to the right's, as `R` of ``cv2.stereoCalibrate``. With it the
+        views may be canted, and their lenses unlike. `right_camera` is then `camera` by default.
     reject : "fundamental" or "homography", optional
         Fit this motion to each frame's tracks, and end its outliers before the refill. If there is
-        no fit that can be trusted, none is ended.
+        no fit that can be trusted, none is ended. No track starts on an outlier for 10 frames.
+        Adds the field `motion`.
     reject_threshold : float
         As `threshold` for `estimate_motion`. It is in pixels, with a `camera` too.
     describe : bool
@@ -129,7 +137,10 @@ class FeatureTracker(Copyable):
         min_score: float = 0.8,
         max_uncertainty: float = 0.14,
         max_missing: int = 100,
+        covariance: bool = False,
         camera: Any = None,
+        right_camera: Any = None,
+        right_rotation: Any = None,
         reject: str | None = None,
         reject_threshold: float = 1.0,
         describe: bool = False,
@@ -148,11 +159,11 @@ class FeatureTracker(Copyable):
             max_features, "shi-tomasi", quality, min_distance, block_size, harris_k, grid
         )
         fast_threshold = checks.integer("fast_threshold", fast_threshold, 0, 255)
-        self._camera = None if camera is None else read_camera(camera)
+        self._calibration = read_calibration(camera, right_camera, right_rotation)
         if detector is not None:
             methods = *CORNER_METHODS, "fast"
             corners = corners._replace(method=checks.choice("detector", detector, methods))
-        self._settings = TrackerSettings(
+        settings = TrackerSettings(
             corners._replace(
                 # With less than a pixel, each refill would start new tracks on the live ones.
                 min_distance=max(corners.min_distance, 1.0),
@@ -161,12 +172,13 @@ class FeatureTracker(Copyable):
             flow_settings(window, max_level, max_iterations, epsilon, min_eigenvalue),
             checks.number("max_backward_error", max_backward_error, 0, MAX_DISTANCE, open_low=True),
             checks.number("min_correlation", min_correlation, -1, 1),
-            None if self._camera is None else lens_of(self._camera),
-            rejection_settings(reject, reject_threshold),
-            _ORB_PATCH if checks.flag("describe", describe) else None,
-            rules if robust else None,
-            detector is not None,
+            reject=rejection_settings(reject, reject_threshold),
+            describe=_ORB_PATCH if checks.flag("describe", describe) else None,
+            robust=rules if robust else None,
+            detects=detector is not None,
+            covariance=checks.flag("covariance", covariance),
         )
+        self._settings = self._calibration.applied(settings)
         self._channels = checks.choice("channels", channels, CHANNEL_ORDERS)
         self._value_range = explicit_range(value_range)
         self._backend, self._run = backends.choose(backend, device, stream)
@@ -190,6 +202,7 @@ class FeatureTracker(Copyable):
         mask: Any = None,
         predicted: Any = None,
         right: Any = None,
+        refill: bool = True,
         stream: Any = None,
     ) -> Tracks:
         """Track into the next frame. On the GPU this queues the work and returns.
@@ -207,13 +220,17 @@ class FeatureTracker(Copyable):
         right : array, optional
             A second camera's view, of the same size as `frame`; the two need not be rectified.
             Adds the fields `right_points` and `right_found` to this frame's result.
+        refill : bool
+            With False, no track starts in this frame, which also saves the search for corners.
         stream : optional
             As for `detect_corners`, in place of the tracker's own. Each frame may have its own.
         """
+        if refill is not True:
+            refill = checks.flag("refill", refill)
         alone = mask is None and predicted is None and right is None and stream is None
         if alone:
             with self._lock:
-                if (output := self._engine.update_again(frame)) is not None:
+                if (output := self._engine.update_again(frame, refill)) is not None:
                     if self._editor.edited:
                         self._editor.reported()
                     return Tracks(output, self._capacity)
@@ -227,12 +244,12 @@ class FeatureTracker(Copyable):
         with self._lock:
             if size != self._size and self._size and self._engine.get_state().started:
                 raise size_changed(size, self._size)
-            if size != self._size and self._camera:
-                check_frame_size(self._camera, size)
+            if size != self._size:
+                self._calibration.check_size(size)
             if extras and extras.predicted:
                 extras = Extras(self._editor.lined_up(extras.predicted), extras.right)
                 extras = extras if extras.predicted or extras.right else None
-            output = self._engine.update(image, allowed, stream, extras)
+            output = self._engine.update(image, allowed, stream, extras, refill)
             self._size = size
             self._editor.reported()
             if alone:
@@ -240,7 +257,13 @@ class FeatureTracker(Copyable):
         return Tracks(output, self._capacity)
 
     def warm_up(
-        self, frame: Any, *, mask: Any = None, predicted: Any = None, right: Any = None
+        self,
+        frame: Any,
+        *,
+        mask: Any = None,
+        predicted: Any = None,
+        right: Any = None,
+        refill: bool = True,
     ) -> None:
         """Compile, allocate and build now, so that the first frames are as quick as the rest.
 
@@ -258,32 +281,37 @@ class FeatureTracker(Copyable):
             An example, if some frames will have one. Points may have any number of rows.
         right : array, or True, optional
             An example, if some frames will have a right image. True stands for one like `frame`.
+        refill : bool
+            False if some frames will have that.
         """
         channels, backend = self._channels, self._backend
         images = [
             read_image("frame", example, channels, self._value_range, backend)
             for example in example_frames(frame, channels)
         ]
-        if self._camera:
-            check_frame_size(self._camera, images[0].size)
+        self._calibration.check_size(images[0].size)
+        refills = {checks.flag("refill", refill), True}
         masks = [None] if mask is None else [None, self._read_mask(mask, images[0])]
         prediction = self._read_prediction(predicted)
         view = None if isinstance(right, bool) else self._read_right(right, images[0])
         calls = []
-        for image, allowed in itertools.product(images, masks):
+        for image, allowed, refills_it in itertools.product(images, masks, refills):
             second = image._replace(name="right") if right is True else view
             # The plain frame comes last, since it is read and the prediction need not fit.
             for pair in itertools.product(_and_none(prediction), _and_none(second)):
-                calls.append((image, allowed, Extras(*pair) if any(pair) else None))
+                calls.append(
+                    (image, allowed, None, Extras(*pair) if any(pair) else None, refills_it)
+                )
         with self._lock:
             engine = self._engine.twin() if self._engine.get_state().started else self._engine
             state = engine.get_state()
             try:
-                for image, allowed, extras in calls:
-                    for _ in range(2):  # the two pyramids take turns, and each has its graph
-                        output = engine.update(image, allowed, None, extras)
-                Tracks(output, self._capacity).wait()
-                build_edits(engine)
+                for _ in warm_up_rounds(self._backend, self._settings):
+                    # The two pyramids take turns, and each has its graph.
+                    for call, _ in itertools.product(calls, range(2)):
+                        output = engine.update(*call)
+                    Tracks(output, self._capacity).wait()
+                    build_edits(engine)
             finally:
                 engine.set_state(state)
 
@@ -311,8 +339,9 @@ class FeatureTracker(Copyable):
     def drop(self, ids: Any) -> None:
         """End the tracks with these ids; ids that are not live or remembered are ignored.
 
-        The next `update` reports the live ones in `lost_ids` and refills. None of them will return.
-        On the GPU this queues the work and returns.
+        The next `update` reports the live ones in `lost_ids` and refills. None of them will return,
+        and for 10 frames no track starts on one, unless this ends every track. On the GPU this
+        queues the work and returns.
 
         Parameters
         ----------

@@ -38,6 +38,7 @@ _ARGUMENTS: dict[Callable[..., Any], Callable[[Any], tuple[Any, ...]]] = {
     knn_match: lambda frame: (_DESCRIPTORS, _DESCRIPTORS),
     estimate_motion: lambda frame: (_POINTS, _POINTS),
 }
+_EXAMPLES = {"mask", "predicted", "right", "refill"}  # arguments of a tracker's `update`
 _SHARED_SETTINGS = {"device", "stream", "backend"}
 
 
@@ -70,7 +71,7 @@ def warm_up(frame: Any, call: Callable[..., Any] | None = None, /, **settings: A
             is_large = each in (dense_flow, follow_points)
             warm_up((MIN_SIDE, MIN_SIDE) if is_large else frame, each, **settings)
     elif call is FeatureTracker:
-        examples = {name: settings.pop(name, None) for name in ("mask", "predicted", "right")}
+        examples = {name: settings.pop(name) for name in settings.keys() & _EXAMPLES}
         FeatureTracker(**settings).warm_up(frame, **examples)
     elif call is BoxTracker:
         BoxTracker(**settings).warm_up(frame)

@@ -19,7 +19,7 @@ from tracker._cli.options import add_backend, add_mode, check_output, check_repl
 from tracker._cli.overlay import OVERLAY_SUFFIXES, is_overlay, write_overlay
 from tracker._cli.process import say
 from tracker._draw.drawing import draw_tracks
-from tracker._results.base import Tracks
+from tracker._results.tracks import Tracks
 from tracker._trackfile.atomic import blaming, replacing
 
 SUMMARY = "Track a built-in scene whose motion is known, and save a picture of the tracks."

@@ -23,7 +23,7 @@ from tracker._jobs.job import one_line
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
 from tracker._jobs.video import VideoRun, Watcher
-from tracker._results.base import Tracks
+from tracker._results.tracks import Tracks
 from tracker._runtime.text import printable
 from tracker._trackfile import SUFFIXES
 from tracker._video.addresses import SCHEMES, is_address

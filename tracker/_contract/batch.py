@@ -32,6 +32,7 @@ class Batch(NamedTuple):
     masks: Views | None
     right: Views | None
     predicted: Sequence[Prediction | None] | None  # at least one, and all of one kind
+    refill: bool
 
 
 class BatchOutput(NamedTuple):

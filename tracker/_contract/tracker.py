@@ -15,9 +15,11 @@ from tracker._runtime.table import DeviceTable
 
 MAX_TRACKS = 100_000
 UNBORN = constant("common/tracks.cuh", "UNBORN")
+_BARRED_FRAMES = constant("track/barred.cuh", "BARRED_FRAMES")
 # Grey levels. A track's windows that differ by less on average need not correlate: so small a
 # difference can be noise on a faint corner.
 TRUSTED_ERROR = 4.0
+MOTION_COLUMNS = "matrix", "ok", "inliers"  # of a frame's output, with `reject`
 
 
 class TrackerSettings(NamedTuple):
@@ -32,6 +34,7 @@ class TrackerSettings(NamedTuple):
     detects: bool = True  # or else it follows only the caller's points
     right_lens: Lens | None = None
     right_rotation: tuple[float, ...] | None = None  # 3×3 by rows: the left's axes to the right's
+    covariance: bool = False
 
     @property
     def reach(self) -> int:
@@ -61,6 +64,20 @@ class Extras(NamedTuple):
     right: Image | None
 
 
+class Barred(NamedTuple):
+    """Places that the refill keeps away from, oldest first. See kernels/track/barred.cuh."""
+
+    points: NDArray[np.float32] = np.empty((0, 2), np.float32)
+    frames: NDArray[np.int8] = np.empty(0, np.int8)  # into which each is still to be followed
+
+    def plus(self, points: NDArray[np.float32], capacity: int) -> "Barred":
+        frames = np.full(len(points), _BARRED_FRAMES, np.int8)
+        return Barred(
+            np.concatenate([self.points, points])[-capacity:],
+            np.concatenate([self.frames, frames])[-capacity:],
+        )
+
+
 class TrackState(NamedTuple):
     """A tracker's tracks between two frames, oldest first."""
 
@@ -72,6 +89,8 @@ class TrackState(NamedTuple):
     next_id: int
     started: bool = False  # a frame has been accepted since the last reset
     remembered_ids: NDArray[np.int64] = np.empty(0, np.int64)  # robust mode's lost tracks, rising
+    removed_reasons: NDArray[np.int8] = np.empty(0, np.int8)  # for each of `removed_ids`
+    barred: Barred = Barred()
 
     @classmethod
     def empty(cls, next_id: int = 0) -> "TrackState":
@@ -93,13 +112,18 @@ class Engine(Protocol):
     """One tracker's frames and tracks. Its caller serialises access."""
 
     def update(
-        self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
+        self,
+        frame: Image,
+        mask: Array | None,
+        stream: Any,
+        extras: Extras | None = None,
+        refill: bool = True,
     ) -> Output: ...
 
     def remember(self, given: Any, frame: Image) -> None:
         """Note that the latest frame, which came alone, is what the checks made of `given`."""
 
-    def update_again(self, given: Any) -> Output | None:
+    def update_again(self, given: Any, refill: bool) -> Output | None:
         """Track into a frame of a remembered signature, unchecked; or else return None."""
 
     def latest(self) -> TrackState | DeviceTable:

@@ -9,7 +9,8 @@ from tracker._contract.checks import number, remembered
 from tracker._contract.inputs import Points
 from tracker._contract.matching import MAX_WIDTH, Pairing, Side
 from tracker._inputs.points import MAX_POINTS, read_points
-from tracker._results.base import Keypoints, Result, Tracks
+from tracker._results.base import Keypoints, Result
+from tracker._results.tracks import Tracks
 from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array

@@ -7,8 +7,9 @@ import numpy as np
 from tracker._contract.inputs import Points
 from tracker._contract.motion import PointPairs, Provenance, is_wide
 from tracker._inputs.points import capacity_of, point_rows, read_points
-from tracker._results.base import Flow, Result, Tracks
+from tracker._results.base import Flow, Result
 from tracker._results.matches import Matches
+from tracker._results.tracks import Tracks
 from tracker._runtime.arrays import DeviceArray, rows_of
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.table import DeviceTable

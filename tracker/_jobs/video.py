@@ -10,8 +10,8 @@ import numpy as np
 
 from tracker._api.tracker import FeatureTracker
 from tracker._jobs.recipe import Recipe
-from tracker._results.base import Tracks
-from tracker._trackfile import Recording, write_tracks
+from tracker._results.tracks import Tracks
+from tracker._trackfile import Recording, VideoTrackWriter
 from tracker._video.addresses import without_secrets
 from tracker._video.prefetch import interrupt
 from tracker._video.reader import describe_frame, read_video
@@ -78,7 +78,7 @@ class VideoRun(contextlib.ExitStack):
         # These unwind in reverse, so the tracks are safe before the watcher's end can fail.
         with (
             watching(size) if watching else contextlib.nullcontext() as watch,
-            write_tracks(output, recording) as writer,
+            VideoTrackWriter(output, recording) as writer,
         ):
             for frame, tracks, time, number in itertools.chain([first], results):
                 time = None if first.time is None else time  # there is nothing to count from

@@ -25,7 +25,7 @@ class Result:
 
     __slots__ = ("_columns", "_table", "_capacity", "_read_ahead", "__weakref__")
     _FIELDS: ClassVar[tuple[str, ...]]  # all that it can have; the first has a row for each item
-    _STATE: ClassVar[tuple[str, ...]] = ()  # columns of its table that only its maker reads
+    _UNALIGNED: ClassVar[tuple[str, ...]] = ()  # those of them that have other rows
     _COUNTED: ClassVar[bool] = True  # whether `gpu` has a `count`
 
     def __init__(self, output: Output, capacity: int) -> None:
@@ -77,9 +77,7 @@ class Result:
 
     def to_host(self: _Self) -> _Self:
         """Return a copy that holds no GPU memory."""
-        names = self._columns if self._table is None else self._table.layout.columns
-        every = dict.fromkeys([*names, *self._fields()])  # a field may be a scalar
-        columns = {name: self._column(name).copy() for name in every if name not in self._STATE}
+        columns = {name: self._column(name).copy() for name in self._copied()}
         return type(self)(columns, self._capacity)
 
     def record_stream(self, stream: Any) -> None:
@@ -128,7 +126,11 @@ class Result:
 
     def _shown(self) -> dict[str, NDArray[Any]]:
         """The columns of its table in Jupyter."""
-        return {name: self._column(name) for name in self._fields() if not name.endswith("_ids")}
+        return {name: self._column(name) for name in self._fields() if name not in self._UNALIGNED}
+
+    def _copied(self) -> list[str]:
+        """The columns and scalars that a copy on the host has."""
+        return list(self._columns if self._table is None else self._table.layout.columns)
 
     def _fields(self) -> list[str]:
         return [name for name in self._FIELDS if self._has(name)]
@@ -272,105 +274,3 @@ class Flow(PointResult):
 
     def _summary(self) -> str:
         return f"{self.found.sum()} of {len(self)} points found"
-
-
-class Tracks(PointResult):
-    """One frame's tracks: the survivors in their order, then the new ones. That is the order of id.
-
-    The fields after `lost_ids` are there only with the option that each names.
-    """
-
-    __slots__ = ()
-    _OPTIONS: ClassVar[dict[str, str]] = {
-        **dict.fromkeys(("scores", "returned", "remembered_ids"), 'FeatureTracker(mode="robust")'),
-        "undistorted": "FeatureTracker(camera=...)",
-        "right_points": "update(frame, right=...)",
-        "right_found": "update(frame, right=...)",
-        "descriptors": "FeatureTracker(describe=True)",
-        "described": "FeatureTracker(describe=True)",
-    }
-    _FIELDS = ("ids", "points", "previous", "ages", "lost_ids", *_OPTIONS)
-    _STATE = ("added",)
-
-    @property
-    def ids(self) -> NDArray[np.int64]:
-        """int64 (N,): increasing, and never reused by the tracker that gave them."""
-        return self._column("ids")
-
-    @property
-    def previous(self) -> NDArray[np.float32]:
-        """float32 (N, 2): positions one frame earlier; equal to `points` for a new track."""
-        return self._column("previous")
-
-    @property
-    def ages(self) -> NDArray[np.int32]:
-        """int32 (N,): frames since the track began; 0 for a new one."""
-        return self._column("ages")
-
-    @property
-    def lost_ids(self) -> NDArray[np.int64]:
-        """int64 (M,): tracks that ended since the last result, by `drop` and `add` too."""
-        return self._column("lost_ids")
-
-    @property
-    def scores(self) -> NDArray[np.float32]:
-        """float32 (N,), in robust mode: correlation with the track's template; 1 for a new one.
-
-        It is at most 0.85 for a track that may be on another copy of a repeated pattern, and for a
-        point from `add` that its template no longer places.
-        """
-        return self._optional("scores")
-
-    @property
-    def returned(self) -> NDArray[np.bool_]:
-        """bool (N,), in robust mode: lost and now found again. Their `previous` is estimated."""
-        return self._optional("returned")
-
-    @property
-    def remembered_ids(self) -> NDArray[np.int64]:
-        """int64 (K,), in robust mode: lost tracks that may still return. Any other never will."""
-        return self._optional("remembered_ids")
-
-    @property
-    def undistorted(self) -> NDArray[np.float32]:
-        """float32 (N, 2), with `camera`: each ray's x / z and y / z; NaN where there is none."""
-        return self._optional("undistorted")
-
-    @property
-    def right_points(self) -> NDArray[np.float32]:
-        """float32 (N, 2), with `right`: positions in the right image; NaN where not found."""
-        return self._optional("right_points")
-
-    @property
-    def right_found(self) -> NDArray[np.bool_]:
-        """bool (N,), with `right`: which points have a match there that agrees with the rest."""
-        return self._optional("right_found")
-
-    @property
-    def descriptors(self) -> NDArray[np.uint8]:
-        """uint8 (N, 32), with `describe`: ORB's 256 bits; zeros where not `described`."""
-        return self._optional("descriptors")
-
-    @property
-    def described(self) -> NDArray[np.bool_]:
-        """bool (N,), with `describe`: false within 31 pixels of an edge, or near a gap."""
-        return self._optional("described")
-
-    def _optional(self, name: str) -> NDArray[Any]:
-        if not self._has(name):
-            raise AttributeError(f"these tracks have no {name}; {self._OPTIONS[name]} adds it")
-        return self._column(name)
-
-    def _padded_rows(self, name: str) -> int:
-        # The caller can replace every track, and the frame then lose them all.
-        return self._capacity * (2 if name == "lost_ids" else 1)
-
-    def _summary(self) -> str:
-        summary = f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"
-        if self._has("returned"):
-            summary += f", {self.returned.sum()} returned"
-        if self._has("right_found"):
-            summary += f", {self.right_found.sum()} in the right image"
-        if self._has("described"):
-            summary += f", {self.described.sum()} with descriptors"
-        return summary

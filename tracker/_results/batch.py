@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Output
-from tracker._results.base import GpuFields, Result, Tracks
+from tracker._results.base import GpuFields, Result
+from tracker._results.tracks import Tracks
 from tracker._runtime.table import DeviceTable
 
 
@@ -78,10 +79,10 @@ class BatchTracks(Result):
     def _host_arguments(self) -> tuple[Sequence[Output], int, list[bool]]:
         present = [tracks is not None for tracks in self._cameras]
         columns = [
-            {name: column if given else column[:0].copy() for name, column in copied.items()}
-            for copied, given in zip(
-                (tracks.to_host()._columns for tracks in self._every), present, strict=True
-            )
+            tracks.to_host()._columns
+            if given
+            else {name: tracks._column(name)[:0].copy() for name in tracks._fields()}
+            for tracks, given in zip(self._every, present, strict=True)
         ]
         return columns, self._capacity, present
 
@@ -111,7 +112,7 @@ class _ColumnReader:
         self._first, self._columns, self._tried = first, columns, set[str]()
 
     def __call__(self, name: str) -> None:
-        if name not in self._tried:
+        if name not in self._tried and name in Tracks._FIELDS:
             self._tried.add(name)
             read = self._first.read_each(name, len(self._columns))
             for columns, column in zip(self._columns, read, strict=False):

@@ -39,6 +39,9 @@ class Motion(Result):
     def __bool__(self) -> bool:
         return self.ok
 
+    def _copied(self) -> list[str]:
+        return self._fields()  # its table may be that of some tracks
+
     def _padded_rows(self, name: str) -> int:
         return 3 if name == "matrix" else self._capacity
 

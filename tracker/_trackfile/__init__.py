@@ -7,13 +7,14 @@ from tracker._runtime.text import printable
 from tracker._trackfile.csv_format import has_track_header, read_csv
 from tracker._trackfile.history import Recording, TrackHistory
 from tracker._trackfile.npz_format import has_track_arrays, read_npz
-from tracker._trackfile.writer import SUFFIXES, TrackWriter, write_tracks
+from tracker._trackfile.writer import SUFFIXES, TrackWriter, VideoTrackWriter, write_tracks
 
 __all__ = [
     "SUFFIXES",
     "Recording",
     "TrackHistory",
     "TrackWriter",
+    "VideoTrackWriter",
     "is_track_file",
     "load_tracks",
     "write_tracks",

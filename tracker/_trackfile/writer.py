@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from tracker._trackfile.history import Observations, Recording
 from tracker._trackfile.npz_format import NpzWriter
 
 SUFFIXES = (".npz", ".csv")
+_Self = TypeVar("_Self")
 
 
 class Appender:
@@ -102,10 +103,7 @@ class TrackWriter:
             frame_size = width, height
         if fps is not None:
             fps = checks.number("fps", fps, 0, 1e9, open_low=True)
-        self._path, self._is_empty = Path(path), True
-        self._stack = contextlib.ExitStack()
-        writing = write_tracks(self._path, Recording(frame_size, fps, decoder=None))
-        self._appender: Appender | None = self._stack.enter_context(writing)
+        self._open(Path(path), Recording(frame_size, fps, decoder=None))
 
     def add(self, tracks: Any, time: float | None = None) -> None:
         """Append a frame. This waits for the result, if the GPU is still at work on it.
@@ -119,8 +117,6 @@ class TrackWriter:
             In seconds, by any clock. If the first frame has none, no frame may; otherwise a frame
             without one gets NaN.
         """
-        if self._appender is None:
-            raise ValueError(f"{printable(self._path)} is closed")
         if not all(hasattr(tracks, name) for name in ("ids", "points", "ages")):
             raise TypeError(
                 f"tracks must be a result of FeatureTracker.update, not {type(tracks).__name__}"
@@ -129,21 +125,50 @@ class TrackWriter:
             is_unknown = isinstance(time, float) and math.isnan(time)
             limit = sys.float_info.max
             time = math.nan if is_unknown else checks.number("time", time, -limit, limit)
-        with blaming(self._path):
-            self._appender.add(tracks, time)
-        self._is_empty = False
+        self._append(tracks, time, None)
 
     def close(self) -> None:
         """Finish the file, and put it in its place."""
-        self._appender = None
+        self._appender: Appender | None = None
         self._stack.close()
 
-    def __enter__(self) -> "TrackWriter":
+    def __enter__(self: _Self) -> _Self:
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        if kind is not None and self._is_empty:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None and self._gives_up(kind):
             # With an error of its own, which leaves the caller's as it is.
             with contextlib.suppress(InterruptedError), self._stack:
                 raise InterruptedError
         self.close()
+
+    def _open(self, path: Path, recording: Recording) -> None:
+        self._path, self._is_empty, self._stack = path, True, contextlib.ExitStack()
+        self._appender = self._stack.enter_context(write_tracks(path, recording))
+
+    def _append(self, tracks: Observations, time: float | None, source_frame: int | None) -> None:
+        if self._appender is None:
+            raise ValueError(f"{printable(self._path)} is closed")
+        with blaming(self._path):
+            self._appender.add(tracks, time, source_frame)
+        self._is_empty = False
+
+    def _gives_up(self, error: type[BaseException]) -> bool:
+        """Whether a block that ends so leaves an earlier file as it is."""
+        return self._is_empty
+
+
+class VideoTrackWriter(TrackWriter):
+    """The command's, which also records its settings, and each frame's number in the source.
+
+    A video can be tracked again, so a full disk or an order to stop keeps an earlier file instead.
+    """
+
+    def __init__(self, path: Path, recording: Recording) -> None:
+        self._open(path, recording)
+
+    def add(self, tracks: Any, time: float | None = None, source_frame: int | None = None) -> None:
+        self._append(tracks, time, source_frame)
+
+    def _gives_up(self, error: type[BaseException]) -> bool:
+        return self._is_empty or issubclass(error, OSError) or not issubclass(error, Exception)

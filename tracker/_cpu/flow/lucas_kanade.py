@@ -84,14 +84,19 @@ def correlations(
     return similarity
 
 
-def _unit_windows(pixels: Pixels, centres: Floats, window: tuple[int, int]) -> Floats:
-    """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
+def windows(pixels: Pixels, centres: Floats, window: tuple[int, int]) -> Floats:
+    """Return the window around each centre, interpolated: float32 (N, height, width)."""
     patches = np.empty((len(centres), window[1], window[0]), np.float32)
     pad = max(window) // 2 + 1
     padded = cv2.copyMakeBorder(pixels, pad, pad, pad, pad, cv2.BORDER_REFLECT_101)
     for patch, centre in zip(patches, (centres + pad).tolist(), strict=True):
         cv2.getRectSubPix(padded, window, centre, patch, cv2.CV_32F)
-    rows = patches.reshape(len(centres), -1)
+    return patches
+
+
+def _unit_windows(pixels: Pixels, centres: Floats, window: tuple[int, int]) -> Floats:
+    """Return the window around each centre as a row of zero mean and unit length, or of zeros."""
+    rows = windows(pixels, centres, window).reshape(len(centres), -1)
     rows -= rows.mean(axis=1, keepdims=True)
     rows /= np.maximum(np.sqrt(np.einsum("ij,ij->i", rows, rows)), 1e-2)[:, None]
     return rows

@@ -47,4 +47,4 @@ def _update(engine: CpuEngine, batch: Batch, camera: int) -> Output:
         black = _BLANK._replace(pixels=np.zeros(frame.size[::-1], np.uint8))
         right = batch.right.images[camera] or black
     predicted = batch.predicted[camera] if batch.predicted else None
-    return engine.update(frame, mask and mask.pixels, None, Extras(predicted, right))
+    return engine.update(frame, mask and mask.pixels, None, Extras(predicted, right), batch.refill)

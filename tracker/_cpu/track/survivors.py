@@ -1,4 +1,4 @@
-"""The tracks that a frame leaves for the refill, and the rules that end outliers and space them."""
+"""The tracks that a frame leaves for the refill, why the others ended, and their spacing."""
 
 from typing import NamedTuple
 
@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import cKDTree
 
-from tracker._contract.motion import PointPairs
-from tracker._contract.tracker import TrackerSettings
-from tracker._cpu.motion.lens import undistort
-from tracker._cpu.motion.ransac import estimate_motion
+from tracker._contract.losses import LostReason
+from tracker._cpu.flow.lucas_kanade import Flags, Floats
 from tracker._cpu.pieces import pieces
+from tracker._cpu.track.reject import Rejection
+from tracker._runtime.kernels import constant
 
+_EDGE = constant("common/losses.cuh", "EDGE")
 _STAMP_PIXELS = 1 << 20  # pixels of discs worked out at once
 _SLACK_PX = 0.05  # more than any rounding, so that the float32 test decides
 _STRIP_PX = 1 << 15  # longer than any image is tall
@@ -24,27 +25,19 @@ class Survivors(NamedTuple):
     ages: NDArray[np.int32]
     added: NDArray[np.bool_]
     lost_ids: NDArray[np.int64]
+    lost_reasons: NDArray[np.int8]
+    rejection: Rejection
     occupied: NDArray[np.float32]  # points that new tracks keep away from
     reserved: int = 0  # places that stay free
     # Robust mode's scores, returned and remembered_ids.
     robust: tuple[NDArray[np.float32], NDArray[np.bool_], NDArray[np.int64]] | None = None
 
 
-def outliers(
-    starts: NDArray[np.float32], ends: NDArray[np.float32], settings: TrackerSettings
-) -> NDArray[np.bool_]:
-    """As kernels/track/reject.cu: none if the fit is not trusted, nor where undistortion fails.
-
-    A track that failed has NaN in `ends`.
-    """
-    assert settings.reject
-    pixels = starts
-    if lens := settings.lens:
-        focal = np.array(lens.focal, np.float32)
-        starts, ends = undistort(lens, starts) * focal, undistort(lens, ends) * focal
-    pairs = PointPairs(starts, ends, provenance="tracks", starts=pixels)
-    fit = estimate_motion(pairs, len(starts), settings.reject, seed=0)
-    return np.asarray(fit["ok"] & np.isfinite(starts + ends).all(axis=1) & ~fit["inliers"])
+def failures(places: Floats, matched: Flags, size: tuple[int, ...]) -> NDArray[np.int8]:
+    """Why each track would not be found at the place that its search came to."""
+    at_edge = (np.minimum(places, np.subtract(size, 1) - places) < _EDGE).any(axis=1)
+    inland = np.where(matched, LostReason.UNCERTAIN, LostReason.NO_MATCH)
+    return np.where(at_edge, LostReason.LEFT_FRAME, inland).astype(np.int8)
 
 
 def keep_apart(

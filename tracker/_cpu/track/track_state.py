@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tracker._contract.losses import LostReason
 from tracker._contract.robust import MAX_MISSING, Rules
 from tracker._contract.tracker import UNBORN, TrackerSettings, TrackState
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside
 from tracker._cpu.track.global_motion import GlobalMotion, is_steady
 from tracker._cpu.track.look import LOOK
-from tracker._cpu.track.survivors import Survivors, keep_apart, outliers
+from tracker._cpu.track.reject import Rejection, reject
+from tracker._cpu.track.survivors import Survivors, failures, keep_apart
 from tracker._cpu.track.template import TEMPLATE
 
 States = NDArray[Any]
@@ -92,11 +94,11 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
     states, motion, size = buffer.states, buffer.motion, buffer.pixels.shape[::-1]
     before, found, was_live = states["point"].copy(), is_found(states), states["missing"] == 0
     capacity = settings.corners.max_features
-    visible, added = found.copy(), states["added"]
+    outliers, rejection, added = np.zeros_like(found), Rejection(), states["added"]
     if settings.reject:
         judged = was_live & (states["age"] != UNBORN)
-        visible[judged] &= ~outliers(before[judged], states["found"][judged], settings)
-    crowding = settings.corners.min_distance / 2
+        outliers[judged], rejection = reject(before[judged], states["found"][judged], settings)
+    visible, crowding = found & ~outliers, settings.corners.min_distance / 2
     visible[visible] = keep_apart(states["found"][visible], added[visible], crowding)
     stays = _first(visible, np.where(added, ~was_live, 2), capacity)
     has_template = (states["age"] > 0) | inside(before, size)
@@ -110,6 +112,9 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
     blocks_refill = lost & ~found & (states["score"] >= rules.blocking_score) & inside(points, size)
     blocks_refill &= motion.known  # after a cut, it would be by chance
     waiting = int((lost & (missing <= rules.reserved_frames * (states["age"] - missing))).sum())
+    reasons = failures(points, states["score"] >= rules.min_score, size)
+    reasons[found], reasons[outliers] = LostReason.CROWDED, LostReason.OUTLIER
+    reasons[visible] = LostReason.REPLACED
     return Survivors(
         ids=states["id"][stays],
         points=points[stays],
@@ -117,6 +122,8 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
         ages=states["age"][stays],
         added=added[stays],
         lost_ids=states["id"][was_live & ~stays],
+        lost_reasons=reasons[was_live & ~stays],
+        rejection=rejection,
         occupied=points[visible | blocks_refill],
         reserved=min(waiting, int(rules.reserved_share * capacity)) if motion.known else 0,
         robust=(states["score"][stays], ~was_live[stays], states["id"][lost]),

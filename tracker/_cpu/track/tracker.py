@@ -9,16 +9,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Image
-from tracker._contract.tracker import TRUSTED_ERROR, UNBORN, Extras, TrackerSettings, TrackState
+from tracker._contract.losses import LostReason
+from tracker._contract.tracker import (
+    TRUSTED_ERROR,
+    UNBORN,
+    Barred,
+    Extras,
+    TrackerSettings,
+    TrackState,
+)
 from tracker._cpu.detect.corners import strongest_corners
 from tracker._cpu.detect.orb import describe_tracks
-from tracker._cpu.flow.lucas_kanade import correlations, inside, lucas_kanade
+from tracker._cpu.flow.lucas_kanade import Flags, Floats, correlations, inside, lucas_kanade
 from tracker._cpu.flow.stereo import match_stereo
 from tracker._cpu.image.grey import Frame
-from tracker._cpu.motion.lens import undistort
+from tracker._cpu.motion.lens import bearings, undistort
 from tracker._cpu.track import robust
+from tracker._cpu.track.covariance import covariances
 from tracker._cpu.track.predict import guesses_of
-from tracker._cpu.track.survivors import Survivors, clear_discs, keep_apart, outliers
+from tracker._cpu.track.reject import Rejection, reject
+from tracker._cpu.track.survivors import Survivors, clear_discs, failures, keep_apart
 from tracker._cpu.track.track_state import StateBuffer
 from tracker._runtime.arrays import Array
 
@@ -50,11 +60,16 @@ class CpuEngine:
     def remember(self, given: Any, frame: Image) -> None:
         """The checks take no time to speak of beside cv2's."""
 
-    def update_again(self, given: Any) -> None:
+    def update_again(self, given: Any, refill: bool) -> None:
         return None
 
     def update(
-        self, frame: Image, mask: Array | None, stream: None, extras: Extras | None = None
+        self,
+        frame: Image,
+        mask: Array | None,
+        stream: None,
+        extras: Extras | None = None,
+        refill: bool = True,
     ) -> dict[str, NDArray[Any]]:
         state, settings, corners = self._state, self._settings, self._settings.corners
         predicted, right = extras or (None, None)
@@ -62,23 +77,26 @@ class CpuEngine:
         previous = self._previous if state.started else None
         pixels = current.grey(previous)
         guesses = None if predicted is None else guesses_of(predicted, state.points)
+        before = previous.grey(current) if previous else pixels
         buffer = self._buffer if state.started else None
         if settings.robust:
-            if buffer and previous:
-                buffer = buffer._replace(pixels=previous.grey(current))
+            buffer = buffer and buffer._replace(pixels=before)
             kept, buffer = robust.track(
                 buffer, pixels, current.gaps, state, guesses, settings, settings.robust
             )
         else:
-            kept = self._keep(*self._track(previous, current, pixels, guesses))
-        fresh = np.empty((0, 2), np.float32)
+            kept = self._keep(*self._track(previous, current, before, pixels, guesses))
+        fresh, barred = np.empty((0, 2), np.float32), state.barred
+        if settings.detects:
+            barred = self._follow(barred, before, pixels)
+            barred = barred.plus(kept.rejection.outliers, corners.max_features)
         wanted = corners.max_features - len(kept.ids) - kept.reserved
-        if settings.detects and wanted > 0:
-            mask = current.gaps.allowed(mask)
+        if settings.detects and refill and wanted > 0:
+            mask, occupied = current.gaps.allowed(mask), np.vstack([kept.occupied, barred.points])
             allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
-            clear_discs(allowed, kept.occupied, corners.min_distance)
-            refill = corners._replace(max_features=wanted)
-            fresh = strongest_corners(pixels, allowed, refill, kept.occupied)["points"]
+            clear_discs(allowed, occupied, corners.min_distance)
+            limited = corners._replace(max_features=wanted)
+            fresh = strongest_corners(pixels, allowed, limited, occupied)["points"]
         ids = np.concatenate([kept.ids, state.next_id + np.arange(len(fresh))])
         points = np.concatenate([kept.points, fresh])
         ages = np.concatenate([kept.ages, np.zeros(len(fresh), np.int32)])
@@ -88,6 +106,7 @@ class CpuEngine:
             "previous": np.concatenate([kept.previous, fresh]),
             "ages": ages,
             "lost_ids": np.concatenate([state.removed_ids, kept.lost_ids]),
+            "lost_reasons": np.concatenate([state.removed_reasons, kept.lost_reasons]),
         } | self._optional_columns(current, pixels, points, right)
         remembered = ids[:0]
         if kept.robust:
@@ -95,24 +114,40 @@ class CpuEngine:
             columns["scores"] = np.concatenate([scores, np.ones(len(fresh), np.float32)])
             columns["returned"] = np.concatenate([returned, np.zeros(len(fresh), bool)])
             columns["remembered_ids"] = remembered.copy()
+        if settings.covariance:
+            steps = columns["previous"], points, ages == 0
+            columns["covariances"] = covariances(before, pixels, *steps, bool(settings.robust))
+        if settings.reject:
+            columns |= kept.rejection.columns(columns)
         next_id = state.next_id + len(fresh)
         added = np.concatenate([kept.added, np.zeros(len(fresh), bool)])
         state = TrackState(
             ids.copy(), points.copy(), ages.copy(), added, ids[:0], next_id, True, remembered
-        )
+        )._replace(barred=barred)
         self._state, self._previous, self._buffer = state, current, buffer
         return columns
 
-    def _keep(self, moved: NDArray[np.float32], alive: NDArray[np.bool_]) -> Survivors:
-        state, settings = self._state, self._settings
+    def _follow(self, barred: Barred, before: NDArray[Any], pixels: NDArray[Any]) -> Barred:
+        if not len(barred.points):
+            return barred
+        ends, found, _ = lucas_kanade(before, pixels, barred.points, None, self._settings.flow)
+        size = pixels.shape[::-1]
+        found &= (barred.frames > 0) & inside(barred.points, size) & inside(ends, size)
+        return Barred(ends[found], barred.frames[found] - 1)
+
+    def _keep(self, moved: Floats, alive: Flags, reasons: NDArray[np.int8]) -> Survivors:
+        state, settings, rejection = self._state, self._settings, Rejection()
+        reasons[alive] = LostReason.CROWDED
         if settings.reject and state.started:
-            alive &= ~outliers(state.points, np.where(alive[:, None], moved, np.nan), settings)
+            ends = np.where(alive[:, None], moved, np.nan)
+            outliers, rejection = reject(state.points, ends, settings)
+            alive[outliers], reasons[outliers] = False, LostReason.OUTLIER
         alive[alive] = keep_apart(
             moved[alive], state.added[alive], settings.corners.min_distance / 2
         )
         points, previous, ages = moved[alive], state.points[alive], state.ages[alive] + 1
-        added, lost_ids = state.added[alive], state.ids[~alive]
-        return Survivors(state.ids[alive], points, previous, ages, added, lost_ids, points)
+        live = state.ids[alive], points, previous, ages, state.added[alive]
+        return Survivors(*live, state.ids[~alive], reasons[~alive], rejection, points)
 
     def _optional_columns(
         self, frame: Frame, pixels: NDArray[Any], points: NDArray[np.float32], right: Image | None
@@ -121,6 +156,7 @@ class CpuEngine:
         columns: dict[str, NDArray[Any]] = {}
         if settings.lens:
             columns["undistorted"] = undistort(settings.lens, points)
+            columns["bearings"] = bearings(settings.lens, points)
         if settings.describe:
             columns |= describe_tracks(frame, pixels, points, settings.describe)
         if right:
@@ -131,15 +167,16 @@ class CpuEngine:
         self,
         last: Frame | None,
         current: Frame,
+        previous: NDArray[Any],
         pixels: NDArray[Any],
         guesses: NDArray[np.float32] | None,
-    ) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
-        """Return where each track went, and whether it passed the checks."""
+    ) -> tuple[Floats, Flags, NDArray[np.int8]]:
+        """Return where each track went, whether it passed the checks, and why if it did not."""
         starts, flow, size = self._state.points, self._settings.flow, pixels.shape[::-1]
         if last is None:
             assert (self._state.ages == UNBORN).all()
-            return starts, inside(starts, size) & ~current.gaps.are_near(starts)
-        previous = last.grey(current)
+            alive = inside(starts, size) & ~current.gaps.are_near(starts)
+            return starts, alive, failures(starts, alive, size)
         guesses = starts if guesses is None else np.where(np.isnan(guesses), starts, guesses)
         ends, alive, errors = lucas_kanade(previous, pixels, starts, guesses, flow)
         alive &= inside(starts, size) & inside(ends, size)
@@ -147,9 +184,10 @@ class CpuEngine:
         differs = alive & (errors > TRUSTED_ERROR)
         similarity = correlations(previous, pixels, starts[differs], ends[differs], flow.window)
         alive[differs] = similarity >= self._settings.min_correlation
+        reasons = failures(np.where(inside(starts, size)[:, None], ends, starts), alive, size)
         # The way back starts from the predicted shift reversed, and not from the answer.
         reverse = ends[alive] - (guesses[alive] - starts[alive])
         back, returned, _ = lucas_kanade(pixels, previous, ends[alive], reverse, flow)
         miss = np.square(back - starts[alive]).sum(axis=1)
         alive[alive] = returned & (miss < np.float32(self._settings.max_backward_error**2))
-        return ends, alive
+        return ends, alive, reasons

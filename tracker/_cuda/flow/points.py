@@ -21,6 +21,7 @@ from tracker._runtime.runtime import Runtime
 from tracker._runtime.table import Column, DeviceTable, Layout
 
 ERROR_KINDS = enumerators("flow/points.cu", "ErrorKind")
+TRACK_POINTS = "flow/points.cu:track_points"
 
 
 class FlowPlan(Plan):
@@ -67,9 +68,10 @@ class FlowPlan(Plan):
             "first": gaps_of(self.images[0].samples),
             "second": gaps_of(self.images[1].samples),
         }
-        outputs = {"error_kind": error_kind, **table.fields}
-        kernel = "flow/points.cu:track_points"
-        add_lucas_kanade(graph, kernel, capacity, settings, inputs | outputs, channels=channels)
+        outputs = {"current": 1, "error_kind": error_kind, **table.fields}
+        add_lucas_kanade(
+            graph, TRACK_POINTS, capacity, settings, inputs | outputs, channels=channels
+        )
         self.publish(table)
 
 

@@ -13,7 +13,7 @@ from tracker._cuda.image.staging import staged_stack
 from tracker._cuda.track import batch_plan
 from tracker._cuda.track.batch_plan import PRESENT, SKIPPED, BatchPlan, BatchSignature
 from tracker._cuda.track.cameras import Cameras
-from tracker._cuda.track.frame import Workspace
+from tracker._cuda.track.frame import Refill, Workspace
 from tracker._cuda.track.predict import (
     PredictionSignature,
     no_prediction,
@@ -96,6 +96,7 @@ class CudaBatchEngine(Cameras):
         frames, masks, right, predicted = batch.frames, batch.masks, batch.right, batch.predicted
         kinds = set(map(type, given))
         signature = BatchSignature(
+            Refill(batch.refill, self._barring),
             _format_of(frames),
             masks.dtype if masks else None,
             _format_of(right) if right else None,

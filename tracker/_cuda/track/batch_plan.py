@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker._contract.batch import BatchOutput
+from tracker._contract.tracker import MOTION_COLUMNS
 from tracker._cuda.common.plan import Scattered
 from tracker._cuda.image.ingest import SOURCE, PixelFormat
-from tracker._cuda.track.frame import FramePlan, Workspace
+from tracker._cuda.track.frame import FramePlan, Refill, Workspace
 from tracker._cuda.track.predict import PredictionSignature
 from tracker._cuda.track.scatter import Records
 from tracker._runtime.bindings import NodeParameter
@@ -34,6 +35,7 @@ _MAX_BLOCKS = 64  # for one field of one camera
 class BatchSignature(NamedTuple):
     """What a plan must know of a call."""
 
+    refill: Refill
     frames: PixelFormat
     mask_dtype: np.dtype[Any] | None
     right: PixelFormat | None
@@ -69,14 +71,14 @@ class BatchPlan:
         self.records: list[Records] = []
         # For views whose format differs between cameras: their name in `Batch`, and whose they are.
         self.formats: list[tuple[str, slice, NodeParameter]] = []
-        frames, mask_dtype, right, predicted, foreign, self.gated = signature
+        refill, frames, mask_dtype, right, predicted, foreign, self.gated = signature
         first, cameras = 0, graph.cameras
         ingested: tuple[int, ...] = ()
         for space, gate in zip(spaces, gates, strict=True):
             with graph.part(space.cameras, gate if self.gated else None):
                 forwarded = graph.buffer(constant("common/output.cuh", "OUTPUT_BYTES"))
                 records = Records(graph, signature.parts(), forwarded)
-                inputs = frames, mask_dtype, False, predicted, right
+                inputs = refill, frames, mask_dtype, False, predicted, right
                 scattered = Scattered(graph, records.parts | {"output": forwarded})
                 frame = FramePlan(space, current, *inputs, scattered)
                 self.layout, self.checks = frame.layout, frame.checks
@@ -136,6 +138,6 @@ def _naming(camera: int, check: Check, input_flags: int) -> str | None:
 def _stacked(layout: Layout, cameras: int) -> Layout:
     columns = {"count": Column(np.int32, (cameras,), None)}
     for name, (dtype, shape, _) in layout.columns.items():
-        if name != "added":  # which is no field of a result
+        if name not in ("added", "barred_points", "barred_frames", *MOTION_COLUMNS):  # no fields
             columns[name] = Column(dtype, (cameras, *shape), None)
     return Layout({}, columns)

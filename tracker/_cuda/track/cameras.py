@@ -93,6 +93,7 @@ class Cameras(LaunchOrder):
         self._current = 0  # which of the two pyramids takes the next frame
         self._spaces: list[Workspace] = []
         self._plans: dict[Hashable, Any] = {}
+        self._has_dropped = False
 
     def count(self, camera: int = 0) -> int:
         """The live tracks. Waits for the latest frame."""
@@ -115,6 +116,8 @@ class Cameras(LaunchOrder):
         context = self._context(None, ())
         if edit.points is not None:
             self._keep_looks()
+        else:
+            self._note_drops(True)
 
         def prepare() -> EditPlan:
             plan: EditPlan | None = self._plans.get(group)
@@ -128,6 +131,8 @@ class Cameras(LaunchOrder):
         self._states = states
 
     def set_state(self, state: TrackState, camera: int = 0) -> None:
+        if len(state.barred.points):
+            self._note_drops(True)
         if self._spaces:
             if state.added.any():
                 self._keep_looks()
@@ -139,6 +144,10 @@ class Cameras(LaunchOrder):
                 self._last_work = write(self.get_state(camera), self._last_work, index)
                 raise
         self._states[camera] = state
+        if self._has_dropped and all(
+            isinstance(each, TrackState) and not each.started for each in self._states
+        ):
+            self._note_drops(False)
 
     def forget_frame(self) -> None:
         self._forget_plans()
@@ -147,6 +156,20 @@ class Cameras(LaunchOrder):
 
     def _forget_plans(self) -> None:
         self._plans = {}
+
+    @property
+    def _barring(self) -> bool:
+        """A tracker that ends no outliers spends nothing on barred places."""
+        return self._has_dropped or self._settings[0].reject is not None
+
+    def _note_drops(self, has_dropped: bool) -> None:
+        settings = self._settings[0]
+        if has_dropped != self._has_dropped and settings.detects and not settings.reject:
+            self._forget_replays()
+            self._has_dropped = has_dropped
+
+    def _forget_replays(self) -> None:
+        """Called when frames need other plans than those before."""
 
     def _undo(self) -> None:
         for camera in range(len(self._states)):

@@ -8,6 +8,7 @@ from tracker._contract.tracker import Edit
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
 from tracker._cuda.track.frame import EDIT_KERNEL, Workspace
+from tracker._cuda.track.layout import barred_fields
 from tracker._runtime.arrays import Array
 from tracker._runtime.context import StreamContext
 from tracker._runtime.table import DeviceTable
@@ -35,6 +36,7 @@ class EditPlan(Plan):
             "edit": None,
             "capacity": capacity,
             "tracks": space.tracks,
+            "barred": barred_fields(fields) if space.barred else None,
             "remembered_count": fields.get("remembered_count"),
             "remembered_ids": fields.get("remembered_ids"),
             "marks": graph.buffer(2 * capacity),

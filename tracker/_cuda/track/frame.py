@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from tracker._contract.tracker import TRUSTED_ERROR, Extras, TrackerSettings, Tr
 from tracker._cuda.common.geometry import Bordered, Size
 from tracker._cuda.common.plan import Plan, Scattered, Table
 from tracker._cuda.detect.corners import corner_stages, spacing
-from tracker._cuda.detect.orb import add_track_descriptors, descriptor_column
-from tracker._cuda.flow.stereo import Stereo
+from tracker._cuda.detect.orb import add_track_descriptors
+from tracker._cuda.flow.stereo import Stereo, upload_rigs
 from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.ingest import (
     MaskInput,
@@ -25,50 +25,28 @@ from tracker._cuda.image.ingest import (
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.motion.lens import add_undistortion, upload_lenses
+from tracker._cuda.track.barred import BarredPlaces
+from tracker._cuda.track.covariance import add_covariances
 from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning
+from tracker._cuda.track.layout import TRACK_FIELDS, pick, result_layout, state_layout
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
-from tracker._cuda.track.reject import add_rejection
-from tracker._cuda.track.robust import ROBUST_SCALARS, RobustStages, robust_columns
+from tracker._cuda.track.reject import add_inliers, add_rejection
+from tracker._cuda.track.robust import RobustStages
 from tracker._cuda.track.states import pack_state
 from tracker._runtime import gpus
 from tracker._runtime.fences import Fence
 from tracker._runtime.graph import Buffer, Node
 from tracker._runtime.runtime import Runtime
-from tracker._runtime.table import Column, Layout
 
 _HIDDEN_PIXELS = 100_000  # whose response a multiprocessor can work out beside the tracking
 EDIT_KERNEL = "track/edits.cu:edit_tracks"
 
 
-def track_layout(capacity: int, robust: bool = False) -> Layout:
-    """`Tracks` in common/tracks.cuh, and then robust mode's part."""
-    return Layout(
-        {"next_id": np.int64}
-        | dict.fromkeys(("count", "lost_count", "removed_count", "started"), np.int32)
-        | (ROBUST_SCALARS if robust else {}),
-        {
-            "ids": Column(np.int64, (capacity,)),
-            "points": Column(np.float32, (capacity, 2)),
-            "previous": Column(np.float32, (capacity, 2)),
-            "ages": Column(np.int32, (capacity,)),
-            "added": Column(np.bool_, (capacity,)),
-            "lost_ids": Column(np.int64, (2 * capacity,), "lost_count"),
-        }
-        | (robust_columns(capacity) if robust else {}),
-    )
+class Refill(NamedTuple):
+    """How a frame starts new tracks."""
 
-
-def result_layout(state: Layout, settings: TrackerSettings, stereo: bool) -> Layout:
-    """The state's columns at their own offsets, and then those that each frame writes anew."""
-    capacity, columns = settings.corners.max_features, dict(state.columns)
-    points, flags = Column(np.float32, (capacity, 2)), Column(np.bool_, (capacity,))
-    if settings.lens:
-        columns["undistorted"] = points
-    if settings.describe:
-        columns |= {"descriptors": descriptor_column(capacity), "described": flags}
-    if stereo:
-        columns |= {"right_points": points, "right_found": flags}
-    return Layout(state.scalars, columns)
+    wanted: bool
+    barring: bool  # there may be barred places, which are followed in either case
 
 
 class Workspace:
@@ -92,15 +70,17 @@ class Workspace:
         table = self.table = _new_table(runtime, settings, states)
         lenses = [one.lens for one in each if one.lens]
         self.lenses = upload_lenses(runtime, lenses) if lenses else None
+        self._rigs = upload_rigs(runtime, each)
         self.pyramids = Pyramids(
             allocate, size, settings.flow, geometry(settings.flow.window).border
         )
-        self.corners = self.mask = None
+        self.corners = self.mask = self.barred = None
         if settings.detects:
             self.corners = corner_stages(allocate, size, settings.corners)
             self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
+            self.barred = BarredPlaces(allocate, settings, table.fields)
         self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
-        self.tracks = {name: table.fields[name] for name in track_layout(0).offsets}
+        self.tracks = pick(table.fields, TRACK_FIELDS)
         self.robust = None
         if settings.robust:
             self.robust = RobustStages(allocate, self.pyramids, settings, table.fields)
@@ -123,7 +103,8 @@ class Workspace:
     def stereo(self) -> Stereo:
         """Its memory is taken at the first right image."""
         if self._stereo is None:
-            self._stereo = Stereo(self._allocate, self.size, self.settings.corners.max_features)
+            capacity = self.settings.corners.max_features
+            self._stereo = Stereo(self._allocate, self.size, capacity, self._rigs)
         return self._stereo
 
     def write(self, state: TrackState, after: Fence | None, camera: int) -> Fence:
@@ -134,8 +115,8 @@ class Workspace:
 
 
 def _new_table(runtime: Runtime, settings: TrackerSettings, states: Sequence[TrackState]) -> Table:
-    layout = track_layout(settings.corners.max_features, bool(settings.robust))
-    data = np.zeros((len(states), result_layout(layout, settings, True).nbytes), np.uint8)
+    layout = state_layout(settings)
+    data = np.zeros((len(states), result_layout(settings, True).nbytes), np.uint8)
     data[:, : layout.nbytes] = [pack_state(layout, state) for state in states]
     block = runtime.upload(data)
     return Table(layout, Buffer(block.address, data.shape[1], block))
@@ -147,15 +128,16 @@ class FramePlan(Plan):
     ingest -> pyramid -> Lucas-Kanade -> drop -> candidates -> refill -> publish
                     `-> corner response -------^
 
-    Options add: predict before the pyramid; reject before drop; undistort, describe and stereo
-    after the refill. With `samples`, the ingest is: read -> summarise -> tone -> gaps. With no
-    detector there is no response, candidates or refill.
+    Options add: predict before the pyramid; reject before drop; barred places after it; and
+    their own columns at the end. With `samples`, the ingest is: read -> summarise -> tone -> gaps.
+    With no detector, or no refill wanted, there is no response, candidates or refill.
     """
 
     def __init__(
         self,
         space: Workspace,
         current: int,
+        refill: Refill,
         pixel_format: PixelFormat,
         mask_dtype: np.dtype[Any] | None,
         foreign: bool,
@@ -167,9 +149,12 @@ class FramePlan(Plan):
         graph, settings = self.graph, space.settings
         pyramids, corners = space.pyramids, space.corners
         capacity, tracks = settings.corners.max_features, space.tracks
-        grey = pyramids.frame(current)
+        grey, barred = pyramids.frame(current), space.barred if refill.barring else None
+        table = Table(result_layout(settings, right is not None), space.table.buffer)
 
         graph.foresee(EDIT_KERNEL)
+        if space.barred:
+            space.barred.foresee(graph)
         samples = space.samples[:: -1 if current else 1]  # this frame's first
         self.image = frame_input(self, pixel_format, grey, samples, self.scattered.get("frame"))
         self.mask = self.right = None
@@ -188,8 +173,8 @@ class FramePlan(Plan):
         if samples:
             samples[0].mark_gaps(graph, space.mask, self.mask is not None)
         toned = graph.tail
-        # A new tone curve changes the last frame too. In robust mode, only looks read its pyramid.
-        reads_both = not space.robust or space.robust.looks
+        # A new tone curve changes the last frame too. Robust mode seldom reads its pyramid.
+        reads_both = not space.robust or space.robust.looks or barred
         pyramids.build(graph, None if samples and reads_both else current)
         built = idle = graph.tail
 
@@ -199,13 +184,19 @@ class FramePlan(Plan):
             idle = robust.track(graph, current, self.input_flags, guesses, moved, gaps[0], toned)
         else:
             self._track(space, current, guesses, gaps)
-        if settings.reject:
-            add_rejection(graph, settings.reject, space.lenses, capacity, tracks, moved)
+        outliers = settings.reject and add_rejection(
+            graph, settings.reject, space.lenses, capacity, table.fields, moved
+        )
         if robust:
             robust.keep(graph, current, self.input_flags, moved, space.wanted)
         else:
             self._drop(space)
-        if corners:
+        occupied = robust.occupied(current) if robust else pick(tracks, ("points", "count"))
+        if barred:
+            with graph.branch(built):
+                barred.follow(graph, pyramids, current)
+            occupied = barred.settle(graph, self.input_flags, outliers, occupied)
+        if corners and refill.wanted:
             # Started earlier it would hold up the pyramid; the slowest point leaves the GPU idle.
             # A small GPU is never idle, and robust mode often has no row to refill.
             if robust and math.prod(space.size) > graph.to_fill(_HIDDEN_PIXELS):
@@ -213,16 +204,10 @@ class FramePlan(Plan):
             else:
                 with graph.branch(idle):
                     corners.respond(graph, grey)
-            occupied = (
-                robust.occupied(current)
-                if robust
-                else {name: tracks[name] for name in ("points", "count")}
-            )
             mask = space.mask if self.mask or samples else None
             corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
-        self.publish(
-            self._add_optional_columns(space, grey, samples[0] if samples else None, built)
-        )
+        self._add_optional_columns(space, current, table, samples[0] if samples else None, built)
+        self.publish(table)
 
     def set_extras(self, extras: Extras, right: Any, *predicted: Any) -> None:
         """The arrays are what the stream context made of those of `extras`."""
@@ -268,20 +253,26 @@ class FramePlan(Plan):
         self.graph.add("track/tracks.cu:drop_tracks", (1, 1), arguments)
 
     def _add_optional_columns(
-        self, space: Workspace, grey: Bordered, samples: Samples | None, ingested: tuple[Node, ...]
-    ) -> Table:
+        self,
+        space: Workspace,
+        current: int,
+        table: Table,
+        samples: Samples | None,
+        ingested: tuple[Node, ...],
+    ) -> None:
         """Each stage reads the final tracks, and writes columns of its own."""
-        graph, settings = self.graph, space.settings
-        layout = result_layout(space.table.layout, settings, self.right is not None)
-        table, capacity = Table(layout, space.table.buffer), settings.corners.max_features
-        fields = table.fields
+        graph, settings, fields = self.graph, space.settings, table.fields
+        grey, capacity = space.pyramids.frame(current), settings.corners.max_features
+        if settings.covariance:
+            add_covariances(graph, settings, fields, space.pyramids.frame(1 - current), grey)
         if space.lenses:
             lists = fields["count"], fields["points"], fields["undistorted"]
-            add_undistortion(graph, space.lenses, capacity, *lists)
+            add_undistortion(graph, space.lenses, capacity, *lists, bearings=fields["bearings"])
+        if settings.reject:
+            add_inliers(graph, capacity, fields)
         if settings.describe:
             add_track_descriptors(
                 graph, settings.describe, capacity, fields, grey, samples, ingested
             )
         if self.right:
             space.stereo().match(graph, settings, fields, grey, self.right.samples, ingested)
-        return table

@@ -3,8 +3,6 @@
 import copy
 from typing import Any
 
-import numpy as np
-
 from tracker._contract.robust import (
     NEAR_LEVELS,
     block_grid,
@@ -19,10 +17,10 @@ from tracker._cuda.flow.window import add_lucas_kanade, geometry
 from tracker._cuda.image.contrast import add_contrast_normalisation
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning, point_grid, thinning
+from tracker._cuda.track.layout import ROBUST_FIELDS, TRACK_FIELDS, pick
 from tracker._runtime.graph import Buffer, Graph, Node
 from tracker._runtime.kernels import constant, enumerators, signature, threads
 from tracker._runtime.sizes import ceil_div
-from tracker._runtime.table import Column
 
 _ATTEMPTS = enumerators("track/align.cu", "Attempt")
 _WARP = constant("common/common.cuh", "WARP")
@@ -31,17 +29,6 @@ _RESIDENT = 12  # one-warp blocks that align: as many as a multiprocessor has sh
 _RESIDENT_TRACKING = 16
 _HOLD_KERNEL, _RESIDENT_HOLDING = "track/hold.cu:hold_points", 4
 _ADVANCED = {"codes": 4, "places": 8, "added": 1, "reports": 16}  # bytes; from lifecycle.cu
-
-# `RobustColumns` in track_state.cuh.
-ROBUST_SCALARS = {"remembered_count": np.int32}
-
-
-def robust_columns(capacity: int) -> dict[str, Column]:
-    return {
-        "remembered_ids": Column(np.int64, (capacity,), "remembered_count"),
-        "scores": Column(np.float32, (capacity,)),
-        "returned": Column(np.bool_, (capacity,)),
-    }
 
 
 class RobustStages:
@@ -78,10 +65,10 @@ class RobustStages:
         self._blocks = columns * rows
         matches = allocate(self._blocks * constant("track/blocks.cuh", "BLOCK_MATCH_BYTES"))
         blocks = {"columns": columns, "rows": rows, "width": frame.width, "height": frame.height}
-        tracks, crowding = dict(fields), settings.corners.min_distance / 2
+        crowding = settings.corners.min_distance / 2
         self._fixed: dict[str, Any] = {
-            "robust": {name: tracks.pop(name) for name in (*ROBUST_SCALARS, *robust_columns(0))},
-            "tracks": tracks,
+            "robust": pick(fields, ROBUST_FIELDS),
+            "tracks": pick(fields, TRACK_FIELDS),
             "rules": settings.robust,
             "capacity": capacity,
             "index": {

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.tracker import TrackState
+from tracker._contract.tracker import Barred, TrackState
 from tracker._runtime.table import DeviceTable, Layout
 
 
@@ -14,15 +14,17 @@ def read_state(table: TrackState | DeviceTable) -> TrackState:
     if not isinstance(table, DeviceTable):
         return table
     field = functools.partial(table.read, checked=False)
-    removed = field("lost_ids")[: field("removed_count")]
+    removed = field("removed_count")
     state = TrackState(
         field("ids"),
         field("points"),
         field("ages"),
         field("added"),
-        removed,
+        field("lost_ids")[:removed],
         int(field("next_id")),
         bool(field("started")),
+        removed_reasons=field("lost_reasons")[:removed],
+        barred=Barred(field("barred_points"), field("barred_frames")),
     )
     if "remembered_ids" in table.layout.columns:
         state = state._replace(remembered_ids=field("remembered_ids"))
@@ -43,6 +45,10 @@ def pack_state(layout: Layout, state: TrackState) -> NDArray[np.uint8]:
         "ages": state.ages,
         "added": state.added,
         "lost_ids": removed,
+        "lost_reasons": state.removed_reasons[: len(removed)],
+        "barred_count": len(state.barred.points),
+        "barred_points": state.barred.points,
+        "barred_frames": state.barred.frames,
         "remembered_count": len(state.remembered_ids),
         "remembered_ids": state.remembered_ids,
     }

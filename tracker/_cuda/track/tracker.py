@@ -13,7 +13,7 @@ from tracker._cuda.common.points import dtype_of
 from tracker._cuda.image.ingest import PixelFormat, is_foreign
 from tracker._cuda.image.staging import Stager, staged
 from tracker._cuda.track.cameras import Cameras
-from tracker._cuda.track.frame import FramePlan
+from tracker._cuda.track.frame import FramePlan, Refill
 from tracker._cuda.track.predict import PredictionSignature, prediction_arrays
 from tracker._runtime.arrays import Array, DeviceArray
 from tracker._runtime.bindings import MAX_BINDINGS, Binding
@@ -37,13 +37,19 @@ class CudaEngine(Cameras):
         self._latest: tuple[tuple[Any, ...], int, tuple[int, ...]] = (), 0, ()
         self._stager: Stager | None = None
         self._last_frame: Fence | None = None
-        # By the pyramid and the frame's signature; or by the pyramid alone, for a staged frame.
+        # By the turn and the frame's signature; or by the plan, for a staged frame. A turn is the
+        # pyramid that takes the frame, plus two for no refill.
         self._replays: dict[Hashable, Replay] = {}
-        # For each pyramid, the type of its last frame, how to read one, its signature and replay.
-        self._steady: list[Any] = [_NO_FRAME, _NO_FRAME]
+        # For each turn, the type of its last frame, how to read one, its signature and replay.
+        self._steady: list[Any] = [_NO_FRAME] * 4
 
     def update(
-        self, frame: Image, mask: Array | None, stream: Any, extras: Extras | None = None
+        self,
+        frame: Image,
+        mask: Array | None,
+        stream: Any,
+        extras: Extras | None = None,
+        refill: bool = True,
     ) -> DeviceTable:
         given: tuple[Any, ...] = frame.pixels, mask
         predicted, right = extras or (None, None)
@@ -51,6 +57,7 @@ class CudaEngine(Cameras):
             given += right and right.pixels, *(prediction_arrays(predicted) if predicted else ())
         key = (
             self._current,
+            Refill(refill, self._barring),
             PixelFormat.of(frame),
             dtype_of(mask),
             is_foreign(*given),
@@ -60,7 +67,7 @@ class CudaEngine(Cameras):
         context = self._context(stream, given)
         if not self._suits(context, frame.size):
             self._set_up(context, frame.size)
-        if frame.value_range and key[1].needs_samples:
+        if frame.value_range and key[2].needs_samples:
             self._keep_samples()
 
         def prepare() -> FramePlan:
@@ -95,11 +102,12 @@ class CudaEngine(Cameras):
             if len(self._replays) >= MAX_BINDINGS:
                 self._replays = {}
             binding = Binding.of(self._plans[key], {frame.name: address}, extra)
-            self._replays[key[0], signature] = Replay(binding)
+            self._replays[key[0] if key[1].wanted else key[0] + 2, signature] = Replay(binding)
 
-    def update_again(self, given: Any) -> DeviceTable | None:
+    def update_again(self, given: Any, refill: bool) -> DeviceTable | None:
         # Hashing and looking up cost a cold processor more than comparing with the last but one.
-        kind, read, expected, replay = self._steady[self._current]
+        turn = self._current if refill else self._current + 2
+        kind, read, expected, replay = self._steady[turn]
         signature: Hashable
         result: DeviceTable
         ref = None
@@ -114,10 +122,10 @@ class CudaEngine(Cameras):
             return None
         if signature != expected:
             signature, ref = _signature_of(given)
-            if (replay := self._replays.get((self._current, signature))) is None:
+            if (replay := self._replays.get((turn, signature))) is None:
                 return None
             kind = type(given)
-            self._steady[self._current] = kind, ref and READERS[kind], signature, replay
+            self._steady[turn] = kind, ref and READERS[kind], signature, replay
         runtime, last = self._spaces[0].runtime, self._last_work
         context = runtime.thread.context
         if context is None or self._has_stream or runtime.forked:
@@ -140,8 +148,11 @@ class CudaEngine(Cameras):
         super().forget_frame()
 
     def _forget_plans(self) -> None:
-        self._steady, self._replays = [_NO_FRAME, _NO_FRAME], {}
+        self._forget_replays()
         super()._forget_plans()
+
+    def _forget_replays(self) -> None:
+        self._steady, self._replays = [_NO_FRAME] * 4, {}
 
     def _undo(self) -> None:
         self._last_frame = self._last_work  # which may be reading the stager's image
@@ -159,11 +170,11 @@ class CudaEngine(Cameras):
         if stages and frame_before is not None and (frame_before.passed or frame_before.is_done()):
             stager = self._stager or self._new_stager(context)
             if stager and stager.fill(frame, rgb):
-                address, replay = stager.image.address, self._replays.get(self._current)
+                address, replay = stager.image.address, self._replays.get(plan)
                 if replay is None:
                     plan.image.set(stager.image)
                     replay = Replay(Binding.of(plan, {"frame": address}, None))
-                    self._replays[self._current] = replay
+                    self._replays[plan] = replay
                 return replay.launch(context, last, address, 0, stager)
         with context:
             pixels: Any = staged(context, frame, rgb, value_range)
