@@ -3,7 +3,7 @@
 // The double-sphere (Usenko, Demmel and Cremers 2018) and extended unified (Khomutenko, Garcia and
 // Martinet 2016) models share one closed form.
 #pragma once
-#include "common/common.cuh"
+#include "common/planar.cuh"
 
 constexpr int AXES = 2;
 constexpr int MATRIX_ELEMENTS = 9;
@@ -38,7 +38,6 @@ struct Distorted {
     float xx, xy, yx, yy;  // the Jacobian
 };
 
-__device__ inline float2 no_point() { return make_float2(not_a_number(), not_a_number()); }
 __device__ inline float squared_length(float2 p) { return p.x * p.x + p.y * p.y; }
 
 __device__ inline Distorted distort(const Lens& lens, float2 point) {
@@ -81,7 +80,7 @@ __device__ inline float2 invert(const Lens& lens, float2 target) {
         }
     }
     const bool solved = min_residual / fmaxf(size, 1) <= TOLERANCE * TOLERANCE;
-    return solved ? point : no_point();
+    return solved ? point : nowhere();
 }
 
 // A pixel's direction, at any length. It is NaN where the lens has no inverse.
@@ -89,7 +88,7 @@ struct Ray {
     float x, y, z;
 
     // Where it meets the plane z = 1, or NaN.
-    __device__ float2 normalised() const { return z > 0 ? make_float2(x / z, y / z) : no_point(); }
+    __device__ float2 normalised() const { return z > 0 ? make_float2(x / z, y / z) : nowhere(); }
     __device__ Ray unit() const {
         const float length = sqrtf(x * x + y * y + z * z);
         return {x / length, y / length, z / length};
@@ -117,7 +116,7 @@ __device__ inline Ray unproject(const Lens& lens, float2 pixel) {
     const float2 image = make_float2(row(0) / row(6), row(3) / row(6));
     if (lens.unified) return unproject_unified(lens, image);
     const float2 point = invert(lens, image);
-    if (point.x != point.x) return no_ray();
+    if (!exists(point)) return no_ray();
     if (!lens.fisheye) return {point.x, point.y, 1};
     const float angle = sqrtf(squared_length(point));
     const float scale = angle > 0 ? tanf(angle) / angle : 1;

@@ -15,23 +15,21 @@ constexpr int MAX_LEVELS = 13;
 
 // `Canvas` in tracker/_contract/stereo_canvas.py.
 struct Canvas {
-    Batched<float2> offset;  // (1,)
-    Batched<float2> grid;    // (rows, columns)
+    Batched<float2> offset;    // (1,)
+    Batched<float2> vergence;  // (1,)
+    Batched<float2> grid;      // (rows, columns)
     int columns;
 
     // The point is on the canvas.
     __device__ float2 to_right(float2 point) const {
         const Split x(point.x / GRID_STEP), y(point.y / GRID_STEP);
         const float2 *top = grid.mine() + y.whole * columns + x.whole, *bottom = top + columns;
-        const auto between = [](float2 a, float2 b, float share) {
-            return make_float2(fmaf(share, b.x - a.x, a.x), fmaf(share, b.y - a.y, a.y));
-        };
-        return between(between(top[0], top[1], x.rest), between(bottom[0], bottom[1], x.rest),
-                       y.rest);
+        const auto between = [](float2 a, float2 b, float share) { return a + share * (b - a); };
+        const float2 upper = between(top[0], top[1], x.rest);
+        return between(upper, between(bottom[0], bottom[1], x.rest), y.rest);
     }
     __device__ float2 to_view(int view, float2 point) const {
-        if (view) return to_right(point);
-        return make_float2(point.x - offset.mine()->x, point.y - offset.mine()->y);
+        return view ? to_right(point) : point - *offset.mine();
     }
 };
 
@@ -78,14 +76,15 @@ void blank_views(Canvas canvas, const __grid_constant__ Levels levels) {
 
 KERNEL(THREADS)
 void place_tracks(Canvas canvas, Image image,
+                  float share,               // of the vergence, to move them by
                   Batched<int> count,        // (1,)
                   Batched<float2> points,    // (capacity,)
-                  Batched<float2> starts) {  // (capacity,); NaN for one that is off the canvas
+                  Batched<float2> placed) {  // (capacity,); NaN for one that is off the canvas
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row >= *count.mine()) return;
-    const float2 point = points.mine()[row], offset = *canvas.offset.mine();
-    const float2 start = make_float2(point.x + offset.x, point.y + offset.y);
-    starts.mine()[row] = is_inside(start, image) ? start : no_point();
+    float2 point = points.mine()[row] + *canvas.offset.mine();
+    if (share) point = point + share * *canvas.vergence.mine();
+    placed.mine()[row] = is_inside(point, image) ? point : nowhere();
 }
 
 // Takes matches from the canvas, if there is one, to the right image. Then finds their rays.
@@ -99,10 +98,10 @@ void finish_matches(Canvas canvas, Image right, Gaps gaps,
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row >= *count.mine()) return;
     float2 end = ends.mine()[row];
-    if (canvas.grid.given() && end.x == end.x) {
+    if (canvas.grid.given() && exists(end)) {
         end = canvas.to_right(end);
-        if (!is_inside(end, right) || gaps.are_near(end)) end = no_point();
-        ends.mine()[row] = end, found.mine()[row] = end.x == end.x;
+        if (!is_inside(end, right) || gaps.are_near(end)) end = nowhere();
+        ends.mine()[row] = end, found.mine()[row] = exists(end);
     }
     bearings.mine()[row] = unproject(*lenses.mine(), end).unit();
 }

@@ -1,6 +1,7 @@
 // Where to look again for a track that has no stereo match: at the median shift of the nearest
 // tracks that have one. A warp takes one track.
 #include "common/collective.cuh"
+#include "common/planar.cuh"
 
 constexpr int THREADS = 32;
 constexpr int MAX_SEEDS = 1024;  // rows, evenly spaced, among which the nearest are sought
@@ -24,7 +25,7 @@ void guess_from_neighbours(int neighbours,             // at most a warp's lanes
                            Batched<float2> ends,       // (capacity,); NaN where there is no match
                            Batched<float2> guesses) {  // (capacity,); written only there
     const int row = blockIdx.x, rows = *count.mine(), step = (rows + MAX_SEEDS - 1) / MAX_SEEDS;
-    if (row >= rows || ends.mine()[row].x == ends.mine()[row].x) return;
+    if (row >= rows || exists(ends.mine()[row])) return;
     const float2 start = starts.mine()[row];
 
     // A key is a seed's squared distance, with its number in place of the last bits.
@@ -33,8 +34,7 @@ void guess_from_neighbours(int neighbours,             // at most a warp's lanes
     for (int i = 0; i < MAX_SEEDS / WARP; ++i) {
         const int seed = i * WARP + lane(), other = min(seed * step, rows - 1);
         const float distance = squared_distance(starts.mine()[other], start);
-        const float x = ends.mine()[other].x;
-        const bool is_seed = seed * step < rows && x == x && distance == distance;
+        const bool is_seed = seed * step < rows && exists(ends.mine()[other]) && exists(start);
         keys[i] = is_seed ? (__float_as_int(distance) & -MAX_SEEDS) | seed : NO_SEED;
     }
 
@@ -47,7 +47,7 @@ void guess_from_neighbours(int neighbours,             // at most a warp's lanes
         if (last == NO_SEED) break;
         if (lane() == taken) mine = last % MAX_SEEDS * step;
     }
-    const float2 from = starts.mine()[mine], to = ends.mine()[mine];  // with none, its own NaN
-    const float dx = median(to.x - from.x, taken), dy = median(to.y - from.y, taken);
-    if (lane() == 0) guesses.mine()[row] = make_float2(start.x + dx, start.y + dy);
+    const float2 shift = ends.mine()[mine] - starts.mine()[mine];  // with none, its own NaN
+    const float2 guess = start + float2{median(shift.x, taken), median(shift.y, taken)};
+    if (lane() == 0) guesses.mine()[row] = guess;
 }

@@ -82,6 +82,24 @@ def test_a_centre_may_be_some_way_off_the_middle(size, intrinsics):
     np.testing.assert_allclose(ray, [-np.array(centre) / focal], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("size", "intrinsics", "distortion", "model"),
+    [
+        ((512, 512), (158, 255, 257), [-0.17, 0.59], "double-sphere"),
+        ((1024, 1024), (313, 513, 513), [-0.18, 0.59], "double-sphere"),
+        ((512, 512), (191, 255, 257), [0.63, 1.04], "extended-unified"),
+        ((752, 480), (350, 366, 249), [-0.24, 0.57], "double-sphere"),
+        ((752, 480), (362, 379, 256), [-0.21, 0.58], "double-sphere"),
+        ((848, 800), (286, 432, 391), [-0.007, 0.043, -0.04, 0.007], "fisheye"),
+        ((848, 800), (205, 421, 409), [-0.28, 0.56], "double-sphere"),
+    ],
+)
+def test_wide_lenses_pass(size, intrinsics, distortion, model):
+    klt = FeatureTracker(camera=Camera(matrix(*intrinsics), distortion, model), backend="cpu")
+    klt.add([intrinsics[1:]])
+    np.testing.assert_allclose(klt.update(np.zeros(size[::-1], np.uint8)).bearings, [[0, 0, 1]])
+
+
 def test_a_stated_size_alone_decides(rig):
     crop = pickle.loads(pickle.dumps(Camera(matrix(100, -30, 90), size=np.array([64, 48]))))
     assert crop.size == (64, 48) and repr(crop).endswith("'pinhole', size=(64, 48))")

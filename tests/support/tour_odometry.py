@@ -1,9 +1,10 @@
 """The kernels of the tracker's odometry options and their rarer paths, on small inputs."""
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from tests.support import scenes
-from tracker import Camera, FeatureTracker, estimate_motion, match_descriptors
+from tracker import BatchTracker, Camera, FeatureTracker, estimate_motion, match_descriptors
 
 
 def tour_odometry(put):
@@ -32,3 +33,22 @@ def tour_odometry(put):
     assert (
         len(FeatureTracker(describe=True).update(frames[0][:1, :1], right=frames[0][:1, :1])) == 0
     )
+    _tour_rigs(put, frames, fisheye, folded)
+
+
+def _tour_rigs(put, frames, fisheye, folded):
+    sphere = Camera(fisheye.matrix, [-0.2, 0.6], "double-sphere")
+    tracks = FeatureTracker(30, camera=sphere, right_camera=fisheye).update(
+        frames[0], right=frames[1]
+    )
+    assert np.isfinite(tracks.right_bearings[:, 0]).sum() > 15
+    # The second rig shares a strip, and the third nothing.
+    turns = Rotation.from_rotvec([[0, 0, np.pi], [0, 1.5, 0], [0, np.pi, 0]])
+    pinhole = Camera(fisheye.matrix)
+    batch = BatchTracker(3, 30, camera=[sphere, folded, pinhole], right_rotation=turns)
+    batch.add(1, [[0, 0], [130, 100]])
+    rolled, _, opposed = batch.update([frames[0]] * 3, right=[put(frames[1][::-1, ::-1] / 255)] * 3)
+    assert rolled.right_found.sum() > 15 and not opposed.right_found.any()
+    dot = FeatureTracker(camera=np.eye(3), right_rotation=np.eye(3))
+    dot.add([[0, 0]])
+    assert not dot.update(frames[0][:1, :1], right=frames[0][:1, :1]).right_found.any()

@@ -18,15 +18,20 @@ MAX_REFINEMENT = 0.6  # pixels
 class Attempt(NamedTuple):
     """A search and a refinement, of the tracks that have no match yet."""
 
-    neighbours: int  # the guess is the median shift of so many matches, or with none no shift
-    stop: int | None  # of a slice of the pyramid's levels
+    stop: int | None = None  # of a slice of the pyramid's levels
+    vergence: float = 0  # the guess is this share of the canvas's `vergence`,
+    neighbours: int = 0  # or the median shift of so many matches
 
     def top_level(self, levels: int) -> int:
         return max(len(range(levels)[: self.stop]) - 1, 0)
 
 
 # After each round of attempts, the matches that disagree with the rest are dropped.
-PLAIN_ROUNDS = ((Attempt(0, None),),)
-# Canted views share only a part of the frame, so their top levels often mislead. What is found
-# without those levels, and passes the check, then leads the way for its neighbours.
-CANTED_ROUNDS = (Attempt(0, None), Attempt(0, -2)), (Attempt(7, 2), Attempt(1, 2))
+PLAIN_ROUNDS = ((Attempt(),),)
+CANTED_ROUNDS = (
+    # Canted views share only a part of the frame, so their top levels often mislead. And the
+    # subject of cameras that are turned towards it lies too far from infinity for any pyramid.
+    (Attempt(), Attempt(stop=-2), Attempt(vergence=0.5), Attempt(vergence=1)),
+    # What has passed the check leads the way for its neighbours.
+    (Attempt(stop=2, neighbours=7), Attempt(stop=2, neighbours=1)),
+)

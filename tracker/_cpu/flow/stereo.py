@@ -1,6 +1,7 @@
 """Stereo matching by forward-backward Lucas-Kanade, as in kernels/flow/stereo.cu."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,13 +44,13 @@ def match_stereo(
     if settings.right_rotation:
         canvas = canvas_of(settings, view.size)
         pair = _Pair(*draw_views(canvas, left, right.grey()), Gaps(None, 0), settings)
-        ends = pair.match(place_tracks(canvas, starts, view.size), CANTED_ROUNDS)
+        ends = pair.match(partial(place_tracks, canvas, starts, view.size), CANTED_ROUNDS)
         ends = to_right(canvas, ends, view.size)
         ends[right.gaps.are_near(ends)] = np.nan
     else:
         lefts = list(map(normalise_contrast, pyramid(left, PYRAMID)))
         rights = list(map(normalise_contrast, pyramid(right.grey(), PYRAMID)))
-        ends = _Pair(lefts, rights, right.gaps, settings).match(starts, PLAIN_ROUNDS)
+        ends = _Pair(lefts, rights, right.gaps, settings).match(lambda _: starts, PLAIN_ROUNDS)
     columns = {"right_points": ends, "right_found": ~np.isnan(ends[:, 0])}
     if settings.right_lens:
         columns["right_bearings"] = unproject(settings.right_lens, ends).astype(np.float32)
@@ -64,12 +65,16 @@ class _Pair(NamedTuple):
     gaps: Gaps  # of the right view
     settings: TrackerSettings
 
-    def match(self, starts: Floats, rounds: Sequence[Sequence[Attempt]]) -> Floats:
+    def match(
+        self, place: Callable[[float], Floats], rounds: Sequence[Sequence[Attempt]]
+    ) -> Floats:
+        """`place` gives the tracks, moved by a share of the vergence."""
+        starts = place(0)
         ends, views = np.full_like(starts, np.nan), (self.lefts[0], self.rights[0])
         for attempts in rounds:
             for attempt in attempts:
                 rows = np.isnan(ends[:, 0]) & ~np.isnan(starts[:, 0])
-                guesses = starts[rows]
+                guesses = place(attempt.vergence)[rows]
                 if attempt.neighbours:
                     guesses += shifts_of_neighbours(starts, ends, guesses, attempt.neighbours)
                 ends[rows] = self._find(starts[rows], guesses, attempt.top_level(len(self.lefts)))

@@ -36,9 +36,9 @@ def _draw(image: Pixels, x: Floats, y: Floats) -> list[Pixels]:
     return levels
 
 
-def place_tracks(canvas: Canvas, points: Floats, size: tuple[int, int]) -> Floats:
-    starts = points + canvas.offset
-    return np.where(inside(starts, size)[:, None], starts, np.float32(np.nan))
+def place_tracks(canvas: Canvas, points: Floats, size: tuple[int, int], share: float) -> Floats:
+    """Return them on the canvas, moved by a share of the vergence; or NaN for those off it."""
+    return _within(points + canvas.offset + (share * canvas.vergence if share else 0), size)
 
 
 def to_right(canvas: Canvas, ends: Floats, size: tuple[int, int]) -> Floats:
@@ -47,4 +47,8 @@ def to_right(canvas: Canvas, ends: Floats, size: tuple[int, int]) -> Floats:
     cells = ends[found].T[::-1] / GRID_STEP
     for axis in range(2):
         points[found, axis] = map_coordinates(canvas.grid[..., axis], cells, order=1)
+    return _within(points, size)
+
+
+def _within(points: Floats, size: tuple[int, int]) -> Floats:
     return np.where(inside(points, size)[:, None], points, np.float32(np.nan))

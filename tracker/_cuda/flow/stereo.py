@@ -69,21 +69,22 @@ class Stereo:
         images_ready: tuple[Node, ...],
     ) -> None:
         """Write the columns named "right_" for the "points" of a table."""
-        canvas, gaps = self._canvas, gaps_of(right)
+        canvas, capacity, gaps = self._canvas, self._capacity, gaps_of(right)
         with graph.branch(images_ready):
             self._prepare(graph, left, right)
-        starts = canvas.place(graph, self._capacity, fields, left) if canvas else fields["points"]
+        starts = canvas.place(graph, capacity, fields, left) if canvas else fields["points"]
         matches = {"count": fields["count"], "starts": starts, "ends": fields["right_points"]}
-        shared = {
-            "gaps": None if canvas else gaps,
-            "backward_squared": settings.max_backward_error**2,
-            "found": fields["right_found"],
-            "settled": None,
-        }
+        shared = {**matches, "found": fields["right_found"], "gaps": None if canvas else gaps}
+        settled = None
         for attempts in CANTED_ROUNDS if canvas else PLAIN_ROUNDS:
             for attempt in attempts:
-                self._find(graph, attempt, matches, shared, settings.min_correlation)
-                shared = shared | {"settled": matches["ends"]}
+                guesses = starts
+                if attempt.neighbours:
+                    guesses = self._ask_neighbours(graph, matches, attempt.neighbours)
+                elif canvas and attempt.vergence:
+                    guesses = canvas.place(graph, capacity, fields, left, attempt.vergence)
+                self._find(graph, settings, attempt, guesses, shared | {"settled": settled})
+                settled = matches["ends"]
             self._check(graph, matches, fields["right_found"], settings.min_correlation)
         if self._lenses:
             arguments = {
@@ -92,7 +93,7 @@ class Stereo:
                 "gaps": gaps,
                 "lenses": self._lenses,
             }
-            finish_matches(graph, self._capacity, fields, arguments)
+            finish_matches(graph, capacity, fields, arguments)
 
     def _prepare(self, graph: Graph, left: Bordered, right: Samples | None) -> None:
         raw, canvas = self._raw, self._canvas
@@ -108,19 +109,22 @@ class Stereo:
         if canvas:
             canvas.blank(graph, self._normalised)
 
+    def _ask_neighbours(self, graph: Graph, matches: dict[str, Buffer], neighbours: int) -> Buffer:
+        guesses = graph.buffer(8 * self._capacity)
+        arguments = {**matches, "neighbours": neighbours, "guesses": guesses}
+        graph.add("flow/stereo_guess.cu:guess_from_neighbours", (self._capacity, 1), arguments)
+        return guesses
+
     def _find(
         self,
         graph: Graph,
+        settings: TrackerSettings,
         attempt: Attempt,
-        matches: dict[str, Buffer],
+        guesses: Buffer,
         shared: dict[str, Any],
-        min_correlation: float,
     ) -> None:
-        levels, guesses = self._normalised.levels, matches["starts"]
-        if attempt.neighbours:
-            guesses = graph.buffer(8 * self._capacity)
-            arguments = {**matches, "neighbours": attempt.neighbours, "guesses": guesses}
-            graph.add("flow/stereo_guess.cu:guess_from_neighbours", (self._capacity, 1), arguments)
+        levels = self._normalised.levels
+        shared = shared | {"backward_squared": settings.max_backward_error**2}
         search = {
             "pyramids": {"levels": levels, "top_level": attempt.top_level(len(levels))},
             "min_correlation": -1,
@@ -130,13 +134,13 @@ class Stereo:
         }
         refinement = {
             "pyramids": {"levels": levels, "top_level": 0},
-            "min_correlation": min_correlation,
+            "min_correlation": settings.min_correlation,
             "change_squared": MAX_REFINEMENT**2,
             "guesses": self._rough,
         }
         kernel = "flow/stereo.cu:match_stereo"
         for flow, own in (SEARCH, search), (REFINEMENT, refinement):
-            add_lucas_kanade(graph, kernel, self._capacity, flow, shared | matches | own)
+            add_lucas_kanade(graph, kernel, self._capacity, flow, shared | own)
 
     def _check(
         self, graph: Graph, matches: dict[str, Buffer], found: Buffer, min_correlation: float

@@ -23,6 +23,7 @@ class Canvases(NamedTuple):
     """Each camera's `Canvas` of stereo_canvas.cu."""
 
     offset: Buffer
+    vergence: Buffer
     grid: Buffer
     columns: int
 
@@ -32,8 +33,8 @@ class Canvases(NamedTuple):
             block = runtime.upload(np.stack(arrays))
             return Buffer(block.address, arrays[0].nbytes, block)
 
-        offsets, grids = zip(*(canvas_of(one, size) for one in each), strict=True)
-        return cls(stacked(offsets), stacked(grids), grids[0].shape[1])
+        offsets, vergences, grids = zip(*(canvas_of(one, size) for one in each), strict=True)
+        return cls(stacked(offsets), stacked(vergences), stacked(grids), grids[0].shape[1])
 
     def draw(self, graph: Graph, left: Bordered, right: Bordered, views: Pyramids) -> None:
         arguments = {"canvas": self, "left": left, "right": right, "views": views.levels[0]}
@@ -44,14 +45,19 @@ class Canvases(NamedTuple):
         graph.add(f"{_FILE}:blank_views", _pixel_blocks(views), arguments)
 
     def place(
-        self, graph: Graph, capacity: int, fields: Mapping[str, Buffer], image: Bordered
+        self,
+        graph: Graph,
+        capacity: int,
+        fields: Mapping[str, Buffer],
+        image: Bordered,
+        share: float = 0,
     ) -> Buffer:
-        """Return a table's "points" on the canvas."""
-        starts = graph.buffer(8 * capacity)
-        lists = {"count": fields["count"], "points": fields["points"], "starts": starts}
-        arguments = {"canvas": self, "image": image, **lists}
+        """Return a table's "points" on the canvas, moved by a share of the vergence."""
+        placed = graph.buffer(8 * capacity)
+        lists = {"count": fields["count"], "points": fields["points"], "placed": placed}
+        arguments = {"canvas": self, "image": image, "share": share, **lists}
         graph.add(f"{_FILE}:place_tracks", (ceil_div(capacity, _THREADS), 1), arguments)
-        return starts
+        return placed
 
 
 def finish_matches(
