@@ -2,10 +2,12 @@
 
 python -m tests.accuracy                        rendered clips, where the truth is known
 python -m tests.accuracy --lag 5 VIDEO ...      real footage of a rigid scene
+python -m tests.accuracy --covariances          their calibration, on rendered clips
 """
 
 import argparse
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -58,6 +60,16 @@ def rendered(kind, seed):
         print(f"{kind:10} {name:8} error {error:5.2f} px  {shares}  right {right:3.0f}")
 
 
+def calibrated(seed):
+    names = "coins", "chelsea", "text", "page"  # none was used to fit the factors
+    for noise in 1, 2, 4, 8:
+        films = [clips.steady(n, 40, (640, 480), seed + i, noise) for i, n in enumerate(names)]
+        for mode in "classic", "robust":
+            make = functools.partial(FeatureTracker, 300, mode=mode, covariance=True)
+            inside, spread = clips.calibration(make, films)
+            print(f"noise {noise} {mode:8} inside {inside:.1%}  spread {spread:.1f}")
+
+
 def filmed(path, lag):
     frames = [cv2.cvtColor(f, cv2.COLOR_BGR2GRAY) if f.ndim == 3 else f for f in read_video(path)]
     for name, make in TRACKERS.items():
@@ -70,10 +82,13 @@ if __name__ == "__main__":
     parser.add_argument("videos", nargs="*", help="files, or folders of images")
     parser.add_argument("--lag", type=int, default=5, help="frames between the two views")
     parser.add_argument("--kinds", nargs="+", default=list(clips.KINDS), choices=clips.KINDS)
+    parser.add_argument("--covariances", action="store_true")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     print("Back end:", FeatureTracker().backend)
     for video in args.videos:
         filmed(video, args.lag)
-    for kind in () if args.videos else args.kinds:
+    if args.covariances:
+        calibrated(args.seed)
+    for kind in () if args.videos or args.covariances else args.kinds:
         rendered(kind, args.seed)

@@ -62,11 +62,13 @@ struct Spacing {
     float squared;   // two points are too near if their squared distance is below this
 };
 
-// The live tracks, which new corners must keep away from.
+// The live tracks and the barred places, which new corners must keep away from.
 struct Survivors {
-    Batched<float2> points;  // (count,), if given; NaN stands for none
-    Batched<int> count;      // (1,)
-    Batched<int> wanted;     // (1,): zero if there is nothing to refill
+    Batched<float2> points;         // (count,), if given; NaN stands for none
+    Batched<int> count;             // (1,)
+    Batched<int> wanted;            // (1,): zero if there is nothing to refill
+    Batched<float2> barred_points;  // (barred_count,), if given
+    Batched<int> barred_count;      // (1,)
 };
 
 // A corner's response must exceed this. `peak` is the bits of a float.

@@ -11,7 +11,8 @@ struct Discs {  // shared
 
     // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
     // own. Every thread of the block must call.
-    __device__ void draw(const float2* survivors, int count, Spacing spacing) {
+    template <class Points>
+    __device__ void draw(const Points& survivors, int count, Spacing spacing) {
         static_assert(HEIGHT * WORDS == THREADS);
         covered[threadIdx.x / WORDS][threadIdx.x % WORDS] = 0;
         if (threadIdx.x == 0) listed = 0;

@@ -5,34 +5,20 @@
 
 constexpr int THREADS = 1024;
 
-struct Points {
-    Batched<int> count;      // (1,)
-    Batched<float2> points;  // (count,); NaN for none
-};
-
 KERNEL(THREADS)
 void bar_places(Batched<int> input_flags,  // about the frame, if given
                 int capacity, Barred barred,
-                Batched<float2> followed,  // (capacity,): where Lucas-Kanade took each place
-                Batched<bool> found,       // (capacity,)
-                Batched<float2> outliers,  // (capacity,), if given; NaN for none
-                Points survivors,
-                Points occupied) {  // those, and then the barred places
+                Batched<float2> followed,    // (capacity,): where Lucas-Kanade took each place
+                Batched<bool> found,         // (capacity,)
+                Batched<float2> outliers) {  // (capacity,), if given; NaN for none
     __shared__ int sums[WARP];
-    if (is_rejected(input_flags)) {
-        if (threadIdx.x == 0) *occupied.count.mine() = 0;
-        return;
-    }
-    const int before = *barred.count.mine(), live = *survivors.count.mine();
+    if (is_rejected(input_flags)) return;
+    const int before = *barred.count.mine();
     const auto place_at = [&](int i) -> BarredPlace {
         if (i >= before) return {outliers.mine()[i - before], BARRED_FRAMES};
         const int frames = barred.frames.mine()[i];
         return {frames > 0 && found.mine()[i] ? followed.mine()[i] : nowhere(), frames - 1};
     };
     const int total = before + (outliers.given() ? capacity : 0);
-    const int count = live + barred.rewrite(blockIdx.z, capacity, total, place_at, sums);
-    for (int i = threadIdx.x; i < count; i += THREADS)
-        occupied.points.mine()[i] =
-            i < live ? survivors.points.mine()[i] : barred.points.mine()[i - live];
-    if (threadIdx.x == 0) *occupied.count.mine() = count;
+    barred.rewrite(blockIdx.z, capacity, total, place_at, sums);
 }

@@ -17,10 +17,10 @@ struct Barred {
     Batched<uchar> frames;   // (capacity,)
 
     // Keeps the latest of place_at(0) to place_at(total - 1), which may read that row or a later
-    // one. Returns how many. Every thread of the block must call.
+    // one. Every thread of the block must call.
     template <class Places>
-    __device__ int rewrite(int camera, int capacity, int total, Places place_at,
-                           int (&sums)[WARP]) const {
+    __device__ void rewrite(int camera, int capacity, int total, Places place_at,
+                            int (&sums)[WARP]) const {
         int offered = 0;
         for (int i = threadIdx.x; i < total; i += blockDim.x) {
             const float x = place_at(i).point.x;
@@ -36,7 +36,5 @@ struct Barred {
             kept += rows.total;
         }
         if (threadIdx.x == 0) *count.of(camera) = kept;
-        __syncthreads();
-        return kept;
     }
 };

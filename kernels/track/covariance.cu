@@ -18,8 +18,9 @@ constexpr float MIN_RESIDUAL = 0.01f;  // squared grey levels, about what roundi
 // Smoothed residuals are not independent. Robust mode also fits a shape at both ends of a step.
 constexpr float NOISE_FACTOR = 3.0f, ROBUST_NOISE_FACTOR = 3.8f;
 constexpr float SHIFT_FACTOR = 1.25f;
-constexpr float FALSE_DETAIL = 3.0f;    // noise in the gradients looks like detail, but is none
-constexpr float SHAPE_ERROR = 0.08f;    // of a deformation, since none is quite affine
+constexpr float FALSE_DETAIL = 3.0f;  // noise in the gradients looks like detail, but is none
+// Of a deformation, since none is quite affine.
+constexpr float SHAPE_ERROR = 0.08f, ROBUST_SHAPE_ERROR = 0.045f;
 constexpr float MIN_ERROR = 0.0085f;    // pixels, of interpolation
 constexpr float MIN_ROUNDNESS = 1e-4f;  // of the trace, so that floats keep it positive definite
 
@@ -90,7 +91,7 @@ __device__ inline Linear solve(float (&rows)[TERMS][TERMS + 1]) {
 }
 
 KERNEL(WARP)
-void estimate_covariances(Image previous, Image current, float noise_factor, Tracks tracks,
+void estimate_covariances(Image previous, Image current, int robust, Tracks tracks,
                           Batched<float4> covariances) {  // (capacity,)
     __shared__ Patch before, after;
     const int row = blockIdx.x;
@@ -161,7 +162,8 @@ void estimate_covariances(Image previous, Image current, float noise_factor, Tra
         const float variance = square(NOISE_OF_ROUGHNESS * moments[5] / count);
         residual = RESIDUAL_SHARE * variance, false_detail = GRADIENT_SHARE * variance * count;
     }
-    const float noise = noise_factor * (residual + MIN_RESIDUAL), k = FALSE_DETAIL * false_detail;
+    const float noise = (robust ? ROBUST_NOISE_FACTOR : NOISE_FACTOR) * (residual + MIN_RESIDUAL);
+    const float k = FALSE_DETAIL * false_detail;
     const float x = rows[SHAPE][TERMS], y = rows[SHAPE + 1][TERMS];
     const float cross = noise * unit.xy + SHIFT_FACTOR * x * y;
     const Linear widening = {1 + k * unit.xx, k * unit.xy, k * unit.yx, 1 + k * unit.yy};
@@ -169,7 +171,8 @@ void estimate_covariances(Image previous, Image current, float noise_factor, Tra
                         Linear{noise * unit.xx + SHIFT_FACTOR * x * x, cross, cross,
                                noise * unit.yy + SHIFT_FACTOR * y * y} *
                         widening;
-    const float least =
-        square(MIN_ERROR) + square(SHAPE_ERROR) * deformation + MIN_ROUNDNESS * (wide.xx + wide.yy);
+    const float least = square(MIN_ERROR) +
+                        square(robust ? ROBUST_SHAPE_ERROR : SHAPE_ERROR) * deformation +
+                        MIN_ROUNDNESS * (wide.xx + wide.yy);
     covariances.mine()[row] = {wide.xx + least, wide.xy, wide.xy, wide.yy + least};
 }

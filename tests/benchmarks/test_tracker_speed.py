@@ -23,10 +23,13 @@ ODOMETRY = {
     "matrix": "`predicted`: a homography",
     "points": "`predicted`: points",
     "right": "`right`",
+    "canted": "`right`, with `right_rotation`",
     "camera": "`camera`",
     "homography": "`reject`: homography",
     "fundamental": "`reject`: fundamental",
     "describe": "`describe`",
+    "covariance": "`covariance`",
+    "no_refill": "`refill=False`",
 }
 
 
@@ -79,10 +82,14 @@ def test_odometry(record, scene_at, option):
     matrix = [[0.6 * width, 0, width / 2], [0, 0.6 * width, height / 2], [0, 0, 1]]
     klt = FeatureTracker(
         scene.features,
-        camera=(matrix, [-0.28, 0.07, 0, 0]) if option == "camera" else None,
+        camera=(matrix, [-0.28, 0.07, 0, 0] if option == "camera" else None)
+        if option in ("camera", "canted")
+        else None,
+        right_rotation=np.eye(3) if option == "canted" else None,
         reject=option if option in ("fundamental", "homography") else None,
         reject_threshold=3,
         describe=option == "describe",
+        covariance=option == "covariance",
     )
     lefts = [placed(frame, "device") for frame in scene.frames]
     rights = [placed(np.roll(frame, -30, axis=1), "device") for frame in scene.frames]
@@ -90,7 +97,9 @@ def test_odometry(record, scene_at, option):
     turns, turn, still = itertools.cycle([1, 0]), 0, np.eye(3)
 
     def prepare():
-        nonlocal before, turn
+        nonlocal before, after, turn
+        if option == "no_refill":  # which would otherwise run out of tracks
+            after = klt.update(lefts[turn]).wait()
         before, turn = after, next(turns)
 
     def update():
@@ -99,7 +108,8 @@ def test_odometry(record, scene_at, option):
         after = klt.update(
             lefts[turn],
             predicted=still if option == "matrix" else predicted,
-            right=rights[turn] if option == "right" else None,
+            right=rights[turn] if option in ("right", "canted") else None,
+            refill=option != "no_refill",
         )
         return after.points
 
@@ -107,4 +117,4 @@ def test_odometry(record, scene_at, option):
         return same_steps(scene.frames[1 - turn], scene.frames[turn], before, after)
 
     record.check(("odometry", ODOMETRY[option], "Tracker frame"), Trial(update, check, prepare))
-    assert option != "right" or after.right_found.mean() > 0.6
+    assert option not in ("right", "canted") or after.right_found.mean() > 0.6

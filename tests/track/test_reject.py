@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.support import scenes
+from tests.support import rooms, scenes
 from tests.support.calls import digest
 from tracker import FeatureTracker, LostReason
 
@@ -105,3 +105,17 @@ def test_the_motion_is_the_one_that_the_survivors_agree_with(rig, mode, model, c
         assert (klt.update(view((4, 0)), predicted=motion).ages == 2).sum() > 60
     with pytest.raises(AttributeError, match="reject="):
         _ = FeatureTracker(5).update(view((0, 0))).motion
+
+
+@pytest.mark.parametrize(("model", "baseline"), [("homography", 0), ("fundamental", 0.06)])
+def test_the_rim_of_a_wide_lens_is_judged_by_angle(rig, model, baseline):
+    camera = rooms.lens("fisheye", (240, 240), zoom=0.8)
+    room = rooms.Room(camera, camera, (0.5, 1.5, 0.5), baseline)
+    first, second = np.uint8(0.8 * room.left), room.right.copy()
+    second[:50, :50] = np.roll(second, (-3, 3), (0, 1))[:50, :50]  # all behind the camera
+    plain, tracks = (run([first, second], 200, camera=camera, reject=r) for r in (None, model))
+    errors = np.hypot(*(plain.points - room.truth(plain.previous)).T)
+    ended, on_rim = np.isin(plain.ids, tracks.lost_ids), plain.bearings[:, 2] < 0.3
+    movers, good = (errors > 3) & (plain.points < 45).all(axis=1), on_rim & (errors < 0.4)
+    assert movers.sum() > 3 and ended[movers].all()
+    assert good.sum() > 40 and not ended[good].any()

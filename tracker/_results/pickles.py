@@ -16,6 +16,7 @@ _PICKLED: dict[str, str | None] = {
     "BoxTracker": None,
     "Boxes": "_boxes",
     "Camera": "_camera",
+    "ColmapProject": None,
     "CudaError": "_errors",
     "FeatureTracker": None,
     "Flow": "_results",

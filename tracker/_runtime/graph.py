@@ -103,7 +103,7 @@ class Graph:
         """Nodes added inside follow an earlier `tail`, beside those added since; then both join."""
         trunk, self.tail = self.tail, start
         yield
-        self.tail = trunk + self.tail
+        self.tail = trunk if self.tail == start else trunk + self.tail
 
     @contextlib.contextmanager
     def part(self, cameras: int, gate: Event | None) -> Iterator[None]:

@@ -17,7 +17,6 @@ def covariances(
 ) -> Floats:
     """Return float32 (N, 2, 2)."""
     result, sampled = np.empty((len(starts), 2, 2), np.float32), (2 * _RADIUS + 3,) * 2
-    noise_factor = _FIT.ROBUST_NOISE_FACTOR if robust else _FIT.NOISE_FACTOR
     for first in range(0, len(starts), _CHUNK):
         rows = slice(first, first + _CHUNK)
         before, after = (
@@ -26,7 +25,7 @@ def covariances(
         )
         before[new[rows]] = after[new[rows]]
         clear = _are_clear(starts[rows], current) & _are_clear(ends[rows], current)
-        result[rows] = _estimate(before, after, clear, new[rows], noise_factor)
+        result[rows] = _estimate(before, after, clear, new[rows], robust)
     return result
 
 
@@ -46,7 +45,7 @@ def _filtered(patches: Floats, clear: Flags, counts: Floats) -> Floats:
     return np.asarray(planes)
 
 
-def _estimate(before: Floats, after: Floats, clear: Flags, new: Flags, factor: float) -> Floats:
+def _estimate(before: Floats, after: Floats, clear: Flags, new: Flags, robust: bool) -> Floats:
     counts = clear.sum(axis=1, dtype=np.float32).clip(1)
     first, second = _filtered(before, clear, counts), _filtered(after, clear, counts)
     spreads = np.square([first[0], second[0]]).sum(axis=2, keepdims=True) + 1
@@ -69,11 +68,13 @@ def _estimate(before: Floats, after: Floats, clear: Flags, new: Flags, factor: f
     false_detail[new] = _FIT.GRADIENT_SHARE * variance * counts[new]
 
     shape, shift = solution[:, :_SHAPE], solution[:, _SHAPE:]
-    noise = _times(factor * (residual + _FIT.MIN_RESIDUAL), unit)
+    noise_factor = _FIT.ROBUST_NOISE_FACTOR if robust else _FIT.NOISE_FACTOR
+    shape_error = _FIT.ROBUST_SHAPE_ERROR if robust else _FIT.SHAPE_ERROR
+    noise = _times(noise_factor * (residual + _FIT.MIN_RESIDUAL), unit)
     widening = np.eye(2) + _times(_FIT.FALSE_DETAIL * false_detail, unit)
     wide = widening @ (noise + _FIT.SHIFT_FACTOR * shift @ shift.transpose(0, 2, 1)) @ widening
     wide[:, 1, 0] = wide[:, 0, 1]
-    least = _FIT.MIN_ERROR**2 + np.square(_FIT.SHAPE_ERROR * shape).sum(axis=(1, 2))
+    least = _FIT.MIN_ERROR**2 + np.square(shape_error * shape).sum(axis=(1, 2))
     least += _FIT.MIN_ROUNDNESS * np.trace(wide, axis1=1, axis2=2)
     return np.asarray(wide + _times(least, np.eye(2)))
 

@@ -96,7 +96,7 @@ class CpuEngine:
             allowed = np.full_like(pixels, 255) if mask is None else np.array(mask, order="C")
             clear_discs(allowed, occupied, corners.min_distance)
             limited = corners._replace(max_features=wanted)
-            fresh = strongest_corners(pixels, allowed, limited, occupied)["points"]
+            fresh = strongest_corners(pixels, allowed, limited, kept.occupied)["points"]
         ids = np.concatenate([kept.ids, state.next_id + np.arange(len(fresh))])
         points = np.concatenate([kept.points, fresh])
         ages = np.concatenate([kept.ages, np.zeros(len(fresh), np.int32)])

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tracker._contract.settings import MIN_PEAK_SHARE, CornerSettings, Grid, max_spaced_corners
@@ -15,6 +15,7 @@ from tracker._runtime.sizes import ceil_div, round_up
 
 Allocate = Callable[[int], Buffer]
 Fields = dict[str, Buffer]
+Survivors = Mapping[str, Buffer | None]
 
 _RESPONSE, _CANDIDATES = "detect/response.cu", "detect/candidates.cu"
 _STRIPS = "detect/strip_response.cu"
@@ -89,7 +90,7 @@ class CornerStages(ABC):
 
     @abstractmethod
     def select(
-        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Fields | None = None
+        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Survivors | None = None
     ) -> None:
         """Fill a table of corners; or add to a tracker's, away from `Survivors` in corners.cuh."""
 
@@ -97,7 +98,7 @@ class CornerStages(ABC):
         arguments = arguments | {"response": self._response}
         graph.add(f"{_CANDIDATES}:{kernel}", self._tiles, arguments)
 
-    def _limits(self, mask: Bordered | None, survivors: Fields | None) -> dict[str, Any]:
+    def _limits(self, mask: Bordered | None, survivors: Survivors | None) -> dict[str, Any]:
         distance = self._settings.min_distance
         return {"mask": mask, "survivors": survivors, "spacing": spacing(distance)}
 
@@ -116,7 +117,7 @@ class _WholeImage(CornerStages):
             self._rebucketing = {"bounds": allocate(8 * buckets), "places": places}
 
     def select(
-        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Fields | None = None
+        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Survivors | None = None
     ) -> None:
         shared = {"quality": self._settings.quality, "listed": self._spare, "tally": self._tally}
         self._scan(graph, "find_candidates", shared | self._limits(mask, survivors))
@@ -162,7 +163,7 @@ class _ByCell(CornerStages):
         self._count = allocate(4)
 
     def select(
-        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Fields | None = None
+        self, graph: Graph, mask: Bordered | None, table: Fields, survivors: Survivors | None = None
     ) -> None:
         output: dict[str, Any] = {**table, "tracks": None}
         if survivors:

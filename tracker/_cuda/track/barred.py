@@ -19,8 +19,6 @@ class BarredPlaces:
         capacity = self._capacity = settings.corners.max_features
         sizes = {"points": 8, "found": 1, "errors": 4, "status": 1}
         self._followed = {name: allocate(size * capacity) for name, size in sizes.items()}
-        # Robust mode has up to two survivors for each row.
-        self._occupied = {"count": allocate(4), "points": allocate(8 * 3 * capacity)}
 
     def foresee(self, graph: Graph) -> None:
         graph.foresee(TRACK_POINTS, geometry(self._flow.window).defines())
@@ -41,10 +39,8 @@ class BarredPlaces:
         }
         add_lucas_kanade(graph, TRACK_POINTS, self._capacity, self._flow, arguments)
 
-    def settle(
-        self, graph: Graph, flags: Buffer | None, outliers: Buffer | None, survivors: Fields
-    ) -> Fields:
-        """Return the points that the refill keeps away from."""
+    def settle(self, graph: Graph, flags: Buffer | None, outliers: Buffer | None) -> None:
+        """Write the table's places, from those that were followed and this frame's outliers."""
         arguments = {
             "input_flags": flags,
             "capacity": self._capacity,
@@ -52,8 +48,5 @@ class BarredPlaces:
             "followed": self._followed["points"],
             "found": self._followed["found"],
             "outliers": outliers,
-            "survivors": survivors,
-            "occupied": self._occupied,
         }
         graph.add(_KERNEL, (1, 1), arguments)
-        return self._occupied

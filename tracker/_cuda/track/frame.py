@@ -128,7 +128,7 @@ class FramePlan(Plan):
     ingest -> pyramid -> Lucas-Kanade -> drop -> candidates -> refill -> publish
                     `-> corner response -------^
 
-    Options add: predict before the pyramid; reject before drop; barred places after it; and
+    Options add: predict before the pyramid; reject before drop; barred places beside it; and
     their own columns at the end. With `samples`, the ingest is: read -> summarise -> tone -> gaps.
     With no detector, or no refill wanted, there is no response, candidates or refill.
     """
@@ -147,8 +147,7 @@ class FramePlan(Plan):
     ) -> None:
         super().__init__(space.runtime, batch)
         graph, settings = self.graph, space.settings
-        pyramids, corners = space.pyramids, space.corners
-        capacity, tracks = settings.corners.max_features, space.tracks
+        pyramids, capacity, tracks = space.pyramids, settings.corners.max_features, space.tracks
         grey, barred = pyramids.frame(current), space.barred if refill.barring else None
         table = Table(result_layout(settings, right is not None), space.table.buffer)
 
@@ -187,25 +186,31 @@ class FramePlan(Plan):
         outliers = settings.reject and add_rejection(
             graph, settings.reject, space.lenses, capacity, table.fields, moved
         )
+        judged = graph.tail
         if robust:
             robust.keep(graph, current, self.input_flags, moved, space.wanted)
         else:
             self._drop(space)
-        occupied = robust.occupied(current) if robust else pick(tracks, ("points", "count"))
-        if barred:
-            with graph.branch(built):
+        corners = space.corners if refill.wanted else None
+        # A small GPU is never idle, and robust mode often has no row to refill.
+        responds_late = robust and math.prod(space.size) > graph.to_fill(_HIDDEN_PIXELS)
+        if corners and responds_late:
+            corners.respond(graph, grey, wanted=space.wanted)
+        # Started earlier these would hold up the pyramid; the slowest point leaves the GPU idle.
+        with graph.branch(idle):
+            if barred:
                 barred.follow(graph, pyramids, current)
-            occupied = barred.settle(graph, self.input_flags, outliers, occupied)
-        if corners and refill.wanted:
-            # Started earlier it would hold up the pyramid; the slowest point leaves the GPU idle.
-            # A small GPU is never idle, and robust mode often has no row to refill.
-            if robust and math.prod(space.size) > graph.to_fill(_HIDDEN_PIXELS):
-                corners.respond(graph, grey, wanted=space.wanted)
-            else:
-                with graph.branch(idle):
-                    corners.respond(graph, grey)
+            if corners and not responds_late:
+                corners.respond(graph, grey)
+            if barred:
+                graph.tail += judged if outliers else ()
+                barred.settle(graph, self.input_flags, outliers)
+        if corners:
+            occupied = robust.occupied(current) if robust else pick(tracks, ("points", "count"))
+            names = "barred_points", "barred_count"
+            places = {name: table.fields[name] if barred else None for name in names}
             mask = space.mask if self.mask or samples else None
-            corners.select(graph, mask, tracks, occupied | {"wanted": space.wanted})
+            corners.select(graph, mask, tracks, occupied | places | {"wanted": space.wanted})
         self._add_optional_columns(space, current, table, samples[0] if samples else None, built)
         self.publish(table)
 
