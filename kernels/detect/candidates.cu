@@ -24,22 +24,11 @@ __device__ inline bool has_work(const ResponseMap& map, const Survivors& survivo
            !(survivors.wanted.given() && *survivors.wanted.mine() == 0);
 }
 
-// Both lists of the survivors as one.
-struct Occupied {
-    const float2 *live, *barred;
-    int live_count, count;
-
-    __device__ explicit Occupied(const Survivors& survivors)
-        : live(survivors.points.mine()),
-          barred(survivors.barred_points.mine()),
-          live_count(computed(survivors.points.given() ? *survivors.count.mine() : 0)),
-          count(computed(live_count +
-                         (survivors.barred_count.given() ? *survivors.barred_count.mine() : 0))) {}
-
-    __device__ float2 operator[](int row) const {
-        return *(row < live_count ? live + row : barred + (row - live_count));
-    }
-};
+// Of the live tracks, and of the barred places.
+__device__ inline int2 counts_of(const Survivors& survivors) {
+    return {computed(survivors.points.given() ? *survivors.count.mine() : 0),
+            computed(survivors.barred_points.given() ? *survivors.barred_count.mine() : 0)};
+}
 
 __device__ inline unsigned patch_within(const ResponseMap& map, int margin) {
     if (blockIdx.x > 0 && blockIdx.y > 0 && (blockIdx.x + 1) * TILE_WIDTH < map.width &&
@@ -51,7 +40,7 @@ __device__ inline unsigned patch_within(const ResponseMap& map, int margin) {
 
 // The bits of this thread's patch where corners may be. Every thread of the block must call.
 __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& mask,
-                                         const Occupied& occupied, Spacing spacing,
+                                         const Survivors& survivors, int2 counts, Spacing spacing,
                                          TileDiscs& discs) {
     unsigned refused = 0;
     if (mask.origin.given() && patch_x() < map.width) {
@@ -63,8 +52,10 @@ __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& ma
                        << COLUMNS * row;
         }
     }
-    if (occupied.count > 0) {
-        discs.draw(occupied, occupied.count, spacing);
+    if (counts.x + counts.y > 0) {
+        discs.clear();
+        const int drawn = discs.draw(survivors.points.mine(), counts.x, spacing, 0);
+        discs.draw(survivors.barred_points.mine(), counts.y, spacing, drawn);
 #pragma unroll
         for (int row = 0; row < ROWS; ++row)
             refused |= (discs.covered[warp() * ROWS + row][lane() / 8] >> lane() % 8 * COLUMNS & 15)
@@ -147,13 +138,14 @@ void find_candidates(ResponseMap response,
     Tally& counts = *tally.mine();
     // The peak so far gives a threshold no higher than the final one, which spares most listing.
     const int known_peak = computed(counts.peak);
-    const Occupied occupied(survivors);
+    const int2 occupied = counts_of(survivors);
     if (!has_work(response, survivors)) return;
     const Maxima maxima(response, __float_as_int(threshold(known_peak, quality)));
     if (threadIdx.x == 0) tile_peak = 0;
 #pragma unroll
     for (int i = 0; i < BUCKETS; i += THREADS) sizes[i + threadIdx.x] = 0;
-    const unsigned allowed = patch_allowed(response, mask, occupied, spacing, memory.discs);
+    const unsigned allowed =
+        patch_allowed(response, mask, survivors, occupied, spacing, memory.discs);
     int peak = allowed == ALL_LANES ? maxima.highest : 0;
     const int to_beat = max(known_peak, warp_max(peak));
     if (allowed && maxima.highest > to_beat) peak = peak_among(response, allowed);
@@ -274,7 +266,7 @@ void bin_candidates(ResponseMap response,
     __shared__ TileDiscs discs;
     if (!has_work(response, survivors)) return;
     unsigned bits = Maxima(response, 0).bits & patch_within(response, 1);
-    bits &= patch_allowed(response, mask, Occupied(survivors), spacing, discs);
+    bits &= patch_allowed(response, mask, survivors, counts_of(survivors), spacing, discs);
     const int highest = warp_max(bits ? peak_among(response, bits) : 0);
     if (lane() == 0 && highest > *peak.mine()) atomicMax(peak.mine(), highest);
     bin_by_cell<COLUMNS>(lists, patch_x(), patch_y(), bits, [&](int x, int y) {

@@ -9,18 +9,21 @@ struct Discs {  // shared
     int listed;
     unsigned covered[HEIGHT][WORDS];  // a bit a pixel
 
-    // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
-    // own. Every thread of the block must call.
-    template <class Points>
-    __device__ void draw(const Points& survivors, int count, Spacing spacing) {
+    // Every thread of the block must call both of these.
+    __device__ void clear() {
         static_assert(HEIGHT * WORDS == THREADS);
         covered[threadIdx.x / WORDS][threadIdx.x % WORDS] = 0;
         if (threadIdx.x == 0) listed = 0;
+        __syncthreads();
+    }
+
+    // Lists the survivors that touch the tile, and draws each row of each disc with a thread of its
+    // own. Takes how many are drawn so far, and returns that.
+    __device__ int draw(const float2* survivors, int count, Spacing spacing, int drawn) {
         const int top = blockIdx.y * HEIGHT;
         const float2 middle = make_float2((blockIdx.x + 0.5f) * WIDTH, top + 0.5f * HEIGHT);
         const int reach = spacing.distance, rows = min(2 * reach + 2, HEIGHT);
-        __syncthreads();
-        for (int base = 0, drawn = 0; base < count; base += ROOM) {
+        for (int base = 0; base < count; base += ROOM) {
             float2 points[LOADS];
 #pragma unroll
             for (int i = 0; i < LOADS; ++i) {
@@ -49,6 +52,7 @@ struct Discs {  // shared
             drawn += found;
             __syncthreads();
         }
+        return drawn;
     }
 
   private:

@@ -30,38 +30,52 @@ constexpr float NOISE_OF_ROUGHNESS = 0.209f, RESIDUAL_SHARE = 0.281f, GRADIENT_S
 
 struct Filtered {
     float value, x, y;  // smoothed, and its gradient
-    float roughness;
 };
 
-struct Patch {  // shared
-    float pixels[SAMPLED][SAMPLED];
+// A lane has one column of a patch, filtered across. Lanes 1 to SIDE have the columns that count.
+struct Column {
+    float smooth[SAMPLED], slope[SAMPLED];
+    float roughness = 0;  // summed over the rows that are `clear`
 
-    __device__ void sample(const Image& image, float2 centre) {
-        for (int i = lane(); i < SAMPLED * SAMPLED; i += WARP) {
-            const Split x(fminf(fmaxf(centre.x + (i % SAMPLED - RADIUS - 1), 0), image.width - 1));
-            const Split y(fminf(fmaxf(centre.y + (i / SAMPLED - RADIUS - 1), 0), image.height - 1));
-            const uchar *top = image.origin.mine() + y.whole * image.pitch + x.whole,
-                        *bottom = top + image.pitch;
-            const float above = top[0] + x.rest * (top[1] - top[0]);
-            const float below = bottom[0] + x.rest * (bottom[1] - bottom[0]);
-            pixels[i / SAMPLED][i % SAMPLED] = above + y.rest * (below - above);
-        }
-    }
-
-    // Values are counted from the centre's, which keeps their sums small.
-    __device__ Filtered at(int column, int row) const {
-        float smooth[3], slope[3], bend[3];
+    __device__ Column(const Image& image, float2 centre, unsigned clear) {
+        const Split x(centre.x), y(centre.y);
+        const auto clamped = [](int at, int size) {
+            return min(max(at - RADIUS - 1, 0), size - 1);
+        };
+        const uchar* column = image.origin.mine() + clamped(x.whole + lane(), image.width);
+        float rows[SAMPLED + 1], bend[SAMPLED];
 #pragma unroll
-        for (int i = 0; i < 3; ++i) {
-            const float* p = pixels[row + i] + column;
-            smooth[i] = (p[0] + 2 * p[1] + p[2]) / 4, slope[i] = (p[2] - p[0]) / 2;
-            bend[i] = p[0] - 2 * p[1] + p[2];
+        for (int i = 0; i <= SAMPLED; ++i)
+            rows[i] = __ldg(column + clamped(y.whole + i, image.height) * image.pitch);
+        // Values are counted from the centre's, which keeps their sums small.
+        const float base = __shfl_sync(ALL_LANES, rows[RADIUS + 1], RADIUS + 1);
+#pragma unroll
+        for (int i = 0; i < SAMPLED; ++i) {
+            const float down = fmaf(y.rest, rows[i + 1] - rows[i], rows[i] - base);
+            const float own = fmaf(x.rest, __shfl_down_sync(ALL_LANES, down, 1) - down, down);
+            const float left = __shfl_up_sync(ALL_LANES, own, 1);
+            const float right = __shfl_down_sync(ALL_LANES, own, 1);
+            bend[i] = fmaf(-2, own, left + right);
+            smooth[i] = fmaf(0.25f, bend[i], own), slope[i] = (right - left) / 2;
+            if (i >= 2 && clear >> (i - 2) & 1)
+                roughness += fabsf(fmaf(-2, bend[i - 1], bend[i - 2] + bend[i]));
         }
-        return {(smooth[0] + 2 * smooth[1] + smooth[2]) / 4 - pixels[RADIUS + 1][RADIUS + 1],
-                (slope[0] + 2 * slope[1] + slope[2]) / 4, (smooth[2] - smooth[0]) / 2,
-                fabsf(bend[0] - 2 * bend[1] + bend[2])};
+    }
+
+    __device__ Filtered at(int row) const {
+        return {fmaf(2, smooth[row + 1], smooth[row] + smooth[row + 2]) / 4,
+                fmaf(2, slope[row + 1], slope[row] + slope[row + 2]) / 4,
+                (smooth[row + 2] - smooth[row]) / 2};
     }
 };
+
+// A bit for each pixel of this lane's column that has all of its neighbours inside the image.
+__device__ inline unsigned clear_rows(const Image& image, float2 centre) {
+    const float x = centre.x + (lane() - 1 - RADIUS), y = centre.y + (lane() - RADIUS);
+    const unsigned rows =
+        __ballot_sync(ALL_LANES, lane() < SIDE && y >= 1 && y <= image.height - 2);
+    return lane() >= 1 && lane() <= SIDE && x >= 1 && x <= image.width - 2 ? rows : 0;
+}
 
 // Eliminates all but the last two unknowns, whose covariance it returns. The last column has the
 // right side, and gets the solution.
@@ -93,30 +107,21 @@ __device__ inline Linear solve(float (&rows)[TERMS][TERMS + 1]) {
 KERNEL(WARP)
 void estimate_covariances(Image previous, Image current, int robust, Tracks tracks,
                           Batched<float4> covariances) {  // (capacity,)
-    __shared__ Patch before, after;
     const int row = blockIdx.x;
     if (row >= *tracks.count.mine()) return;
     const float2 start = tracks.previous.mine()[row], end = tracks.points.mine()[row];
     const bool is_new = tracks.ages.mine()[row] == 0;
-    before.sample(is_new ? current : previous, start), after.sample(current, end);
-    __syncwarp();
+    const unsigned clear = clear_rows(current, start) & clear_rows(current, end);
+    const Column before(is_new ? current : previous, start, clear), after(current, end, clear);
 
-    const auto for_each_pixel = [&](auto visit) {
-        const auto is_clear = [&](float2 p) {
-            return p.x >= 1 && p.y >= 1 && p.x <= current.width - 2 && p.y <= current.height - 2;
-        };
-        for (int i = lane(); i < SIDE * SIDE; i += WARP) {
-            const float2 offset = make_float2(i % SIDE - RADIUS, i / SIDE - RADIUS);
-            if (is_clear(start + offset) && is_clear(end + offset))
-                visit(1.0f / RADIUS * offset, before.at(i % SIDE, i / SIDE),
-                      after.at(i % SIDE, i / SIDE));
-        }
-    };
-    float moments[6] = {};
-    for_each_pixel([&](float2, Filtered a, Filtered b) {
-        moments[0] += 1, moments[1] += a.value, moments[2] += b.value;
-        moments[3] += square(a.value), moments[4] += square(b.value), moments[5] += b.roughness;
-    });
+    float moments[6] = {float(__popc(clear)), 0, 0, 0, 0, after.roughness};
+#pragma unroll
+    for (int i = 0; i < SIDE; ++i) {
+        if (!(clear >> i & 1)) continue;
+        const float a = before.at(i).value, b = after.at(i).value;
+        moments[1] += a, moments[2] += b;
+        moments[3] = fmaf(a, a, moments[3]), moments[4] = fmaf(b, b, moments[4]);
+    }
 #pragma unroll
     for (float& sum : moments) sum = warp_total(sum);
     const float count = fmaxf(moments[0], 1);
@@ -125,17 +130,23 @@ void estimate_covariances(Image previous, Image current, int robust, Tracks trac
                              (fmaxf(moments[4] - second_mean * moments[2], 0) + 1));
 
     float rows[TERMS][TERMS + 1] = {}, residual = 0, false_detail = 0;  // of the upper triangle
-    for_each_pixel([&](float2 place, Filtered a, Filtered b) {
-        const float x = (a.x + gain * b.x) / 2, y = (a.y + gain * b.y) / 2;
-        const float difference = a.value - first_mean - gain * (b.value - second_mean);
-        const float terms[] = {x * place.x, x * place.y, y * place.x, y * place.y,
-                               x,           y,           difference};
+    const float across = float(lane() - 1 - RADIUS) / RADIUS,
+                bias = first_mean - gain * second_mean;
+#pragma unroll
+    for (int pixel = 0; pixel < SIDE; ++pixel) {
+        if (!(clear >> pixel & 1)) continue;
+        const Filtered a = before.at(pixel), b = after.at(pixel);
+        const float x = fmaf(gain, b.x, a.x) / 2, y = fmaf(gain, b.y, a.y) / 2;
+        const float difference = fmaf(-gain, b.value, a.value - bias);
+        const float down = float(pixel - RADIUS) / RADIUS;
+        const float terms[] = {x * across, x * down, y * across, y * down, x, y, difference};
 #pragma unroll
         for (int i = 0; i < TERMS; ++i)
 #pragma unroll
-            for (int j = i; j <= TERMS; ++j) rows[i][j] += terms[i] * terms[j];
-        residual += square(difference), false_detail += (square(a.x - x) + square(a.y - y)) / 2;
-    });
+            for (int j = i; j <= TERMS; ++j) rows[i][j] = fmaf(terms[i], terms[j], rows[i][j]);
+        residual = fmaf(difference, difference, residual);
+        false_detail += (square(a.x - x) + square(a.y - y)) / 2;
+    }
     float right_side[TERMS];
 #pragma unroll
     for (int i = 0; i < TERMS; ++i) {

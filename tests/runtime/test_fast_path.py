@@ -49,8 +49,8 @@ def taken(monkeypatch):
         seen.extend(["call"] * (not isinstance(binding.plan, FramePlan)))
         return bind(binding, addresses)
 
-    def noted_frame(engine, frame):
-        result = again(engine, frame)
+    def noted_frame(engine, frame, refill):
+        result = again(engine, frame, refill)
         seen.extend(["frame"] * (result is not None))
         return result
 
@@ -216,6 +216,7 @@ def test_a_tracker_mixes_known_signatures_with_others(fresh, taken, mode, place)
     frames = scenes.pan(9, **SMALL)
     klt, checked = (FeatureTracker(10, mode=mode, channels="rgb") for _ in range(2))
     [each.add([[40, 20]]) for each in (klt, checked)]  # robust mode's first builds new graphs
+    [each.drop(each.update(frames[0]).ids[-1:]) for each in (klt, checked)]  # as a first drop does
     for index, frame in enumerate(frames):
         if index == 5:
             [each.drop(each.add([[20, 20], [30, 30]])[:1]) for each in (klt, checked)]

@@ -82,10 +82,11 @@ def test_no_track_starts_on_a_dropped_one_for_ten_frames(rig, options):
     for index, frame in enumerate(FRAMES[1:12], 1):
         if index == 5:
             klt._engine.set_state(klt._engine.get_state())  # as Ctrl-C does
-        tracks = klt.update(frame)
-        gaps = nearest(first.points[:6] - index * STEP, tracks.points[tracks.ages == 0])
-        assert gaps.min() > 9.9 if index <= 10 else gaps.min() < 1.5
-        klt.drop(tracks.ids[-3:] if index == 10 else [])  # which makes room
+        x, y = (first.points[:6] - index * STEP).astype(int).T
+        on_dropped = np.zeros(SHAPE, bool)
+        on_dropped[y, x] = True
+        born = (klt.update(frame, mask=on_dropped).ages == 0).sum()
+        assert born == 0 if index <= 10 else born > 3
 
 
 def test_the_latest_places_are_barred_and_none_if_every_track_is_dropped(rig):

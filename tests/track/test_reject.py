@@ -112,9 +112,10 @@ def test_the_rim_of_a_wide_lens_is_judged_by_angle(rig, model, baseline):
     camera = rooms.lens("fisheye", (240, 240), zoom=0.8)
     room = rooms.Room(camera, camera, (0.5, 1.5, 0.5), baseline)
     first, second = np.uint8(0.8 * room.left), room.right.copy()
-    second[:50, :50] = np.roll(second, (-3, 3), (0, 1))[:50, :50]  # all behind the camera
+    second[:50, :50] = np.roll(second, (4, 4), (0, 1))[:50, :50]  # all behind the camera
     plain, tracks = (run([first, second], 200, camera=camera, reject=r) for r in (None, model))
     errors = np.hypot(*(plain.points - room.truth(plain.previous)).T)
+    errors[plain.ages == 0] = np.nan
     ended, on_rim = np.isin(plain.ids, tracks.lost_ids), plain.bearings[:, 2] < 0.3
     movers, good = (errors > 3) & (plain.points < 45).all(axis=1), on_rim & (errors < 0.4)
     assert movers.sum() > 3 and ended[movers].all()

@@ -42,6 +42,14 @@ class TrackerSettings(NamedTuple):
         template = constant("track/template.cuh", "RADIUS") if self.robust else 0
         return max(self.flow.reach, self.corners.reach if self.detects else 0, template)
 
+    @property
+    def barred_flow(self) -> FlowSettings:
+        """A barred place need only be followed to a pixel or so."""
+        flow = self.flow
+        return flow._replace(
+            max_iterations=min(flow.max_iterations, 10), epsilon=max(flow.epsilon, 0.1)
+        )
+
 
 class Prediction(NamedTuple):
     """Where a tracker's tracks are expected. The CPU back end gets only host arrays."""

@@ -130,8 +130,8 @@ class CpuEngine:
     def _follow(self, barred: Barred, before: NDArray[Any], pixels: NDArray[Any]) -> Barred:
         if not len(barred.points):
             return barred
-        ends, found, _ = lucas_kanade(before, pixels, barred.points, None, self._settings.flow)
-        size = pixels.shape[::-1]
+        flow, size = self._settings.barred_flow, pixels.shape[::-1]
+        ends, found, _ = lucas_kanade(before, pixels, barred.points, None, flow)
         found &= (barred.frames > 0) & inside(barred.points, size) & inside(ends, size)
         return Barred(ends[found], barred.frames[found] - 1)
 

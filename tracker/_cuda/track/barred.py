@@ -15,7 +15,7 @@ class BarredPlaces:
     """Follows the barred places of a table."""
 
     def __init__(self, allocate: Allocate, settings: TrackerSettings, fields: Fields) -> None:
-        self._flow, self._barred = settings.flow, barred_fields(fields)
+        self._flow, self._barred = settings.barred_flow, barred_fields(fields)
         capacity = self._capacity = settings.corners.max_features
         sizes = {"points": 8, "found": 1, "errors": 4, "status": 1}
         self._followed = {name: allocate(size * capacity) for name, size in sizes.items()}
