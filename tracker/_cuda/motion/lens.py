@@ -1,11 +1,8 @@
 """Launcher of lens.cu."""
 
-from tracker._cuda.common.lens import upload_lenses
 from tracker._runtime.graph import Buffer, Graph
 from tracker._runtime.kernels import constant
 from tracker._runtime.sizes import ceil_div
-
-__all__ = ["add_undistortion", "upload_lenses"]
 
 
 def add_undistortion(

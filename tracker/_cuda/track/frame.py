@@ -10,6 +10,7 @@ import numpy as np
 from tracker._contract.stereo import SEARCH
 from tracker._contract.tracker import TRUSTED_ERROR, Extras, TrackerSettings, TrackState
 from tracker._cuda.common.geometry import Bordered, Size
+from tracker._cuda.common.lens import upload_lenses
 from tracker._cuda.common.plan import Plan, Scattered, Table
 from tracker._cuda.detect.corners import corner_stages, spacing
 from tracker._cuda.detect.orb import add_track_descriptors
@@ -24,7 +25,7 @@ from tracker._cuda.image.ingest import (
 )
 from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
-from tracker._cuda.motion.lens import add_undistortion, upload_lenses
+from tracker._cuda.motion.lens import add_undistortion
 from tracker._cuda.track.barred import BarredPlaces
 from tracker._cuda.track.covariance import add_covariances
 from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning
