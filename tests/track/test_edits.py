@@ -11,7 +11,7 @@ HALF_HIDDEN = np.where(np.arange(80) < 40, FRAME, 128).astype(np.uint8)
 
 
 def same(first, second):
-    for name in ("ids", "ages", "lost_ids", "remembered_ids"):
+    for name in ("ids", "ages", "lost_ids", "lost_reasons", "remembered_ids"):
         np.testing.assert_array_equal(getattr(first, name, 0), getattr(second, name, 0), name)
     np.testing.assert_allclose(first.points, second.points, atol=0.01)
 
@@ -104,14 +104,16 @@ def test_more_rows_than_a_block_has_threads(gpu):
     points = np.random.default_rng(0).uniform(20, 40, (2500, 2))
     results = []
     for backend in "cpu", "cuda":
-        klt = FeatureTracker(2500, detector=None, backend=backend)
+        klt = FeatureTracker(2500, backend=backend)
         klt.add(points)
         first = klt.update(FRAME)
         klt.drop(first.ids % 3 == 0), klt.add(points[:1000]), klt.add(points[:1400])
-        klt.drop(np.arange(4000)[::-7])
+        klt.drop(np.arange(4000)[::-7]), klt.drop(np.arange(3000, 4800))  # which bars too many
         state = klt._engine.get_state()
         results.append([state.ids, state.points, state.removed_ids, state.next_id])
+        results[-1] += [state.removed_reasons, *state.barred]
     np.testing.assert_equal(*results)
+    assert len(state.barred.points) == 2500
 
 
 def test_each_camera_of_a_batch_is_edited_alone(rig, put):
