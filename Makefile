@@ -76,5 +76,5 @@ $(RUNNABLE): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(TESTABLE): pyproject.toml | $(BIN)/pip
-	$(INSTALLER) -e ".[dev,ray,$(or $(EXTRA),nvrtc)]"
+	$(INSTALLER) -e ".[colmap,dev,ray,$(or $(EXTRA),nvrtc)]"
 	@touch $@ $(RUNNABLE)

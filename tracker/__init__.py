@@ -31,6 +31,7 @@ from tracker._api.motion import estimate_motion
 from tracker._api.orb import describe_orb, detect_orb
 from tracker._api.tracker import FeatureTracker
 from tracker._api.warm_up import warm_up
+from tracker._colmap.export import ColmapProject, export_colmap
 from tracker._contract.losses import LostReason
 from tracker._draw.drawing import draw_boxes, draw_keypoints, draw_matches, draw_tracks
 from tracker._draw.wheel import draw_flow
@@ -57,6 +58,7 @@ __all__ = [
     "BoxTracker",
     "Boxes",
     "Camera",
+    "ColmapProject",
     "CudaError",
     "FeatureTracker",
     "Flow",
@@ -86,6 +88,7 @@ __all__ = [
     "draw_matches",
     "draw_tracks",
     "estimate_motion",
+    "export_colmap",
     "follow_points",
     "knn_match",
     "load_tracks",

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from tracker import __version__
-from tracker._cli import demo, follow, info, track
+from tracker._cli import colmap, demo, follow, info, track
 from tracker._cli.bench import command as bench
 from tracker._cli.process import (
     INTERRUPTED,
@@ -85,11 +85,18 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(
         title="commands",
-        metavar="{track,follow,demo,bench,info}",
+        metavar="{track,follow,colmap,demo,bench,info}",
         required=True,
         parser_class=_Parser,
     )
-    modules = {"track": track, "follow": follow, "demo": demo, "bench": bench, "info": info}
+    modules = {
+        "track": track,
+        "follow": follow,
+        "colmap": colmap,
+        "demo": demo,
+        "bench": bench,
+        "info": info,
+    }
     for name, module in modules.items():
         # Abbreviations would break users' scripts whenever an option is added.
         command = commands.add_parser(

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from tracker._cli.options import check_output, check_replaceable
 from tracker._cli.overlay import OVERLAY_SUFFIXES, is_overlay
+from tracker._jobs.inputs import videos_in, warn_of_videos_left_out
 from tracker._trackfile import SUFFIXES, is_track_file
 from tracker._video.addresses import is_address
 from tracker._video.image_folder import IMAGE_SUFFIXES
@@ -16,6 +17,13 @@ def read_source(text: str) -> tuple[str | int, Path | None]:
     if text.isdecimal() and not Path(text).exists():
         return int(text), None
     return text, Path(text) if text and not is_address(text) else None
+
+
+def check_one_video(source: str | int, path: Path | None) -> None:
+    if path is not None:
+        if videos_in(path):
+            raise ValueError(f"{source} holds videos; name one")
+        warn_of_videos_left_out([path])
 
 
 def check_outputs(output: Path, overlay: Path | None, source: Path | None, hint: str = "") -> None:
