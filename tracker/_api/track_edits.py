@@ -180,13 +180,14 @@ class TrackEditor:
         self, state: TrackState, leaving: NDArray[np.bool_], why: LostReason
     ) -> TrackState:
         staying, removed = ~leaving, state.ids[leaving & (state.ids < self._first_added)]
+        reasons = np.full(len(removed), why.value, np.int8)
         return state._replace(
             ids=state.ids[staying],
             points=state.points.compress(staying, axis=0),
             ages=state.ages[staying],
             added=state.added[staying],
             removed_ids=np.concatenate([state.removed_ids, removed]),
-            removed_reasons=np.append(state.removed_reasons, np.full(len(removed), why, np.int8)),
+            removed_reasons=np.concatenate([state.removed_reasons, reasons]),
         )
 
 

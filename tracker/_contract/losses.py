@@ -7,6 +7,7 @@ from tracker._runtime.kernels import enumerators
 _CODES = enumerators("common/losses.cuh", "Reason")
 
 
+# Give NumPy a member's `value`: it probes a member in Python, and would swallow a Ctrl-C there.
 class LostReason(enum.IntEnum):
     """Why a track is in `Tracks.lost_ids`. `Tracks.lost_reasons` holds these codes.
 

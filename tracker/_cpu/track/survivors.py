@@ -36,8 +36,8 @@ class Survivors(NamedTuple):
 def failures(places: Floats, matched: Flags, size: tuple[int, ...]) -> NDArray[np.int8]:
     """Why each track would not be found at the place that its search came to."""
     at_edge = (np.minimum(places, np.subtract(size, 1) - places) < _EDGE).any(axis=1)
-    inland = np.where(matched, LostReason.UNCERTAIN, LostReason.NO_MATCH)
-    return np.where(at_edge, LostReason.LEFT_FRAME, inland).astype(np.int8)
+    inland = np.where(matched, LostReason.UNCERTAIN.value, LostReason.NO_MATCH.value)
+    return np.where(at_edge, LostReason.LEFT_FRAME.value, inland).astype(np.int8)
 
 
 def keep_apart(

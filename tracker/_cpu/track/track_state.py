@@ -113,8 +113,8 @@ def keep(buffer: StateBuffer, settings: TrackerSettings, rules: Rules) -> Surviv
     blocks_refill &= motion.known  # after a cut, it would be by chance
     waiting = int((lost & (missing <= rules.reserved_frames * (states["age"] - missing))).sum())
     reasons = failures(points, states["score"] >= rules.min_score, size)
-    reasons[found], reasons[outliers] = LostReason.CROWDED, LostReason.OUTLIER
-    reasons[visible] = LostReason.REPLACED
+    reasons[found], reasons[outliers] = LostReason.CROWDED.value, LostReason.OUTLIER.value
+    reasons[visible] = LostReason.REPLACED.value
     return Survivors(
         ids=states["id"][stays],
         points=points[stays],

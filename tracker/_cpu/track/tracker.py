@@ -137,11 +137,11 @@ class CpuEngine:
 
     def _keep(self, moved: Floats, alive: Flags, reasons: NDArray[np.int8]) -> Survivors:
         state, settings, rejection = self._state, self._settings, Rejection()
-        reasons[alive] = LostReason.CROWDED
+        reasons[alive] = LostReason.CROWDED.value
         if settings.reject and state.started:
             ends = np.where(alive[:, None], moved, np.nan)
             outliers, rejection = reject(state.points, ends, settings)
-            alive[outliers], reasons[outliers] = False, LostReason.OUTLIER
+            alive[outliers], reasons[outliers] = False, LostReason.OUTLIER.value
         alive[alive] = keep_apart(
             moved[alive], state.added[alive], settings.corners.min_distance / 2
         )
