@@ -16,6 +16,7 @@ each_notebook = pytest.mark.parametrize("path", refresh.NOTEBOOKS, ids=lambda pa
 
 # These follow a cell tagged "parameters".
 SMALL = "SIZE = (192, 128); FRAMES = 3; FEATURES = CORNERS = 20; KEYPOINTS = 100; SECONDS = 0"
+SMALL += "; ANGLES = range(0, 40, 4)"
 
 EMULATE = """
 import sys
@@ -91,6 +92,8 @@ def run_small(path, first="", last=""):
 
 @each_notebook
 def test_it_runs_without_a_gpu_and_says_so(path):
+    if "import pycolmap" in path.read_text(encoding="utf-8"):
+        pytest.importorskip("pycolmap")
     panels = path.read_text(encoding="utf-8").count("= interactive(")
     notebook = run_small(path, last=MOVE_SLIDERS if panels else "")
     assert "Back end: cpu. No GPU is in use" in text_of(notebook)

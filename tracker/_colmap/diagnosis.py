@@ -77,5 +77,13 @@ def warn_of_faults(census: Census, views: Sequence[View], shots: Sequence[int]) 
         )
 
 
+def warn_of_unplaced(views: Sequence[View], image_ids: Sequence[int]) -> None:
+    if missing := sorted(set(range(len(views))) - {each - 1 for each in image_ids}):
+        _warn(
+            f"sparse/0 lacks {len(missing):,} of the {len(views):,} keyframes, which the mapper "
+            f"could not join to it; the first is {views[missing[0]]}"
+        )
+
+
 def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=4)
+    warnings.warn(text, stacklevel=5)

@@ -128,6 +128,6 @@ def export_colmap(
             project.match()
             shots = project.diagnose(every)
             project.write()
-            placed = project.map() if map else ()
+            placed = project.map(shots) if map else ()
     numbers = tuple(view.number for view in project.views)
     return ColmapProject(folder, tuple(project.names), numbers, tuple(shots), placed)

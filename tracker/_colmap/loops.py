@@ -41,19 +41,19 @@ class Ties:
                     if before >= 0 and after < len(order):
                         self._tie(order[before], order[after], wide=True)
 
-    def close_loops(self, revisits: Iterable[tuple[int, int]]) -> None:
+    def close_loops(self, revisits: Iterable[tuple[int, int, bool]]) -> None:
         """A walk around a thing often stops short of its start, so the ends are tried as well."""
-        ends = [(self._order[0], self._order[-1])] if len(self._order) > 1 else []
+        ends = [(self._order[0], self._order[-1], True)] if len(self._order) > 1 else []
         tied = np.zeros(len(self._views), bool)
-        for first, second in *ends, *revisits:
+        for first, second, is_likely in *ends, *revisits:
             most = None
             if self._shots[first] == self._shots[second]:
-                if tied[first] or tied[second]:
+                if not is_likely or tied[first] or tied[second]:
                     continue
                 links = self._links[first + 1 : second + 1]
                 weakest = links[links >= MIN_POINTS].min(initial=_MOST_TIED * _TIE_FACTOR)
                 most = max(int(weakest) // _TIE_FACTOR, _FEWEST_TIED)
-            if self._tie(first, second, (first, second) in ends, most):
+            if self._tie(first, second, most is None or (first, second, True) in ends, most):
                 for index in first, second:
                     tied[max(index - _ONWARD[-1], 0) : index + _ONWARD[-1] + 1] = True
 

@@ -1,5 +1,6 @@
 """Recognise a place that was seen before, without matching every pair of views."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,7 +15,7 @@ _OVERLAP = 0.65  # a view that shares less of its landmarks with the last place 
 _KEYPOINTS = 700
 _WORD_BYTES = 4
 _COMMON = 30  # places; a word that more of them have tells none apart
-_MIN_VOTES = 8.0
+_MIN_VOTES, _LIKELY_VOTES = 1, 8  # chance seldom gives the second
 _CANDIDATES = 2  # for each place
 
 
@@ -36,9 +37,12 @@ class Places:
         self._views.append((index, view))
         self._words.append(np.unique(words))
 
-    def revisits(self) -> Iterator[tuple[int, int]]:
-        """Yield for each place the earlier views that look most like it, yet share no landmark."""
-        if not self._views:
+    def revisits(self) -> Iterator[tuple[int, int, bool]]:
+        """Yield for each place the earlier views that look most like it, yet share few landmarks.
+
+        With the two comes whether they are likely to be one place.
+        """
+        if not any(map(len, self._words)):
             return
         words, counts = np.unique(np.concatenate(self._words), return_counts=True)
         telling = (counts > 1) & (counts <= _COMMON)
@@ -50,11 +54,9 @@ class Places:
         by_word = table.sign().T.tocsr()
         for place, (index, view) in enumerate(self._views):
             votes = (table[place] @ by_word).toarray()[0, :place]
-            best = [each for each in np.argsort(-votes, kind="stable") if votes[each] >= _MIN_VOTES]
-            apart = (
-                self._views[each]
-                for each in best
-                if view.shares(self._views[each][1]) < MIN_MATCHES
+            ranked = (
+                each for each in np.argsort(-votes, kind="stable") if votes[each] >= _MIN_VOTES
             )
-            for _, (earlier, _) in zip(range(_CANDIDATES), apart, strict=False):
-                yield earlier, index
+            apart = (each for each in ranked if view.shares(self._views[each][1]) < MIN_MATCHES)
+            for each in itertools.islice(apart, _CANDIDATES):
+                yield self._views[each][0], index, bool(votes[each] >= _LIKELY_VOTES)

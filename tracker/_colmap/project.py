@@ -1,6 +1,5 @@
 """The steps from a video to a project, in their order."""
 
-import functools
 import itertools
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,7 +19,7 @@ from tracker._colmap.images import save_keyframe
 from tracker._colmap.keyframes import by_parallax
 from tracker._colmap.lenses import colmap_camera
 from tracker._colmap.loops import Ties
-from tracker._colmap.pairs import Pair, along, verified
+from tracker._colmap.pairs import Pair, choose_pairs
 from tracker._colmap.patches import Picture
 from tracker._colmap.places import Places
 from tracker._trackfile.atomic import blaming
@@ -73,10 +72,7 @@ class Project:
         ties = Ties(self.views, self._picture, self._optics, self._backend)
         ties.bypass_weak_links()
         ties.close_loops(self._places.revisits())
-        candidates = sorted({*along(self.views), *ties.pairs})
-        with ThreadPoolExecutor(2) as threads:
-            pairs = threads.map(functools.partial(verified, self.views, self._optics), candidates)
-            self._pairs = [pair for pair in pairs if pair]
+        self._pairs = choose_pairs(self.views, ties.pairs, self._optics)
 
     def diagnose(self, every: int | None) -> list[int]:
         """Raise or warn if the footage is at fault. Return each view's shot."""
@@ -92,10 +88,10 @@ class Project:
         camera = colmap_camera(self._optics, self._scratch / IMAGES / self.names[0])
         self._write_database(camera, self._keypoints())
 
-    def map(self) -> tuple[int, ...]:
+    def map(self, shots: list[int]) -> tuple[int, ...]:
         """Return the number of images in each model."""
-        with Progress(len(self.views), self._shown, "mapping") as bar:
-            models = mapping.run_mapper(self._scratch, self._optics.camera is not None, bar)
+        is_calibrated = self._optics.camera is not None
+        models = mapping.run_mapper(self._scratch, shots, is_calibrated, self._shown)
         (lens,) = models[0].cameras.values()
         with blaming(self._folder):
             if mapping.needs_undistorting(lens):
@@ -106,6 +102,7 @@ class Project:
                 for model in models:
                     undistortion.replace_camera(model, keypoints)
             mapping.write_models(self._scratch, models)
+        diagnosis.warn_of_unplaced(self.views, models[0].reg_image_ids())
         return tuple(model.num_reg_images() for model in models)
 
     def _picture(self, view: View) -> Picture:
