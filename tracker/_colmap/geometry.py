@@ -80,16 +80,16 @@ class Optics:
         return float(np.median(np.hypot(*(second - first).T))) / self.diagonal
 
 
-def rigid(first: NDArray[Any], second: NDArray[Any], tolerance: float) -> tuple[Any, Flags]:
-    """Return a fundamental matrix or None, and which flattened points agree; none, if too few."""
-    agree, matrix = np.asarray(np.isfinite(first + second).all(axis=1)), None
+def rigid(first: NDArray[Any], second: NDArray[Any], tolerance: float) -> Flags:
+    """Which pairs of flattened points share one epipolar geometry; none, if too few do."""
+    agree = np.asarray(np.isfinite(first + second).all(axis=1))
     if agree.sum() >= MIN_MATCHES:
         a, b = first[agree], second[agree]
-        matrix, inliers = cv2.findFundamentalMat(a, b, cv2.USAC_DEFAULT, tolerance, 0.999, 1000)
-        if matrix is None or inliers.sum() < MIN_MATCHES:  # as where no point has moved at all
-            matrix, inliers = None, cv2.findHomography(a, b, cv2.RANSAC, tolerance)[1]
+        _, inliers = cv2.findFundamentalMat(a, b, cv2.USAC_DEFAULT, tolerance, 0.999, 1000)
+        if inliers is None or inliers.sum() < MIN_MATCHES:  # as where no point has moved at all
+            _, inliers = cv2.findHomography(a, b, cv2.RANSAC, tolerance)
         agree[agree] = False if inliers is None else inliers.ravel() > 0
-    return matrix, agree & (agree.sum() >= MIN_MATCHES)
+    return np.asarray(agree & (agree.sum() >= MIN_MATCHES))
 
 
 def shared(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.intp]:

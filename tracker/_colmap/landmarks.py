@@ -97,7 +97,7 @@ def carry(
 
     rows = np.flatnonzero(scores)
     flat = optics.flattened(points[rows]), optics.flattened(after[rows, :, 2])
-    rows = rows[rigid(*flat, _TOLERANCE)[1]]
+    rows = rows[rigid(*flat, _TOLERANCE)]
     found = Landmarks(ids[rows], patches[rows], after[rows])
     worn = (scores[rows] < _RENEWAL_SCORE) | (stretch(found.warps[..., :2]) > _RENEWAL_STRETCH)
     _, found.patches[worn], found.warps[worn] = Landmarks.at(target, ids[:0], found.points[worn])

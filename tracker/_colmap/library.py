@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-_OLDEST = (3, 12)  # as in pyproject.toml
+_OLDEST = (3, 13)  # as in pyproject.toml
 _FATAL = 3  # the level of glog's that hides the rest
 _REMEDY = "install this package's 'colmap' extra, as in: pip install \".[colmap]\""
 

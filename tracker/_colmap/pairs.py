@@ -1,10 +1,10 @@
 """Choose the pairs of views that the mapper gets, so that it can start well.
 
-It starts from the first pair whose median match has enough parallax, which distant points deny
-most pairs of a drive. If a homography explains 80% of a pair, it takes the pose from that, and
-for a camera that moves ahead there is a wrong answer with much more parallax. The model then
-looks whole, but jumps where it began. Leaving some matches out of such pairs mends both faults,
-and other pairs still join those points.
+It tries a view's pairs from the largest down, and starts from the first whose median match has
+enough parallax. Distant points deny that to most pairs of a drive. And if a homography explains
+80% of a pair, it takes the pose from that, which for a short baseline can be wrong and feign much
+parallax. The model then looks whole, but jumps where it began. Leaving out some matches mends both
+faults, and other pairs still join those points.
 """
 
 import functools
@@ -18,30 +18,38 @@ from numpy.typing import NDArray
 
 from tracker._colmap.chain import View
 from tracker._colmap.geometry import MIN_MATCHES, Optics, rigid, shared
-from tracker._cpu.flow.lucas_kanade import Flags
 
 _STEPS = (1, 2, 3, 5, 8, 13, 21, 34, 55, 89)  # from a view to its partners
-_TOLERANCE = 1.5  # pixels from an epipolar line
 _FAR = 5  # steps; so far apart, a pair serves only to triangulate
+_TOLERANCE = 1.5  # pixels from an epipolar line
+
+_START_MATCHES = 100  # the mapper starts from fewer only if it must
+_FEW = 49  # and from so few only as its last resort
+_START_ANGLE = 2.3  # degrees of median parallax that suit a mapper set up for video
 _MIN_ANGLE = 1.5  # degrees between two rays, for the mapper to make a point
-_START_ANGLE = 2.3  # a median that suits the lowest settings in use
+
 _PLANE_TOLERANCE = 4.0  # the mapper's, in pixels of the whole frame
 _SAMPLE = 100  # matches that a plane is fitted to
-# Shares of a pair's matches on one plane. Past the last, its epipolar geometry is not to be trusted.
-_RISKY, _FLAT = 0.65, 0.9
-_FEW = 49  # matches; the mapper starts from so few only as its last resort
-_AHEAD = 0.7  # the cosine of a motion from the axis, within which the camera moves ahead
-_FEIGNED = 3  # times the true parallax
-_TOO_FEW, _NEAR = 99, 70  # matches, for the mapper to start from while it has a choice
+_RISKY, _FLAT = 0.6, 0.9  # of the matches on it; past the second, their parallax is in doubt
 
-Rows = NDArray[np.intp]
+_AHEAD = 0.7  # the cosine of a motion from the axis, within which it is a drive's
+_DEPTH_RATIO, _NOISE_ANGLE = 2.5, 0.25  # of a drive's near points: to the median, and in degrees
+_MILD = 0.3  # of its matches, at least, stay in a pair that is not a drive's
+_NEAR = 0.7  # of a trimmed pair are its nearest points; the rest keep it from being one plane
 
 
 class Pair(NamedTuple):
     first: int  # views
     second: int
-    rows: Rows  # (2, N): the verified matches, as rows of each
-    chosen: Rows  # (2, M): those that the mapper gets
+    rows: NDArray[np.intp]  # (2, N): the verified matches, as rows of each
+    chosen: NDArray[np.intp]  # (2, M): those that the mapper gets, from the most parallax down
+
+
+class _Rated(NamedTuple):
+    pair: Pair
+    is_start: bool = False  # the mapper can start well from it
+    is_risky: bool = False  # it may start badly
+    is_drive: bool = False
 
 
 def choose_pairs(
@@ -49,8 +57,23 @@ def choose_pairs(
 ) -> list[Pair]:
     candidates = sorted({*_along(views), *ties})
     with ThreadPoolExecutor(2) as threads:
-        pairs = threads.map(functools.partial(_verified, views, optics), candidates)
-        return [pair for pair in pairs if pair]
+        results = threads.map(functools.partial(_verified, views, optics), candidates)
+        rated = [each for each in results if each]
+    best = np.zeros(len(views), int)  # the matches of each view's largest good start
+    drives = np.zeros(len(views), bool)  # by any of its pairs, since a short one may not tell
+    for pair, is_start, _, is_drive in rated:
+        np.maximum.at(best, list(pair[:2]), pair.chosen.shape[1] * is_start)
+        drives[list(pair[:2])] |= is_drive
+
+    pairs = []
+    for pair, _, is_risky, _ in rated:
+        ends, most = list(pair[:2]), pair.chosen.shape[1]
+        if is_risky and drives[ends].any():
+            most = _START_MATCHES - 1
+        elif is_risky and best[ends].min() > _MILD * most:
+            most = best[ends].min() - 1
+        pairs.append(_trimmed(pair, most))
+    return pairs
 
 
 def _along(views: Sequence[View]) -> Iterator[tuple[int, int]]:
@@ -60,51 +83,50 @@ def _along(views: Sequence[View]) -> Iterator[tuple[int, int]]:
                 yield first, first + step
 
 
-def _verified(views: Sequence[View], optics: Optics, indices: tuple[int, int]) -> Pair | None:
+def _verified(views: Sequence[View], optics: Optics, indices: tuple[int, int]) -> _Rated | None:
     first, second = (views[index] for index in indices)
     rows = shared(first.ids, second.ids)
     a, b = optics.flattened(first.points[rows[0]]), optics.flattened(second.points[rows[1]])
-    fundamental, agree = rigid(a, b, _TOLERANCE)
-    if not agree.any():
+    if not (agree := rigid(a, b, _TOLERANCE)).any():
         return None
-    rows, focal = rows[:, agree], optics.focal_length
-    if fundamental is None or rows.shape[1] <= _FEW:
-        return Pair(*indices, rows, rows)
+    rows, a, b = rows[:, agree], a[agree] / optics.focal_length, b[agree] / optics.focal_length
+    essential, _ = cv2.findFundamentalMat(a, b, cv2.FM_8POINT)
+    if essential is None or len(a) <= _FEW:
+        return _Rated(Pair(*indices, rows, rows))
 
-    a, b, lens = a[agree] / focal, b[agree] / focal, np.diag([focal, focal, 1])
-    *rotations, move = cv2.decomposeEssentialMat(lens @ fundamental @ lens)
+    *rotations, move = cv2.decomposeEssentialMat(essential)
     angles = min((_angles(a, b, rotation) for rotation in rotations), key=np.median)
-    order, tolerance = np.argsort(-angles), _PLANE_TOLERANCE / optics.scale[0] / focal
-    a, b, angles = a[order], b[order], angles[order]
-    count = len(order)
-    if indices[1] - indices[0] >= _FAR and _plane(a, b, tolerance)[1].mean() < _FLAT:
-        count = max(np.sum(angles > _MIN_ANGLE), 2 * np.sum(angles > _START_ANGLE), _FEW)
-    kept = np.arange(len(order))[:count]
-    is_risky = len(kept) > _TOO_FEW and abs(move[2, 0]) > _AHEAD
-    if is_risky and _misleads(a[kept], b[kept], angles[kept], tolerance):
-        # Most are near, to place the camera by. The rest keep the pair from being one plane.
-        rest = np.linspace(_NEAR, len(kept) - 1, _TOO_FEW - _NEAR).astype(int)
-        kept = np.append(kept[:_NEAR], rest)
-    return Pair(*indices, rows, rows[:, np.sort(order[kept])])
+    flatness = _flatness(a, b, _PLANE_TOLERANCE / optics.scale[0] / optics.focal_length)
+    kept = np.argsort(-angles)
+    if indices[1] - indices[0] >= _FAR and flatness < _FLAT:
+        kept = kept[: max(np.sum(angles > _MIN_ANGLE), 2 * np.sum(angles > _START_ANGLE), _FEW)]
+    median, near = np.percentile(angles[kept], [50, 95])
+    is_wide = median > 0.95 * _START_ANGLE
+    is_risky = flatness > (_FLAT if is_wide else _RISKY)
+    return _Rated(
+        Pair(*indices, rows, rows[:, kept]),
+        is_wide and not is_risky and len(kept) >= _START_MATCHES,
+        is_risky,
+        abs(move[2, 0]) > _AHEAD and near > max(_DEPTH_RATIO * median, _NOISE_ANGLE),
+    )
 
 
-def _plane(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> tuple[Any, Flags]:
-    """Return the best homography, and which matches it explains."""
+def _trimmed(pair: Pair, most: int) -> Pair:
+    count, near = pair.chosen.shape[1], int(_NEAR * most)
+    if count <= most:
+        return pair
+    kept = np.append(np.arange(near), np.linspace(near, count - 1, most - near).astype(int))
+    return pair._replace(chosen=pair.chosen[:, kept])
+
+
+def _flatness(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> float:
+    """The share of the matches that one homography explains."""
     sample = slice(None, None, 1 + len(a) // _SAMPLE)
     plane, _ = cv2.findHomography(a[sample], b[sample], cv2.RANSAC, tolerance, maxIters=40)
     if plane is None:
-        return None, np.zeros(len(a), bool)
-    return plane, np.hypot(*(cv2.perspectiveTransform(a[None], plane)[0] - b).T) < tolerance
-
-
-def _misleads(a: NDArray[Any], b: NDArray[Any], angles: NDArray[Any], tolerance: float) -> bool:
-    """Whether a homography explains most, and one of its poses has far too much parallax."""
-    plane, on_plane = _plane(a, b, tolerance)
-    if on_plane.mean() < _RISKY:
-        return False
-    rotations = cv2.decomposeHomographyMat(plane, np.eye(3))[1]
-    feigned = max(np.median(_angles(a, b, rotation)) for rotation in rotations)
-    return bool(feigned > _MIN_ANGLE / 2 + _FEIGNED * np.median(angles))
+        return 0.0
+    misses = np.hypot(*(cv2.perspectiveTransform(a[None], plane)[0] - b).T)
+    return float(np.mean(misses < tolerance))
 
 
 def _angles(a: NDArray[Any], b: NDArray[Any], rotation: NDArray[Any]) -> NDArray[np.float64]:
