@@ -13,7 +13,7 @@ from tracker._inputs.camera import Camera
 MIN_MATCHES = 15  # COLMAP ignores a pair with fewer
 MIN_POINTS = 30  # and does not place an image that sees fewer
 _MAX_PIXELS = 1920 * 1200  # a larger frame is tracked at a whole fraction of its size
-_PIXELS_PER_CORNER, _CORNERS = 560, (800, 2500)
+_PIXELS_PER_CORNER, _CORNERS = 650, (700, 2500)
 _SPREAD, _MIN_SPACING = 0.45, 5.0  # between corners: against that of an even grid, and in pixels
 _FOCAL_LENGTHS = np.geomspace(0.3, 2, 48)  # tried for an unknown lens, in diagonals
 _SAMPLE = 150  # points that measure a parallax
@@ -85,7 +85,10 @@ def rigid(first: NDArray[Any], second: NDArray[Any], tolerance: float) -> Flags:
     agree = np.asarray(np.isfinite(first + second).all(axis=1))
     if agree.sum() >= MIN_MATCHES:
         a, b = first[agree], second[agree]
-        _, inliers = cv2.findFundamentalMat(a, b, cv2.USAC_DEFAULT, tolerance, 0.999, 1000)
+        try:
+            _, inliers = cv2.findFundamentalMat(a, b, cv2.USAC_FAST, tolerance, 0.999, 1000)
+        except cv2.error:  # USAC fails an assertion on some sets that are nearly one plane
+            _, inliers = cv2.findFundamentalMat(a, b, cv2.FM_RANSAC, tolerance, 0.999, 1000)
         if inliers is None or inliers.sum() < MIN_MATCHES:  # as where no point has moved at all
             _, inliers = cv2.findHomography(a, b, cv2.RANSAC, tolerance)
         agree[agree] = False if inliers is None else inliers.ravel() > 0

@@ -22,8 +22,8 @@ _MAX_STRETCH = 3.0
 _RENEWAL_SCORE, _RENEWAL_STRETCH = 0.94, 1.35  # beyond these, a landmark takes a new patch
 _TOLERANCE = 1.0  # pixels from an epipolar line
 _REACH = 0.06  # of a seed, in diagonals
-_ROUNDS = 5
-_WELL_SEEDED = 0.5  # the share that the first seeds must lead to, for later rounds to be quick
+_ROUNDS, _ROUGH_ROUNDS = 4, 9
+_WELL_SEEDED = 0.55  # the share that the first seeds must lead to, for later rounds to be quick
 
 
 class Seeds(NamedTuple):
@@ -75,9 +75,9 @@ def carry(
     points, shapes = landmarks.points, before[..., :2]
     after, scores = np.empty_like(before), np.zeros(len(ids), np.float32)
     reach = np.full(len(ids), _REACH * optics.diagonal)
-    for turn in range(_ROUNDS):
+    for turn in range(_ROUGH_ROUNDS):
         rows = np.flatnonzero(scores == 0)
-        if not (len(rows) and len(seeds.points)):
+        if not (len(rows) and len(seeds.points) and (is_rough or turn < _ROUNDS)):
             break
         distances, nearest = cKDTree(seeds.points).query(points[rows])
         near = distances < reach[rows]

@@ -30,7 +30,7 @@ class Places:
     def offer(self, index: int, view: View, grey: NDArray[np.uint8]) -> None:
         if self._views and view.shares(self._views[-1][1]) >= _OVERLAP * len(view.ids):
             return
-        keypoints = detect_orb(grey, _KEYPOINTS, edge_threshold=16, backend=self._backend)
+        keypoints = detect_orb(grey, _KEYPOINTS, levels=5, edge_threshold=16, backend=self._backend)
         runs = keypoints.descriptors.shape[1] // _WORD_BYTES
         parts = keypoints.descriptors[:, : runs * _WORD_BYTES].reshape(-1, runs, _WORD_BYTES)
         words = parts @ 256 ** np.arange(_WORD_BYTES) * runs + np.arange(runs)
