@@ -92,6 +92,7 @@ def test_a_mapper_that_finds_nothing_is_an_error(monkeypatch):
         ({"every": 0}, "every must be"),
         ({"start": 9}, "no frame"),
         ({"camera": Camera(walks.matrix_for((1280, 720)))}, "camera is for frames of about"),
+        ({"camera": [[4, 0, 160], [0, 4, 120], [0, 0, 1]]}, "give them in pixels"),
         ({"camera": [[288, 1, 160], [0, 288, 120], [0, 0, 1]]}, "skew"),
         ({"camera": Camera(CAMERA.matrix, [0] * 8 + [0.1] * 4)}, "prism or tilt"),
         ({"camera": Camera(CAMERA.matrix, [-0.2, 0.6], "double-sphere")}, "no double-sphere"),
@@ -101,6 +102,13 @@ def test_bad_arguments(options, cause):
     with pytest.raises(ValueError, match=cause):
         export_colmap(short_walk(), "out", **options)
     assert not Path("out").exists()
+
+
+def test_a_centre_that_may_be_a_crops_gets_a_warning():
+    frames = saved(seen_from(angle)[:, 100:] for angle in (0, 6))
+    with pytest.warns(UserWarning, match="far from the middle of frames of 220x240"):
+        project = export_colmap(frames, "out", camera=[[288, 0, 59.5], [0, 288, 119.5], [0, 0, 1]])
+    assert project.shots == (0, 0)
 
 
 def test_without_pycolmap_the_extra_is_named_before_any_work(monkeypatch):

@@ -25,6 +25,7 @@ def test_a_folders_images_keep_their_names_and_are_read_as_they_were_tracked():
     frames = [seen_from(3 * step) for step in range(6)]
     names = ["1 é.png", "2.JPG", "3.png", "4.webp", "5.tif", "6.jpg"]
     saved([*frames[:2], frames[2] * np.uint16(257), *frames[3:]], names=names)
+    tifffile.imwrite("in/5.tif", frames[4][..., ::-1])
     on_its_side, tags = io.BytesIO(), PIL.Image.Exif()
     tags[0x0112] = 6  # to be turned clockwise
     PIL.Image.fromarray(np.rot90(frames[5][..., ::-1])).save(on_its_side, "JPEG", exif=tags)
@@ -115,6 +116,14 @@ def test_ctrl_c_leaves_the_earlier_project(monkeypatch, moves):
     )
     assert run("colmap in -o out --every 2 --overwrite") == 130
     assert files() == before and not list(Path("out").glob(".*"))
+
+
+def test_sigterm_leaves_nothing():
+    short_walk()
+    stop = "tracker.FeatureTracker.update = lambda *_: signal.raise_signal(signal.SIGTERM)"
+    command = "sys.exit(tracker._cli.main('colmap in -o out'.split()))"
+    done = run_process("-c", f"import signal, sys, tracker._cli; {stop}; {command}")
+    assert done.returncode == 143 and not Path("out").exists()
 
 
 def test_a_damaged_image_leaves_nothing(capfd):

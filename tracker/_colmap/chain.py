@@ -57,7 +57,8 @@ class Chain:
         if len(found.ids):
             corners = corners[cKDTree(found.points).query(corners)[0] > self._optics.spacing / 2]
         corners = corners[: int(_MOST * self._optics.corners) - len(found.ids)]
-        found += Landmarks.at(picture, self._next_id + np.arange(len(corners)), corners)
+        fresh = Landmarks.at(picture, self._next_id + np.arange(len(corners)), corners)
+        found = Landmarks(*map(np.concatenate, zip(found, fresh, strict=True)))
         self._next_id += len(corners)
         self._last = keyframe, picture, found
         return View(name, frame.number, frame.time, found.ids, found.points.copy())

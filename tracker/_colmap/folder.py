@@ -56,6 +56,7 @@ def write_keyframes(folder: Path, views: Sequence[View]) -> None:
 def building(folder: Path) -> Iterator[Path]:
     """Yield a hidden project, which takes the folder's place if the block raises nothing."""
     scratch = folder / f"{_PARTIAL}{secrets.token_hex(6)}"
+    earlier = folder / f"{scratch.name}-earlier"  # apart, so that a failed undo cannot lose it
     with contextlib.ExitStack() as undo:
         with blaming(folder):
             _make_folders(folder, undo)
@@ -64,16 +65,18 @@ def building(folder: Path) -> Iterator[Path]:
         yield scratch
         with blaming(folder):
             new = _files_of(scratch)
+            _make_folders(earlier, undo)
             for number, path in enumerate({*_files_of(folder), *new}):
                 if (folder / path).is_dir():
                     raise IsADirectoryError(f"cannot write {printable(folder / path)}: a folder")
                 if os.path.lexists(folder / path):
-                    _move(folder / path, scratch / f"old-{number}", undo)
+                    _move(folder / path, earlier / f"{number}-{path.name}", undo)
             for path in new:
                 _make_folders(folder / path.parent, undo)
                 _move(scratch / path, folder / path, undo)
         undo.pop_all()
-    shutil.rmtree(scratch, ignore_errors=True)
+    for done in scratch, earlier:
+        shutil.rmtree(done, ignore_errors=True)
     for emptied in *folder.glob(f"{MODELS}/[0-9]*"), folder / MODELS:
         _remove_if_empty(emptied)
 

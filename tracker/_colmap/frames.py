@@ -14,9 +14,10 @@ from tracker._api.fast import detect_fast
 from tracker._api.progress import Progress
 from tracker._api.tracker import FeatureTracker
 from tracker._colmap.geometry import MIN_POINTS, Optics
+from tracker._colmap.lenses import check_fit
 from tracker._cpu.flow.lucas_kanade import Floats
 from tracker._draw.canvas import Canvas
-from tracker._inputs.camera import Camera, check_frame_size
+from tracker._inputs.camera import Camera
 from tracker._inputs.images import describe_size
 from tracker._jobs.inputs import is_stack
 from tracker._runtime.text import printable
@@ -67,7 +68,7 @@ class Tracking:
             raise ValueError(f"{name} has no end; give it a stop, as in --stop 300 or stop=300")
         height, width = first.shape[:2]
         if camera:
-            check_frame_size(camera, (width, height))
+            check_fit(camera, (width, height))
         self._frames = itertools.chain([first], video)
         self.optics, self.census = Optics(camera, (width, height)), Census(name)
 

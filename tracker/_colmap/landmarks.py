@@ -4,7 +4,7 @@ A landmark keeps the patch with which it began. Known matches, the seeds, say wh
 and each one that is found is a seed for its neighbours (Lhuillier and Quan 2002).
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,9 +55,6 @@ class Landmarks(NamedTuple):
     def points(self) -> Floats:
         return self.warps[..., 2]
 
-    def __add__(self, other: Any) -> "Landmarks":
-        return Landmarks(*map(np.concatenate, zip(self, other, strict=True)))
-
 
 def carry(
     landmarks: Landmarks,
@@ -100,7 +97,8 @@ def carry(
     rows = rows[rigid(*flat, _TOLERANCE)]
     found = Landmarks(ids[rows], patches[rows], after[rows])
     worn = (scores[rows] < _RENEWAL_SCORE) | (stretch(found.warps[..., :2]) > _RENEWAL_STRETCH)
-    _, found.patches[worn], found.warps[worn] = Landmarks.at(target, ids[:0], found.points[worn])
+    found.patches[worn] = cut(target.fine, found.points[worn])
+    found.warps[worn] = upright(found.points[worn])
     return found
 
 

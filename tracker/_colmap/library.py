@@ -1,6 +1,8 @@
 """pycolmap, which is loaded only for a project."""
 
 import contextlib
+import signal
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,10 +12,14 @@ _REMEDY = "install this package's 'colmap' extra, as in: pip install \".[colmap]
 
 
 def pycolmap() -> Any:
+    is_first, on_term = "pycolmap" not in sys.modules, signal.getsignal(signal.SIGTERM)
     try:
         import pycolmap as module
     except ImportError as error:
         raise ImportError(f"a COLMAP project needs pycolmap ({error}); {_REMEDY}") from error
+    if is_first and on_term is not None:  # COLMAP's log takes the signal over, and ends at once
+        with contextlib.suppress(ValueError):  # in any thread but the main one
+            signal.signal(signal.SIGTERM, on_term)
     if tuple(map(int, module.__version__.split(".")[:2])) < _OLDEST:
         raise ImportError(f"pycolmap {module.__version__} is too old; {_REMEDY}")
     return module

@@ -35,9 +35,8 @@ def run_mapper(
     longest = np.bincount([shot for shot in shots if shot >= 0]).max()
     tries: list[list[Any]] = []
     for start, point in _USUAL, _DISTANT:
-        options.ba_refine_focal_length = options.ba_refine_extra_params = not (
-            is_calibrated or tries
-        )
+        refines = not is_calibrated and not tries
+        options.ba_refine_focal_length = options.ba_refine_extra_params = refines
         options.mapper.init_min_tri_angle = start
         options.mapper.filter_min_tri_angle = options.triangulation.min_angle = point
         with Progress(len(shots), shown, "mapping") as bar:

@@ -22,7 +22,7 @@ _NEIGHBOURS, _MIN_SUPPORT = 10, 2
 _MIN_APART = 6.0  # pixels; nearer keypoints are one corner, and no witnesses for each other
 
 
-def orb_of(grey: np.ndarray, backend: str) -> Keypoints:
+def _orb_of(grey: np.ndarray, backend: str) -> Keypoints:
     return detect_orb(
         grey, _KEYPOINTS, edge_threshold=16, fast_threshold=15, grid=(4, 4), backend=backend
     )
@@ -44,7 +44,7 @@ def find_seeds(source: Picture, target: Picture, backend: str, wide: bool) -> Se
 
 def _matched(source: Picture, target: Picture, squeezes: np.ndarray, backend: str) -> Seeds:
     first, second = (
-        orb_of(cv2.resize(picture.grey, None, fx=x, fy=y, interpolation=cv2.INTER_AREA), backend)
+        _orb_of(cv2.resize(picture.grey, None, fx=x, fy=y, interpolation=cv2.INTER_AREA), backend)
         for picture, (x, y) in zip((source, target), squeezes.tolist(), strict=True)
     )
     matches = match_descriptors(first, second, ratio=0.9, max_distance=64, backend=backend)
