@@ -16,10 +16,10 @@ from tracker._cpu.flow.lucas_kanade import Floats
 from tracker._cpu.track.template import stretch
 
 _MIN_SCORE = 0.82
-_MAX_ERROR = 0.22  # pixels: a position's standard error
+_MAX_ERROR = 0.15  # pixels: a position's standard error
 _MAX_SHIFT = 3.0  # pixels that an alignment may move a point
 _MAX_STRETCH = 3.0
-_RENEWAL_SCORE, _RENEWAL_STRETCH = 0.94, 1.35  # beyond these, a landmark takes a new patch
+_RENEWAL_SCORE, _RENEWAL_STRETCH = 0.93, 1.5  # beyond these, a landmark takes a new patch
 _TOLERANCE = 1.0  # pixels from an epipolar line
 _REACH = 0.06  # of a seed, in diagonals
 _ROUNDS, _ROUGH_ROUNDS = 4, 9
