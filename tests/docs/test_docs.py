@@ -13,7 +13,7 @@ from tracker import _cli
 from tracker._opencv import opencv_threads
 
 GPU_LIBRARIES = {"cupy", "torch", "jax", "PyNvVideoCodec"}
-NEEDS = {"cuda", "gpu", "camera", "pandas", "matplotlib", "IPython", *GPU_LIBRARIES}
+NEEDS = {"cuda", "gpu", "camera", "pandas", "matplotlib", "IPython", "pycolmap", *GPU_LIBRARIES}
 
 
 def commands(block):

@@ -37,7 +37,9 @@ class Clip(NamedTuple):
         return paths, np.array([self.owner(t, path) == planes for t, path in enumerate(paths)])
 
 
-def film(planes, length, size, seed, shutter=(0,), light=lambda t, frame: frame, samples=1, noise=NOISE):
+def film(
+    planes, length, size, seed, shutter=(0,), light=lambda t, frame: frame, samples=1, noise=NOISE
+):
     """`planes` are pairs of a texture and a function from time to its homography."""
     rng = np.random.default_rng(seed)
     frames, owners = [], []

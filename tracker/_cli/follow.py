@@ -11,7 +11,13 @@ from tracker._api import backends
 from tracker._api.clip import follow
 from tracker._api.clip_frames import Filed, FrameReader, Passing, of_video
 from tracker._api.progress import Progress
-from tracker._cli.files import check_earlier_outputs, check_outputs, read_source, same_file
+from tracker._cli.files import (
+    check_earlier_outputs,
+    check_one_video,
+    check_outputs,
+    read_source,
+    same_file,
+)
 from tracker._cli.options import add_backend, add_decoder, add_slice, add_value_range
 from tracker._cli.overlay import OVERLAY_SUFFIXES, open_overlay
 from tracker._cli.process import counted, say
@@ -20,7 +26,7 @@ from tracker._draw.canvas import Canvas
 from tracker._draw.drawing import draw_paths
 from tracker._draw.trails import recent_part
 from tracker._inputs.queries import Queries
-from tracker._jobs.inputs import read_path, videos_in, warn_of_videos_left_out
+from tracker._jobs.inputs import read_path
 from tracker._jobs.job import one_line
 from tracker._jobs.recipe import read_recipe
 from tracker._results.paths import Paths
@@ -121,10 +127,7 @@ def _check_paths(args: argparse.Namespace) -> str | int:
             raise ValueError(f"cannot write {output}: it is the points file")
     source, path = read_source(args.input)
     check_outputs(args.output, args.video, path)
-    if path is not None:
-        if videos_in(path):
-            raise ValueError(f"{source} holds videos; name one")
-        warn_of_videos_left_out([path])
+    check_one_video(source, path)
     return source
 
 

@@ -181,7 +181,7 @@ class CpuEngine:
         ends, alive, errors = lucas_kanade(previous, pixels, starts, guesses, flow)
         alive &= inside(starts, size) & inside(ends, size)
         alive &= ~last.gaps.are_near(starts) & ~current.gaps.are_near(ends)
-        differs = alive & (errors > TRUSTED_ERROR)
+        differs = alive & (errors > TRUSTED_ERROR) & (self._settings.min_correlation > -1)
         similarity = correlations(previous, pixels, starts[differs], ends[differs], flow.window)
         alive[differs] = similarity >= self._settings.min_correlation
         reasons = failures(np.where(inside(starts, size)[:, None], ends, starts), alive, size)
