@@ -48,6 +48,15 @@ def test_the_cause_is_named_and_nothing_is_written(frames, cause, options):
     assert not Path("new").exists()
 
 
+def test_a_zoom_is_refused_unless_a_known_lens_may_be_nearing_a_flat_surface():
+    zooms = (cv2.getRotationMatrix2D((160, 120), 0, zoom) for zoom in (1, 1.06, 1.12, 1.18))
+    frames = saved([cv2.warpAffine(seen_from(0), zoom, SIZE) for zoom in zooms])
+    with pytest.raises(ValueError, match="no parallax: the camera only turns and zooms"):
+        export_colmap(frames, "out")
+    with pytest.warns(UserWarning, match="no parallax: .* only for a flat surface"):
+        assert len(export_colmap(frames, "out", every=1, camera=CAMERA).names) == 4
+
+
 def test_each_shot_of_a_cut_gets_a_model_and_the_largest_is_first():
     frames = saved(map(seen_from, [180, 186, 192, 198, 0, 6, 12, 18, 24, 30]))
     with pytest.warns(UserWarning) as caught:

@@ -8,11 +8,12 @@ import numpy as np
 
 from tracker._colmap.chain import View
 from tracker._colmap.frames import Census
-from tracker._colmap.geometry import MIN_POINTS, Optics
+from tracker._colmap.geometry import MIN_POINTS, Optics, flatness
 from tracker._colmap.pairs import Pair
 
 _MIN_PARALLAX = 0.003  # in diagonals
 _STILL = 0.01  # the median shift, in diagonals, of a camera that has not moved
+_FLAT, _FLAT_TOLERANCE = 0.95, 1.0  # so many matches within so many pixels of one homography
 _LISTED = 5  # cuts that a warning names
 
 
@@ -31,14 +32,25 @@ def shots_of(views: Sequence[View], pairs: Sequence[Pair]) -> list[int]:
 def check_usable(
     census: Census, every: int | None, views: Sequence[View], pairs: Sequence[Pair], optics: Optics
 ) -> None:
-    """Raise an error that names the cause, unless some pair of views shows depth."""
-    name, shift = census.name, 0.0
+    """Raise an error that names the cause, unless some pair of views shows depth.
+
+    A flat scene can place a camera whose lens is known, so that gets only a warning.
+    """
+    name, shift, is_flat = census.name, 0.0, False
     usable = [pair for pair in pairs if pair.rows.shape[1] >= MIN_POINTS]
     for first, second, rows, _ in sorted(usable, key=lambda pair: pair.first - pair.second):
         a, b = views[first].points[rows[0]], views[second].points[rows[1]]
         if optics.parallax(a, b) >= _MIN_PARALLAX:
-            return
+            if flatness(optics.flattened(a), optics.flattened(b), _FLAT_TOLERANCE) < _FLAT:
+                return
+            is_flat = True
         shift = max(shift, optics.shift(a, b))
+    if is_flat:
+        flat = f"{name} has no parallax: the camera only turns and zooms, or sees one flat surface"
+        if not optics.camera:
+            raise ValueError(f"{flat}; for a flat surface, give --intrinsics (camera=)")
+        _warn(f"{flat}; the project is right only for a flat surface and a lens that does not zoom")
+        return
     if 2 * census.blank > census.frames:
         raise ValueError(
             f"{name} has too little texture: {census.blank:,} of its {census.frames:,} frames "

@@ -17,6 +17,7 @@ _PIXELS_PER_CORNER, _CORNERS = 650, (700, 2500)
 _SPREAD, _MIN_SPACING = 0.45, 5.0  # between corners: against that of an even grid, and in pixels
 _FOCAL_LENGTHS = np.geomspace(0.3, 2, 48)  # tried for an unknown lens, in diagonals
 _SAMPLE = 150  # points that measure a parallax
+_PLANE_SAMPLE = 100  # matches that a plane is fitted to
 _MIN_FORWARD = 0.05  # a ray's z, which is 87 degrees from the axis
 
 
@@ -93,6 +94,16 @@ def rigid(first: NDArray[Any], second: NDArray[Any], tolerance: float) -> Flags:
             _, inliers = cv2.findHomography(a, b, cv2.RANSAC, tolerance)
         agree[agree] = False if inliers is None else inliers.ravel() > 0
     return np.asarray(agree & (agree.sum() >= MIN_MATCHES))
+
+
+def flatness(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> float:
+    """The share of the matches that one homography explains."""
+    sample = slice(None, None, 1 + len(a) // _PLANE_SAMPLE)
+    plane, _ = cv2.findHomography(a[sample], b[sample], cv2.RANSAC, tolerance, maxIters=40)
+    if plane is None:
+        return 0.0
+    misses = np.hypot(*(cv2.perspectiveTransform(a[None], plane)[0] - b).T)
+    return float(np.mean(misses < tolerance))
 
 
 def shared(first: NDArray[np.int64], second: NDArray[np.int64]) -> NDArray[np.intp]:

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._colmap.chain import View
-from tracker._colmap.geometry import MIN_MATCHES, Optics, rigid, shared
+from tracker._colmap.geometry import MIN_MATCHES, Optics, flatness, rigid, shared
 
 _STEPS = (1, 2, 3, 5, 8, 13, 21, 34, 55, 89)  # from a view to its partners
 _FAR = 5  # steps; so far apart, a pair serves only to triangulate
@@ -29,7 +29,6 @@ _START_ANGLE = 2.3  # degrees of median parallax that suit a mapper set up for v
 _MIN_ANGLE = 1.5  # degrees between two rays, for the mapper to make a point
 
 _PLANE_TOLERANCE = 4.0  # the mapper's, in pixels of the whole frame
-_SAMPLE = 100  # matches that a plane is fitted to
 _RISKY, _FLAT = 0.6, 0.9  # of the matches on it; past the second, their parallax is in doubt
 
 _AHEAD = 0.7  # the cosine of a motion from the axis, within which it is a drive's
@@ -96,13 +95,13 @@ def _verified(views: Sequence[View], optics: Optics, indices: tuple[int, int]) -
 
     *rotations, move = cv2.decomposeEssentialMat(essential)
     angles = min((_angles(a, b, rotation) for rotation in rotations), key=np.median)
-    flatness = _flatness(a, b, _PLANE_TOLERANCE / optics.scale[0] / optics.focal_length)
+    on_plane = flatness(a, b, _PLANE_TOLERANCE / optics.scale[0] / optics.focal_length)
     kept = np.argsort(-angles)
-    if indices[1] - indices[0] >= _FAR and flatness < _FLAT:
+    if indices[1] - indices[0] >= _FAR and on_plane < _FLAT:
         kept = kept[: max(np.sum(angles > _MIN_ANGLE), 2 * np.sum(angles > _START_ANGLE), _FEW)]
     median, near = np.percentile(angles[kept], [50, 95])
     is_wide = median > 0.95 * _START_ANGLE
-    is_risky = flatness > (_FLAT if is_wide else _RISKY)
+    is_risky = on_plane > (_FLAT if is_wide else _RISKY)
     return _Rated(
         Pair(*indices, rows, rows[:, kept]),
         is_wide and not is_risky and len(kept) >= _START_MATCHES,
@@ -117,16 +116,6 @@ def _trimmed(pair: Pair, most: int) -> Pair:
         return pair
     kept = np.append(np.arange(near), np.linspace(near, count - 1, most - near).astype(int))
     return pair._replace(chosen=pair.chosen[:, kept])
-
-
-def _flatness(a: NDArray[Any], b: NDArray[Any], tolerance: float) -> float:
-    """The share of the matches that one homography explains."""
-    sample = slice(None, None, 1 + len(a) // _SAMPLE)
-    plane, _ = cv2.findHomography(a[sample], b[sample], cv2.RANSAC, tolerance, maxIters=40)
-    if plane is None:
-        return 0.0
-    misses = np.hypot(*(cv2.perspectiveTransform(a[None], plane)[0] - b).T)
-    return float(np.mean(misses < tolerance))
 
 
 def _angles(a: NDArray[Any], b: NDArray[Any], rotation: NDArray[Any]) -> NDArray[np.float64]:
