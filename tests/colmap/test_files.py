@@ -82,6 +82,16 @@ def test_a_folder_is_replaced_only_on_request_and_other_files_stay(capfd):
     assert left == {*mine, *(Path("out", name) for name in written)}
 
 
+def test_a_name_like_a_formula_stays_text_and_is_still_the_projects_own():
+    first = min(Path(short_walk()).iterdir())
+    first.rename(first.with_name("-1.png"))
+    assert run("colmap in -o out --every 1 -q") == 0 and Path("out/images/-1.png").exists()
+    assert "\n'-1.png," in Path("out/keyframes.csv").read_text()
+    first.with_name("-1.png").unlink()
+    assert run("colmap in -o out --every 1 --overwrite -q") == 0
+    assert not Path("out/images/-1.png").exists()
+
+
 @pytest.mark.parametrize("source", ["out/images", "link", "links"])
 def test_the_input_is_never_replaced(source, capfd):
     images = short_walk("out/images").resolve()

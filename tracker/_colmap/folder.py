@@ -11,6 +11,7 @@ from pathlib import Path
 from tracker._colmap.chain import View
 from tracker._runtime.text import printable
 from tracker._trackfile.atomic import blaming
+from tracker._trackfile.csv_cells import as_given, inert
 from tracker._video.image_folder import list_images
 
 DATABASE, IMAGES, MODELS, KEYFRAMES = "database.db", "images", "sparse", "keyframes.csv"
@@ -48,7 +49,7 @@ def check_folder(folder: Path, source: Path | None, overwrite: bool) -> None:
 
 def write_keyframes(folder: Path, views: Sequence[View]) -> None:
     with (folder / KEYFRAMES).open("w", encoding="utf-8", newline="") as file:
-        rows = [(view.name, view.number, view.time) for view in views]
+        rows = [(inert(view.name), view.number, view.time) for view in views]
         csv.writer(file, lineterminator="\n").writerows([("name", "frame", "time"), *rows])
 
 
@@ -90,7 +91,7 @@ def _files_of(project: Path) -> list[Path]:
         contextlib.suppress(OSError, ValueError, csv.Error),
         (project / KEYFRAMES).open(encoding="utf-8", newline="") as file,
     ):
-        names = [row.get("name") or "" for row in csv.DictReader(file)]
+        names = [as_given(row.get("name") or "") for row in csv.DictReader(file)]
         paths += [project / IMAGES / name for name in names if name == Path(name).name]
     return [path.relative_to(project) for path in paths if os.path.isfile(path)]  # noqa: PTH113
 

@@ -44,10 +44,19 @@ _WORDS = {("time", ""): math.nan} | {
 _FORMULA = re.compile(r"'*[=+\-@]")  # which a spreadsheet would run, and any such text made safe
 
 
+def inert(text: str) -> str:
+    """Return text that a spreadsheet will not run as a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def as_given(text: str) -> str:
+    """Undo `inert`."""
+    return text.removeprefix("'") if _FORMULA.match(text) else text
+
+
 def text_cell(text: str) -> str:
     """Return a cell that stays text in a spreadsheet, and that `Texts` reads back."""
-    safe = f"'{text}" if _FORMULA.match(text) else text
-    return '"' + safe.replace('"', '""') + '"' if text else ""
+    return '"' + inert(text).replace('"', '""') + '"' if text else ""
 
 
 class Texts:
@@ -68,7 +77,7 @@ class Texts:
             if "\ufffd" in text or "\0" in text:
                 raise ValueError(f"{text!r} is not Unicode; save the file as CSV UTF-8")
             self._indices[cell] = len(self.known)
-            self.known.append(text.removeprefix("'") if _FORMULA.match(text) else text)
+            self.known.append(as_given(text))
         return self._indices[cell]
 
 

@@ -95,7 +95,9 @@ class Levels:
             )
 
     def blur(self) -> Buffer:
-        return _blur(self._graph, self, self.images, self.nbytes, self._tiles)
+        blurred = self._graph.buffer(self.nbytes)
+        _blur(self._graph, self, self.images, blurred, self._tiles)
+        return blurred
 
     def list_corners(
         self, masks: Buffer | None, rules: dict[str, int], counters: Buffer
@@ -122,19 +124,17 @@ class Levels:
         return self._graph.add(f"{_TOP_K}:{kernel}", blocks, shared | arguments)
 
 
-def blur_image(graph: Graph, image: Bordered) -> tuple[Level, Buffer]:
-    """Return an image as a level of the buffer at its origin, and its blurred copy."""
+def blur_image(graph: Graph, image: Bordered, blurred: Buffer) -> Level:
+    """`blurred` has the image's pitch. Returns the image as a level of the buffer at its origin."""
     level = Level(0, 0, image.pitch, image.width, image.height, 0, 0, 0, 0, 1.0)
     blocks = math.prod(tiles("detect/levels.cuh", (image.width, image.height)))
-    levels = {"count": 1, "at": [level]}
-    return level, _blur(graph, levels, image.origin, image.pitch * image.height, blocks)
+    _blur(graph, {"count": 1, "at": [level]}, image.origin, blurred, blocks)
+    return level
 
 
-def _blur(graph: Graph, levels: Any, images: Buffer, nbytes: int, blocks: int) -> Buffer:
-    blurred = graph.buffer(nbytes)
+def _blur(graph: Graph, levels: Any, images: Buffer, blurred: Buffer, blocks: int) -> None:
     arguments = {"levels": levels, "images": images, "blurred": blurred}
     graph.add(f"{_SCALES}:blur_levels", (blocks, 1), arguments, _defines(graph))
-    return blurred
 
 
 def _defines(graph: Graph) -> dict[str, int]:

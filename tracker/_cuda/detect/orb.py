@@ -66,12 +66,13 @@ def add_track_descriptors(
     capacity: int,
     fields: Mapping[str, Buffer],
     image: Bordered,
+    blurred: Buffer,
     samples: Samples | None,
     image_ready: tuple[Node, ...],
 ) -> None:
     """Write "descriptors" and "described" for the "points" of a table."""
     with graph.branch(image_ready):
-        level, blurred = blur_image(graph, image)
+        level = blur_image(graph, image, blurred)
         gaps = samples.gaps_within(graph, settings.reach) if samples else None
     arguments = {
         "level": level,

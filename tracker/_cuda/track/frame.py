@@ -80,6 +80,8 @@ class Workspace:
             self.corners = corner_stages(allocate, size, settings.corners)
             self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
             self.barred = BarredPlaces(allocate, settings, table.fields)
+        image = self.pyramids.levels[0]
+        self.blurred = allocate(image.pitch * image.height) if settings.describe else None
         self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
         self.tracks = pick(table.fields, TRACK_FIELDS)
         self.robust = None
@@ -207,11 +209,7 @@ class FramePlan(Plan):
                 graph.tail += judged if outliers else ()
                 barred.settle(graph, self.input_flags, outliers)
         if corners:
-            occupied = robust.occupied(current) if robust else pick(tracks, ("points", "count"))
-            names = "barred_points", "barred_count"
-            places = {name: table.fields[name] if barred else None for name in names}
-            mask = space.mask if self.mask or samples else None
-            corners.select(graph, mask, tracks, occupied | places | {"wanted": space.wanted})
+            self._refill(space, current, barred is not None)
         self._add_optional_columns(space, current, table, samples[0] if samples else None, built)
         self.publish(table)
 
@@ -258,6 +256,16 @@ class FramePlan(Plan):
         }
         self.graph.add("track/tracks.cu:drop_tracks", (1, 1), arguments)
 
+    def _refill(self, space: Workspace, current: int, barring: bool) -> None:
+        assert space.corners
+        robust, tracks, fields = space.robust, space.tracks, space.table.fields
+        occupied = robust.occupied(current) if robust else pick(tracks, ("points", "count"))
+        barred = {
+            name: fields[name] if barring else None for name in ("barred_points", "barred_count")
+        }
+        mask = space.mask if self.mask or space.samples else None
+        space.corners.select(self.graph, mask, tracks, occupied | barred | {"wanted": space.wanted})
+
     def _add_optional_columns(
         self,
         space: Workspace,
@@ -276,9 +284,9 @@ class FramePlan(Plan):
             add_undistortion(graph, space.lenses, capacity, *lists, bearings=fields["bearings"])
         if settings.reject:
             add_inliers(graph, capacity, fields)
-        if settings.describe:
+        if settings.describe and space.blurred:
             add_track_descriptors(
-                graph, settings.describe, capacity, fields, grey, samples, ingested
+                graph, settings.describe, capacity, fields, grey, space.blurred, samples, ingested
             )
         if self.right:
             space.stereo().match(graph, settings, fields, grey, self.right.samples, ingested)
