@@ -69,6 +69,7 @@ def test_a_double_sphere_is_a_pinhole_behind_two_spheres(xi, alpha):
     assert_both_ways(Camera(SKEWED, [xi, alpha], "double-sphere"), rays, pixels)
 
 
+@pytest.mark.skipif(not hasattr(cv2, "omnidir"), reason="needs the contrib build of cv2")
 @pytest.mark.parametrize(("alpha", "beta"), [(0.63, 1.04), (0.45, 0.8), (0.5, 2)])
 def test_an_extended_unified_lens_is_cv2s_unified_one_of_a_stretched_world(alpha, beta):
     rays, stretch = fan(115), np.sqrt([beta, beta, 1])
