@@ -115,12 +115,15 @@ def test_a_batchs_reset_takes_every_camera_or_none(rig):
     assert_undone_then_done(outcomes(attempt, stride=3))
 
 
-def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch):
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch, is_first):
     stream = fresh.new_stream()
 
     def attempt(step):
         klt = FeatureTracker(2, max_level=0)
         klt.update(FRAMES[0])
+        if not is_first:
+            klt.drop([9])
         with monkeypatch.context() as patched:
             # A drop takes more steps if its copy has landed by its end, and rounds must be alike.
             patched.setattr(fresh.spy, "is_done", lambda event: False)
@@ -130,7 +133,8 @@ def test_a_drop_happens_wholly_or_not_at_all(fresh, monkeypatch):
         assert klt.update(FRAMES[0]).ages.tolist() == [2, 1 if lost else 2]
         return was_cut, bool(lost)
 
-    assert_undone_then_done(outcomes(attempt))
+    # Most of a first drop's steps build its graph.
+    assert_undone_then_done(outcomes(attempt, stride=13 if is_first else 1))
 
 
 def test_an_interrupted_call_harms_no_other(fresh, put):
