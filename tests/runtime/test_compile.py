@@ -44,16 +44,17 @@ VARIANTS = {
     "boxes/flow.cu": [geometry(FLOW.window).defines()],
 }
 FILES = sorted(path.relative_to(kernels.FOLDER).as_posix() for path in kernels.FOLDER.rglob("*.cu"))
+# Every variant is built for the oldest GPUs, which have the least room, and one for the newest.
 MODULES = [
-    pytest.param(file, defines, id=f"{file}-{next(iter(defines.values()), '')}")
+    pytest.param(file, defines, target, id=f"{file}-{next(iter(defines.values()), '')}-{target}")
     for file in FILES
-    for defines in VARIANTS.get(file, [{}])
+    for target, count in (("sm_75", None), ("sm_120", 1))
+    for defines in VARIANTS.get(file, [{}])[:count]
 ]
 assert VARIANTS.keys() <= set(FILES)
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_120"])
-@pytest.mark.parametrize(("file", "defines"), MODULES)
+@pytest.mark.parametrize(("file", "defines", "architecture"), MODULES)
 def test_nvrtc_compiles_without_warnings(file, defines, architecture):
     assert_compiles(file, defines, architecture)
 
