@@ -71,7 +71,7 @@ class BatchTracker(Copyable):
         lone = FeatureTracker(max_features, **options)  # which checks them
         self._capacity, self._backend = lone._capacity, lone.backend
         self._channels, self._value_range = lone._channels, lone._value_range
-        self._settings, self._detects = lone._settings, lone._settings.detects
+        self._settings = lone._settings
         self._calibrations = read_calibrations(camera, right_camera, right_rotation, self._cameras)
         applied = {each: each.applied(lone._settings) for each in set(self._calibrations)}
         settings = [applied[each] for each in self._calibrations]
@@ -230,7 +230,7 @@ class BatchTracker(Copyable):
     def _start(self, engine: BatchEngine, is_reset: bool) -> None:
         cameras = range(self._cameras)
         editors = [
-            TrackEditor(_OneCamera(engine, i), self._capacity, self._detects, is_reset)
+            TrackEditor(_OneCamera(engine, i), self._capacity, self._settings.detects, is_reset)
             for i in cameras
         ]
         edited = set(cameras if is_reset else ())  # since their latest frames
@@ -271,7 +271,7 @@ class BatchTracker(Copyable):
             )
         if predicted is not None:
             predictions = self._read_predictions(predicted, present)
-        masks = masks if self._detects else None
+        masks = masks if self._settings.detects else None
         return Batch(present, views, masks, second, predictions, checks.flag("refill", refill))
 
     def _read_image(self, name: str, image: Any) -> Image:

@@ -19,10 +19,11 @@ def read_source(text: str) -> tuple[str | int, Path | None]:
     return text, Path(text) if text and not is_address(text) else None
 
 
-def check_one_video(source: str | int, path: Path | None) -> None:
+def check_one_video(source: str | int, path: Path | None, hint: str = "") -> None:
+    """`hint` ends the message for a folder of videos."""
     if path is not None:
         if videos_in(path):
-            raise ValueError(f"{source} holds videos; name one")
+            raise ValueError(f"{source} holds videos; name one{hint}")
         warn_of_videos_left_out([path])
 
 

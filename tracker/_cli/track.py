@@ -14,11 +14,11 @@ from tqdm import tqdm
 
 from tracker._api.tracker import FeatureTracker
 from tracker._cli import many
-from tracker._cli.files import check_earlier_outputs, check_outputs, read_source
+from tracker._cli.files import check_earlier_outputs, check_one_video, check_outputs, read_source
 from tracker._cli.options import add_backend, add_decoder, add_mode, add_slice, add_value_range
 from tracker._cli.overlay import OVERLAY_SUFFIXES, write_overlay
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
-from tracker._jobs.inputs import read_path, videos_in, warn_of_videos_left_out
+from tracker._jobs.inputs import read_path
 from tracker._jobs.job import one_line
 from tracker._jobs.many import FORMATS
 from tracker._jobs.recipe import BLOCK_SIZES, DEFAULTS, read_recipe
@@ -165,10 +165,7 @@ def _track_one(args: argparse.Namespace, options: dict[str, Any]) -> int:
     (source, path), args.output = read_source(args.inputs[0]), Path(args.output)
     args.video = args.video and Path(args.video)
     _check_outputs(args, path)
-    if path is not None:
-        if videos_in(path):
-            raise ValueError(f"{source} holds videos; name one, or track them all into a folder")
-        warn_of_videos_left_out([path])
+    check_one_video(source, path, ", or track them all into a folder")
     part = slice(args.start, args.stop, args.step)
     recipe = read_recipe(options, args.decoder, args.max_frames, part)
     klt = FeatureTracker(**recipe.settings, backend=recipe.backend)

@@ -9,10 +9,9 @@ from tracker._contract.settings import Lens
 
 def undistort(lens: Lens, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
     """Return normalised coordinates (N, 2), or NaN where no ray from the front reaches."""
-    rays = unproject(lens, pixels)
+    return normalised(unproject(lens, pixels))
+
+
+def normalised(rays: NDArray[np.float64]) -> NDArray[np.float32]:
+    """Return where each ray meets the plane z = 1, or NaN."""
     return (rays[:, :2] / np.where(rays[:, 2:] > 0, rays[:, 2:], np.nan)).astype(np.float32)
-
-
-def bearings(lens: Lens, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return unit rays (N, 3), or NaN where none reaches."""
-    return unproject(lens, pixels).astype(np.float32)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.inputs import Image
+from tracker._contract.lens import unproject
 from tracker._contract.losses import LostReason
 from tracker._contract.tracker import (
     TRUSTED_ERROR,
@@ -23,7 +24,7 @@ from tracker._cpu.detect.orb import describe_tracks
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, correlations, inside, lucas_kanade
 from tracker._cpu.flow.stereo import match_stereo
 from tracker._cpu.image.grey import Frame
-from tracker._cpu.motion.lens import bearings, undistort
+from tracker._cpu.motion.lens import normalised
 from tracker._cpu.track import robust
 from tracker._cpu.track.covariance import covariances
 from tracker._cpu.track.predict import guesses_of
@@ -155,8 +156,8 @@ class CpuEngine:
         settings = self._settings
         columns: dict[str, NDArray[Any]] = {}
         if settings.lens:
-            columns["undistorted"] = undistort(settings.lens, points)
-            columns["bearings"] = bearings(settings.lens, points)
+            rays = unproject(settings.lens, points)
+            columns |= {"undistorted": normalised(rays), "bearings": rays.astype(np.float32)}
         if settings.describe:
             columns |= describe_tracks(frame, pixels, points, settings.describe)
         if right:
