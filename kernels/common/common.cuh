@@ -78,6 +78,16 @@ __device__ inline float quick_sqrt(float value) {
 #endif
 }
 
+// c + the dot product of two words' unsigned bytes.
+__device__ inline unsigned dot4(unsigned a, unsigned b, unsigned c) {
+#ifdef __CUDA_ARCH__  // NVRTC declares __dp4a, but has no body for it before 12.3
+    asm("dp4a.u32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+#else
+    for (int shift = 0; shift < 32; shift += 8) c += uchar(a >> shift) * uchar(b >> shift);
+#endif
+    return c;
+}
+
 // c + the dot product of two signed 16-bit weights with the low or the high two bytes of `pixels`.
 template <bool HIGH>
 __device__ inline int dot2(unsigned weights, unsigned pixels, int c) {

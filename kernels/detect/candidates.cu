@@ -48,7 +48,7 @@ __device__ inline unsigned patch_allowed(const ResponseMap& map, const Image& ma
         for (int row = 0; row < ROWS; ++row) {
             const uchar* at = mask.origin.mine() +
                               (min(patch_y() + row, map.height - 1) * mask.pitch + patch_x());
-            refused |= (15 ^ __dp4a(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u))
+            refused |= (15 ^ dot4(*reinterpret_cast<const unsigned*>(at), 0x08040201u, 0u))
                        << COLUMNS * row;
         }
     }

@@ -19,7 +19,7 @@ __device__ inline float2 stepped(float2 from, float2 along, int steps, int acros
 
 // A window's column is the bytes of three words.
 __device__ inline unsigned add_products(uint4 a, uint4 b, unsigned sum) {
-    return __dp4a(a.x, b.x, __dp4a(a.y, b.y, __dp4a(a.z, b.z, sum)));
+    return dot4(a.x, b.x, dot4(a.y, b.y, dot4(a.z, b.z, sum)));
 }
 
 __device__ inline float correlation(const uint4* first, const uint4* second) {

@@ -43,7 +43,7 @@ __device__ inline void sum_along(const Image& image, int x, int y, unsigned* pac
             const int first = box + 1 + 4 * i;
             unsigned four = __funnelshift_r(words[first / 4], words[first / 4 + 1], first % 4 * 8);
             if (i == 3) four &= 0xffffff;
-            sum = __dp4a(four, 0x01010101u, sum), squares = __dp4a(four, four, squares);
+            sum = dot4(four, 0x01010101u, sum), squares = dot4(four, four, squares);
         }
         packed[box] = squares << SUM_BITS | sum;
     }

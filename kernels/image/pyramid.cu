@@ -19,8 +19,8 @@ __device__ inline unsigned row_weight(int row) { return row == 2 ? 6 : row % 2 ?
 
 __device__ inline unsigned add_taps(unsigned sum, unsigned first, unsigned second, bool odd,
                                     int row) {
-    sum = __dp4a(first, (odd ? ODD_FIRST : EVEN_FIRST) * row_weight(row), sum);
-    return __dp4a(second, (odd ? ODD_SECOND : EVEN_SECOND) * row_weight(row), sum);
+    sum = dot4(first, (odd ? ODD_FIRST : EVEN_FIRST) * row_weight(row), sum);
+    return dot4(second, (odd ? ODD_SECOND : EVEN_SECOND) * row_weight(row), sum);
 }
 
 __device__ inline unsigned as_word(const unsigned (&sums)[4]) {

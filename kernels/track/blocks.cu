@@ -62,7 +62,7 @@ __device__ inline void average_boxes(const Image& image, int2 corner, Store stor
 #pragma unroll
         for (int row = 0; row < ROWS + BOX - 1; ++row)
             totals[row + 1] =
-                __dp4a(__funnelshift_r(words[row][0], words[row][1], 8 * i), ONES, totals[row]);
+                dot4(__funnelshift_r(words[row][0], words[row][1], 8 * i), ONES, totals[row]);
 #pragma unroll
         for (unsigned row = 0; row < ROWS; ++row)
             if (top + row < WIDTH)
@@ -101,7 +101,7 @@ __device__ inline void multiply_terms(BlockMemory& memory) {
 #pragma unroll 16
     for (int word = 0; word < AREA / 4; ++word) {
         const int at = (word + lane()) % (AREA / 4);  // which avoids bank conflicts
-        product = __dp4a(memory.terms[i][at], memory.terms[j][at], product);
+        product = dot4(memory.terms[i][at], memory.terms[j][at], product);
     }
     memory.products[i][j] = product;
 }
@@ -125,10 +125,10 @@ class Regression {
 #pragma unroll
             for (int i = 0; i < SIDE / 4; ++i) {
                 const unsigned four = __funnelshift_r(words[i], words[i + 1], x / BOX % 4 * 8);
-                squares = __dp4a(four, four, squares);
+                squares = dot4(four, four, squares);
 #pragma unroll
                 for (int term = 0; term <= TERMS; ++term)
-                    sums[term] = __dp4a(four, memory.terms[term][row * SIDE / 4 + i], sums[term]);
+                    sums[term] = dot4(four, memory.terms[term][row * SIDE / 4 + i], sums[term]);
             }
         }
 

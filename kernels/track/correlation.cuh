@@ -24,20 +24,20 @@ __device__ inline void correlate_run(const unsigned* sample, const unsigned* row
 #pragma unroll
         for (int i = 0; i < WORDS; ++i) {
             own[i] = sample[row * WORDS + i];
-            own_sum = __dp4a(own[i], ONES, own_sum);
-            own_squares = __dp4a(own[i], own[i], own_squares);
+            own_sum = dot4(own[i], ONES, own_sum);
+            own_squares = dot4(own[i], own[i], own_squares);
         }
 #pragma unroll
         for (int i = 0; i <= COLUMNS / 4; ++i) words[i] = rows[row * pitch + i];
 #pragma unroll
         for (int x = 0; x < COLUMNS; ++x) {
             const unsigned four = __funnelshift_r(words[x / 4], words[x / 4 + 1], x % 4 * 8);
-            sums[x] = __dp4a(four, ONES, sums[x]), squares[x] = __dp4a(four, four, squares[x]);
+            sums[x] = dot4(four, ONES, sums[x]), squares[x] = dot4(four, four, squares[x]);
 #pragma unroll
             for (int i = 0; i < WORDS; ++i) {
                 const int shift = x - 4 * i;
                 if (shift >= 0 && shift < RUN_LENGTH)
-                    products[shift] = __dp4a(four, own[i], products[shift]);
+                    products[shift] = dot4(four, own[i], products[shift]);
             }
         }
     }

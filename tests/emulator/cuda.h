@@ -180,8 +180,3 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
         word |= unsigned(bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
     return word;
 }
-
-inline unsigned __dp4a(unsigned a, unsigned b, unsigned sum) {
-    for (int shift = 0; shift < 32; shift += 8) sum += (a >> shift & 255) * (b >> shift & 255);
-    return sum;
-}

@@ -74,8 +74,8 @@ __device__ inline float4 blurred_four(const Image& frame, int x, int y) {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
             const int word = (SKIP + i) / 4, shift = (SKIP + i) % 4 * 8;
-            sums[i] = __dp4a(__funnelshift_r(words[word], words[word + 1], shift),
-                             dy ? BLUR : 2 * BLUR, sums[i]);
+            sums[i] = dot4(__funnelshift_r(words[word], words[word + 1], shift),
+                           dy ? BLUR : 2 * BLUR, sums[i]);
         }
     }
     return {sums[0] * 0.0625f, sums[1] * 0.0625f, sums[2] * 0.0625f, sums[3] * 0.0625f};

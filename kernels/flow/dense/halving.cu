@@ -76,7 +76,7 @@ __device__ inline float sum_of(const uchar* pixels, const Frames& frames, int x,
         const unsigned four =
             __byte_perm(__ldg(reinterpret_cast<const unsigned*>(at)),
                         __ldg(reinterpret_cast<const unsigned*>(at + next)), picks);
-        sum = __dp4a(four, dy == 0 || dy == 1 ? 0x03090903u : 0x01030301u, sum);
+        sum = dot4(four, dy == 0 || dy == 1 ? 0x03090903u : 0x01030301u, sum);
     }
     return sum;
 }
