@@ -6,6 +6,14 @@
 # make sanitize            the kernels under compute-sanitizer; needs a GPU and the CUDA toolkit
 # make soak                8 threads and 200,000 frames against the serial results; needs a GPU
 # make notebooks           execute the notebooks and store their outputs
+#
+# As near to users' machines as this one gets; docs/contributing.md has what each proves:
+# make test-turing         the GPU suite as the oldest NVRTC builds it for the oldest cards
+# make test-small-gpu      the GPU suite on 8 multiprocessors, and the longest launches there
+# make test-oldest         the CPU suite on the oldest Python and packages that we allow
+# make test-newest         the same on the newest
+# make test-wine           the command's tests on a Windows Python, under Wine
+# make test-install        the README's example and the command, from a wheel and a git URL
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -27,6 +35,7 @@ export GIVEN_IMAGES := $(value IMAGES)
 HOME_PATH = case "$$path" in "~/"*) path="$$HOME/$${path\#??}";; esac
 
 .PHONY: demo test bench lint sanitize soak notebooks
+.PHONY: test-turing test-small-gpu test-oldest test-newest test-wine test-install
 
 demo: $(RUNNABLE)
 ifeq ($(value VIDEO),)
@@ -67,6 +76,15 @@ soak: $(TESTABLE)
 
 notebooks: $(TESTABLE)
 	$(BIN)/python -m notebooks.refresh
+
+test-oldest test-newest: test-%: $(TESTABLE)
+	tests/platforms/versions.sh $*
+
+test-wine: $(TESTABLE)
+	tests/platforms/wine.sh
+
+test-install: $(TESTABLE)
+	tests/platforms/install.sh
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
