@@ -2,8 +2,9 @@
 // block takes one box. Each thread scores one proposal; then the first warp refits the best by
 // reweighted least squares, with two cells to a lane. Lengths are in pixels of the box's level.
 #pragma once
+#include "boxes/complex.cuh"
 #include "boxes/state.cuh"
-#include "common/collective.cuh"
+#include "common/ranks.cuh"
 
 constexpr int THREADS = 256;
 constexpr int OWN = CELLS / WARP;
@@ -27,20 +28,7 @@ constexpr float TRUST_GAIN = 0.25f, RIGID_LOSS = 0.85f, NONRIGID_LOSS = 0.45f;
 // last cells straddle the occluder's edge, and would carry the box off with it.
 constexpr float HIDDEN_SHARE = 0.16f;
 
-__device__ inline float2 operator*(float2 a, float b) { return {a.x * b, a.y * b}; }
-// As complex numbers.
-__device__ inline float2 operator*(float2 a, float2 b) {
-    return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
-}
-__device__ inline float2 conjugate(float2 a) { return {a.x, -a.y}; }
-__device__ inline float squared(float2 a) { return a.x * a.x + a.y * a.y; }
 __device__ inline float2 warp_total(float2 a) { return {warp_total(a.x), warp_total(a.y)}; }
-
-__device__ inline float warp_fmax(float value) {
-    for (int step = WARP / 2; step; step /= 2)
-        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, step));
-    return value;
-}
 
 struct Cell {       // all zeros if its corner was not found
     float2 offset;  // from the box's centre
@@ -93,7 +81,7 @@ __device__ inline Cell read_cell(const Box& box, float2 corner, float trust,
 }
 
 // For one warp. A bit for each cell that was found and passes the test.
-template <typename Test>
+template <class Test>
 __device__ inline uint64 cells_where(const Cell (&cells)[CELLS], Test test) {
     const Cell &low = cells[lane()], &high = cells[WARP + lane()];
     const uint64 lows = __ballot_sync(ALL_LANES, low.found && test(low));
@@ -140,7 +128,7 @@ __device__ inline Proposal best_of(const Proposal (&proposals)[THREADS]) {
         occluder_votes = fmaxf(occluder_votes, proposals[i].occluder_votes);
     }
     const float votes = warp_fmax(proposals[best].votes);
-    best = -warp_max(proposals[best].votes == votes ? -best : -THREADS);
+    best = warp_min(proposals[best].votes == votes ? best : THREADS);
     return {proposals[best].motion, votes, warp_fmax(occluder_votes)};
 }
 

@@ -1,6 +1,7 @@
 // A correlation filter (Bolme et al. 2010) on a view's mask and grey levels. The two are the parts
 // of one complex number. For a block, with a thread to each tile and frequency.
 #pragma once
+#include "boxes/complex.cuh"
 #include "boxes/palette.cuh"
 
 constexpr float PEAK_WIDTH = 1.25f;  // tiles: the deviation of the response that is aimed for
@@ -15,10 +16,6 @@ struct FilterMemory {                       // shared
     float window[VIEW_SIDE], peak[VIEW_SIDE];
     float totals[WARP];
 };
-
-__device__ inline float2 product(float2 a, float2 b) {
-    return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
-}
 
 // A barrier must follow.
 __device__ inline void fill_tables(FilterMemory& memory) {
@@ -49,7 +46,7 @@ __device__ inline float2 fourier(float2 value, FilterMemory& memory) {
             const int stride = VIEW_SIDE / 2 / span;
             const float2 other = {__shfl_xor_sync(ALL_LANES, value.x, span),
                                   __shfl_xor_sync(ALL_LANES, value.y, span)};
-            const float2 turned = product(other - value, memory.twiddles[lane() % span * stride]);
+            const float2 turned = (other - value) * memory.twiddles[lane() % span * stride];
             value = lane() & span ? turned : value + other;
             frequency += lane() & span ? stride : 0;
         }
@@ -99,7 +96,7 @@ class Filter {
 
     // The response of a view with this contrast that is just like the object.
     __device__ float ceiling(float2 spectrum) const {
-        const float power = spectrum.x * spectrum.x + spectrum.y * spectrum.y;
+        const float power = squared(spectrum);
         return fmaxf(sqrtf(own_energy_ * block_total(gain_ * power, memory_)), RARE);
     }
 
@@ -112,7 +109,7 @@ class Filter {
     // For its being as far away as this thread's tile is from the middle one.
     __device__ float response(float2 spectrum) const {
         const float sign = (lane() + warp()) % 2 ? -1 : 1;
-        return fourier(sign * product(weight_, {spectrum.x, -spectrum.y}), memory_).x;
+        return fourier(sign * (weight_ * conjugate(spectrum)), memory_).x;
     }
 
   private:

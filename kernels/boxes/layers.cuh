@@ -14,7 +14,7 @@ constexpr float LAYER_WIDTH = 0.3f;   // of the distance between the two shifts
 constexpr int OUTSIDE_CORNERS = 5, STICKS_OUT = 2, STRAY_PART = 3;
 // The second layer is too small to be the object if it has fewer cells than this, or the first has
 // more than that and leaves it no rim.
-constexpr int FEWEST_CELLS = 4, MOST_CELLS = 37;
+constexpr int MIN_SECOND_CELLS = 4, MAX_FIRST_CELLS = 37;
 // A rim is the cells along a side. A layer leaves it to another that has MIN_RIM of them, and
 // RIM_ODDS for each of its own.
 constexpr int RIM_DEPTH = 2, MIN_RIM = 3, RIM_ODDS = 4;
@@ -33,7 +33,7 @@ struct Layer {
 __device__ inline Layer best_layer(const Cell (&cells)[CELLS], float first, float second) {
     const float votes = warp_fmax(fmaxf(first, second));
     const int cell = first == votes ? lane() : second == votes ? WARP + lane() : CELLS - 1;
-    return {cells[-warp_max(-cell)].move, votes};
+    return {cells[warp_min(cell)].move, votes};
 }
 
 // For the block. The votes for each cell's shift among the cells that `first` leaves over.
@@ -106,8 +106,8 @@ __device__ inline bool choose_layer(const Box& box, Layer first, Layer second, f
     if (least >= STICKS_OUT && (smaller || STRAY_PART * least > most))
         swaps = pair.scene_lead(scene, box.level) < 0;
     else
-        swaps = swaps && __popcll(seconds) >= FEWEST_CELLS &&
-                (__popcll(firsts) <= MOST_CELLS ||
+        swaps = swaps && __popcll(seconds) >= MIN_SECOND_CELLS &&
+                (__popcll(firsts) <= MAX_FIRST_CELLS ||
                  __any_sync(ALL_LANES, is_left(lane() % 4, firsts, seconds)));
     swaps = swaps && second.votes > MIN_RIVALRY * first.votes;
     if (!swaps && of_second < OUTSIDE_CORNERS) return false;

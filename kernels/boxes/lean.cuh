@@ -1,6 +1,7 @@
 // Whether a box's object has moved toward one of its sides, by kinds of pixels alone. A box leans
 // to a side by how much more the strip beyond that side looks like its inside than the strip within
 // the opposite side does. That holds where corners mislead: on a surface that turns, or a pattern.
+// A block measures one box's strips, with a few spots to each thread.
 #pragma once
 #include "boxes/sampling.cuh"
 
@@ -79,7 +80,7 @@ __device__ inline void measure_strips(const Image& image, float4 edges, LeanMemo
     if (own >= 8) return;
     const int sum = memory.strips[own / 4][own % 4], count = sum / SPOT;
     strips.likeness[own / 4][own % 4] =
-        count < MIN_STRIP ? nowhere().x : float(sum % SPOT) / count / SHARE_STEPS;
+        count < MIN_STRIP ? not_a_number() : float(sum % SPOT) / count / SHARE_STEPS;
 }
 
 // False if the box has fallen off its object.

@@ -1,8 +1,8 @@
 // An object's look: a thumbnail and a histogram of the middle of its box. It is coarse enough to
 // bear a detector's jitter and a change of pose, and tells whether a lost object has come back.
+// A block takes or copies a look, and one thread compares two.
 #pragma once
 #include "boxes/state.cuh"
-#include "common/collective.cuh"
 
 constexpr int TILE_SIDE = 4;  // pixels read
 constexpr int LOOK_SIDE = TILES_ACROSS * TILE_SIDE, LOOK_PIXELS = LOOK_SIDE * LOOK_SIDE;
@@ -14,7 +14,7 @@ constexpr float FLAT_VARIANCE = 8;   // thumbnails with less than this hardly co
 constexpr float ALIKE_GREYS = 6, GREYS_PER_CORRELATION = 26;
 constexpr float CLOSE_CORRELATION = 0.8f, RELIT_GREYS = 50;
 
-// For a block. `sums` is shared.
+// `sums` is shared.
 __device__ inline void take_look(const Image& image, float4 edges, Look& sums, Look& look) {
     const int own = threadIdx.x;
     if (own < TILES) sums.tiles[own] = 0;
@@ -41,7 +41,6 @@ __device__ inline void take_look(const Image& image, float4 edges, Look& sums, L
     look.darker[own] = darker;
 }
 
-// For a block.
 __device__ inline void copy_look(const Look& from, Look& to) {
     if (threadIdx.x < TILES) to.tiles[threadIdx.x] = from.tiles[threadIdx.x];
     if (threadIdx.x < GREY_BINS) to.darker[threadIdx.x] = from.darker[threadIdx.x];

@@ -1,5 +1,6 @@
 // Whether the ring of corners around a box shows that it has slid. An object ends at its box, so if
 // the box's motion begins to go on outside, the box has left a part of its object behind.
+// A warp takes one box, with a corner of the ring to each lane.
 #pragma once
 #include "boxes/consensus.cuh"
 
@@ -22,20 +23,9 @@ __device__ inline float2 move_of(const CornerFlow& flow) {
     return flow.score > 0 ? flow.move : nowhere();
 }
 
-// These are for one warp, with a corner of the ring to each lane.
-
 // How many of these corners, a bit for each, lie along a side.
 __device__ inline int on_side(unsigned corners, int side) {
     return __popc(corners >> side * SIDE & 0xff);
-}
-
-// The upper median of the values that are numbers.
-__device__ inline float warp_median(float value, int count) {
-    int lower = 0;
-#pragma unroll 8
-    for (int other = 0; other < WARP; ++other)
-        lower += __shfl_sync(ALL_LANES, value, other) < value;
-    return warp_fmax(value == value && lower <= count / 2 ? value : -infinity());
 }
 
 // The ring's median, or else that of every other point of the scene. A blank scene counts as still.

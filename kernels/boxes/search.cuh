@@ -3,7 +3,7 @@
 // and Tomasi 1998, the slack covers the half pixel by which whole shifts can be off.
 #pragma once
 #include "boxes/state.cuh"
-#include "common/collective.cuh"
+#include "common/ranks.cuh"
 
 constexpr int RANGE = 28, SHIFTS = 2 * RANGE;  // along each axis, from -RANGE pixels
 constexpr int RUN = 8;                         // shifts that a thread counts, in bytes
@@ -122,6 +122,6 @@ __device__ inline void search_part(const Picture& picture, const Exposure& expos
             best = min(best, cost << PLACE_BITS | (run * RUN + i));
         }
     }
-    best = -warp_max(-best);
+    best = warp_min(best);
     if (lane() == 0) misses.best[part] = best;
 }

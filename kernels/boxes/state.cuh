@@ -3,6 +3,7 @@
 // A box also has a ring of corners around it, a picture of its object, and that object's look.
 // Once the object proves flexible, the box goes by its shape instead.
 #pragma once
+#include "boxes/edges.cuh"
 #include "common/collective.cuh"
 #include "common/input_flags.cuh"
 #include "common/planar.cuh"
@@ -17,7 +18,6 @@ constexpr int INNER_SIDE = SIDE - 2, NEAR_FLOWS = INNER_SIDE * INNER_SIDE / 2;
 constexpr int CLOSE_FLOWS = NEAR_FLOWS + CORNERS, FLOWS = 178;
 static_assert(FLOWS == CLOSE_FLOWS + CELLS);
 constexpr int MIN_CORNERS = 3;
-constexpr float MAX_COORDINATE = 1e6f;  // pixels; a box that reaches farther is lost
 static_assert(CELLS == SIDE * SIDE && RING == 4 * SIDE && RING == WARP);
 
 struct Box {
@@ -76,8 +76,8 @@ constexpr int VIEW_SIDE = 32, VIEW_TILES = VIEW_SIDE * VIEW_SIDE, PALETTE_KINDS 
 struct alignas(16) Shape {
     float2 spectrum[VIEW_TILES];
     float powers[VIEW_TILES];
-    float own[PALETTE_KINDS],
-        other[PALETTE_KINDS];  // each kind's share of the object, and the rest
+    float own[PALETTE_KINDS];    // each kind's share of the object
+    float other[PALETTE_KINDS];  // and of the rest
     // At the detection: the mask's level around each side, where it ended, and how it stood out.
     float levels[4], places[4], standing;
 };
@@ -162,39 +162,6 @@ __device__ inline float centrality(int cell) {
     const float x = (cell % SIDE + 0.5f) * 2 / SIDE - 1, y = (cell / SIDE + 0.5f) * 2 / SIDE - 1;
     const float arch = (1 - x * x) * (1 - y * y);
     return arch * arch;
-}
-
-__device__ inline bool is_valid(float4 edges) {
-    return edges.x > -MAX_COORDINATE && edges.y > -MAX_COORDINATE && edges.z < MAX_COORDINATE &&
-           edges.w < MAX_COORDINATE && edges.z >= edges.x + 1 && edges.w >= edges.y + 1;
-}
-
-__device__ inline float area(float4 edges) { return (edges.z - edges.x) * (edges.w - edges.y); }
-
-// A box is tracked at the first level where it is no larger than this.
-constexpr int MAX_SIDE = 160;  // pixels
-__device__ inline int level_of(float4 edges, int top_level) {
-    int level = 0;
-    for (float size = area(edges); level < top_level && size > MAX_SIDE * MAX_SIDE; size /= 4)
-        ++level;
-    return level;
-}
-
-__device__ inline float2 centre_of(float4 edges) {
-    return {(edges.x + edges.z) / 2, (edges.y + edges.w) / 2};
-}
-__device__ inline float2 reach_of(float4 edges) {
-    return {(edges.z - edges.x) / 2, (edges.w - edges.y) / 2};
-}
-__device__ inline float4 box_around(float2 centre, float2 reach) {
-    return {centre.x - reach.x, centre.y - reach.y, centre.x + reach.x, centre.y + reach.y};
-}
-__device__ inline float4 shifted(float4 edges, float2 by) {
-    return {edges.x + by.x, edges.y + by.y, edges.z + by.x, edges.w + by.y};
-}
-__device__ inline float4 at_level(float4 edges, int level) {
-    const float shrink = 1.0f / (1 << level);
-    return {edges.x * shrink, edges.y * shrink, edges.z * shrink, edges.w * shrink};
 }
 
 constexpr float MIN_LEAVING = 0.25f;  // pixels a frame, across the frame's edge

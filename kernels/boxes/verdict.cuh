@@ -71,14 +71,14 @@ class Verdict {
           scale_(1 << picture.level),
           sample_(exposed(picture.samples[threadIdx.x % SAMPLES], exposure)),
           unexplained_(threadIdx.x < CELLS && scene[threadIdx.x].unexplained) {
-        const int place = -warp_max(-misses.best[lane() % SEARCH_PARTS]) & ((1 << PLACE_BITS) - 1);
+        const int place = warp_min(misses.best[lane() % SEARCH_PARTS]) & ((1 << PLACE_BITS) - 1);
         best_ = shift_at(place), fewest_ = misses.at(place);
         at_best_ = misses_at(shifted(expected, scale_ * float2{float(best_.x), float(best_.y)}));
         if (threadIdx.x == 0) memory = {{0, 0, 0, SAMPLES, 0}, {}};
     }
 
-    // `box` is as the corners left it, with no confidence if they failed. They are
-    // `proven` if they have carried it before.
+    // `box` is as the corners left it, with no confidence if they failed. They are `proven` if they
+    // have carried it before.
     __device__ Carrier judge(const Box& box, bool proven, const Gaps& gaps) {
         const bool cut = __syncthreads_count(unexplained_) >= CUT_POINTS;
         if (cut && box.confidence < DOUBTFUL) return Carrier::NONE;
@@ -125,10 +125,7 @@ class Verdict {
                          whole_slack(sample_) <= SMOOTH_SLACK;
         const int terms[] = {1, grey, change, grey * grey, grey * change};
 #pragma unroll
-        for (int i = 0; i < 5; ++i) {
-            const int sum = warp_sum(fits * terms[i]);
-            if (lane() == 0) atomicAdd(memory_.light + i, sum);
-        }
+        for (int i = 0; i < 5; ++i) add_to(memory_.light[i], fits * terms[i]);
         __syncthreads();
         const int* sums = memory_.light;
         Sample sample = sample_;
@@ -201,7 +198,7 @@ class Verdict {
                 own.total += count;
             }
         }
-        own = {warp_sum(own.ties), warp_sum(own.tie_x), warp_sum(own.tie_y), -warp_max(-own.rival),
+        own = {warp_sum(own.ties), warp_sum(own.tie_x), warp_sum(own.tie_y), warp_min(own.rival),
                warp_sum(own.total)};
         Survey& all = memory_.survey;
         if (lane() == 0) {

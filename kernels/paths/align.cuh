@@ -2,8 +2,9 @@
 //
 // A grid's *mismatch* is its robust squared difference after gain and bias, over its variance. The
 // *cost* is the mean logarithm of the mismatches, so a grid that fits badly, because it reaches
-// another motion or has nothing but noise, has little say. Each thread of the block gets the
-// result.
+// another motion or has nothing but noise, has little say.
+//
+// A warp takes one grid, with a few samples to each lane. Each thread of the block gets the result.
 #pragma once
 #include "paths/patch.cuh"
 

@@ -1,10 +1,10 @@
 // What has changed in a point's patch. An occluder that creeps in changes little in any one frame,
-// so the later patches would learn it and the point would ride away on its edge.
+// so the later patches would learn it and the point would ride away on its edge. A warp takes one
+// grid, with a few cells to each lane.
 #pragma once
 #include "paths/state.cuh"
 
-// A sample has a quarter of the trust if its squared change is so many times the grid's typical
-// one.
+// A sample has a quarter of the trust at so many times the grid's typical squared change.
 constexpr float NOVELTY = 4;
 
 constexpr float MIDDLE_SPREAD = 1.5f;  // samples of the closest grid

@@ -1,5 +1,5 @@
-// Carry each point into the next frame, and judge whether it is seen there. blockIdx.x is the
-// point.
+// Carry each point into the next frame, and judge whether it is seen. A block takes one point, and
+// each of its warps one grid of the point's patches.
 //
 // As in MFT (Neoral, Šerých and Matas 2024), several places are proposed and patches of several
 // ages judge them. Here those patches are aligned directly, and nothing is learnt.
@@ -39,7 +39,7 @@ constexpr float COVER_DOUBT = 2, STRAY_DOUBT = 0.5f, BACK_DOUBT = 0.25f, GAP_DOU
 constexpr float WORSE_MARGIN = 1.5f, RETURN_MARGIN = 1, RETURN_GROWTH = 0.02f;
 // Its lookalike shows what a patch costs by chance. Doubt gains this share of how much that is
 // below the usual, down to a twin's.
-constexpr float CHANCE_SHARE = 0.5f, USUAL_CHANCE = -1.9f, LEAST_CHANCE = -2.6f;
+constexpr float CHANCE_SHARE = 0.5f, USUAL_CHANCE = -1.9f, MIN_CHANCE = -2.6f;
 constexpr float MAX_DOUBT = -1.4f;  // of a visible point
 constexpr float DOUBT_SLOPE = 4;    // of the logistic curve from doubt to confidence
 constexpr float GUESS = 0.17f;  // the confidence from which a fit is a hidden point's best guess
@@ -211,7 +211,7 @@ void follow_paths(Step step, Paths paths, const __grid_constant__ View view, Flo
         const float margin = course.gap ? RETURN_MARGIN + RETURN_GROWTH * course.gap : WORSE_MARGIN;
         doubt += fmaxf(usual.cost - course.usual_cost - margin, 0);
         doubt +=
-            CHANCE_SHARE * (USUAL_CHANCE - fminf(fmaxf(course.lookalike, LEAST_CHANCE), MAX_DOUBT));
+            CHANCE_SHARE * (USUAL_CHANCE - fminf(fmaxf(course.lookalike, MIN_CHANCE), MAX_DOUBT));
         doubt += STRAY_DOUBT * stray + (course.gap ? GAP_DOUBT : astray);
     }
     const bool shows = view.holds(place) && view.has_data(place);

@@ -1,4 +1,4 @@
-// Where the dense flow of a step leads a point.
+// Where the dense flow of a step leads a point. A warp's lanes share out the flow's samples.
 #pragma once
 #include "paths/state.cuh"
 

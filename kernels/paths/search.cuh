@@ -45,7 +45,7 @@ __device__ inline Peak search(const Grid& grid, const float4* cells, const float
     if (threadIdx.x < SAMPLES) {
         const int cell = cell_of(threadIdx.x);
         const float weight = cells[cell].w * (trust ? trust[cell] : 1) / weights;
-        taps[threadIdx.x] = add_scaled({}, weight, cells[cell] - mean),
+        taps[threadIdx.x] = add_scaled({}, weight, cells[cell] - mean);
         taps[threadIdx.x].w = weight;
     }
     for (int i = threadIdx.x; i < rows * columns; i += THREADS) {

@@ -1,4 +1,4 @@
-// The parts of a step that need no dense flow, and so run beside it. blockIdx.x is the point.
+// The parts of a step that need no dense flow, and so run beside it. A block takes one point.
 #include "paths/state.cuh"
 
 // Takes the patches of the queries in this frame.
@@ -11,10 +11,7 @@ void start_paths(Step step, const __grid_constant__ View view) {
         follower.first.cells[warp()][cell] = colour;
     });
     forget(follower);  // a lane copies only the cells that it has written
-    if (threadIdx.x == 0)
-        follower.course = {pose,       {},           pose.place,      0, DOUBTED, 0,
-                           infinity(), FIRST_UNREST, FIRST_USUAL_COST},
-        follower.peak = NO_PEAK;
+    if (threadIdx.x == 0) follower.course = {pose, {}, pose.place}, follower.peak = NO_PEAK;
 }
 
 // Seeks the first patch all over the frame: in the query's own frame for its lookalike, and later

@@ -11,17 +11,17 @@ constexpr float FIRST_UNREST = 6, FIRST_USUAL_COST = -2;
 
 __device__ inline float logistic(float x) { return 1 / (1 + expf(-x)); }
 
-// What changes in every frame.
+// What changes in every frame. The values given are those in the query's.
 struct Course {
     Pose pose;
     float2 velocity;
     float2 ridden;  // where the dense flow has carried it since it was last seen
-    int gap;        // frames since then
-    float first_cost;
-    float lookalike;      // the least cost of the first patch elsewhere in the query's frame
-    float twin_distance;  // to the nearest such place that could be taken for it
-    float unrest;         // a running mean of Cover's
-    float usual_cost;     // likewise, of the usual patch's
+    int gap = 0;    // frames since then
+    float first_cost = DOUBTED;
+    float lookalike = 0;  // the least cost of the first patch elsewhere in the query's frame
+    float twin_distance = infinity();     // to the nearest such place that could be taken for it
+    float unrest = FIRST_UNREST;          // a running mean of Cover's
+    float usual_cost = FIRST_USUAL_COST;  // likewise, of the usual patch's
 
     __device__ bool is_sought() const { return gap || first_cost > DOUBTED; }
 };

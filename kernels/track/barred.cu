@@ -1,6 +1,5 @@
 // Moves the barred places on to this frame, and adds its outliers. One block takes a camera.
 #include "common/input_flags.cuh"
-#include "common/planar.cuh"
 #include "track/barred.cuh"
 
 constexpr int THREADS = 1024;

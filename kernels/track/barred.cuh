@@ -2,6 +2,7 @@
 // frames and the refill keeps away, or the same corners would start again under new ids.
 #pragma once
 #include "common/collective.cuh"
+#include "common/planar.cuh"
 
 constexpr int BARRED_FRAMES = 10;
 
@@ -22,14 +23,11 @@ struct Barred {
     __device__ void rewrite(int camera, int capacity, int total, Places place_at,
                             int (&sums)[WARP]) const {
         int offered = 0;
-        for (int i = threadIdx.x; i < total; i += blockDim.x) {
-            const float x = place_at(i).point.x;
-            offered += x == x;
-        }
+        for (int i = threadIdx.x; i < total; i += blockDim.x) offered += exists(place_at(i).point);
         int kept = min(capacity - block_sum(offered, sums), 0);
         for (int i = threadIdx.x; i - int(threadIdx.x) < total; i += blockDim.x) {
-            const BarredPlace place = i < total ? place_at(i) : BarredPlace{{not_a_number(), 0}, 0};
-            const bool stays = place.point.x == place.point.x;
+            const BarredPlace place = i < total ? place_at(i) : BarredPlace{nowhere(), 0};
+            const bool stays = exists(place.point);
             const Prefix rows = block_count(stays, sums);
             if (const int row = kept + rows.before; stays && row >= 0)
                 points.of(camera)[row] = place.point, frames.of(camera)[row] = place.frames;

@@ -1,4 +1,5 @@
-// The blocks that tell a track on a repeated pattern which copy is its own. blocks.cu matches them.
+// The blocks that tell a track on a repeated pattern which copy is its own. blocks.cu matches them,
+// and any one thread can ask them about a track.
 #pragma once
 #include "common/planar.cuh"
 

@@ -1,5 +1,6 @@
 // A lost point of the caller's that was moving against the scene is on some object. The nearest
 // live track that moved as it did is taken to be on that object too, and carries it along.
+// A warp takes one point, and its lanes share out the live tracks.
 #pragma once
 #include "track/track_state.cuh"
 
@@ -31,8 +32,8 @@ __device__ inline float2 follow_companion(RobustState& state, const StateBuffer&
         if (alike && other.missing == 0 && other.age > 0 && squared < nearest)
             nearest = squared, slot = i;
     }
-    const int least = -warp_max(-__float_as_int(nearest));
-    slot = -warp_max(__float_as_int(nearest) == least ? -slot : -count);
+    const int least = warp_min(__float_as_int(nearest));
+    slot = warp_min(__float_as_int(nearest) == least ? slot : count);
     if (slot == count) return {0, 0};
     const RobustState other = last.states.at(slot);
     const float2 latest = last_residual(other, scene);

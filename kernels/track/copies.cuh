@@ -1,7 +1,8 @@
 // Which copy of a repeated pattern a live track is on, by this project's own rules. The evidence
 // is, in order: the blocks around it; a global motion that rests on evidence; a step so small that
 // no other copy is nearly as close; Lucas-Kanade's own answer, where two motions meet and so no
-// block can tell. Only the first leaves the track free of doubt.
+// block can tell. Only the first leaves the track free of doubt. Each thread of the track's block
+// makes the same choice.
 #pragma once
 #include "track/track_state.cuh"
 

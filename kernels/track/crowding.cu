@@ -1,5 +1,5 @@
 // Thinning for many tracks. Most have no neighbour at all, so the whole GPU finds the few that do,
-// and one block then thins those.
+// with a thread to each track, and one block then thins those.
 #include "track/point_grid.cuh"
 #include "track/thinning.cuh"
 
@@ -12,7 +12,7 @@ void insert_points(Batched<int> count,      // (1,)
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row >= *count.mine()) return;
     const float2 point = points.mine()[row];
-    if (point.x == point.x) neighbours.insert(row, point);
+    if (exists(point)) neighbours.insert(row, point);
 }
 
 KERNEL(THREADS)
@@ -20,10 +20,9 @@ void find_contested(Batched<int> count, Batched<float2> points, PointGrid neighb
                     Batched<unsigned> contested) {  // a bit for each row
     const int row = blockIdx.x * THREADS + threadIdx.x;
     if (row - lane() >= *count.mine()) return;
-    const float2 point = row < *count.mine() ? points.mine()[row] : float2{not_a_number(), 0};
-    const bool near =
-        point.x == point.x &&
-        neighbours.any_near(point, points.mine(), [&](int other) { return other != row; });
+    const float2 point = row < *count.mine() ? points.mine()[row] : nowhere();
+    const bool near = exists(point) && neighbours.any_near(point, points.mine(),
+                                                           [&](int other) { return other != row; });
     const unsigned bits = __ballot_sync(ALL_LANES, near);
     if (lane() == 0) contested.mine()[row / WARP] = bits;
 }

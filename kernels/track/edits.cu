@@ -55,8 +55,7 @@ __device__ inline void bar_dropped(const Barred& barred, int camera, int capacit
     if (!__syncthreads_or(any_stays)) return;
     const auto place_at = [&](int i) -> BarredPlace {
         if (i < before) return {barred.points.of(camera)[i], barred.frames.of(camera)[i]};
-        return {leaving[i - before] ? points[i - before] : float2{not_a_number(), 0},
-                BARRED_FRAMES};
+        return {leaving[i - before] ? points[i - before] : nowhere(), BARRED_FRAMES};
     };
     barred.rewrite(camera, capacity, before + count, place_at, sums);
 }

@@ -1,12 +1,10 @@
 // The global motion: a homography between two frames, which tells robust mode where to search.
 //
-// fit_global_motion: MSAC (Torr and Zisserman 2000), one block a camera. Each cell of a grid votes
+// It is fitted by MSAC (Torr and Zisserman 2000), one block a camera. Each cell of a grid votes
 // through its oldest track, a distinct one if it can, with a weight for the area that it stands
 // for. So an object with many corners does not pass for the scene. A thread tries one similarity on
 // some votes, each warp its best on all, and the block refits the best as a homography. If many
 // votes are ambiguous, the matched blocks then confirm the fit or redo it.
-//
-// find_coarse_shift: if most tracks failed, a block correlates the top levels at one row of shifts.
 #include "common/input_flags.cuh"
 #include "motion/refit.cuh"
 #include "track/track_state.cuh"
@@ -178,8 +176,8 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     const bool patterned = PATTERN_RATIO * __syncthreads_count(ambiguous) > voting;
     const bool proven = __syncthreads_count(exists(to)) >= MIN_PROVEN,
                tentative = patterned && !again;
-    if (again &&
-        !output.needs_shift) {  // the first fit stands, if its votes were on the right copies
+    // The first fit stands, if its votes were on the right copies.
+    if (again && !output.needs_shift) {
         const float miss = ambiguous ? norm(match - to) : not_a_number();
         const int astray = __syncthreads_count(miss > TOLERANCE);
         const int confirmed = __syncthreads_count(miss <= TOLERANCE);
@@ -220,37 +218,4 @@ void fit_global_motion(int again, Image frame, Tracks tracks, RobustColumns robu
     const float2 step = motion.homography * middle - middle;
     motion.steady = !before.known || is_steady(step, before.homography * middle - middle);
     if (threadIdx.x == 0) output = motion;
-}
-
-constexpr int SHIFT_THREADS = 1024;
-constexpr int LATTICE = 32;  // pixels compared, a side, spread over the level
-
-KERNEL(SHIFT_THREADS)
-void find_coarse_shift(Image previous, Image current, StateBuffer buffer, CoarseShifts shifts) {
-    constexpr int COLUMNS = 2 * WARP, PARTS = SHIFT_THREADS / COLUMNS;
-    static_assert(2 * MAX_COARSE_SHIFT < COLUMNS);
-    __shared__ int parts[PARTS][COLUMNS];
-    if (!buffer.motion.mine()->needs_shift) return;
-    const int column = threadIdx.x % COLUMNS, part = threadIdx.x / COLUMNS;
-    const int width = previous.width - 2 * shifts.reach_x;
-    const int height = previous.height - 2 * shifts.reach_y;
-    const uchar* from = previous.origin.mine() + shifts.reach_y * previous.pitch + shifts.reach_x;
-    const uchar* to =
-        current.origin.mine() + blockIdx.x * current.pitch + min(column, 2 * shifts.reach_x);
-    int sum = 0;
-#pragma unroll 16
-    for (int i = part; i < LATTICE * LATTICE; i += PARTS) {
-        const int at =
-            i / LATTICE * height / LATTICE * previous.pitch + i % LATTICE * width / LATTICE;
-        sum += (from[at] - 128) * (to[at] - 128);
-    }
-    parts[part][column] = sum;
-    __syncthreads();
-    if (warp() > 0) return;
-    int near = 0, far = 0;
-    for (int i = 0; i < PARTS; ++i) near += parts[i][lane()], far += parts[i][lane() + WARP];
-    const int highest = warp_max(max(near, far));
-    const int first = near == highest ? lane() : far == highest ? lane() + WARP : COLUMNS;
-    const int best = -warp_max(-first);
-    if (lane() == 0) shifts.rows.mine()[blockIdx.x] = make_int2(highest, best);
 }

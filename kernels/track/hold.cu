@@ -64,8 +64,8 @@ __device__ inline bool refutes(const Look& look, const Level (&levels)[LOOK_LEVE
     return (1 - sum / LOOK_LEVELS) * expectation.surprise(point) > MAX_DOUBT;
 }
 
-__device__ inline Pose seek(const Look& look, const Level (&levels)[LOOK_LEVELS],
-                            const Expectation& expectation, LookMemory& memory) {
+__device__ inline Pose locate(const Look& look, const Level (&levels)[LOOK_LEVELS],
+                              const Expectation& expectation, LookMemory& memory) {
     // Midway between the two places, but so that the first is well within reach.
     const float2 half = 0.5f * (expectation.second - expectation.first);
     float2 point = expectation.first + fminf(LOOK_RADIUS * levels[2].scale / norm(half), 1) * half;
@@ -134,7 +134,7 @@ void hold_points(const __grid_constant__ LookLevels levels, Image previous, Imag
         float score = -1;
         const bool distinct = !state.period || state.likeness < MAX_LIKENESS || motion.proven;
         if (rules.holds() && distinct && is_inside(expectation.first, frame)) {
-            if (!unchanged) pose = seek(look, levels.current, expectation, memory);
+            if (!unchanged) pose = locate(look, levels.current, expectation, memory);
             score = judge(look, levels.current, pose, state, expectation, rules, memory);
         }
         const bool held = score >= rules.min_score && is_inside(pose.point, frame) &&

@@ -1,13 +1,12 @@
 // A point's look: a running mean of the patches around it on three pyramid levels. Unlike a
 // template it changes with the thing that the point is on. Pixels count by how near and how like
-// the centre they are (Yoon and Kweon 2006), so that a point beside an outline follows its own
-// side.
+// the centre they are (Yoon and Kweon 2006), so a point beside an outline follows its own side.
 //
 // One block takes one point. A thread has one pixel of a patch, or in a search a few shifts.
 #pragma once
-#include "common/collective.cuh"
 #include "common/float_sums.cuh"
 #include "common/planar.cuh"
+#include "common/ranks.cuh"
 
 constexpr int THREADS = 256;
 constexpr int LOOK_RADIUS = 7, LOOK_SIDE = 2 * LOOK_RADIUS + 1, LOOK_AREA = LOOK_SIDE * LOOK_SIDE;
@@ -254,8 +253,8 @@ class LookMatcher {
     // The choice of the thread with the lowest cost, which is positive; the first of equal ones.
     __device__ int cheapest(float cost, int choice) const {
         const auto of_warp = [](int bits, int choice, int (&best)[2]) {
-            best[0] = -warp_max(-bits);
-            best[1] = -warp_max(bits == best[0] ? -choice : -MAX_REGION * MAX_REGION);
+            best[0] = warp_min(bits);
+            best[1] = warp_min(bits == best[0] ? choice : MAX_REGION * MAX_REGION);
         };
         int best[2];
         of_warp(__float_as_int(cost), choice, best);

@@ -84,8 +84,8 @@ __device__ static float2 inspect(const Levels& levels, float2 point) {
     return {likeliest ? rintf(sqrtf(nearest)) : 0, __int_as_float(likeliest)};
 }
 
-// A block has up to WARP rows, of which few are due. New tracks are neighbours, so rows are dealt;
-// and to an odd number of blocks, or those of one block would fall due together.
+// A block has up to WARP rows, of which few are due. New tracks are neighbours, so rows are
+// interleaved; and among an odd number of blocks, or those of one block would fall due together.
 KERNEL(THREADS)
 void find_lookalikes(const __grid_constant__ Levels levels, Tracks tracks, LiveIndex index,
                      Batched<float2> lookalikes) {  // (capacity,): a period and a likeness

@@ -1,5 +1,6 @@
 // Where each track is expected in the new frame, from the caller's points or homography.
 // A thread takes one track.
+#include "common/planar.cuh"
 #include "common/points.cuh"
 #include "common/tracks.cuh"
 
@@ -32,8 +33,6 @@ struct Homography {
     }
 };
 
-__device__ inline float2 both(float value) { return make_float2(value, value); }
-
 KERNEL(THREADS)
 void guess_from_points(Expected expected, Batched<Expected> scattered, Tracks tracks, int capacity,
                        Batched<float2> guesses,     // (capacity,); NaN for no prediction
@@ -51,8 +50,8 @@ void guess_from_points(Expected expected, Batched<Expected> scattered, Tracks tr
     if (row >= count) return;
     const int origin = expected.reported < 0 ? row : expected.origins[row];
     const float2 guess =
-        origin < 0 ? both(not_a_number()) : load_point(expected.points, expected.type, origin);
-    guesses.mine()[row] = guess.x == guess.x && guess.y == guess.y ? guess : both(not_a_number());
+        origin < 0 ? nowhere() : load_point(expected.points, expected.type, origin);
+    guesses.mine()[row] = guess.x == guess.x && guess.y == guess.y ? guess : nowhere();
 }
 
 // Zero for a matrix that is singular or not finite.
@@ -87,6 +86,6 @@ void guess_from_homography(const __grid_constant__ Homography common, Batched<Ho
     const auto mapped = [&](int i) { return m[i] * start.x + m[i + 1] * start.y + m[i + 2]; };
     const double depth = mapped(6);
     float2 guess = make_float2(mapped(0) / depth, mapped(3) / depth);
-    if (depth * determinant <= 0) guess = both(infinity());  // behind the camera
-    guesses.mine()[row] = determinant != 0 ? guess : both(not_a_number());
+    if (depth * determinant <= 0) guess = {infinity(), infinity()};  // behind the camera
+    guesses.mine()[row] = determinant != 0 ? guess : nowhere();
 }

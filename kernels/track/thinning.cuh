@@ -1,6 +1,7 @@
 // Ends the tracks that are too near an older one, or one of the caller's, by making their points
 // NaN. That is serial in principle, so one block does it.
 #pragma once
+#include "common/planar.cuh"
 #include "detect/spacing.cuh"
 
 struct Thinning {
@@ -20,13 +21,13 @@ struct Thinning {
         for (int of_caller = __syncthreads_or(any_added) != 0; of_caller >= 0; --of_caller)
             for (int index = threadIdx.x; index - int(threadIdx.x) < total; index += BATCH) {
                 const int row = index < total ? row_at(index) : 0;
-                const float2 point = index < total ? points[row] : float2{not_a_number(), 0};
-                const bool present = point.x == point.x && added[row] == of_caller;
+                const float2 point = index < total ? points[row] : nowhere();
+                const bool present = exists(point) && added[row] == of_caller;
                 int place;
                 if (of_caller ? spacer.force(point, present, place)
                               : spacer.take(point, present, place))
                     kept.mine()[place] = point;
-                else if (present) points[row] = {not_a_number(), not_a_number()};
+                else if (present) points[row] = nowhere();
             }
     }
 };

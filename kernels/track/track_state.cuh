@@ -4,8 +4,8 @@
 // The table says which ids exist, so the caller can edit it, or take a frame back. These structs
 // have no padding, which a copy would read unwritten.
 #pragma once
-#include "common/collective.cuh"
 #include "common/planar.cuh"
+#include "common/ranks.cuh"
 #include "common/tracks.cuh"
 #include "track/blocks.cuh"
 #include "track/rules.cuh"
@@ -44,7 +44,7 @@ struct CoarseShifts {
         const int near = min(lane(), 2 * reach_y), far = min(lane() + WARP, 2 * reach_y);
         const int mine = all[far].x > all[near].x ? far : near;
         const int highest = warp_max(all[mine].x);
-        const int row = -warp_max(all[mine].x == highest ? -mine : -2 * WARP);
+        const int row = warp_min(all[mine].x == highest ? mine : 2 * WARP);
         return make_float2(scale * (all[row].y - reach_x), scale * (row - reach_y));
     }
 };

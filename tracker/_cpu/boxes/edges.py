@@ -1,4 +1,4 @@
-"""Boxes as float32 x1, y1, x2, y2, as in kernels/boxes/state.cuh."""
+"""Boxes as float32 x1, y1, x2, y2, as in kernels/boxes/edges.cuh."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tracker._cpu.constants import Constants
 
-_K = Constants("boxes/state.cuh")
+_K = Constants("boxes/edges.cuh")
 Edges = NDArray[np.float32]
 
 

@@ -61,8 +61,8 @@ def choose_layer(
     ):
         swaps = _scene_lead(around, shifts) < 0
     else:
-        room = cells[0] <= _K.MOST_CELLS or _are_left(*_rim_counts(members)).any()
-        swaps = bool(inner == 1 and cells[1] >= _K.FEWEST_CELLS and room)
+        room = cells[0] <= _K.MAX_FIRST_CELLS or _are_left(*_rim_counts(members)).any()
+        swaps = bool(inner == 1 and cells[1] >= _K.MIN_SECOND_CELLS and room)
     if swaps and rival > _K.MIN_RIVALRY * votes[first]:
         return Layers(second, first)
     return Layers(first, second) if outside[1] >= _K.OUTSIDE_CORNERS else None

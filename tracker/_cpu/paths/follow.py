@@ -93,9 +93,7 @@ class Followers:
         astray = K.BACK_DOUBT * np.log1p(lengths(places + back - before) / unit)
         margins = np.where(is_hidden, K.RETURN_MARGIN + K.RETURN_GROWTH * self.gaps, K.WORSE_MARGIN)
         more = np.maximum(usual.costs - self.usual_costs - margins, 0)
-        more += K.CHANCE_SHARE * (
-            K.USUAL_CHANCE - self.lookalikes.clip(K.LEAST_CHANCE, K.MAX_DOUBT)
-        )
+        more += K.CHANCE_SHARE * (K.USUAL_CHANCE - self.lookalikes.clip(K.MIN_CHANCE, K.MAX_DOUBT))
         more += K.STRAY_DOUBT * strays + np.where(is_hidden, K.GAP_DOUBT, astray)
         doubts += ~has_leapt * more
         confidences = view.shows(places) * expit(K.DOUBT_SLOPE * (K.MAX_DOUBT - doubts))

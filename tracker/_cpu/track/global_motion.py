@@ -2,11 +2,10 @@
 
 from typing import Any, NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._contract.robust import Rules, coarse_shift_reach
+from tracker._contract.robust import Rules
 from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats
 from tracker._cpu.motion.models import MODELS
@@ -175,16 +174,3 @@ def _fit_votes(
         areas,
     )
     return np.linalg.inv(local) @ (best / best[2, 2]) @ local, True
-
-
-def find_coarse_shift(previous: NDArray[Any], current: NDArray[Any]) -> Floats:
-    """The shift at which two normalised images correlate best."""
-    height, width = previous.shape
-    reach_x, reach_y = coarse_shift_reach((width, height))
-    middle = previous[reach_y : height - reach_y, reach_x : width - reach_x] - np.float32(128)
-    rows, columns = (np.arange(_FIT.LATTICE) * side // _FIT.LATTICE for side in middle.shape)
-    uses = np.zeros_like(middle)
-    np.add.at(uses, np.ix_(rows, columns), 1)
-    scores = cv2.matchTemplate(current - np.float32(128), middle * uses, cv2.TM_CCORR)
-    y, x = np.unravel_index(scores.argmax(), scores.shape)
-    return np.array([x - reach_x, y - reach_y], np.float32)

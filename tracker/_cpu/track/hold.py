@@ -54,7 +54,7 @@ def hold_points(
     mine &= (states["period"] == 0) | (states["likeness"] < _HOLD.MAX_LIKENESS) | motion.proven
     for rows in _chunks(mine & inside(everyone.first, size) & rules.holds):
         matchers, expectation = _matchers(states[rows], levels), everyone.of(rows)
-        pose, same = _seek(matchers, expectation, levels[2].scale), unchanged[rows]
+        pose, same = _locate(matchers, expectation, levels[2].scale), unchanged[rows]
         pose.points[same], pose.shapes[same] = starts[rows[same]], np.eye(2)
         scores = _judge(matchers, pose, states[rows], expectation, rules, levels[0].scale)
         held = (scores >= rules.min_score) & inside(pose.points, size) & ~gaps.are_near(pose.points)
@@ -110,7 +110,7 @@ def _refutes(states: States, levels: list[Level], expectation: Expectation) -> F
     return np.asarray(doubts > _HOLD.MAX_DOUBT)
 
 
-def _seek(matchers: list[LookMatcher], expectation: Expectation, coarse_scale: int) -> Pose:
+def _locate(matchers: list[LookMatcher], expectation: Expectation, coarse_scale: int) -> Pose:
     fine, middle, coarse = matchers
     # Midway between the two places, but so that the first is well within reach.
     half = (expectation.second - expectation.first) / 2

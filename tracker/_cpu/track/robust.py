@@ -17,15 +17,10 @@ from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.gaps import Gaps
 from tracker._cpu.track import track_state
 from tracker._cpu.track.blocks import Blocks
+from tracker._cpu.track.coarse_shift import find_coarse_shift
 from tracker._cpu.track.companion import follow_companions
 from tracker._cpu.track.copies import CopyChoice, ambiguities_of
-from tracker._cpu.track.global_motion import (
-    DISTINCT,
-    EarlyResults,
-    GlobalMotion,
-    find_coarse_shift,
-    fit_global_motion,
-)
+from tracker._cpu.track.global_motion import DISTINCT, EarlyResults, GlobalMotion, fit_global_motion
 from tracker._cpu.track.hold import hold_points
 from tracker._cpu.track.lookalikes import find_lookalikes
 from tracker._cpu.track.probe import follow_probes, probe_points

@@ -159,7 +159,7 @@ class RobustStages:
         pool["previous"] = normalised.frame(1 - current, -1)
         pool["current"] = normalised.frame(current, -1)
         blocks = self._shift_rows, 1
-        _add(graph, "track/global_motion.cu:find_coarse_shift", blocks, pool)
+        _add(graph, "track/coarse_shift.cu:find_coarse_shift", blocks, pool)
         search("COARSE_SHIFT")
         with graph.branch(idle):
             pool["previous"] = frames["previous"]
