@@ -57,7 +57,7 @@ def test_many_tracks_are_thinned_as_a_few_are(gpu, mode, monkeypatch):
     """A zoom out brings tracks together."""
     frames, digests = [scenes.warped(PHOTO[:96, :128], 0, 0.94**i, (0, 0)) for i in range(4)], set()
     for many in 0, 10_000:
-        for module in "frame", "robust":
+        for module in "workspace", "robust":
             monkeypatch.setattr(f"tracker._cuda.track.{module}.MANY_TRACKS", many)
         klt = FeatureTracker(70, mode=mode, max_level=1, min_distance=6)
         first = klt.update(frames[0])

@@ -97,7 +97,7 @@ class BoxPlan(Plan):
         exposure = self._expose(last.grey, now.grey, before["tally"], pyramids)
         pyramids.build(graph, None)
         gaps = step_gaps(samples)
-        carried = space.findings | {"before": before, "exposure": exposure, "gaps": gaps[0]}
+        carried = space.searches | {"before": before, "exposure": exposure, "gaps": gaps[0]}
         tracked = carried | {"pyramids": pyramids, "last_gaps": gaps[1]}
         blocks = constant(_FLOW, "SEARCH_PARTS") + shared("FLOWS")
         rows = min(capacity, _BOXES_AT_ONCE)
@@ -110,7 +110,7 @@ class BoxPlan(Plan):
         graph.add("boxes/fit.cu:fit_boxes", (capacity, 2), carried | seen | written | least)
         colours = {"grey": levels[0], "chroma": now.chroma}
         viewed = written | {"frame": colours, "before": before, "exposure": exposure}
-        followed = viewed | least | {"scene": space.findings["scene"]}
+        followed = viewed | least | {"scene": space.searches["scene"]}
         self._add("boxes/shape.cu", "follow_shapes", capacity, followed)
 
         rules = {"min_iou": settings.min_iou, "max_missed": settings.max_missed}

@@ -55,7 +55,7 @@ class BoxSpace:
         self.pyramids = Pyramids(allocate, size, FLOW, border)
         flow_bytes, cells = shared("FLOW_BYTES"), shared("CELLS")
 
-        self.findings = {  # what flow.cu hands to fit.cu
+        self.searches = {  # what flow.cu hands to fit.cu
             "flows": allocate(flow_bytes * shared("FLOWS") * capacity),
             "scene": allocate(flow_bytes * cells),
             "misses": allocate(constant("boxes/flow.cu", "MISSES_BYTES") * capacity),

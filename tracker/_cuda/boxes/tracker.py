@@ -2,16 +2,13 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tracker._contract.boxes import BoxSettings, Detections
 from tracker._contract.inputs import Image
 from tracker._cuda.boxes.plan import BoxPlan
 from tracker._cuda.boxes.space import BoxSpace
+from tracker._cuda.common.launch_order import LaunchOrder
 from tracker._cuda.image.ingest import PixelFormat
-from tracker._cuda.image.staging import staged
-from tracker._cuda.track.cameras import LaunchOrder
-from tracker._runtime.arrays import Array
+from tracker._cuda.image.staging import staged_colours
 from tracker._runtime.context import StreamContext
 from tracker._runtime.gpus import Place
 from tracker._runtime.table import DeviceTable
@@ -99,7 +96,7 @@ class CudaBoxEngine(LaunchOrder):
 
         def prepare() -> BoxPlan:
             pixels, boxes, ids = context.inputs(
-                frame and _staged(context, frame), *(detections or (None, None))
+                frame and staged_colours(context, frame), *(detections or (None, None))
             )
             key = turn % len(space.moments), frame and PixelFormat.of(frame)
             plan: BoxPlan | None = space.plans.get(key)
@@ -113,14 +110,3 @@ class CudaBoxEngine(LaunchOrder):
             return plan
 
         return self._launch(context, prepare)
-
-
-def _staged(context: StreamContext, frame: Image) -> Array:
-    """As `staged`, but a frame keeps its colours."""
-    pixels = frame.pixels
-    if len(pixels.shape) == 2:
-        return staged(context, pixels, False, frame.value_range)
-    if not isinstance(pixels, np.ndarray) or not pixels.flags.c_contiguous:
-        return pixels
-    rows = staged(context, pixels.reshape(len(pixels), -1), False, frame.value_range)
-    return np.asarray(rows).reshape(pixels.shape)

@@ -47,6 +47,17 @@ def staged(
     return pixels if copies is None else copies[0]
 
 
+def staged_colours(context: StreamContext, image: Image) -> Array:
+    """As `staged`, but a colour image stays one."""
+    pixels = image.pixels
+    if len(pixels.shape) == 2:
+        return staged(context, pixels, False, image.value_range)
+    if not isinstance(pixels, np.ndarray) or not pixels.flags.c_contiguous:
+        return pixels
+    rows = staged(context, pixels.reshape(len(pixels), -1), False, image.value_range)
+    return np.asarray(rows).reshape(pixels.shape)
+
+
 def staged_pair(context: StreamContext, previous: Image, current: Image) -> tuple[Array, Array]:
     return (
         staged(context, previous.pixels, previous.rgb, previous.value_range),

@@ -13,7 +13,7 @@ from tracker._cuda.image.staging import staged_stack
 from tracker._cuda.track import batch_plan
 from tracker._cuda.track.batch_plan import PRESENT, SKIPPED, BatchPlan, BatchSignature
 from tracker._cuda.track.cameras import Cameras
-from tracker._cuda.track.frame import Refill, Workspace
+from tracker._cuda.track.frame import Refill
 from tracker._cuda.track.predict import (
     PredictionSignature,
     no_prediction,
@@ -21,6 +21,7 @@ from tracker._cuda.track.predict import (
     prediction_words,
 )
 from tracker._cuda.track.scatter import Words
+from tracker._cuda.track.workspace import Workspace
 from tracker._runtime.arena import Block
 from tracker._runtime.arrays import DeviceArray, rows_of
 from tracker._runtime.context import StreamContext
@@ -41,10 +42,8 @@ class CudaBatchEngine(Cameras):
     def update(self, batch: Batch, stream: Any) -> BatchOutput:
         given, ends = self._inputs(batch)
         context = self._context(stream, given)
-        if (
-            isinstance((frames := batch.frames).stack, (np.ndarray, list))
-            and not frames.value_range
-        ):
+        frames = batch.frames
+        if isinstance(frames.stack, (np.ndarray, list)) and not frames.value_range:
             with context:
                 stack = staged_stack(context, frames.stack, frames.rgb)
             if stack is not frames.stack:

@@ -11,9 +11,10 @@ from tracker._contract.batch import BatchOutput
 from tracker._contract.tracker import MOTION_COLUMNS
 from tracker._cuda.common.plan import Scattered
 from tracker._cuda.image.ingest import SOURCE, PixelFormat
-from tracker._cuda.track.frame import FramePlan, Refill, Workspace
+from tracker._cuda.track.frame import FramePlan, Refill
 from tracker._cuda.track.predict import PredictionSignature
 from tracker._cuda.track.scatter import Records
+from tracker._cuda.track.workspace import Workspace
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.device import Event
 from tracker._runtime.graph import Buffer, Graph

@@ -7,12 +7,13 @@ import numpy as np
 from tracker._contract.tracker import Edit
 from tracker._cuda.common.plan import Plan
 from tracker._cuda.common.points import NUMBER_TYPES
-from tracker._cuda.track.frame import EDIT_KERNEL, Workspace
 from tracker._cuda.track.layout import barred_fields
+from tracker._cuda.track.workspace import Workspace
 from tracker._runtime.arrays import Array
 from tracker._runtime.context import StreamContext
 from tracker._runtime.table import DeviceTable
 
+EDIT_KERNEL = "track/edits.cu:edit_tracks"
 _FIELDS = (
     *("ids", "id_stride", "mask", "mask_stride", "points", "rows"),
     *("next_id", "first_added", "id_type", "camera"),

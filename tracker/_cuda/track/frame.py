@@ -1,6 +1,5 @@
-"""A tracker's memory, and the plan of one frame. Launcher of tracks.cu."""
+"""The plan of a tracker's frame. Launcher of tracks.cu."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -8,14 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracker._contract.stereo import SEARCH
-from tracker._contract.tracker import TRUSTED_ERROR, Extras, TrackerSettings, TrackState
-from tracker._cuda.common.geometry import Bordered, Size
-from tracker._cuda.common.lens import upload_lenses
+from tracker._contract.tracker import TRUSTED_ERROR, Extras
 from tracker._cuda.common.plan import Plan, Scattered, Table
-from tracker._cuda.detect.corners import corner_stages, spacing
+from tracker._cuda.detect.corners import spacing
 from tracker._cuda.detect.orb import add_track_descriptors
-from tracker._cuda.flow.stereo import Stereo, upload_rigs
-from tracker._cuda.flow.window import add_lucas_kanade, geometry
+from tracker._cuda.flow.window import add_lucas_kanade
 from tracker._cuda.image.ingest import (
     MaskInput,
     PixelFormat,
@@ -23,24 +19,17 @@ from tracker._cuda.image.ingest import (
     frame_input,
     image_input,
 )
-from tracker._cuda.image.pyramid import Pyramids
 from tracker._cuda.image.samples import Samples, step_gaps
 from tracker._cuda.motion.lens import add_undistortion
-from tracker._cuda.track.barred import BarredPlaces
 from tracker._cuda.track.covariance import add_covariances
-from tracker._cuda.track.crowding import MANY_TRACKS, CrowdThinning
-from tracker._cuda.track.layout import TRACK_FIELDS, pick, result_layout, state_layout
+from tracker._cuda.track.edits import EDIT_KERNEL
+from tracker._cuda.track.layout import pick, result_layout
 from tracker._cuda.track.predict import PredictionInput, PredictionSignature
 from tracker._cuda.track.reject import add_inliers, add_rejection
-from tracker._cuda.track.robust import RobustStages
-from tracker._cuda.track.states import pack_state
-from tracker._runtime import gpus
-from tracker._runtime.fences import Fence
+from tracker._cuda.track.workspace import Workspace
 from tracker._runtime.graph import Buffer, Node
-from tracker._runtime.runtime import Runtime
 
 _HIDDEN_PIXELS = 100_000  # whose response a multiprocessor can work out beside the tracking
-EDIT_KERNEL = "track/edits.cu:edit_tracks"
 
 
 class Refill(NamedTuple):
@@ -48,81 +37,6 @@ class Refill(NamedTuple):
 
     wanted: bool
     barring: bool  # there may be barred places, which are followed in either case
-
-
-class Workspace:
-    """A tracker's memory at one frame size, which all its plans share.
-
-    It is for one camera, or for several whose settings differ only in the lens. The buffer of
-    `table` has room for every `result_layout` that those plans publish.
-    """
-
-    def __init__(
-        self,
-        runtime: Runtime,
-        size: Size,
-        each: Sequence[TrackerSettings],
-        states: Sequence[TrackState],
-    ) -> None:
-        settings, cameras = each[0], len(each)
-        allocate = self._allocate = functools.partial(Buffer.allocate, runtime, cameras=cameras)
-        self.runtime, self.gpu = runtime, runtime.device.index
-        self.size, self.settings, self.cameras = size, settings, cameras
-        table = self.table = _new_table(runtime, settings, states)
-        lenses = [one.lens for one in each if one.lens]
-        self.lenses = upload_lenses(runtime, lenses) if lenses else None
-        self._rigs = upload_rigs(runtime, each)
-        self.pyramids = Pyramids(
-            allocate, size, settings.flow, geometry(settings.flow.window).border
-        )
-        self.corners = self.mask = self.barred = None
-        if settings.detects:
-            self.corners = corner_stages(allocate, size, settings.corners)
-            self.mask = Bordered.over(allocate(Bordered.nbytes(size, 0)), size, 0)
-            self.barred = BarredPlaces(allocate, settings, table.fields)
-        image = self.pyramids.levels[0]
-        self.blurred = allocate(image.pitch * image.height) if settings.describe else None
-        self.moved, self.wanted = allocate(8 * settings.corners.max_features), allocate(4)
-        self.tracks = pick(table.fields, TRACK_FIELDS)
-        self.robust = None
-        if settings.robust:
-            self.robust = RobustStages(allocate, self.pyramids, settings, table.fields)
-            if not settings.detects or any(state.added.any() for state in states):
-                self.robust.keep_looks()
-        self.thinning = None  # in classic mode, which for a few tracks does that as it drops them
-        capacity = settings.corners.max_features
-        if self.corners and not self.robust and capacity >= MANY_TRACKS:
-            self.thinning = CrowdThinning(allocate, capacity, settings.corners.min_distance / 2)
-        self._stereo: Stereo | None = None
-        self.samples: list[Samples] = []  # of each pyramid's frame
-
-    def keep_samples(self) -> None:
-        """From now on, for frames of every format, so that the last frame's are never stale."""
-        shape = self.size, self.settings.reach, self.cameras
-        self.samples = self.samples or [
-            Samples(self.runtime, self._allocate, *shape) for _ in range(2)
-        ]
-
-    def stereo(self) -> Stereo:
-        """Its memory is taken at the first right image."""
-        if self._stereo is None:
-            capacity = self.settings.corners.max_features
-            self._stereo = Stereo(self._allocate, self.size, capacity, self._rigs)
-        return self._stereo
-
-    def write(self, state: TrackState, after: Fence | None, camera: int) -> Fence:
-        """Queue a new state for one camera."""
-        data, buffer = pack_state(self.table.layout, state), self.table.buffer
-        with gpus.get().runtime(self.gpu).context() as context:
-            return context.write(buffer.block, data, after, camera * buffer.stride)
-
-
-def _new_table(runtime: Runtime, settings: TrackerSettings, states: Sequence[TrackState]) -> Table:
-    layout = state_layout(settings)
-    data = np.zeros((len(states), result_layout(settings, True).nbytes), np.uint8)
-    data[:, : layout.nbytes] = [pack_state(layout, state) for state in states]
-    block = runtime.upload(data)
-    return Table(layout, Buffer(block.address, data.shape[1], block))
 
 
 class FramePlan(Plan):
