@@ -1,6 +1,7 @@
 """Fixtures that run a test on the CPU back end, on the emulator and on a GPU if there is one."""
 
 import functools
+import sys
 from pathlib import Path
 
 import hypothesis
@@ -61,6 +62,8 @@ def real_driver():
 
 def new_rig(name, isolate, count=1):
     if name == "emulator":
+        if sys.platform == "win32":
+            pytest.skip("the emulator needs POSIX")
         return EmulatorRig(isolate, count=count)
     driver = real_driver()
     if isinstance(driver, probe.Problem):

@@ -20,6 +20,8 @@ def ref_to(array):
     """As for a CuPy array, so that repeated calls take the fast path here too."""
     interface, gpu = array.__cuda_array_interface__, array.__dlpack_device__()[1]
     address = interface["data"][0]
+    if array._device.driver.memory_at(address):
+        raise LookupError("more than its stream can write it")
     signature = array.shape, array.strides, array.dtype, gpu, address % 16
     return signature, gpu, address, interface["stream"], array
 
@@ -49,6 +51,7 @@ class EmulatedDriver:
         self.streams = {}  # by handle, but for the legacy ones
         self.handles = itertools.count(1 << 20)
         self.pinned = {}
+        self.unusual = {}  # a `Memory` by its address
         self.devices = [EmulatedDevice(self, index, seed, capacity) for index in range(count)]
 
     def open(self, index):
@@ -65,6 +68,13 @@ class EmulatedDriver:
                 return device.index
         return 0 if is_mapped(address) else None
 
+    def memory_at(self, address):
+        return self.unusual.get(address)
+
+    def finish(self, context, stream):
+        """Another context is stood in for by its legacy stream."""
+        self.streams[context if stream == LEGACY_STREAM else stream].synchronize()
+
     def is_pinned(self, address):
         return any(allocation.holds(address) for allocation in list(self.pinned.values()))
 
@@ -77,6 +87,7 @@ class EmulatedDevice:
 
     description = "kernel emulator"
     multiprocessors = 2
+    shares_managed = True
 
     def __init__(self, driver, index, seed, capacity):
         self.driver, self.index, self.capacity = driver, index, capacity
@@ -175,6 +186,7 @@ class EmulatedDevice:
             if not isinstance(node, EventNode):
                 name, _, size_of = node.function
                 sizes = [ctypes.sizeof(kind) for _, kind in node.arguments._fields_]
+                sizes[:0] = [ctypes.sizeof(node.subgrid)] if node.subgrid else []
                 assert [size_of(i) for i in range(len(sizes) + 1)] == [*sizes, 0], name
         return Graph(self, nodes)
 
@@ -268,11 +280,11 @@ class EmulatedDevice:
         return order
 
     def _kernel_run(self, node, arguments):
-        name, run, _ = node.function
+        (name, run, _), node = node.function, node._replace(arguments=arguments)
         seed = self._random.getrandbits(30)
 
         def work():
-            failure = run(argument_pointers(arguments), *node.grid, node.threads, seed)
+            failure = run(argument_pointers(node), *node.grid, node.threads, seed)
             assert failure is None, f"{name}: {failure.decode()}"
 
         return work

@@ -1,6 +1,7 @@
 """Emulated device memory: poisoned when fresh, with a page that faults on either side."""
 
 import ctypes
+import functools
 import mmap
 
 import numpy as np
@@ -9,7 +10,7 @@ from tracker._runtime.sizes import round_up
 
 POISON = 0xCD
 _MS_ASYNC = 1
-_libc = ctypes.CDLL(None, use_errno=True)
+_libc = functools.cache(lambda: ctypes.CDLL(None, use_errno=True))  # Windows has none to import
 
 
 class Allocation:
@@ -24,7 +25,7 @@ class Allocation:
         self.address = self._base + mmap.PAGESIZE + inner - used
         ctypes.memset(self._base + mmap.PAGESIZE, POISON, inner)
         for guard in (self._base, self.address + used):
-            if _libc.mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(mmap.PAGESIZE), 0):
+            if _libc().mprotect(ctypes.c_void_p(guard), ctypes.c_size_t(mmap.PAGESIZE), 0):
                 raise OSError(ctypes.get_errno(), "mprotect failed")
 
     def holds(self, address):
@@ -33,7 +34,7 @@ class Allocation:
 
 def is_mapped(address):
     page = ctypes.c_void_p(address - address % mmap.PAGESIZE)
-    return not _libc.msync(page, ctypes.c_size_t(1), _MS_ASYNC)
+    return not _libc().msync(page, ctypes.c_size_t(1), _MS_ASYNC)
 
 
 def host_view(address, shape, dtype, strides=None):
@@ -68,7 +69,7 @@ class EmulatedArray:
     def __dlpack_device__(self):
         return 2, self._device.index
 
-    def __dlpack__(self, *, stream, max_version=None):
+    def __dlpack__(self, *, stream=1, max_version=None):
         """The array stands in for its own capsule."""
         self._device.order_after_current(stream)
         return self

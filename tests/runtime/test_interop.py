@@ -13,6 +13,7 @@ import pytest
 from tests.support import oracle, scenes
 from tests.support.calls import EVERY_CALL, SMALL, digest, rehearse
 from tracker import FeatureTracker, detect_corners, memory_stats, track_points
+from tracker._runtime.signatures import READERS
 
 on_a_gpu = pytest.mark.parametrize("gpu", ["cuda"], indirect=True)
 FIRST, SECOND = scenes.pan(2)
@@ -35,6 +36,16 @@ class OldDlpack(OnlyDlpack):
         return self._array.__dlpack__(stream=stream)
 
 
+class TensorFlowDlpack(OnlyDlpack):
+    """It refuses any stream, and waits for its GPU instead."""
+
+    def __dlpack__(self, *, stream=None, max_version=None):
+        if stream is not None:
+            raise RuntimeError("no export with a stream")
+        self._array.get()
+        return self._array.__dlpack__()
+
+
 class OnlyInterface:
     def __init__(self, array, without=(), **changes):
         interface = array.__cuda_array_interface__ | changes
@@ -45,6 +56,7 @@ class OnlyInterface:
 WRAPPERS = {
     "dlpack": OnlyDlpack,
     "old dlpack": OldDlpack,
+    "tensorflow": TensorFlowDlpack,
     "interface": OnlyInterface,
     "no stream": lambda array: OnlyInterface(array, stream=None),
     "version 2": lambda array: OnlyInterface(array, without=["stream"], version=2),
@@ -79,7 +91,7 @@ def test_either_protocol_alone_is_read_in_place(gpu, wrap):
     assert_corners(detect_corners(wrap(gpu.to_device(FIRST)), backend="cpu"), FIRST)
 
 
-@pytest.mark.parametrize("name", ["dlpack", "interface", "no stream", "version 2"])
+@pytest.mark.parametrize("name", ["dlpack", "tensorflow", "interface", "no stream", "version 2"])
 def test_an_array_may_be_overwritten_at_once_even_if_its_stream_is_unknown(gpu, name):
     busy, stream = gpu.to_device(scenes.noise((300, 300))), gpu.new_stream()
     with stream:
@@ -212,6 +224,35 @@ def test_libraries_that_another_thread_is_still_importing(monkeypatch):
     assert_corners(detect_corners(FIRST.tolist(), backend="cpu"), FIRST)
 
 
+class OldTensor:
+    """A CUDA tensor of PyTorch 2.4, whose array interface knows neither bool nor uint16."""
+
+    requires_grad, layout, is_cuda = False, "strided", True
+
+    def __init__(self, array, dtype=None):
+        self._array, self.shape, self.dtype = array, array.shape, f"torch.{dtype or array.dtype}"
+        self.element_size, self.get_device = lambda: array.dtype.itemsize, lambda: 0
+        self.stride = lambda: tuple(step // array.dtype.itemsize for step in array.strides)
+        self.data_ptr = lambda: array.__cuda_array_interface__["data"][0]
+
+    @property
+    def __cuda_array_interface__(self):
+        raise KeyError(self.dtype)
+
+
+def test_masks_and_deep_frames_of_an_old_pytorch(gpu, monkeypatch):
+    streams = types.SimpleNamespace(current_stream=lambda _: types.SimpleNamespace(cuda_stream=0))
+    old = types.SimpleNamespace(Tensor=OldTensor, strided="strided", bfloat16=None, cuda=streams)
+    monkeypatch.setitem(sys.modules, "torch", old)
+    monkeypatch.setitem(READERS, OldTensor, None)  # the fast path asks a real driver
+    deep, mask = FIRST * np.uint16(257), scenes.checkerboard(FIRST.shape, 30) > 0
+    frame, allowed = (OldTensor(gpu.to_device(array)[:, 1::2]) for array in (deep, mask))
+    expected = detect_corners(deep[:, 1::2], mask=mask[:, 1::2])
+    assert len(expected) and digest(detect_corners(frame, mask=allowed)) == digest(expected)
+    with pytest.raises(TypeError, match=r"^image must be .* not a tensor of float8_e5m2"):
+        detect_corners(OldTensor(gpu.to_device(FIRST), "float8_e5m2"))
+
+
 @on_a_gpu
 def test_pytorch_tensors_in_any_form(gpu, torch):
     tensor = torch.from_numpy(FIRST)
@@ -219,6 +260,8 @@ def test_pytorch_tensors_in_any_form(gpu, torch):
     for form in (tensor, tensor.pin_memory(), tensor.cuda(), planes, tensor.cuda().to_sparse()):
         assert_corners(detect_corners(form, device=torch.device("cuda:0")), FIRST)
     assert_corners(detect_corners(tensor.cuda().bfloat16(), value_range=(0, 255)), FIRST)
+    deep = torch.from_numpy(FIRST * np.uint16(257)).cuda()
+    assert_corners(detect_corners(deep, mask=tensor.cuda() >= 0, value_range=(0, 65535)), FIRST)
 
 
 @on_a_gpu

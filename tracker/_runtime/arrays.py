@@ -9,7 +9,9 @@ from tracker._runtime.device import LEGACY_STREAM
 
 _Rows = TypeVar("_Rows")
 
-ON_STREAM, UNKNOWN, NEVER = range(3)
+# What may overwrite an array: nothing, its stream, some other stream, or the host. The last is the
+# host on a GPU where it may not touch the array while any kernel runs.
+NEVER, ON_STREAM, UNKNOWN, HOST, HOST_ALONE = range(5)
 
 
 class DeviceArray(NamedTuple):
@@ -19,7 +21,7 @@ class DeviceArray(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # bytes
     dtype: np.dtype[Any]
-    stream: int = LEGACY_STREAM  # on which it is ready
+    stream: int = LEGACY_STREAM  # on which it is ready, or 0 if it is ready now
     owner: Any = None
     gpu: int = 0
     writer: int = ON_STREAM  # how it may be overwritten

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._runtime.arena import Block
-from tracker._runtime.arrays import ON_STREAM, UNKNOWN, DeviceArray
+from tracker._runtime.arrays import HOST, HOST_ALONE, ON_STREAM, UNKNOWN, DeviceArray
 from tracker._runtime.device import Event, Stream
 from tracker._runtime.fences import Fence, InFlight
 from tracker._runtime.plans import Plan, Plans
@@ -46,7 +46,7 @@ class StreamContext:
         self._held: list[Any] = []
         self._producers: list[int] = []
         self._uploading = self._unfenced = False
-        self._unguarded = False  # an input could be overwritten from a stream that is not known
+        self._writer = ON_STREAM  # of the input that is hardest to guard
 
     def __enter__(self) -> "StreamContext":
         self._device.enter()
@@ -78,11 +78,11 @@ class StreamContext:
         """
         ready, on_host = list(values), []
         self._held, self._producers, self._in_place = [], [], []
-        self._unguarded, waiting = False, self.callers_stream is not None
+        self._writer, waiting = ON_STREAM, self.callers_stream is not None
         for index, value in enumerate(values):
             if type(value) is DeviceArray:
-                if value.writer == UNKNOWN and self.callers_stream is None:
-                    self._unguarded = True
+                if value.writer > self._writer:
+                    self._writer = value.writer
                 waiting |= self._follow(value.stream, value.owner, value.writer == ON_STREAM)
                 self._in_place.append(value.address)
             elif type(value) is DeviceTable:
@@ -115,7 +115,7 @@ class StreamContext:
 
     def known_inputs(self, refs: Iterable[ArrayRef]) -> list[int]:
         """As `inputs`, for those on the device. Return their addresses."""
-        self._held, self._producers, self._unguarded, addresses = [], [], False, []
+        self._held, self._producers, self._writer, addresses = [], [], ON_STREAM, []
         for _, _, address, producer, owner in refs:
             self._follow(producer, owner)
             addresses.append(address)
@@ -123,7 +123,7 @@ class StreamContext:
 
     def known_host_input(self, array: NDArray[Any]) -> int:
         """As `inputs`, for one contiguous host array. Return its address on the device."""
-        self._held, self._producers, self._unguarded, self._uploading = [], [], False, True
+        self._held, self._producers, self._writer, self._uploading = [], [], ON_STREAM, True
         idle = self.callers_stream is None and self.is_idle()
         return self._uploads.start_one(array, self.stream, idle)
 
@@ -154,7 +154,7 @@ class StreamContext:
 
     def fence_unknown_work(self, held: list[Any], producer: int) -> None:
         """After Ctrl-C in a `Replay`, which may have queued work that reads `held`."""
-        self._held, self._producers, self._unguarded = held, [producer] if producer else [], False
+        self._held, self._producers, self._writer = held, [producer] if producer else [], ON_STREAM
         with self:
             self._unfenced = True
 
@@ -169,7 +169,7 @@ class StreamContext:
         """Queue a copy of an array that nobody else has into a block, in this context's order."""
         if after is not None:
             after.hold_back(self.stream)
-        self._held, self._producers, self._unguarded = [data, block], [], False
+        self._held, self._producers, self._writer = [data, block], [], ON_STREAM
         self._unfenced = True
         self._device.upload(block.address + offset, data.ctypes.data, data.nbytes, self.stream)
         fence = self._fence(None)
@@ -219,9 +219,16 @@ class StreamContext:
         for producer in self._producers:
             self._device.stream_wait(producer, inputs_read or fence.event)
         self._unfenced = False
-        if self._unguarded:
-            self._device.wait(inputs_read or fence.event)
+        if self._writer != ON_STREAM:
+            self._guard_inputs(inputs_read or fence.event)
         return fence
+
+    def _guard_inputs(self, read: Event) -> None:
+        """No stream can hold back what may overwrite them, so the caller must be held back."""
+        if self._writer == HOST_ALONE:
+            self.runtime.finish_all()
+        elif self._writer == HOST or (self._writer == UNKNOWN and self.callers_stream is None):
+            self._device.wait(read)
 
     def _slot_for(self, nbytes: int) -> Slot:
         """Take the latest slot whose result is gone, or else the oldest: a loop pins few."""

@@ -21,6 +21,7 @@ class KernelNode(NamedTuple):
     threads: int
     arguments: ctypes.Structure  # one field for each parameter; changed in place between launches
     after: tuple[int, ...]  # indices of earlier nodes
+    subgrid: ctypes.Structure | None = None  # comes before the arguments, if this is part of a grid
 
 
 class EventNode(NamedTuple):
@@ -29,10 +30,19 @@ class EventNode(NamedTuple):
     waits: bool = False  # for the event as it stands at the launch, in place of recording it
 
 
-def argument_pointers(arguments: ctypes.Structure) -> "ctypes.Array[ctypes.c_void_p]":
+class Memory(NamedTuple):
+    """Memory that the host or another context can write: mapped, managed or foreign."""
+
+    is_managed: bool = False
+    context: int = 0  # that it belongs to, if not ours
+
+
+def argument_pointers(node: KernelNode) -> "ctypes.Array[ctypes.c_void_p]":
     """Return the array of pointers to each argument that a launch takes."""
-    base, kind = ctypes.addressof(arguments), type(arguments)
+    base, kind = ctypes.addressof(node.arguments), type(node.arguments)
     addresses = [base + getattr(kind, field[0]).offset for field in kind._fields_]
+    if node.subgrid is not None:
+        addresses.insert(0, ctypes.addressof(node.subgrid))
     return (ctypes.c_void_p * len(addresses))(*addresses)
 
 
@@ -49,6 +59,12 @@ class Driver(Protocol):
 
     def gpu_of_address(self, address: int) -> int | None:
         """Return None for memory that no GPU can read."""
+
+    def memory_at(self, address: int) -> Memory | None:
+        """Return None for plain device memory of a GPU that is open."""
+
+    def finish(self, context: int, stream: int) -> None:
+        """Wait for a stream of another library's context."""
 
     def is_pinned(self, address: int) -> bool:
         """Whether host memory is page-locked, by any library."""
@@ -68,6 +84,7 @@ class Device(Protocol):
     description: str
     capacity: int  # bytes
     multiprocessors: int  # that this process may use
+    shares_managed: bool  # the host may touch managed memory while a kernel runs
     context: int  # its handle, for other libraries
 
     def admit_thread(self) -> None:

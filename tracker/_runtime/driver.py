@@ -12,7 +12,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from tracker._runtime import probe
+from tracker._runtime import pointers, probe
 from tracker._runtime.device import (
     LEGACY_STREAM,
     PER_THREAD_STREAM,
@@ -78,6 +78,15 @@ class CudaDriver:
         reply = cu.cuPointerGetAttribute(attribute, address)
         return None if reply[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE else int(_check(reply))
 
+    memory_at = staticmethod(pointers.memory_at)
+
+    def finish(self, context: int, stream: int) -> None:
+        _check(cu.cuCtxPushCurrent(context))
+        try:
+            _check(cu.cuStreamSynchronize(stream))
+        finally:
+            cu.cuCtxPopCurrent()
+
     def is_pinned(self, address: int) -> bool:
         return not cu.cuPointerGetAttribute(_MEMORY_TYPE, address)[0]
 
@@ -107,6 +116,9 @@ class CudaDevice:
         handle = _check(cu.cuDeviceGet(index))
         self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
         self.context = int(self._context)
+        pointers.adopt(index, self.context)
+        managed = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
+        self.shares_managed = bool(_check(cu.cuDeviceGetAttribute(managed, handle)))
         self.capacity: int = _check(cu.cuDeviceTotalMem(handle))
         self.multiprocessors = _multiprocessors(handle, self._context)
         name = _check(cu.cuDeviceGetName(256, handle)).split(b"\0")[0].decode()
@@ -290,10 +302,10 @@ def _multiprocessors(device: Any, context: Any) -> int:
 
 
 def _launch_parameters(node: KernelNode) -> tuple[Any, Any]:
-    pointers = argument_pointers(node.arguments)
+    arguments = argument_pointers(node)
     launch = cu.CUDA_KERNEL_NODE_PARAMS()
     launch.func = cu.CUfunction(node.function.ptr)
     launch.gridDimX, launch.gridDimY, launch.gridDimZ = node.grid
     launch.blockDimX, launch.blockDimY, launch.blockDimZ = node.threads, 1, 1
-    launch.kernelParams = ctypes.addressof(pointers)
-    return launch, pointers
+    launch.kernelParams = ctypes.addressof(arguments)
+    return launch, arguments

@@ -170,7 +170,7 @@ def to_numpy(array: Array) -> NDArray[Any]:
     if 0 in array.shape:
         return np.empty(array.shape, array.dtype)
     low, nbytes = span(array)
-    data = get().runtime(array.gpu).download(array.address + low, nbytes, after=array.stream)
+    data = get().runtime(array.gpu).download(array.address + low, nbytes, array.stream or None)
     return np.ndarray(array.shape, array.dtype, data, -low, array.strides)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from tracker._runtime import kernels
+from tracker._runtime import kernels, subgrids
 from tracker._runtime.arena import ALIGNMENT, Block
 from tracker._runtime.bindings import NodeParameter
 from tracker._runtime.device import Event, EventNode, GraphHandle, KernelNode
@@ -51,6 +51,8 @@ class Graph:
         self.stale: set[Node] = set()  # whose parameters have changed since it took them
         self.launches = 0  # that a stream context has pointed at a new output
         self._nodes: list[KernelNode | EventNode] = []
+        self._costs: dict[Node, float] = {}  # each one's `block_microseconds`
+        self._launches: list[range] = []  # the nodes of `executable` that each of ours became
         self._held: list[Any] = []
         self._foreseen: list[tuple[str, str]] = []
 
@@ -78,10 +80,13 @@ class Graph:
         defines: Mapping[str, object] | None = None,
         layers: int = 1,
         threads: int | None = None,
+        block_microseconds: float = 0,
     ) -> Node:
         """Add a launch of "file.cu:name" after `tail`. The grid's z is cameras times `layers`.
 
-        A block has the threads that the kernel declares, unless `threads` is given.
+        A block has the threads that the kernel declares, unless `threads` is given. A kernel that
+        could run for long gives `block_microseconds`: the most of one multiprocessor's time that a
+        block takes up, when it has as many others beside it as fit. See subgrids.py.
         """
         file, name = kernel.split(":")
         values: ctypes.Structure = kernels.marshal(kernels.signature(file, name), arguments, name)
@@ -89,6 +94,7 @@ class Graph:
         threads = threads or kernels.threads(file, name)
         grid = (*blocks, self.cameras * layers)
         source = kernels.source(file, defines or {}), name  # until `build` has compiled it
+        self._costs[len(self._nodes)] = block_microseconds
         self._nodes.append(KernelNode(source, grid, threads, values, self.tail))
         self.tail = (len(self._nodes) - 1,)
         return self.tail[0]
@@ -151,11 +157,12 @@ class Graph:
 
     def build(self) -> GraphHandle:
         """Compile the kernels, and make `executable` with every parameter's latest values."""
-        sources = [node.function for node in self._nodes if isinstance(node, KernelNode)]
+        nodes = self._in_short_launches()
+        sources = [node.function for node in nodes if isinstance(node, KernelNode)]
         functions = iter(self.runtime.kernels.get(sources + self._foreseen))
         nodes = [
             node._replace(function=next(functions)) if isinstance(node, KernelNode) else node
-            for node in self._nodes
+            for node in nodes
         ]
         self.executable = self.runtime.build_graph(nodes, self)
         self.stale.clear()
@@ -165,9 +172,24 @@ class Graph:
         """Return `executable`, up to date. The device is current."""
         executable = self.executable or self.build()
         for node in self.stale:
-            self.runtime.device.refresh_node(executable, node)
+            for launch in self._launches[node]:
+                self.runtime.device.refresh_node(executable, launch)
         self.stale.clear()
         return executable
+
+    def _in_short_launches(self) -> list[KernelNode | EventNode]:
+        nodes: list[KernelNode | EventNode] = []
+        self._launches, multiprocessors = [], self.runtime.device.multiprocessors
+        for index, node in enumerate(self._nodes):
+            first, after = len(nodes), tuple(self._launches[each][-1] for each in node.after)
+            parts: Sequence[KernelNode | EventNode] = [node]
+            if isinstance(node, KernelNode):
+                parts = subgrids.launches(node, self._costs[index], multiprocessors)
+            for part in parts:
+                nodes.append(part._replace(after=after))
+                after = (len(nodes) - 1,)
+            self._launches.append(range(first, len(nodes)))
+        return nodes
 
     def _parameter(
         self, node: Node, name: str, fields: Sequence[str], argument: str

@@ -6,7 +6,16 @@ from typing import Any
 import numpy as np
 
 from tracker._runtime import gpus
-from tracker._runtime.arrays import NEVER, ON_STREAM, UNKNOWN, Array, DeviceArray, span
+from tracker._runtime.arrays import (
+    HOST,
+    HOST_ALONE,
+    NEVER,
+    ON_STREAM,
+    UNKNOWN,
+    Array,
+    DeviceArray,
+    span,
+)
 from tracker._runtime.device import LEGACY_STREAM
 from tracker._runtime.streams import stream_handle
 
@@ -29,6 +38,7 @@ def as_array(name: str, value: Any) -> Array:
         array = tuple.__new__(DeviceArray, fields)  # in half the time of its constructor
         if dtype.itemsize > 1:
             _check_alignment(name, array)
+        array = _with_writer(array)
     else:
         array = _convert(name, value)
     if array.dtype.kind not in "biuf":
@@ -79,8 +89,14 @@ def _from_torch(name: str, tensor: Any) -> Array:
         return np.asarray(tensor.cpu())
     gpu = tensor.get_device()
     stream = torch.cuda.current_stream(gpu).cuda_stream  # PyTorch's interface names none
-    array = _view(name, tensor, tensor.__cuda_array_interface__)
-    return array._replace(stream=stream or LEGACY_STREAM, gpu=gpu)
+    # Nor does that have bool or uint16 before PyTorch 2.5.
+    kind = str(tensor.dtype).removeprefix("torch.")
+    if kind not in np.sctypeDict:
+        raise TypeError(f"{name} must be an array of real numbers, not a tensor of {kind}")
+    strides = [step * tensor.element_size() for step in tensor.stride()]
+    interface = {"shape": tensor.shape, "strides": strides, "typestr": kind}
+    array = _view(name, tensor, interface | {"data": (tensor.data_ptr(), False)})
+    return _with_writer(array._replace(stream=stream or LEGACY_STREAM, gpu=gpu))
 
 
 def _from_jax(name: str, array: Any) -> Array:
@@ -101,12 +117,22 @@ def _from_dlpack(name: str, value: Any, writer: int) -> DeviceArray:
     with gpus.get().runtime(gpu) as runtime:
         stream = runtime.import_stream()
         try:
-            capsule = value.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
-        except TypeError:  # a producer from before DLPack 1.0
-            capsule = value.__dlpack__(stream=stream)
+            capsule = _capsule(value, stream)
+        except (
+            BufferError,
+            RuntimeError,
+        ):  # TensorFlow takes no stream, which means the legacy one
+            capsule, stream = value.__dlpack__(), LEGACY_STREAM
         view = runtime.device.from_capsule(capsule)
         array = _view(name, view, view.__cuda_array_interface__)
-    return array._replace(stream=stream, gpu=gpu, writer=writer)
+    return _with_writer(array._replace(stream=stream, gpu=gpu, writer=writer))
+
+
+def _capsule(value: Any, stream: int) -> Any:
+    try:
+        return value.__dlpack__(stream=stream, max_version=_DLPACK_VERSION)
+    except TypeError:  # a producer from before DLPack 1.0
+        return value.__dlpack__(stream=stream)
 
 
 def _from_interface(name: str, owner: Any, interface: dict[str, Any]) -> Array:
@@ -129,7 +155,22 @@ def _from_interface(name: str, owner: Any, interface: dict[str, Any]) -> Array:
     # Numba names no stream for an array that the legacy stream is still writing.
     stream = interface.get("stream")
     writer = UNKNOWN if stream is None else ON_STREAM
-    return array._replace(stream=stream_handle(stream or 0), gpu=gpu, writer=writer)
+    return _with_writer(array._replace(stream=stream_handle(stream or 0), gpu=gpu, writer=writer))
+
+
+def _with_writer(array: DeviceArray) -> DeviceArray:
+    """Allow for memory that the host or another context can write, out of any stream's order."""
+    process = gpus.get()
+    if array.writer == NEVER or not process.driver.memory_at(array.address):
+        return array
+    device = process.runtime(array.gpu).device  # only now may its context be known as ours
+    if not (memory := process.driver.memory_at(array.address)):
+        return array
+    if memory.context:  # our events cannot be recorded there, and its legacy stream is not ours
+        process.driver.finish(memory.context, array.stream)
+        array = array._replace(stream=0)
+    alone = memory.is_managed and not device.shares_managed
+    return array._replace(writer=HOST_ALONE if alone else HOST)
 
 
 def _view(name: str, owner: Any, interface: dict[str, Any]) -> DeviceArray:

@@ -19,7 +19,8 @@ from typing import Any
 from tracker._runtime.device import Device, Function
 
 # No contraction, so that the GPU, the emulator and cv2 round alike; kernels write fmaf themselves.
-COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
+# Without the last option, NVRTC 12.0 takes a lambda with an `auto` parameter for a host function.
+COMPILE_OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"

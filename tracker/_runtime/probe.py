@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 _OLDEST_DRIVER = 12000  # CUDA 12.0
 OLDEST_GPU = (7, 5)
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _NO_DEVICE, _STUB_LIBRARY = 100, 34
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
@@ -20,7 +20,7 @@ class Problem(NamedTuple):
 
 
 def capability(index: int) -> tuple[int, int]:
-    driver, major, minor = ctypes.CDLL(_LIBRARY), ctypes.c_int(), ctypes.c_int()
+    driver, major, minor = ctypes.CDLL(LIBRARY), ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, index)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, index)
     return major.value, minor.value
@@ -33,7 +33,7 @@ def too_old(name: str, has: tuple[int, int]) -> str:
 def driver_version() -> int | Problem:
     """Ask the driver itself, so that the answer does not depend on any Python package."""
     try:
-        driver = ctypes.CDLL(_LIBRARY)
+        driver = ctypes.CDLL(LIBRARY)
     except OSError:
         return Problem("no NVIDIA driver is installed", has_gpu=False)
     status = driver.cuInit(0)

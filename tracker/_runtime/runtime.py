@@ -119,6 +119,10 @@ class Runtime(abc.ABC):
             self.device.destroy_graph(handle)
 
     @abc.abstractmethod
+    def finish_all(self) -> None:
+        """Wait for every thread's calls so far."""
+
+    @abc.abstractmethod
     def _copy_stream(self) -> Stream:
         """Return the calling thread's stream for copies."""
 
@@ -129,6 +133,6 @@ class Runtime(abc.ABC):
 
 def _half_of_ram() -> int:
     """Page-locking much more than this can bring a machine down."""
-    if not hasattr(os, "sysconf"):  # Windows sets such a limit itself
+    if sys.platform == "win32":  # which sets such a limit itself
         return sys.maxsize
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2

@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tracker._runtime.device import LEGACY_STREAM
+from tracker._runtime.pointers import memory_at
 from tracker._runtime.table import DeviceTable
 
 _ALIGNMENT = 16  # bytes; no plan cares for more
@@ -43,6 +44,8 @@ def _cupy_reader(cupy: Any) -> Reader:
     def read(array: Any) -> ArrayRef:
         data = array.data
         gpu, address = data.device_id, data.ptr
+        if memory_at(address):
+            raise LookupError("more than its stream can write it")
         signature = array.shape, array.strides, array.dtype, gpu, address % _ALIGNMENT
         return signature, gpu, address, current_stream(gpu).ptr or LEGACY_STREAM, array
 
@@ -54,6 +57,8 @@ def _torch_reader(torch: Any) -> Reader:
         if not tensor.is_cuda:
             raise LookupError("it is on no GPU")
         gpu, address = tensor.get_device(), tensor.data_ptr()
+        if memory_at(address):
+            raise LookupError("more than its stream can write it")
         signature = tensor.shape, tensor.stride(), tensor.dtype, gpu, address % _ALIGNMENT
         stream = torch.cuda.current_stream(gpu).cuda_stream
         return signature, gpu, address, stream or LEGACY_STREAM, tensor

@@ -81,6 +81,10 @@ class StreamMap(Runtime):
             streams.append(device.handle(device.create_stream()))
         return stream or streams[-1]
 
+    def finish_all(self) -> None:
+        for context in self._contexts:
+            context.in_flight.retire(wait_for=sys.maxsize)
+
     def _borrow(self) -> StreamContext:
         with self:
             context = self._pooled_context()

@@ -14,9 +14,12 @@ from tracker._cuda.image.ingest import ImageInput, PixelFormat
 from tracker._runtime import gpus
 from tracker._runtime.graph import Graph
 from tracker._runtime.runtime import Runtime
+from tracker._runtime.sizes import ceil_div
 from tracker._runtime.table import Column, DeviceTable, Layout
 
-_MAX_BLOCKS = 8192  # of one warp; enough to fill a large GPU
+_FILLING_BLOCKS = 8192  # of one warp; enough to fill a large GPU
+_MAX_CORNERS = 8  # of a block
+_PIXEL_MICROSECONDS = 0.005  # of a multiprocessor; most GPUs are slow at doubles
 
 
 def add_refinement(
@@ -31,8 +34,15 @@ def add_refinement(
         "count": table.fields["count"],
         "points": table.fields["points"],
     }
-    blocks = (min(capacity, _MAX_BLOCKS), 1)
-    graph.add("detect/subpixel.cu:refine_corners", blocks, arguments, {"HALF": settings.reach})
+    blocks = max(min(capacity, _FILLING_BLOCKS), ceil_div(capacity, _MAX_CORNERS))
+    pixels = ceil_div(capacity, blocks) * settings.max_iterations * (2 * settings.reach + 9) ** 2
+    graph.add(
+        "detect/subpixel.cu:refine_corners",
+        (blocks, 1),
+        arguments,
+        {"HALF": settings.reach},
+        block_microseconds=pixels * _PIXEL_MICROSECONDS,
+    )
 
 
 class RefinementPlan(Plan):

@@ -13,6 +13,9 @@ _MARGIN = 4  # pixels that a window can move before its tile is loaded again
 _MAX_CELL_PIXELS = 24  # each costs a thread three registers
 _MAX_RUN = 8  # pixels
 _MAX_WARPS, _MAX_TILE_BYTES = 16, 20_000
+_MAX_LEVELS = 14  # that the largest image has
+# A multiprocessor's time for a warp to take a pixel each, and the overheads of a step and a level.
+_PIXEL_MICROSECONDS, _STEP_PIXELS, _SET_UP_STEPS = 0.002, 15, 5
 _WARP = constant("common/common.cuh", "WARP")
 
 
@@ -93,4 +96,8 @@ def add_lucas_kanade(
         "min_eigenvalue": settings.min_eigenvalue,
     }
     arguments = arguments | {"criteria": criteria}
-    graph.add(kernel, (capacity, rows), arguments, defines, threads=shape.warps * _WARP)
+    levels = min(settings.max_level + 1, _MAX_LEVELS)
+    steps = 2 * levels * (settings.max_iterations + _SET_UP_STEPS)  # there and back
+    cost = steps * shape.warps * (shape.work + _STEP_PIXELS) * _PIXEL_MICROSECONDS
+    threads = shape.warps * _WARP
+    graph.add(kernel, (capacity, rows), arguments, defines, 1, threads, block_microseconds=cost)

@@ -1,5 +1,6 @@
 """Launchers of pack.cu and search.cu: the nodes that read a matching call's inputs."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ _MIN_CAPACITY = 2048
 _CHUNK = 32  # bytes
 _ROW_BYTES = (32, 64, 128, 256, 512)  # the widths that the search is compiled for
 _ALIGNMENT = 16  # bytes, of rows that it reads in place
+_BYTE_MICROSECONDS = 1e-5  # of a multiprocessor with no tensor cores, for one pair
+_PASS_PLACES = 4  # of a list, that a pass over a slice settles; it is about ten on average
+_MAX_BLOCK_MICROSECONDS = 20_000  # past this, more blocks share the tiles
 _FLOAT32 = np.dtype(np.float32)
 _LENGTH_ERRORS = {
     "QUERY_POINTS_DIFFER": "query_points must have one row for each descriptor of query",
@@ -96,14 +100,21 @@ class SearchPlan(Plan):
             "input_flags": self.input_flags,
         }
         lists = max(forward_lists, reverse_lists)
-        blocks = min(lists // constant(_SEARCH, "TILE_ROWS"), constant(_SEARCH, "MAX_BLOCKS"))
         restricted = "mask" in signature.extras or has_radius
+        tasks = lists // constant(_SEARCH, "TILE_ROWS")
+        passes = ceil_div(depth, _PASS_PLACES)
+        cost = (
+            passes * math.prod(capacities) * (row_bytes + _CHUNK * restricted) * _BYTE_MICROSECONDS
+        )
+        filling = constant(_SEARCH, "MAX_BLOCKS")
+        blocks = min(tasks, max(filling, int(cost / _MAX_BLOCK_MICROSECONDS)))
         node = self._add_reader(
             f"{_SEARCH}:find_nearest",
             (blocks, 1 + both_ways),
             ("query_points", "train_points", "positions", "mask", "squared_radius"),
             arguments,
             {"CHUNKS": row_bytes // _CHUNK, "RESTRICTED": int(restricted)},
+            cost / blocks,
         )
         graph.add_output(node)
 
@@ -129,13 +140,13 @@ class SearchPlan(Plan):
         inputs: tuple[str, ...],
         arguments: dict[str, Any],
         defines: dict[str, int],
+        block_microseconds: float = 0,
     ) -> Node:
         """Add a node with node parameters for both sides' descriptors, and for `inputs`."""
         inputs = ("query", "train", *inputs)
         threads = constant(kernel.split(":")[0], "THREADS")
-        node = self.graph.add(
-            kernel, blocks, dict.fromkeys(inputs) | arguments, defines, threads=threads
-        )
+        arguments = dict.fromkeys(inputs) | arguments
+        node = self.graph.add(kernel, blocks, arguments, defines, 1, threads, block_microseconds)
         for name in inputs:
             self.parameters[name].append(self.graph.parameter(node, name, _FIELDS[name]))
         return node

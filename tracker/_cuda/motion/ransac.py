@@ -29,6 +29,7 @@ from tracker._runtime.table import Column, DeviceTable, Layout
 
 _MIN_CAPACITY = 1024
 _MAX_BLOCKS = 128  # of ingest, so that a capacity far above the count costs nothing
+_SEARCH_MICROSECONDS, _PAIR_MICROSECONDS = 50, 0.002  # a block judges its best on every pair
 _COUNT_WORD = POINT_SOURCE.index("count")
 _PROVENANCES = enumerators("motion/pairs.cuh", "Provenance")
 _TRIALS = ("ages", "returned", "lost", "matched", "failed")
@@ -75,7 +76,11 @@ def add_motion_fit(
     candidates = graph.buffer(blocks * constant("motion/ransac.cu", "CANDIDATE_BYTES"))
     common = {"list": usable, "threshold": settings.threshold, "candidates": candidates}
     arguments = common | {"iterations": settings.iterations, "seed": 0}
-    search = graph.add("motion/ransac.cu:search_motion", (blocks, 1), arguments, defines)
+    kernel, cost = (
+        "motion/ransac.cu:search_motion",
+        _SEARCH_MICROSECONDS + capacity * _PAIR_MICROSECONDS,
+    )
+    search = graph.add(kernel, (blocks, 1), arguments, defines, block_microseconds=cost)
 
     arguments = common | {"rows": rows, "candidate_count": blocks, "origins": rows.origins}
     arguments |= {name: output[name] for name in ("matrix", "inliers", "ok")}
