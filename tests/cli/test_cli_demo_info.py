@@ -11,7 +11,8 @@ import pytest
 import tracker
 from tests.cli.test_cli import run, run_process_after, workplace  # noqa: F401
 from tracker import FeatureTracker
-from tracker._cli import demo, info, main
+from tracker._cli import demo, info, main, self_test
+from tracker._runtime import kernels
 
 
 def test_the_demo_is_accurate_and_needs_no_scikit_image():
@@ -66,12 +67,42 @@ def test_info_gives_versions_and_why_cuda_is_unavailable(capfd, monkeypatch):
 
 def test_info_names_the_gpu_and_survives_a_bad_setting(capfd, monkeypatch):
     monkeypatch.setattr(info, "cuda_problem", lambda: None)
+    monkeypatch.setattr(self_test, "fault", lambda: None)
     monkeypatch.setattr(info, "gpu_description", lambda: "Tesla T4")
     monkeypatch.setenv("TRACKER_BACKEND", "metal")
     assert main(["info"]) == 0
     printed = capfd.readouterr().out
     assert "Tesla T4" in printed
     assert "metal" in printed
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "verdict"),
+    [
+        ("", "", "", "available"),
+        (
+            "image/pyramid.cu",
+            "dot4(first",
+            "missing(first",
+            "unavailable: a kernel did not compile",
+        ),
+        ("flow/points.cu", "alive ? end :", "alive ? start :", "unavailable: .*a known shift"),
+    ],
+    ids=["sound", "no compile", "wrong answer"],
+)
+def test_info_runs_kernels_before_it_calls_cuda_available(
+    fresh, capfd, monkeypatch, file, old, new, verdict
+):
+    source = kernels.source
+
+    def spoilt(name, defines):
+        return source(name, defines).replace(old, new) if name == file else source(name, defines)
+
+    monkeypatch.setattr(kernels, "source", spoilt)
+    assert main(["info"]) == 0
+    printed = capfd.readouterr().out
+    assert re.search(f"^CUDA +{verdict}", printed, re.MULTILINE)
+    assert fresh.spy.description in printed
 
 
 @pytest.mark.parametrize("wheels", [["opencv-python"], ["opencv-python", "opencv_python_headless"]])

@@ -11,22 +11,26 @@ import numpy as np
 
 from tracker import __version__
 from tracker._api.backends import choose, cuda_problem, gpu_description
+from tracker._cli import self_test
 from tracker._cli.process import say
 
-SUMMARY = "Print the back end, the GPU and the versions in use."
+SUMMARY = "Print the back end, the GPU and the versions in use, and try the GPU."
 
 _OPENCV_WHEEL = r"opencv(-contrib)?-python(-headless)?"
+_NVRTC_WHEEL = r"nvidia-cuda-nvrtc(-cu\d+)?"
 _CUPY_WHEEL = r"cupy(-cuda\d+x?)?"
 
 
 def run(args: argparse.Namespace) -> int:
     installed = _installed()
-    problem = cuda_problem()
+    starts = (problem := cuda_problem()) is None
+    problem = problem or self_test.fault()
     opencv, cupy = _matching(installed, _OPENCV_WHEEL), _matching(installed, _CUPY_WHEEL)
+    nvrtc = _matching(installed, _NVRTC_WHEEL)
     rows = {
         "gpu-feature-tracker": __version__,
         "Back end": _default_backend(),
-        "GPU": gpu_description() if problem is None else "none in use",
+        "GPU": gpu_description() if starts else "none in use",
         "CUDA": "available" if problem is None else f"unavailable: {problem}",
         "Python": f"{platform.python_version()} ({platform.system()} {platform.machine()})",
         "NumPy": np.__version__,
@@ -34,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
         "cv2": f"{cv2.__version__} ({', '.join(opencv) or 'not from a wheel'})",
         "CuPy": ", ".join(f"{installed[name]} ({name})" for name in cupy) or "not installed",
         "cuda-bindings": installed.get("cuda-bindings", "not installed"),
+        "NVRTC": ", ".join(installed[name] for name in nvrtc) or "not from a wheel",
     }
     for label, value in rows.items():
         say(f"{label:<21}{value}")
