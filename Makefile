@@ -26,6 +26,11 @@ EXTRA := $(if $(CUDA),cuda$(CUDA))
 RUNNABLE := .venv/.runnable-$(EXTRA)
 TESTABLE := .venv/.testable-$(EXTRA)
 BENCH_RUN := build/bench/run.json
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 8
+# The folder's sitecustomize.py puts the stand-in into every process that a test starts.
+GPU_SUITE := PYTHONPATH="$$PWD/tests/platforms/site$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTEST) -k "cuda"
+# The first release of CUDA 12, which the `cuda12` extra allows. It is for x86-64 only.
+NVRTC_FOLDER := $(if $(filter x86_64,$(shell uname -m)),.venv/oldest-nvrtc)
 
 # Paths reach the commands through the environment, unexpanded, so that any character is safe.
 unexport VIDEO IMAGES
@@ -45,8 +50,8 @@ else
 	$(BIN)/feature-tracker track -o tracks.npz --video overlay.mp4 -- "$$path"
 endif
 
-test: $(TESTABLE)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 8
+test: $(TESTABLE) $(NVRTC_FOLDER)
+	$(PYTEST)
 
 # A benchmark that fails still leaves the others their report.
 bench: $(TESTABLE)
@@ -61,6 +66,7 @@ lint: $(TESTABLE)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 	$(BIN)/mypy examples
 	$(BIN)/lint-imports --no-cache --no-logo
 
@@ -77,6 +83,13 @@ soak: $(TESTABLE)
 notebooks: $(TESTABLE)
 	$(BIN)/python -m notebooks.refresh
 
+test-turing: $(TESTABLE) $(NVRTC_FOLDER)
+	STAND_IN=turing $(GPU_SUITE)
+
+test-small-gpu: $(TESTABLE)
+	STAND_IN=small $(GPU_SUITE)
+	$(BIN)/python -m tests.benchmarks.longest_launches
+
 test-oldest test-newest: test-%: $(TESTABLE)
 	tests/platforms/versions.sh $*
 
@@ -88,6 +101,9 @@ test-install: $(TESTABLE)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+.venv/oldest-nvrtc: | $(BIN)/pip
+	$(INSTALLER) --no-deps --target $@ nvidia-cuda-nvrtc-cu12==12.0.76
 
 $(RUNNABLE): pyproject.toml | $(BIN)/pip
 	$(INSTALLER) -e ".$(if $(EXTRA),[$(EXTRA)])"

@@ -1,15 +1,17 @@
 """NVRTC rejects things that g++ accepts, and it needs no GPU."""
 
 import ctypes
+import platform
 
 import pytest
 
+from tests.platforms import nvrtc
 from tests.support.motions import MODELS
 from tracker._contract.boxes import FLOW
 from tracker._contract.settings import MAX_BLOCK_SIZE, MAX_SUBPIXEL_WINDOW, MAX_WINDOW, MIN_WINDOW
 from tracker._contract.stereo import REFINEMENT, SEARCH
 from tracker._cuda.flow.window import geometry
-from tracker._runtime import kernels
+from tracker._runtime import kernels, subgrids
 
 VARIANTS = {
     "detect/response.cu": [{"BLOCK": block} for block in (6, MAX_BLOCK_SIZE)],
@@ -44,7 +46,8 @@ VARIANTS = {
     "boxes/flow.cu": [geometry(FLOW.window).defines()],
 }
 FILES = sorted(path.relative_to(kernels.FOLDER).as_posix() for path in kernels.FOLDER.rglob("*.cu"))
-# Every variant is built for the oldest GPUs, which have the least room, and one for the newest.
+# The oldest NVRTC builds every variant for the oldest GPUs, which have the least room. The
+# installed one builds one variant for the newest.
 MODULES = [
     pytest.param(file, defines, target, id=f"{file}-{next(iter(defines.values()), '')}-{target}")
     for file in FILES
@@ -56,28 +59,23 @@ assert VARIANTS.keys() <= set(FILES)
 
 @pytest.mark.parametrize(("file", "defines", "architecture"), MODULES)
 def test_nvrtc_compiles_without_warnings(file, defines, architecture):
-    assert_compiles(file, defines, architecture)
-
-
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_the_tensor_core_search_compiles(architecture):
-    assert_compiles("match/search.cu", VARIANTS["match/search.cu"][1], architecture)
-
-
-def assert_compiles(file, defines, architecture):
-    from cuda.bindings import nvrtc
-
     source = kernels.source(file, defines)
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"module.cu", 0, [], [])
-    options = [*kernels.COMPILE_OPTIONS, "-ftz=true", f"-arch={architecture}"]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])
-    # Not bytes: an empty log takes one byte, and Python shares its one-byte objects.
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert (int(status), log.decode().strip("\0 \n")) == (0, "")
-    assert nvrtc.nvrtcGetCUBINSize(program)[1] > 0
+    assert_compiles(source, architecture)
     for name in kernels.kernel_names(source):
         assert 0 < ctypes.sizeof(kernels.signature(file, name)) <= 4096
+
+
+@pytest.mark.parametrize("architecture", ["sm_87", "sm_90"])
+@pytest.mark.parametrize("file", ["match/search.cu", "detect/fast.cu", "image/pyramid.cu"])
+def test_nvrtc_compiles_the_code_for_other_gpus_and_in_subgrids(file, architecture):
+    source = kernels.source(file, VARIANTS.get(file, [{}])[0])
+    assert_compiles(subgrids.variant(source), architecture)
+
+
+def assert_compiles(source, architecture):
+    is_old = architecture != "sm_120" and platform.machine() == "x86_64"
+    built = nvrtc.build(nvrtc.oldest() if is_old else nvrtc.installed(), source, architecture)
+    assert (built.status, built.log) == (0, "") and built.cubin
 
 
 def test_every_window_fits_a_block_and_its_border():
