@@ -1,6 +1,7 @@
 """examples/boxes.py and examples/stabilise.py, against known motion."""
 
 import runpy
+import sys
 from itertools import islice, pairwise
 
 import cv2
@@ -12,6 +13,7 @@ from tests.support.box_scenes import iou
 from tests.support.pages import ROOT
 from tracker import read_video
 
+sys.path.append(str(ROOT / "examples"))  # as it is for a script there
 BOXES, STABILISE = (
     runpy.run_path(str(ROOT / "examples" / name)) for name in ("boxes.py", "stabilise.py")
 )
