@@ -1,7 +1,6 @@
 """Track corners through the videos of many cameras at once."""
 
 import functools
-import itertools
 import threading
 from typing import Any, cast
 
@@ -10,7 +9,8 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor, build_edits, warm_up_rounds
+from tracker._api.rehearsal import rehearse
+from tracker._api.track_edits import TrackEditor
 from tracker._api.tracker import FeatureTracker
 from tracker._contract import checks
 from tracker._contract.batch import Batch, BatchEngine, Views
@@ -169,25 +169,17 @@ class BatchTracker(Copyable):
         self._check_calibrations(batch.frames.size)
         if right is True:
             batch = batch._replace(right=batch.frames._replace(name="right"))
-        # The plain call comes last, since it is read and the prediction need not fit.
         kinds = batch, batch._replace(masks=None, predicted=None, right=None)
         batches = [kind._replace(refill=each) for kind in kinds for each in {batch.refill, True}]
         with self._lock:
             engine = self._engine.twin() if self._has_started() else self._engine
-            states = list(map(engine.get_state, range(self._cameras)))
-            try:
-                for _ in warm_up_rounds(self._backend, self._settings):
-                    # The two pyramids take turns, and each has its graph.
-                    for batch, _ in itertools.product(batches, range(2)):
-                        output = engine.update(batch, None)
-                    BatchTracks(
-                        output.cameras, self._capacity, batch.present, output.stacked
-                    ).wait()
-                    for camera in range(self._cameras):
-                        build_edits(_OneCamera(engine, camera))
-            finally:
-                for camera, state in enumerate(states):
-                    engine.set_state(state, camera)
+
+            def update(call: Batch) -> BatchTracks:
+                output = engine.update(call, None)
+                return BatchTracks(output.cameras, self._capacity, call.present, output.stacked)
+
+            cameras = [_OneCamera(engine, camera) for camera in range(self._cameras)]
+            rehearse(cameras, update, batches, self._backend, self._settings)
 
     def add(self, camera: int, points: Any) -> NDArray[np.int64]:
         """Start tracks in one camera, and return their ids, as `FeatureTracker.add` does.

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._contract.losses import LostReason
-from tracker._contract.tracker import UNBORN, Edit, Prediction, TrackerSettings, TrackState
+from tracker._contract.tracker import UNBORN, Edit, Prediction, TrackState
 from tracker._inputs.points import host_points, host_rows, point_rows
 from tracker._inputs.predictions import check_length, has_unchecked_length, realigned
 from tracker._results.base import Result
@@ -16,7 +16,7 @@ from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
 from tracker._runtime.table import DeviceTable
 
-_NO_ID = 2**63 - 1
+NO_ID = 2**63 - 1
 
 
 class TrackStore(Protocol):
@@ -47,13 +47,13 @@ class TrackEditor:
         self._engine, self._capacity, self._detects = engine, capacity, detects
         self.edited = self._is_reset = is_reset  # since the last result
         self._reported: TrackState | DeviceTable | None = None  # that result's tracks, once edited
-        self._first_added = _NO_ID  # since that result
+        self._first_added = NO_ID  # since that result
         # The next id or the result that has it, and the tracks that it was found for.
         self._next_id: tuple[int | DeviceTable, object] | None = engine.get_state().next_id, None
 
     def reported(self) -> None:
         """Note that a frame has been tracked since the last edit."""
-        self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, False, False
+        self._reported, self._first_added, self._is_reset, self.edited = None, NO_ID, False, False
         known = None if self._detects or self._next_id is None else self._next_id[0]
         self._next_id = (known, None) if isinstance(known, int) else None  # which holds no table
 
@@ -115,7 +115,7 @@ class TrackEditor:
         next_id = self._engine.get_state().next_id
         self._engine.set_state(TrackState.empty(next_id))
         self._next_id = next_id, None
-        self._reported, self._first_added, self._is_reset, self.edited = None, _NO_ID, True, True
+        self._reported, self._first_added, self._is_reset, self.edited = None, NO_ID, True, True
 
     def lined_up(self, prediction: Prediction) -> Prediction | None:
         """Check a prediction against the last result, and relate it to the live tracks."""
@@ -189,17 +189,6 @@ class TrackEditor:
             removed_ids=np.concatenate([state.removed_ids, removed]),
             removed_reasons=np.concatenate([state.removed_reasons, reasons]),
         )
-
-
-def build_edits(engine: TrackStore) -> None:
-    """For a warm-up: queue a drop that changes nothing."""
-    if isinstance(engine.latest(), DeviceTable):
-        cast(DeviceStore, engine).queue_edit(Edit(_NO_ID, ids=np.array([-1], np.int64)))
-
-
-def warm_up_rounds(backend: str, settings: TrackerSettings) -> range:
-    """On the GPU, frames after a drop have graphs of their own, which follow the barred places."""
-    return range(2 if backend == "cuda" and settings.detects and not settings.reject else 1)
 
 
 def _ids_of(tracks: TrackState | DeviceTable) -> NDArray[np.int64]:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from tracker._api import backends
 from tracker._api.copying import Copyable, remembering
-from tracker._api.track_edits import TrackEditor, build_edits, warm_up_rounds
+from tracker._api.rehearsal import rehearse
+from tracker._api.track_edits import TrackEditor
 from tracker._contract import checks
 from tracker._contract.inputs import Image
 from tracker._contract.motion import rejection_settings
@@ -297,23 +298,17 @@ class FeatureTracker(Copyable):
         calls = []
         for image, allowed, refills_it in itertools.product(images, masks, refills):
             second = image._replace(name="right") if right is True else view
-            # The plain frame comes last, since it is read and the prediction need not fit.
             for pair in itertools.product(_and_none(prediction), _and_none(second)):
                 calls.append(
                     (image, allowed, None, Extras(*pair) if any(pair) else None, refills_it)
                 )
         with self._lock:
             engine = self._engine.twin() if self._engine.get_state().started else self._engine
-            state = engine.get_state()
-            try:
-                for _ in warm_up_rounds(self._backend, self._settings):
-                    # The two pyramids take turns, and each has its graph.
-                    for call, _ in itertools.product(calls, range(2)):
-                        output = engine.update(*call)
-                    Tracks(output, self._capacity).wait()
-                    build_edits(engine)
-            finally:
-                engine.set_state(state)
+
+            def update(call: tuple[Any, ...]) -> Tracks:
+                return Tracks(engine.update(*call), self._capacity)
+
+            rehearse([engine], update, calls, backend, self._settings)
 
     def add(self, points: Any) -> NDArray[np.int64]:
         """Start tracks at points of the latest frame, or of the first if there was none yet.
