@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tracker._cpu.track.survivors import clear_discs, uncrowded
+from tracker._cpu.track.spacing import clear_discs, uncrowded
 
 pytestmark = pytest.mark.parametrize("distance", [0, 0.4, 1, 2.5, 5, 13.7, 200])
 

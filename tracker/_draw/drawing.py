@@ -7,21 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._draw.canvas import Canvas, Paint, drawable
+from tracker._draw.colours import by_age, by_inlier, by_number, one_colour
 from tracker._draw.trails import Drawable, latest_first, recent_part, trails
 from tracker._inputs.boxes import box_rows
 from tracker._inputs.points import host_points, host_rows
 from tracker._results.base import Keypoints
 from tracker._results.boxes import Boxes
 from tracker._results.matches import Matches
-from tracker._results.motion import Motion
 from tracker._results.paths import Paths
-from tracker._runtime.gpus import to_numpy
-from tracker._runtime.interop import as_array
 
-_HUES = 24
-_HUE_STRIDE = 7  # shares no factor with the count, so consecutive ids get distant hues
-_OLD_FRAMES = 100  # the age at which the colour stops changing
-_OLD_HUE, _OUTLIER_HUE, _INLIER_HUE = 0.55, 0.97, 0.4
 _HIDDEN = (150, 150, 150)
 _LABEL_OFFSET = (6, -6)  # pixels, clear of the dot
 
@@ -84,9 +78,9 @@ def draw_tracks(
     if (latest := next(backwards, None)) is None:
         return canvas.pixels
     if isinstance(color, str) and color in ("id", "age"):
-        paint = _by_number(canvas, latest.ids) if color == "id" else _by_age(canvas, latest.ages)
+        paint = by_number(canvas, latest.ids) if color == "id" else by_age(canvas, latest.ages)
     else:
-        paint = _one_colour(color, len(latest.ids), "'id', 'age'")
+        paint = one_colour(color, len(latest.ids), "'id', 'age'")
     canvas.lines(trails(latest, backwards), paint)
     _draw_ends(canvas, latest.points, getattr(latest, "visible", True), paint)
     return canvas.pixels
@@ -101,7 +95,7 @@ def draw_paths(
     labels: Sequence[str] = (),
 ) -> None:
     by_id = isinstance(color, str) and color == "id"
-    paint = _by_number(canvas, ids) if by_id else _one_colour(color, len(ids), "'id'")
+    paint = by_number(canvas, ids) if by_id else one_colour(color, len(ids), "'id'")
     steps = np.stack([points[:, :-1], points[:, 1:]], axis=2)
     seen = visible[:, :-1] & visible[:, 1:]
     canvas.lines(steps[~seen], Paint([_HIDDEN], np.zeros((~seen).sum(), int)))
@@ -155,9 +149,9 @@ def draw_keypoints(
     canvas = Canvas.from_image("image", image, channels, value_range)
     points = host_points("keypoints", keypoints)
     if color is None:
-        paint = _by_number(canvas, np.arange(len(points)))
+        paint = by_number(canvas, np.arange(len(points)))
     else:
-        paint = _one_colour(color, len(points), "None")
+        paint = one_colour(color, len(points), "None")
     if (patches := _sizes_and_angles(keypoints)) is not None:
         radii, degrees = patches[:, 0] / 2, patches[:, 1]
         angles = np.radians(np.where(degrees >= 0, degrees, np.nan))  # cv2's -1 means none
@@ -209,9 +203,9 @@ def draw_matches(
     paths[:, 1, 0] += left.pixels.shape[1]
     paths[~drawable(paths).all(axis=1)] = np.nan
     if inliers is None:
-        paint = _by_number(canvas, np.arange(len(paths)))
+        paint = by_number(canvas, np.arange(len(paths)))
     else:
-        paint = _by_inlier(canvas, inliers, len(paths))
+        paint = by_inlier(canvas, inliers, len(paths))
     canvas.lines(paths, paint)
     canvas.dots(paths.reshape(-1, 2), paint._replace(choices=paint.choices.repeat(2)))
     return canvas.pixels
@@ -250,43 +244,11 @@ def draw_boxes(
     canvas = Canvas.from_image("frame", frame, channels, value_range)
     rows = host_rows(box_rows(boxes))
     numbers = boxes.ids if isinstance(boxes, Boxes) else np.arange(len(rows))
-    paint = _by_number(canvas, numbers) if color is None else _one_colour(color, len(rows), "None")
+    paint = by_number(canvas, numbers) if color is None else one_colour(color, len(rows), "None")
     canvas.lines(rows[:, [[0, 1], [2, 1], [2, 3], [0, 3], [0, 1]]], paint)
     if isinstance(boxes, Boxes):
         canvas.labels(rows[:, :2], map(str, numbers), paint)
     return canvas.pixels
-
-
-def _by_number(canvas: Canvas, numbers: NDArray[Any]) -> Paint:
-    return Paint(canvas.palette(np.arange(_HUES) * _HUE_STRIDE % _HUES / _HUES), numbers % _HUES)
-
-
-def _by_age(canvas: Canvas, ages: NDArray[np.int32]) -> Paint:
-    shares = np.log1p(ages.clip(0, _OLD_FRAMES)) / np.log1p(_OLD_FRAMES)
-    palette = canvas.palette(np.linspace(0, _OLD_HUE, _HUES))
-    return Paint(palette, np.rint(shares * (_HUES - 1)).astype(int))
-
-
-def _by_inlier(canvas: Canvas, inliers: Any, rows: int) -> Paint:
-    given = inliers.inliers if isinstance(inliers, Motion) else inliers
-    mask = to_numpy(as_array("inliers", given))
-    if mask.shape not in ((rows,), (rows, 1)):
-        raise ValueError(
-            f"inliers has shape {mask.shape}, but must have one value for each of {rows} matches"
-        )
-    return Paint(canvas.palette([_OUTLIER_HUE, _INLIER_HUE]), np.where(mask.reshape(rows), 1, 0))
-
-
-def _one_colour(color: Any, rows: int, alternatives: str) -> Paint:
-    try:
-        levels = np.asarray(color, float)
-    except (TypeError, ValueError):
-        levels = np.empty(0)
-    if levels.shape != (3,) or not np.all((levels >= 0) & (levels <= 255)):
-        raise ValueError(
-            f"color must be {alternatives} or three values from 0 to 255, not {color!r}"
-        )
-    return Paint([tuple(levels.tolist())], np.zeros(rows, int))
 
 
 def _sizes_and_angles(keypoints: Any) -> NDArray[Any] | None:

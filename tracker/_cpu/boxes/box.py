@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._cpu.boxes.consensus import CELLS, CENTRALITY, MIN_CORNERS, BoxModel, fit_box
-from tracker._cpu.boxes.corners import Scene, as_complex, find_corners, level_of
+from tracker._cpu.boxes.corners import find_corners, level_of
 from tracker._cpu.boxes.edges import Edges, centre_of, is_valid, reach_of, resized, shifted
+from tracker._cpu.boxes.flow import Scene, as_complex
 from tracker._cpu.boxes.lean import Leans, measure_leans
 from tracker._cpu.boxes.look import Look
 from tracker._cpu.boxes.picture import Picture, take_picture

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._cpu.boxes.corners import Scene
+from tracker._cpu.boxes.flow import Scene
 from tracker._cpu.constants import Constants
 
 _K, _LEAN = Constants("boxes/ring.cuh"), Constants("boxes/lean.cuh")

@@ -10,10 +10,10 @@ from tracker._contract.boxes import FLOW, MISSED, BoxSettings, Detections
 from tracker._contract.inputs import Image
 from tracker._cpu.boxes.box import Box, moved, rectangles, reshaped, with_corners
 from tracker._cpu.boxes.consensus import CELLS
-from tracker._cpu.boxes.corners import Scene, track_corners
 from tracker._cpu.boxes.detections import adopt
 from tracker._cpu.boxes.edges import is_valid
 from tracker._cpu.boxes.exposure import exposure_curve
+from tracker._cpu.boxes.flow import Scene, track_corners
 from tracker._cpu.boxes.ring import Surroundings
 from tracker._cpu.boxes.shape import learn_shape
 from tracker._cpu.boxes.view import Colours, read_bgr

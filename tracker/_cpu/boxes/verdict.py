@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tracker._cpu.boxes.corners import Scene
 from tracker._cpu.boxes.edges import Edges, centre_of, reach_of, resized, shifted
+from tracker._cpu.boxes.flow import Scene
 from tracker._cpu.boxes.picture import Picture
 from tracker._cpu.constants import Constants
 from tracker._cpu.image.gaps import Gaps
@@ -136,9 +136,8 @@ class Verdict:
         if self._search.fit > _K.GOOD_FIT or won - _K.ODDS * lost <= _K.MIN_WON:
             return False
         sure = corners.proven and corners.confidence > _K.SURE
-        if (
-            _K.MIXED_LEAD if corners.mixed else _K.SURE_LEAD * sure
-        ) * self._search.fit > self.missed:
+        lead = _K.MIXED_LEAD if corners.mixed else _K.SURE_LEAD * sure
+        if lead * self._search.fit > self.missed:
             return False
         if not corners.confidence:
             return self._search.is_distinct()

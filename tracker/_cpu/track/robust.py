@@ -15,7 +15,7 @@ from tracker._cpu.constants import Constants
 from tracker._cpu.flow.lucas_kanade import Flags, Floats, inside, pyramid, track_levels
 from tracker._cpu.image.contrast import normalise_contrast
 from tracker._cpu.image.gaps import Gaps
-from tracker._cpu.track import track_state
+from tracker._cpu.track import lifecycle, track_state
 from tracker._cpu.track.blocks import Blocks
 from tracker._cpu.track.coarse_shift import find_coarse_shift
 from tracker._cpu.track.companion import follow_companions
@@ -56,7 +56,7 @@ def track(
             if states["added"].any():
                 previous = pyramid(last.pixels, settings.flow)
                 hold_points(buffer, shapes, previous, raw, guesses, gaps, rules)
-        return track_state.keep(buffer, settings, rules), buffer
+        return lifecycle.keep(buffer, settings, rules), buffer
 
 
 class _Search:

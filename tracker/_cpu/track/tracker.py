@@ -29,7 +29,8 @@ from tracker._cpu.track import robust
 from tracker._cpu.track.covariance import covariances
 from tracker._cpu.track.predict import guesses_of
 from tracker._cpu.track.reject import Rejection, reject
-from tracker._cpu.track.survivors import Survivors, clear_discs, failures, keep_apart
+from tracker._cpu.track.spacing import clear_discs, keep_apart
+from tracker._cpu.track.survivors import Survivors, failures
 from tracker._cpu.track.track_state import StateBuffer
 from tracker._runtime.arrays import Array
 
