@@ -16,7 +16,7 @@ from tracker._runtime.text import printable
 
 WEAK_LINK = 100  # landmarks that two keyframes share
 _WELL_TRACKED = 0.35  # of the landmarks; if the tracks lead to fewer, ORB seeks the rest
-_MOST = 1.25  # landmarks in a keyframe, for each of the tracker's corners
+_MAX_LANDMARKS = 1.25  # landmarks in a keyframe, for each of the tracker's corners
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Chain:
         corners = keyframe.points[picture.holds(keyframe.points)]
         if len(found.ids):
             corners = corners[cKDTree(found.points).query(corners)[0] > self._optics.spacing / 2]
-        corners = corners[: int(_MOST * self._optics.corners) - len(found.ids)]
+        corners = corners[: int(_MAX_LANDMARKS * self._optics.corners) - len(found.ids)]
         fresh = Landmarks.at(picture, self._next_id + np.arange(len(corners)), corners)
         found = Landmarks(*map(np.concatenate, zip(found, fresh, strict=True)))
         self._next_id += len(corners)

@@ -14,7 +14,7 @@ from tracker._colmap.seeds import find_seeds
 _ONWARD = (1, 4)  # steps from a view that is tied, to others that get the same landmarks
 # Two sides of a thing can look alike. The mapper goes wherever it sees the most points, so a loop
 # gets a fraction of the weakest link along it. The mapper then drops a tie that does not fit.
-_TIE_FACTOR, _FEWEST_TIED, _MOST_TIED = 4, 25, 80
+_TIE_FACTOR, _MIN_TIED, _MAX_TIED = 4, 25, 80
 
 
 class Ties:
@@ -51,8 +51,8 @@ class Ties:
                 if not is_likely or tied[first] or tied[second]:
                     continue
                 links = self._links[first + 1 : second + 1]
-                weakest = links[links >= MIN_POINTS].min(initial=_MOST_TIED * _TIE_FACTOR)
-                most = max(int(weakest) // _TIE_FACTOR, _FEWEST_TIED)
+                weakest = links[links >= MIN_POINTS].min(initial=_MAX_TIED * _TIE_FACTOR)
+                most = max(int(weakest) // _TIE_FACTOR, _MIN_TIED)
             if self._tie(first, second, most is None or (first, second, True) in ends, most):
                 for index in first, second:
                     tied[max(index - _ONWARD[-1], 0) : index + _ONWARD[-1] + 1] = True

@@ -33,7 +33,7 @@ class Places:
         keypoints = detect_orb(grey, _KEYPOINTS, levels=5, edge_threshold=16, backend=self._backend)
         runs = keypoints.descriptors.shape[1] // _WORD_BYTES
         parts = keypoints.descriptors[:, : runs * _WORD_BYTES].reshape(-1, runs, _WORD_BYTES)
-        words = parts @ 256 ** np.arange(_WORD_BYTES) * runs + np.arange(runs)
+        words = parts @ 256 ** np.arange(_WORD_BYTES, dtype=np.int64) * runs + np.arange(runs)
         self._views.append((index, view))
         self._words.append(np.unique(words))
 

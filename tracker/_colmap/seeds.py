@@ -11,7 +11,7 @@ from tracker._colmap.patches import Picture, cut, upright
 from tracker._results.base import Keypoints
 
 _KEYPOINTS = 1500
-_FEWEST = 6  # seeds; fewer may be chance
+_MIN_SEEDS = 6  # seeds; fewer may be chance
 _ENOUGH = 40  # seeds, for no more views to be simulated
 # ORB misses a surface that has turned by 30 degrees. Squeezing the source or the target undoes
 # some of the turn (Morel and Yu 2009).
@@ -19,7 +19,7 @@ _SQUEEZES = [((1, 1), (1, 1))] + [
     pair for by in ((0.6, 1), (1, 0.6)) for pair in ((by, (1, 1)), ((1, 1), by))
 ]
 _NEIGHBOURS, _MIN_SUPPORT = 10, 2
-_MIN_APART = 6.0  # pixels; nearer keypoints are one corner, and no witnesses for each other
+_MIN_APART = 6.0  # pixels; nearer keypoints are one corner, and no support for each other
 
 
 def _orb_of(grey: np.ndarray, backend: str) -> Keypoints:
@@ -39,7 +39,7 @@ def find_seeds(source: Picture, target: Picture, backend: str, wide: bool) -> Se
         seeds = _supported(Seeds(*map(np.concatenate, zip(*found, strict=True))))
         if len(seeds.points) >= _ENOUGH:
             break
-    return seeds if len(seeds.points) >= _FEWEST else Seeds(points[:0], warps[:0])
+    return seeds if len(seeds.points) >= _MIN_SEEDS else Seeds(points[:0], warps[:0])
 
 
 def _matched(source: Picture, target: Picture, squeezes: np.ndarray, backend: str) -> Seeds:
