@@ -26,6 +26,7 @@ from tests.video.test_video import decoder_threads, move_index_to_front, view, w
 from tracker import CudaError, FeatureTracker, memory_stats, read_video, sample_video
 
 DATA = Path(__file__).parents[1] / "data"
+NO_LIBRARY = "Failed to load NVENC library: libnvidia-encode.so.1: cannot open shared object file"
 
 
 def plug_in(rig, monkeypatch):
@@ -244,6 +245,27 @@ def test_a_missing_library_names_its_extra(gpu, monkeypatch):
     monkeypatch.setitem(sys.modules, "PyNvVideoCodec", None)
     with pytest.raises(CudaError, match=r'pip install "\.\[nvdec\]"'):
         read_video(sample_video(), decoder="nvdec")
+
+
+@pytest.mark.parametrize(
+    ("model", "said", "cause"),
+    [
+        ("Tesla T4, sm_75", "Driver version is too old", "driver is too old .* needs 530.41"),
+        ("Tesla T4, sm_75", NO_LIBRARY, "libnvidia-encode.* NVIDIA_DRIVER_CAPABILITIES"),
+        ("Orin, sm_87", NO_LIBRARY, "does not support Jetson Orin; use the opencv decoder"),
+    ],
+)
+@pytest.mark.parametrize("gpu", ["emulator"], indirect=True)
+def test_a_library_that_cannot_start_has_its_cause_named(
+    gpu, monkeypatch, tmp_path, model, said, cause
+):
+    (tmp_path / "PyNvVideoCodec.py").write_text(f"raise RuntimeError({said!r})")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "PyNvVideoCodec", raising=False)
+    monkeypatch.setattr(gpu.gpus.only.device, "description", model)
+    with pytest.raises(CudaError, match=cause) as refusal:
+        read_video(sample_video(), decoder="nvdec")
+    assert ("container" in str(refusal.value)) == ("CAPABILITIES" in cause)
 
 
 def test_bad_arguments_need_no_gpu_to_be_refused(tmp_path):

@@ -36,6 +36,7 @@ from tracker._video.source import Broken, Truncated
 from tracker._video.video_file import CpuDecoder, VideoFile
 
 _ADVICE = "use the opencv decoder"
+_ORIN = "sm_87"  # in a GPU's description; no other has that compute capability
 _EPOCH = 2**48  # added to tokens, which an edit list makes negative
 
 # FFmpeg's name, the library's, and the filters that put packets as the engine takes them.
@@ -281,6 +282,10 @@ def _oriented(plane: DeviceArray, orientation: Orientation) -> DeviceArray:
 
 
 def load_library() -> Any:
+    if (only := gpus.get().only) is not None and _ORIN in only.device.description:
+        raise CudaError(
+            f"nvdec needs PyNvVideoCodec, which does not support Jetson Orin; {_ADVICE}"
+        )
     os.environ.setdefault("LOGGER_LEVEL", "FATAL")  # or it prints remarks to standard output
     try:
         return importlib.import_module("PyNvVideoCodec")
@@ -288,6 +293,11 @@ def load_library() -> Any:
         advice = 'run `pip install ".[nvdec]"` in the gpu-feature-tracker source folder'
         raise CudaError(f"the nvdec decoder needs PyNvVideoCodec; {advice}") from None
     except Exception as error:
+        if "Driver version is too old" in str(error):
+            raise CudaError(
+                "the NVIDIA driver is too old for PyNvVideoCodec, which needs 530.41 on Linux or "
+                f"531.61 on Windows; update it, or {_ADVICE}"
+            ) from error
         raise CudaError(
             f"PyNvVideoCodec cannot start: {_cause(error)}. It needs the driver's video libraries; "
             "a container gets them with NVIDIA_DRIVER_CAPABILITIES=compute,utility,video"
