@@ -27,6 +27,7 @@ from tracker._inputs.images import (
 )
 from tracker._inputs.predictions import read_prediction
 from tracker._results.batch import BatchTracks
+from tracker._results.plurals import plural
 from tracker._runtime.interop import as_array
 from tracker._runtime.table import DeviceTable
 
@@ -91,8 +92,8 @@ class BatchTracker(Copyable):
         return self._backend
 
     def __repr__(self) -> str:
-        tracks = f"up to {self._capacity} tracks each"
-        return f"<BatchTracker: {self._cameras} cameras, {tracks}, on {self._backend}>"
+        tracks = f"up to {plural(self._capacity, 'track')} each"
+        return f"<BatchTracker: {plural(self._cameras, 'camera')}, {tracks}, on {self._backend}>"
 
     def update(
         self,

@@ -12,6 +12,7 @@ from tracker._inputs.boxes import box_rows, read_ids
 from tracker._inputs.images import CHANNEL_ORDERS, example_frames, read_image, size_changed
 from tracker._inputs.points import host_rows
 from tracker._results.boxes import Boxes
+from tracker._results.plurals import plural
 from tracker._runtime.arrays import DeviceArray
 
 
@@ -83,7 +84,7 @@ class BoxTracker(Copyable):
         return self._backend
 
     def __repr__(self) -> str:
-        return f"<BoxTracker: up to {self._capacity} boxes on {self._backend}>"
+        return f"<BoxTracker: up to {plural(self._capacity, 'box', 'es')} on {self._backend}>"
 
     def update(
         self, frame: Any, boxes: Any = None, *, ids: Any = None, delay: int = 0, stream: Any = None

@@ -35,6 +35,7 @@ from tracker._inputs.images import (
     size_changed,
 )
 from tracker._inputs.predictions import read_prediction
+from tracker._results.plurals import plural
 from tracker._results.tracks import Tracks
 from tracker._runtime.arrays import Array
 
@@ -93,6 +94,7 @@ class FeatureTracker(Copyable):
         another size than it is for raises `ValueError`.
     right_camera : optional
         Likewise for the view that `update` gets as `right`; it adds the field `right_bearings`.
+        This and `right_rotation` need `camera`.
     right_rotation : array (3, 3) or a SciPy Rotation, optional
         From the left camera's axes to the right's, as `R` of ``cv2.stereoCalibrate``. With it the
         views may be canted, and their lenses unlike. `right_camera` is then `camera` by default.
@@ -194,7 +196,7 @@ class FeatureTracker(Copyable):
         return self._backend
 
     def __repr__(self) -> str:
-        return f"<FeatureTracker: up to {self._capacity} tracks on {self._backend}>"
+        return f"<FeatureTracker: up to {plural(self._capacity, 'track')} on {self._backend}>"
 
     def update(
         self,

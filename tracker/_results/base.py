@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tracker._contract.inputs import Output
 from tracker._results import callbacks, html
+from tracker._results.plurals import plural
 from tracker._runtime.errors import CudaError
 from tracker._runtime.streams import stream_handle
 from tracker._runtime.table import DeviceTable, padding
@@ -253,7 +254,7 @@ class Keypoints(PointResult):
 
     def _summary(self) -> str:
         described = f", {self.valid.sum()} with descriptors" if self._has("valid") else ""
-        return f"{len(self)} points{described}"
+        return f"{plural(len(self), 'point')}{described}"
 
 
 class Flow(PointResult):
@@ -273,4 +274,4 @@ class Flow(PointResult):
         return self._column("errors")
 
     def _summary(self) -> str:
-        return f"{self.found.sum()} of {len(self)} points found"
+        return f"{self.found.sum()} of {plural(len(self), 'point')} found"

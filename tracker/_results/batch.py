@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tracker._contract.inputs import Output
 from tracker._results.base import GpuFields, Result
+from tracker._results.plurals import plural
 from tracker._results.tracks import Tracks
 from tracker._runtime.table import DeviceTable
 
@@ -93,7 +94,8 @@ class BatchTracks(Result):
         shown = self.wait()._shown()
         skipped = f" ({len(self) - len(shown['camera'])} skipped)" * (None in self._cameras)
         tracks, new, lost = (shown[name].sum() for name in ("tracks", "new", "lost"))
-        return f"{len(self)} cameras{skipped}, {tracks} tracks, {new} new, {lost} lost"
+        cameras = plural(len(self), "camera")
+        return f"{cameras}{skipped}, {plural(tracks, 'track')}, {new} new, {lost} lost"
 
     def _shown(self) -> dict[str, NDArray[Any]]:
         rows = [

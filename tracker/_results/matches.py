@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._results.base import Result
+from tracker._results.plurals import plural
 
 
 class Matches(Result):
@@ -42,7 +43,7 @@ class Matches(Result):
         return self._column(name)
 
     def _summary(self) -> str:
-        return f"{len(self)} pairs"
+        return plural(len(self), "pair")
 
 
 class KnnMatches(Result):
@@ -62,4 +63,4 @@ class KnnMatches(Result):
         return self._column("distances")
 
     def _summary(self) -> str:
-        return f"the {self.indices.shape[1]} nearest for {len(self)} rows"
+        return f"the {self.indices.shape[1]} nearest for {plural(len(self), 'row')}"

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._results.base import Result
+from tracker._results.plurals import plural
 
 
 class Motion(Result):
@@ -50,5 +51,5 @@ class Motion(Result):
 
     def _summary(self) -> str:
         if not self.ok:
-            return f"no fit to {len(self)} pairs"
+            return f"no fit to {plural(len(self), 'pair')}"
         return f"{self.inliers.sum()} of {len(self)} pairs are inliers"

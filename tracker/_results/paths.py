@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tracker._results.base import Result
+from tracker._results.plurals import plural
 
 
 class Paths(Result):
@@ -46,5 +47,5 @@ class Paths(Result):
 
     def _summary(self) -> str:
         count, length = self.visible.shape
-        summary = f"{count} points through {length} frames"
+        summary = f"{plural(count, 'point')} through {plural(length, 'frame')}"
         return f"{summary}, {self.visible.mean():.1%} visible" if count else summary

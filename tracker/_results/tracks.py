@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from tracker._contract.tracker import MOTION_COLUMNS
 from tracker._results.base import PointResult
 from tracker._results.motion import Motion
+from tracker._results.plurals import plural
 
 
 class Tracks(PointResult):
@@ -144,7 +145,8 @@ class Tracks(PointResult):
         return self._capacity * (2 if name.startswith("lost_") else 1)
 
     def _summary(self) -> str:
-        summary = f"{len(self)} tracks, {(self.ages == 0).sum()} new, {len(self.lost_ids)} lost"
+        new = (self.ages == 0).sum()
+        summary = f"{plural(len(self), 'track')}, {new} new, {len(self.lost_ids)} lost"
         if self._has("returned"):
             summary += f", {self.returned.sum()} returned"
         if self._has("right_found"):
