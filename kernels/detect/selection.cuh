@@ -11,6 +11,14 @@ struct SelectionMemory {  // shared
     SortingMemory sorting;
 };
 
+// A huge list takes several launches, so that none is long enough for a display's watchdog.
+// Each block hands on how many candidates it has passed, and how many it has kept.
+struct Leg {
+    Batched<int2> before;  // (blocks,), unless this is the first
+    Batched<int2> after;   // (blocks,), unless this is the last
+    int end;               // the candidate at which to hand on
+};
+
 // Smaller batches settle sooner, so each is sized by a guess. It affects only speed.
 __device__ inline int likely_enough(int wanted, int kept, int seen) {
     const float candidates_per_corner = kept ? 3.0f * seen / kept : 4;
@@ -18,13 +26,16 @@ __device__ inline int likely_enough(int wanted, int kept, int seen) {
 }
 
 // Writes up to `wanted` points to `points`, calls chosen(index, point, key) for each, and returns
-// how many there are. locate(key) gives a key's point. Every thread of the block must call.
+// how many there are so far. locate(key) gives a key's point. Every thread of the block must call.
 template <class Locator, class Sink>
-__device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing, KeptGrid grid,
-                                      float2* points, SelectionMemory& memory, Locator locate,
-                                      Sink chosen) {
-    Spacer spacer(spacing, grid, points, memory.spacing);
-    for (int begin = 0; begin < list.total && spacer.kept() < wanted;) {
+__device__ inline int select_greatest(Buckets list, const Leg& leg, int wanted, Spacing spacing,
+                                      KeptGrid grid, float2* points, SelectionMemory& memory,
+                                      Locator locate, Sink chosen) {
+    const int2 start = leg.before.given() ? leg.before.mine()[blockIdx.x] : make_int2(0, 0);
+    const int end = leg.after.given() ? min(leg.end, list.total) : list.total;
+    Spacer spacer(spacing, grid, points, memory.spacing, start.y);
+    int begin = start.x;
+    while (begin < end && spacer.kept() < wanted) {
         const int enough = likely_enough(wanted, spacer.kept(), begin);
         uint64 key;
         const int size = next_batch(list, begin, enough, memory.sorting, key, [&](uint64 unsorted) {
@@ -40,20 +51,25 @@ __device__ inline int select_greatest(Buckets list, int wanted, Spacing spacing,
         begin += size;
         // On a plateau, whole rows lie beside kept points. Those need no sorting.
         for (int passed = BATCH;
-             spacer.is_crowded() && spacer.kept() < wanted && passed == BATCH && begin < list.total;
+             spacer.is_crowded() && spacer.kept() < wanted && passed == BATCH && begin < end;
              begin += passed) {
             const int at = min(begin + int(threadIdx.x), list.total - 1);
             passed = spacer.first_free(locate(list.keys[at] & ~OPENS_BUCKET));
         }
+    }
+    if (leg.after.given()) {
+        if (spacer.kept() < wanted) spacer.remember_last_batch();
+        if (threadIdx.x == 0) leg.after.mine()[blockIdx.x] = make_int2(begin, spacer.kept());
     }
     return min(spacer.kept(), wanted);
 }
 
 // The same for candidates' keys, which hold their points.
 template <class Sink>
-__device__ inline int select_strongest(Buckets list, int wanted, Spacing spacing, KeptGrid grid,
-                                       float2* points, SelectionMemory& memory, Sink chosen) {
+__device__ inline int select_strongest(Buckets list, const Leg& leg, int wanted, Spacing spacing,
+                                       KeptGrid grid, float2* points, SelectionMemory& memory,
+                                       Sink chosen) {
     return select_greatest(
-        list, wanted, spacing, grid, points, memory,
+        list, leg, wanted, spacing, grid, points, memory,
         [](uint64 key) { return make_float2(key_x(key), key_y(key)); }, chosen);
 }

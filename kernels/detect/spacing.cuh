@@ -74,13 +74,16 @@ struct Conflicts {
 class Spacer {
   public:
     // The caller stores each kept point in `kept_points`, at the place that `take` gives it.
+    // An earlier launch may have handed on so many `kept`.
     __device__ Spacer(Spacing spacing, KeptGrid grid, const float2* kept_points,
-                      SpacingMemory& memory)
+                      SpacingMemory& memory, int kept = 0)
         : spacing_(spacing),
           cells_per_pixel_(1 / (2 * spacing.distance + 1)),
           grid_(grid),
           kept_points_(kept_points),
-          memory_(memory) {}
+          memory_(memory),
+          kept_(kept),
+          remembered_(kept) {}
 
     __device__ int kept() const { return kept_; }
     // Whether the last batch came in rows, or had no point to keep.
@@ -99,13 +102,29 @@ class Spacer {
 
     // As `take`, for points that are kept whatever is near them.
     __device__ bool force(float2 point, bool present, int& place) {
-        if (spacing_.squared > 0) remember_last_batch();
+        remember_last_batch();
         return admit(point, present, place);
+    }
+
+    // Puts the last batch into the grid. It is left until another batch or launch comes, as most
+    // calls need only one. Every thread of the block must call.
+    __device__ void remember_last_batch() {
+        if (spacing_.squared <= 0 || remembered_ == kept_) return;
+        int* heads = grid_.heads.mine();
+        if (remembered_ == 0) {
+            for (int i = threadIdx.x; i < grid_.slots; i += BATCH) heads[i] = NONE;
+            __syncthreads();
+        }
+        remembered_ = kept_;
+        if (last_place_ != NONE)
+            grid_.next.mine()[last_place_] =
+                atomicExch(heads + slot(last_point_, 0, 0, grid_.slots), last_place_);
+        __syncthreads();
     }
 
     // Whether no kept point is near. Every thread of the block must call.
     __device__ bool is_free(float2 point) {
-        if (spacing_.squared > 0) remember_last_batch();
+        remember_last_batch();
         return !is_near_kept(point);
     }
 
@@ -153,21 +172,6 @@ class Spacer {
             if (at == NONE) at = second, second = third, third = fourth, fourth = NONE;
             if (squared_distance(point, points[other]) < spacing_.squared) visit(other);
         }
-    }
-
-    // Left until another batch comes: most calls need only one, and never touch the grid.
-    __device__ void remember_last_batch() {
-        if (remembered_ == kept_) return;
-        int* heads = grid_.heads.mine();
-        if (remembered_ == 0) {
-            for (int i = threadIdx.x; i < grid_.slots; i += BATCH) heads[i] = NONE;
-            __syncthreads();
-        }
-        remembered_ = kept_;
-        if (last_place_ != NONE)
-            grid_.next.mine()[last_place_] =
-                atomicExch(heads + slot(last_point_, 0, 0, grid_.slots), last_place_);
-        __syncthreads();
     }
 
     __device__ bool is_near_kept(float2 point) const {
@@ -261,8 +265,8 @@ class Spacer {
     const KeptGrid grid_;
     const float2* const kept_points_;
     SpacingMemory& memory_;
-    int kept_ = 0;
-    int remembered_ = 0;  // of those, how many are in the grid
+    int kept_;
+    int remembered_;  // of those, how many are in the grid
     bool crowded_ = false;
     float2 last_point_ = {0, 0};
     int last_place_ = NONE;

@@ -88,7 +88,7 @@ __device__ inline void prepare_cell(const CellLists& lists, const Survivors& sur
 }
 
 KERNEL(BATCH)
-void rank_cells(Attempt attempt, CellLists lists,
+void rank_cells(Attempt attempt, Leg leg, CellLists lists,
                 Batched<uint64> spare,  // as lists.keys
                 Survivors survivors, Quality quality, Spacing spacing,
                 KeptGrid grids,  // one for each cell
@@ -97,14 +97,14 @@ void rank_cells(Attempt attempt, CellLists lists,
     const int cell = blockIdx.x;
     if (!attempt.is_needed() || lists.count(cell) == 0) return;
     int& first_turn = offers.first_turns.mine()[cell];
-    if (attempt.max_turns)
+    if (attempt.max_turns && !leg.before.given())
         prepare_cell(lists, survivors, quality, first_turn, memory.sorting.warp_sums);
     const int turn = first_turn, wanted = min(attempt.corners(), offers.per_cell);
     const int limit = attempt.max_turns ? min(max(attempt.max_turns - turn, 0), wanted) : wanted;
     const Buckets list = {lists.list(cell), spare.mine() + int64(cell) * lists.room,
                           lists.count(cell)};
     const int offered =
-        select_strongest(list, limit, spacing, grids.part(cell, offers.per_cell),
+        select_strongest(list, leg, limit, spacing, grids.part(cell, offers.per_cell),
                          offers.points_of(cell), memory, [&](int index, float2, uint64 key) {
                              offers.keys.mine()[atomicAdd(offers.count.mine(), 1)] =
                                  make_offer(turn + index, key, cell);
@@ -120,8 +120,8 @@ void take_turns(Attempt attempt, Offers offers, Spacing spacing, KeptGrid grid,
     __shared__ SelectionMemory memory;
     if (!attempt.is_needed()) return;
     const int found = select_greatest(
-        {offers.keys.mine(), offers.spare.mine(), *offers.count.mine()}, attempt.corners(), spacing,
-        grid, points.mine(), memory, [&](uint64 offer) { return offers.locate(offer); },
+        {offers.keys.mine(), offers.spare.mine(), *offers.count.mine()}, {}, attempt.corners(),
+        spacing, grid, points.mine(), memory, [&](uint64 offer) { return offers.locate(offer); },
         [&](int index, float2 point, uint64 offer) {
             taken.mine()[index] = make_key(offered_response(offer), point.x, point.y);
         });

@@ -67,12 +67,13 @@ void drop_tracks(Batched<float2> moved,     // (capacity,); NaN for a track that
 }
 
 KERNEL(BATCH)
-void refill_tracks(Candidates candidates, Batched<int> wanted, Spacing spacing, KeptGrid grid,
-                   Tracks tracks) {
+void refill_tracks(Candidates candidates, Leg leg, Batched<int> wanted, Spacing spacing,
+                   KeptGrid grid, Tracks tracks) {
     __shared__ SelectionMemory memory;
     if (*wanted.mine() == 0) return;
     const Births births(tracks);
-    births.finish(select_strongest(
-        candidates.buckets(), *wanted.mine(), spacing, grid, births.points(), memory,
-        [&](int index, float2 point, uint64) { births.start(index, point); }));
+    const int found = select_strongest(
+        candidates.buckets(), leg, *wanted.mine(), spacing, grid, births.points(), memory,
+        [&](int index, float2 point, uint64) { births.start(index, point); });
+    if (!leg.after.given()) births.finish(found);
 }

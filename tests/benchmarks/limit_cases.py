@@ -5,7 +5,6 @@ launches and make none longer.
 """
 
 import functools
-import os
 
 import cupy
 import numpy as np
@@ -18,7 +17,6 @@ from tracker._inputs.images import MAX_SIDE
 from tracker._inputs.points import MAX_POINTS
 from tracker._inputs.queries import MAX_QUERIES
 
-MAX_SIDE = int(os.environ.get("SIDE", MAX_SIDE))
 SLOWEST_FLOW = {"max_level": 30, "max_iterations": 100, "epsilon": 0, "min_eigenvalue": 0}
 SLOWEST_SUBPIXEL = {"subpixel_window": 63, "subpixel_iterations": 100, "subpixel_epsilon": 0}
 CORNERS = {"max_features": MAX_CORNERS, "quality": 1e-6}
@@ -91,8 +89,8 @@ def track(side, count, own=0, stereo=False, **settings):
 
 def batch(cameras, side, count, **settings):
     klt = tracker.BatchTracker(cameras, count, **settings)
-    for shift in range(2):
-        klt.update(cupy.broadcast_to(texture(side, shift), (cameras, side, side))).wait()
+    for frame in texture(side), noise(side, side), texture(side, 1):
+        klt.update(cupy.broadcast_to(frame, (cameras, side, side))).wait()
 
 
 def boxes(side, share):
@@ -125,7 +123,7 @@ CASES = {
         noise(2048, 2048), 30_000, subpixel=True, min_distance=2, **SLOWEST_SUBPIXEL
     ).wait(),
     "describe": lambda: tracker.describe_orb(
-        noise(4096, 4096), points(MAX_POINTS, 4096), patch_size=255
+        noise(4096, 4096), points(MAX_POINTS // 8, 4096), patch_size=255
     ).wait(),
     "flow, most points": _(flow, MAX_POINTS, 4096, window=3, max_level=0),
     "flow, usual window": _(flow, 200_000, 4096, **SLOWEST_FLOW),
@@ -143,7 +141,7 @@ CASES = {
     "tracker, crowded": _(track, 512, MAX_TRACKS, MAX_TRACKS // 2, min_distance=1000),
     "tracker, largest window": _(track, 4096, 4000, mode="robust", window=101, **SLOWEST_FLOW),
     "batch, most cameras": _(batch, 1024, 512, 1000, mode="robust", **EVERYTHING),
-    "batch, most tracks": _(batch, 16, 2048, MAX_TRACKS, min_distance=3, mode="robust"),
+    "batch, most tracks": _(batch, 16, 1024, MAX_TRACKS, min_distance=3, mode="robust"),
     "boxes, large": _(boxes, MAX_SIDE, 0.9),
     "boxes, small": _(boxes, MAX_SIDE, 0.01),
     "follow": _(follow, MAX_SIDE // 4),

@@ -249,7 +249,7 @@ def test_masks_and_deep_frames_of_an_old_pytorch(gpu, monkeypatch):
     frame, allowed = (OldTensor(gpu.to_device(array)[:, 1::2]) for array in (deep, mask))
     expected = detect_corners(deep[:, 1::2], mask=mask[:, 1::2])
     assert len(expected) and digest(detect_corners(frame, mask=allowed)) == digest(expected)
-    with pytest.raises(TypeError, match=r"^image must be .* not a tensor of float8_e5m2"):
+    with pytest.raises(TypeError, match=r"^image must be .* of float8_e5m2"):
         detect_corners(OldTensor(gpu.to_device(FIRST), "float8_e5m2"))
 
 

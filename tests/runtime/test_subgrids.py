@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import scenes
 from tests.support.calls import EVERY_CALL, digest
-from tracker import BatchTracker, match_descriptors
+from tracker import BatchTracker, FeatureTracker, detect_corners, match_descriptors
 from tracker._runtime import kernels, subgrids
 from tracker._runtime.device import KernelNode
 
@@ -27,7 +27,7 @@ def single(name):
 
 
 @pytest.mark.parametrize(
-    ("work", "microseconds"), [(two_cameras, 1), (both_ways, 50), (single("flow"), 100)]
+    ("work", "microseconds"), [(two_cameras, 1), (both_ways, 50), (single("orb"), 0.1)]
 )
 def test_the_parts_of_a_grid_give_the_bytes_of_the_whole(fresh, monkeypatch, work, microseconds):
     expected, launches, counts = digest(*work()), subgrids.launches, []
@@ -40,6 +40,25 @@ def test_the_parts_of_a_grid_give_the_bytes_of_the_whole(fresh, monkeypatch, wor
     monkeypatch.setattr(subgrids, "launches", counted)
     fresh.runtime.context().shed()
     assert digest(*work()) == expected and max(counts) > 2
+
+
+@pytest.mark.parametrize(
+    ("grid", "count", "distance"),
+    [(None, 5000, 0), (None, 5000, 3), (None, 30, 9), ((2, 1), 900, 3)],
+)
+def test_corners_are_the_same_when_their_selection_takes_legs(
+    gpu, monkeypatch, grid, count, distance
+):
+    image = scenes.noise((96, 128))
+    image[:, :80] = scenes.checkerboard((96, 80), 2)  # a plateau
+    settings, digests = {"min_distance": distance, "quality": 1e-3, "grid": grid}, set()
+    for candidates in 1 << 24, 1100:
+        monkeypatch.setattr("tracker._cuda.detect.corners.LEG_CANDIDATES", candidates)
+        gpu.runtime.context().shed()
+        tracks = FeatureTracker(min(count, 700), max_level=0, **settings).update(image)
+        digests.add(digest(detect_corners(image, count, **settings), tracks))
+    gpu.runtime.context().shed()
+    assert len(digests) == 1
 
 
 def test_each_part_keeps_to_the_time_and_together_they_cover_the_grid():

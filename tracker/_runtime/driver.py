@@ -54,7 +54,7 @@ class _Graph(NamedTuple):
     executable: Any
     template: Any  # node handles belong to it
     nodes: list[Any]
-    parameters: dict[int, tuple[Any, Any]]  # by node: the launch, and the pointers that it holds
+    parameters: dict[int, tuple[Any, Any]]  # by node: the launch, and all that it points to
 
 
 class CudaDriver:
@@ -308,4 +308,4 @@ def _launch_parameters(node: KernelNode) -> tuple[Any, Any]:
     launch.gridDimX, launch.gridDimY, launch.gridDimZ = node.grid
     launch.blockDimX, launch.blockDimY, launch.blockDimZ = node.threads, 1, 1
     launch.kernelParams = ctypes.addressof(arguments)
-    return launch, arguments
+    return launch, (arguments, node)

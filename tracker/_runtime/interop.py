@@ -20,6 +20,7 @@ from tracker._runtime.device import LEGACY_STREAM
 from tracker._runtime.streams import stream_handle
 
 _DLPACK_ON_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
+_ADDED_TYPE = 2  # to NumPy by another library, as JAX's 8-bit floats are
 _DLPACK_VERSION = (1, 0)  # the newest that CuPy reads
 
 
@@ -41,7 +42,7 @@ def as_array(name: str, value: Any) -> Array:
         array = _with_writer(array)
     else:
         array = _convert(name, value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" or array.dtype.isbuiltin == _ADDED_TYPE:
         if array.dtype.name == "bfloat16" and hasattr(value, "astype"):
             return as_array(name, value.astype(np.float32))
         got = f"an array of {array.dtype}" if array.shape else repr(value)[:80]

@@ -23,6 +23,7 @@ _STRIP_BLOCKS, _MIN_STRIP_ROWS, _MAX_STRIP_ROWS = 3, 2, 32  # the first for each
 _MAX_GRID_SLOTS = 1 << 18  # one block clears them
 _FIRST_SHARES = 2  # equal shares that a cell offers at first; it affects only speed
 _REBUCKET_BLOCKS = 128
+LEG_CANDIDATES = 1 << 24  # that a block goes through in one launch; a plateau's take 0.2 s
 _MIN_REBUCKETED = 1 << 16  # pixels; in a smaller image, one block splits any bucket soon enough
 
 
@@ -133,12 +134,13 @@ class _WholeImage(CornerStages):
         else:
             graph.foresee("detect/rebucket.cu:rebucket_count")
         source = {"candidates": self._candidates, "spacing": self._spacing, "grid": self.kept_grid}
+        output: dict[str, Any]
         if survivors:
-            output: dict[str, Any] = {"tracks": table, "wanted": wanted}
-            _add_blocks(graph, "track/tracks.cu:refill_tracks", 1, source | output)
+            kernel, output = "track/tracks.cu:refill_tracks", {"tracks": table, "wanted": wanted}
         else:
+            kernel = "detect/selection.cu:select_corners"
             output = {"capacity": self._settings.max_features, **table}
-            _add_blocks(graph, "detect/selection.cu:select_corners", 1, source | output)
+        _add_legs(graph, kernel, 1, math.prod(self._size), source | output)
 
 
 class _ByCell(CornerStages):
@@ -199,7 +201,9 @@ class _ByCell(CornerStages):
                 "offers": self._offers | {"count": count},
                 "spacing": self._spacing,
             }
-            _add_blocks(graph, "detect/spread.cu:rank_cells", self._cells, shared | ranking)
+            _add_legs(
+                graph, "detect/spread.cu:rank_cells", self._cells, self._room, shared | ranking
+            )
             _add_blocks(graph, "detect/spread.cu:take_turns", 1, shared | turns)
         ordering = {"taken": self._taken, "spare": self._spare}
         _add_blocks(graph, "detect/spread.cu:order_taken", 1, ordering | output)
@@ -216,6 +220,18 @@ def kept_grids(allocate: Allocate, capacity: int, blocks: int) -> dict[str, Any]
     slots = min(2 << (capacity - 1).bit_length(), _MAX_GRID_SLOTS)
     heads, following = allocate(4 * slots * blocks), allocate(4 * capacity * blocks)
     return {"heads": heads, "next": following, "slots": slots}
+
+
+def _add_legs(
+    graph: Graph, kernel: str, blocks: int, candidates: int, arguments: dict[str, Any]
+) -> None:
+    """Select among up to so many candidates in each block. See `Leg` in selection.cuh."""
+    before = None
+    for end in range(LEG_CANDIDATES, candidates + LEG_CANDIDATES, LEG_CANDIDATES):
+        after = graph.buffer(8 * blocks) if end < candidates else None
+        leg = {"before": before, "after": after, "end": end}
+        _add_blocks(graph, kernel, blocks, arguments | {"leg": leg})
+        before = after
 
 
 def _add_blocks(graph: Graph, kernel: str, blocks: int, arguments: dict[str, Any]) -> None:

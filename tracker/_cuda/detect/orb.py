@@ -36,6 +36,7 @@ from tracker._runtime.table import Column, DeviceTable
 
 _FILE = "detect/orb.cu"
 _MAX_BLOCKS = 4096  # enough to fill a large GPU
+_READ_MICROSECONDS = 1e-4  # of a multiprocessor, for a pixel of a patch or a peer's key
 # In pixels of a whole level: what blurring one patch costs, and what each multiprocessor blurs
 # while the keypoints are being chosen.
 _PATCH_PIXELS, _HIDDEN_PIXELS = 1200, 50_000
@@ -55,9 +56,12 @@ def _add_describing(
         "heights": graph.constant(heights),
         "size": patch_size,
     }
-    threads = constant(_FILE, "THREADS")
-    blocks = min(ceil_div(capacity * constant(_FILE, "WARP"), threads), _MAX_BLOCKS), 1
-    return graph.add(f"{_FILE}:{kernel}", blocks, arguments | {"patch": patch})
+    warps = constant(_FILE, "THREADS") // constant(_FILE, "WARP")
+    blocks = min(ceil_div(capacity, warps), _MAX_BLOCKS)
+    peers = capacity if "chosen" in arguments else 0  # that a keypoint is ranked among
+    cost = ceil_div(capacity, blocks) * (peers + patch_size**2) * _READ_MICROSECONDS
+    arguments = arguments | {"patch": patch}
+    return graph.add(f"{_FILE}:{kernel}", (blocks, 1), arguments, block_microseconds=cost)
 
 
 def add_track_descriptors(

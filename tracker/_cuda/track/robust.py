@@ -28,6 +28,9 @@ _INSPECTING_BLOCKS = 384  # about as many as a large GPU runs at once; this affe
 _RESIDENT = 12  # one-warp blocks that align: as many as a multiprocessor has shared memory for
 _RESIDENT_TRACKING = 16
 _HOLD_KERNEL, _RESIDENT_HOLDING = "track/hold.cu:hold_points", 4
+_MAX_HELD = 512  # by one block
+# Of a multiprocessor, for one track at worst.
+_INSPECT_MICROSECONDS, _ALIGN_MICROSECONDS, _HOLD_MICROSECONDS = 4, 50, 20
 _ADVANCED = {"codes": 4, "places": 8, "added": 1, "reports": 16}  # bytes; from lifecycle.cu
 
 
@@ -128,7 +131,8 @@ class RobustStages:
             min(capacity, _INSPECTING_BLOCKS // graph.cameras), ceil_div(capacity, _WARP)
         )
         with graph.branch(ingested):
-            _add(graph, "track/lookalikes.cu:find_lookalikes", (inspectors | 1, 1), pool)
+            cost = capacity / inspectors * _INSPECT_MICROSECONDS
+            _add(graph, "track/lookalikes.cu:find_lookalikes", (inspectors | 1, 1), pool, cost)
 
         def align(attempt: str, pyramids: Pyramids) -> None:
             kernel = "track/align.cu:align_tracks"
@@ -170,7 +174,8 @@ class RobustStages:
         align("GLOBAL_MOTION", near)
         with graph.branch(fitted):
             kernel, defines = "track/reacquire.cu:reacquire_tracks", {"RESIDENT_BLOCKS": _RESIDENT}
-            graph.add(kernel, (capacity, 1), _select(kernel, pool), defines)
+            own = _select(kernel, pool)
+            graph.add(kernel, (capacity, 1), own, defines, block_microseconds=_ALIGN_MICROSECONDS)
             _add_threads(graph, "track/confirm.cu:confirm_returns", capacity, pool)
         if self.looks:
             self._hold(graph, current, pool)
@@ -203,8 +208,9 @@ class RobustStages:
             "last_looks": self.looks[1 - current],
             "looks": self.looks[current],
         }
-        blocks = min(2 * self._capacity, graph.to_fill(_RESIDENT_HOLDING))
-        _add(graph, _HOLD_KERNEL, (blocks, 1), pool | own)
+        slots = 2 * self._capacity
+        blocks = max(min(slots, graph.to_fill(_RESIDENT_HOLDING)), slots // _MAX_HELD)
+        _add(graph, _HOLD_KERNEL, (blocks, 1), pool | own, slots / blocks * _HOLD_MICROSECONDS)
 
     def _arguments(self, current: int, flags: Buffer | None, moved: Buffer) -> dict[str, Any]:
         """A name means the same to all of robust mode's kernels, and each takes those it needs."""
@@ -233,8 +239,8 @@ def _select(kernel: str, pool: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in pool.items() if hasattr(parameters, name)}
 
 
-def _add(graph: Graph, kernel: str, blocks: Size, pool: dict[str, Any]) -> None:
-    graph.add(kernel, blocks, _select(kernel, pool))
+def _add(graph: Graph, kernel: str, blocks: Size, pool: dict[str, Any], cost: float = 0) -> None:
+    graph.add(kernel, blocks, _select(kernel, pool), block_microseconds=cost)
 
 
 def _add_threads(graph: Graph, kernel: str, count: int, pool: dict[str, Any]) -> None:
