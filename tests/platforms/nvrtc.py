@@ -21,6 +21,7 @@ class Built(NamedTuple):
 
 @functools.cache
 def oldest():
+    installed()  # or else whatever looked for an NVRTC later would take this one
     ctypes.CDLL(OLDEST / "libnvrtc-builtins.so.12.0")  # which it looks for by name
     return ctypes.CDLL(OLDEST / "libnvrtc.so.12")
 

@@ -12,7 +12,7 @@ import numpy as np
 from cuda.bindings import driver as cu
 from numpy.typing import NDArray
 
-from tracker._runtime import pointers, probe
+from tracker._runtime import probe, signatures
 from tracker._runtime.device import (
     LEGACY_STREAM,
     PER_THREAD_STREAM,
@@ -78,7 +78,7 @@ class CudaDriver:
         reply = cu.cuPointerGetAttribute(attribute, address)
         return None if reply[0] == cu.CUresult.CUDA_ERROR_INVALID_VALUE else int(_check(reply))
 
-    memory_at = staticmethod(pointers.memory_at)
+    memory_at = staticmethod(signatures.memory_at)
 
     def finish(self, context: int, stream: int) -> None:
         _check(cu.cuCtxPushCurrent(context))
@@ -116,7 +116,7 @@ class CudaDevice:
         handle = _check(cu.cuDeviceGet(index))
         self._context = _check(cu.cuDevicePrimaryCtxRetain(handle))
         self.context = int(self._context)
-        pointers.adopt(index, self.context)
+        signatures.adopt_context(index, self.context)
         managed = cu.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS
         self.shares_managed = bool(_check(cu.cuDeviceGetAttribute(managed, handle)))
         self.capacity: int = _check(cu.cuDeviceTotalMem(handle))
