@@ -19,10 +19,6 @@ _TYPE_OFFSET = object.__basicsize__ - ctypes.sizeof(ctypes.c_void_p)  # `ob_type
 class _Function(staticmethod):  # type: ignore[type-arg]
     """As a built-in function, it gets no `self` when kept in a class, and pickles by its name."""
 
-    def __init__(self, function: Callable[..., Any], name: str, doc: str | None) -> None:
-        super().__init__(function)
-        self.__module__, self.__name__, self.__qualname__, self.__doc__ = _MODULE, name, name, doc
-
     def __reduce__(self) -> str:
         return self.__name__
 
@@ -30,10 +26,16 @@ class _Function(staticmethod):  # type: ignore[type-arg]
         return f"<function {_MODULE}.{self.__name__}>"
 
 
+def _named(function: Callable[..., Any], name: str, doc: str | None) -> _Function:
+    made = _Function(function)
+    made.__module__, made.__name__, made.__qualname__, made.__doc__ = _MODULE, name, name, doc
+    return made
+
+
 def function_stand_in(own: Any, *forms: Callable[..., Any]) -> dict[str, Any]:
     """Return the stand-in for one of cv2's functions, given its GPU forms."""
     name = own.__name__
-    return {name: _Function(routed(name, own, *forms), name, own.__doc__)}
+    return {name: _named(routed(name, own, *forms), name, own.__doc__)}
 
 
 class _Class(type):
@@ -72,7 +74,7 @@ def class_stand_ins(
 ) -> dict[str, Any]:
     """Return the stand-ins for a class and for its factory: for ORB, `ORB` and `ORB_create`."""
     name = own.__name__
-    factory = _Function(create, f"{name}_create", own.create.__doc__)
+    factory = _named(create, f"{name}_create", own.create.__doc__)
     members = {"create": staticmethod(factory), "_own": own, "_construct": construct or own}
     kind = _Class(name, (), members | {"__module__": _MODULE, "__doc__": own.__doc__})
     return {name: kind, factory.__name__: factory}
