@@ -21,6 +21,7 @@ import tracker
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "tests" / "data" / "pickles-0.1.0"
 EXPECTED = json.loads((FOLDER / "contents.json").read_text())
+IS_NUMPY_1 = np.__version__.startswith("1.")
 
 
 def contents(value):
@@ -39,8 +40,15 @@ def contents(value):
     return repr(value)
 
 
+class Stored(pickle.Unpickler):
+    """The files were made beside NumPy 2, which has another name for its core."""
+
+    def find_class(self, module, name):
+        return super().find_class(module.replace("._core", ".core") if IS_NUMPY_1 else module, name)
+
+
 def stored(name):
-    return pickle.loads((FOLDER / f"{name}.pickle").read_bytes())
+    return Stored(io.BytesIO((FOLDER / f"{name}.pickle").read_bytes())).load()
 
 
 @pytest.mark.parametrize("name", EXPECTED)
@@ -48,6 +56,7 @@ def test_what_the_first_release_pickled_loads_whole(name):
     assert contents(stored(name)) == EXPECTED[name]
 
 
+@pytest.mark.skipif(IS_NUMPY_1, reason="NumPy 1.24 cannot unpickle the arrays of NumPy 2")
 def test_a_program_that_has_not_imported_the_library_can_load_them():
     code = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')))"
     command = [sys.executable, "-c", code, FOLDER / "batch.pickle"]

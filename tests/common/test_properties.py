@@ -19,10 +19,10 @@ from tracker import detect_corners, knn_match, match_descriptors
 # Each type's samples for the grey levels, and the `value_range` that they need.
 SAMPLES = {
     "uint8": (lambda a: a, None),
-    "int8": (lambda a: (a - np.int16(128)).astype(np.int8), (-128, 127)),
+    "int8": (lambda a: (np.int16(a) - 128).astype(np.int8), (-128, 127)),
     "uint16": (lambda a: a * np.uint16(257), (0, 65535)),
     "12 bits": (lambda a: np.rint(a * (4095 / 255)).astype(np.uint16), (0, 4095)),
-    "int32": (lambda a: a * np.int32(1000) - 5, (-5, 254_995)),
+    "int32": (lambda a: np.int32(a) * 1000 - 5, (-5, 254_995)),
     "int64": (lambda a: a.astype(np.int64), None),
     "float16": (lambda a: (a / 255).astype(np.float16), None),
     "float32": (lambda a: a / np.float32(255), None),
