@@ -115,17 +115,19 @@ struct Tones {
     }
 };
 #else
+// Darkness is ordered in reverse, and not negated: translating this code for sm_90, CUDA 13.0's
+// assembler joins two minima into one instruction and loses the sign.
 struct Tones {
     int bright, dark;
 
-    __device__ static Tones of(int pixel) { return {pixel, -pixel}; }
+    __device__ static Tones of(int pixel) { return {pixel, pixel}; }
     __device__ Tones min_with(Tones other) const {
-        return {min(bright, other.bright), min(dark, other.dark)};
+        return {min(bright, other.bright), max(dark, other.dark)};
     }
     __device__ Tones max_with(Tones other) const {
-        return {max(bright, other.bright), max(dark, other.dark)};
+        return {max(bright, other.bright), min(dark, other.dark)};
     }
-    __device__ int lead_over(int pixel) const { return max(bright - pixel, dark + pixel); }
+    __device__ int lead_over(int pixel) const { return max(bright - pixel, pixel - dark); }
 };
 #endif
 
