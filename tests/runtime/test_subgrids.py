@@ -4,7 +4,7 @@ import pytest
 
 from tests.support import scenes
 from tests.support.calls import EVERY_CALL, digest
-from tracker import BatchTracker, FeatureTracker, detect_corners, match_descriptors
+from tracker import BatchTracker, FeatureTracker, dense_flow, detect_corners, match_descriptors
 from tracker._runtime import kernels, subgrids
 from tracker._runtime.device import KernelNode
 
@@ -21,13 +21,18 @@ def both_ways():
     return [match_descriptors(ROWS[:n], ROWS[n // 2 :] ^ 1, cross_check=True) for n in (100, 60)]
 
 
+def wide_window():
+    return [dense_flow(*FRAMES[:2], method="farneback", window=33, iterations=1, check=True)]
+
+
 def single(name):
     call, *arrays = EVERY_CALL[name]
     return lambda: [call(*arrays)]
 
 
 @pytest.mark.parametrize(
-    ("work", "microseconds"), [(two_cameras, 1), (both_ways, 50), (single("orb"), 0.1)]
+    ("work", "microseconds"),
+    [(two_cameras, 1), (both_ways, 50), (single("orb"), 0.1), (wide_window, 10)],
 )
 def test_the_parts_of_a_grid_give_the_bytes_of_the_whole(fresh, monkeypatch, work, microseconds):
     expected, launches, counts = digest(*work()), subgrids.launches, []

@@ -19,6 +19,7 @@ _TILED, _WIDE = "flow/dense/farneback.cu", "flow/dense/wide_window.cu"
 # A small level is done sooner in small tiles, which more multiprocessors share.
 _SMALL_TILE, _TILE, _FEW_TILES = 32, 64, 500
 _RUN = 1024  # pixels of the frame that a block of the resize spans, if its blur is narrow
+_TAP_MICROSECONDS = 0.025  # of a block that sums a wide window
 
 
 def add_farneback(
@@ -190,9 +191,15 @@ class _Iteration:
     def _through_memory(
         self, inputs: dict[str, Any], outputs: dict[str, Any], width: int, height: int
     ) -> Node:
-        def add(kernel: str, columns: int, rows: int, arguments: dict[str, Any]) -> Node:
+        def add(name: str, columns: int, rows: int, values: dict[str, Any], taps: int = 0) -> Node:
             blocks = ceil_div(columns, constant(_WIDE, "THREADS")), rows
-            return self._graph.add(f"{_WIDE}:{kernel}", blocks, arguments, layers=self._directions)
+            return self._graph.add(
+                f"{_WIDE}:{name}",
+                blocks,
+                values,
+                layers=self._directions,
+                block_microseconds=taps * _TAP_MICROSECONDS,
+            )
 
         planes, turned = self._planes
         add("write_equations", width, height, inputs | {"planes": planes})
@@ -200,7 +207,7 @@ class _Iteration:
             arguments = {"planes": planes, "weights": self._table, "radius": self._radius}
             arguments |= {"width": width, "height": height, "transposed": turned}
             rows = constant(_WIDE, "TERMS") * ceil_div(height, constant(_WIDE, "RUN"))
-            add("sum_columns", width, rows, arguments)
+            add("sum_columns", width, rows, arguments, taps=2 * self._radius + 1)
             planes, turned, width, height = turned, planes, height, width
         arguments = {"planes": planes, "damping": self._damping} | outputs
         return add("solve_equations", width, height, arguments)
