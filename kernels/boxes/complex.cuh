@@ -7,4 +7,3 @@ __device__ inline float2 operator*(float2 a, float2 b) {
     return {a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x};
 }
 __device__ inline float2 conjugate(float2 a) { return {a.x, -a.y}; }
-__device__ inline float squared(float2 a) { return a.x * a.x + a.y * a.y; }

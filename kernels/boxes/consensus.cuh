@@ -45,7 +45,7 @@ struct Motion {
     __device__ float2 slip(const Cell& cell) const {
         return cell.move - shift - change * cell.offset;
     }
-    __device__ float squared_residual(const Cell& cell) const { return squared(slip(cell)); }
+    __device__ float squared_residual(const Cell& cell) const { return squared_norm(slip(cell)); }
 };
 
 struct Proposal {
@@ -106,9 +106,9 @@ __device__ inline Proposal propose(const Cell (&cells)[CELLS], Nearness near) {
     const Cell first = cells[threadIdx.x % CELLS], second = cells[(threadIdx.x + partner) % CELLS];
     const float2 span = second.offset - first.offset;
     const float2 change =
-        (second.move - first.move) * conjugate(span) * (1 / fmaxf(squared(span), 1));
+        (second.move - first.move) * conjugate(span) * (1 / fmaxf(squared_norm(span), 1));
     Proposal proposal = {{first.move - change * first.offset, change}, 0, 0};
-    if (!first.found || !second.found || !(squared(change) < MAX_CHANGE * MAX_CHANGE))
+    if (!first.found || !second.found || !(squared_norm(change) < MAX_CHANGE * MAX_CHANGE))
         return {proposal.motion, -1, 0};
 #pragma unroll 4
     for (int i = 0; i < CELLS; ++i) {
@@ -176,7 +176,7 @@ __device__ inline bool refit(Motion& motion, const Cell (&cells)[CELLS], float t
     for (int own = 0; own < OWN; ++own) {
         const Cell& cell = cells[own * WARP + lane()];
         const float2 arm = cell.offset - middle;
-        spread += votes[own] * squared(arm);
+        spread += votes[own] * squared_norm(arm);
         change = change + conjugate(arm) * (cell.move - shift) * votes[own];
     }
     const float ridge = total * (1 + typical * typical / (USUAL_CHANGE * USUAL_CHANGE));
@@ -188,7 +188,7 @@ __device__ inline bool refit(Motion& motion, const Cell (&cells)[CELLS], float t
 __device__ inline void move_box(Box& box, const Motion& motion) {
     box.velocity = motion.shift * float(1 << box.level);
     // The size of a surface that turns says nothing about its object's.
-    const float scale = box.turned ? 1 : sqrtf(squared(make_float2(1, 0) + motion.change));
+    const float scale = box.turned ? 1 : sqrtf(squared_norm(make_float2(1, 0) + motion.change));
     box.edges = box_around(centre_of(box.edges) + box.velocity, reach_of(box.edges) * scale);
 }
 

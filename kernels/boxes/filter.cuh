@@ -96,7 +96,7 @@ class Filter {
 
     // The response of a view with this contrast that is just like the object.
     __device__ float ceiling(float2 spectrum) const {
-        const float power = squared(spectrum);
+        const float power = squared_norm(spectrum);
         return fmaxf(sqrtf(own_energy_ * block_total(gain_ * power, memory_)), RARE);
     }
 

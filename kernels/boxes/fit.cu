@@ -78,7 +78,7 @@ __device__ inline Carrier move(Box& box, const Carried& carried, const Verdict& 
         if (carried.box.parted > MAX_PARTED) return Carrier::NONE;
         const bool worn = box.turned || verdict.missed >= (carried.back.centred ? WORN : WELL_WORN);
         // What sticks out behind a box that leaves the frame is the next object in line.
-        const bool slid = squared(carried.back.step) > 0 && worn &&
+        const bool slid = squared_norm(carried.back.step) > 0 && worn &&
                           !(carried.box.mixed && !plain) && !is_leaving(carried.box, frame);
         const bool rigid = box.usual_tolerance <= RIGID_TOLERANCE;
         if (!slid && box.turned && rigid && verdict.missed > WORN_OUT) return Carrier::NONE;

@@ -44,8 +44,8 @@ __device__ inline void vote_again(const Cell (&cells)[CELLS], float2 first, Near
     float sum = 0;
 #pragma unroll 4
     for (int i = threadIdx.x % PARTS; i < CELLS; i += PARTS)
-        sum += cells[i].weight * (1 - near(squared(cells[i].move - first))) *
-               near(squared(cells[i].move - own.move));
+        sum += cells[i].weight * (1 - near(squared_norm(cells[i].move - first))) *
+               near(squared_norm(cells[i].move - own.move));
     for (int step = 1; step < PARTS; step *= 2) sum += __shfl_xor_sync(ALL_LANES, sum, step);
     if (threadIdx.x % PARTS == 0) votes[threadIdx.x / PARTS] = own.found ? sum : -1;
 }
@@ -67,8 +67,8 @@ struct LayerPair {
     float2 shifts[2];
 
     __device__ bool holds(int layer, float2 move) const {
-        return squared(move - shifts[layer]) <
-               LAYER_WIDTH * LAYER_WIDTH * squared(shifts[0] - shifts[1]);
+        return squared_norm(move - shifts[layer]) <
+               LAYER_WIDTH * LAYER_WIDTH * squared_norm(shifts[0] - shifts[1]);
     }
     // A bit for each lane.
     __device__ unsigned members(int layer, float2 move) const {
@@ -90,7 +90,7 @@ struct LayerPair {
 // scene, and the other passes in front. Once the box counts as occluded, trust has settled this.
 __device__ inline bool choose_layer(const Box& box, Layer first, Layer second, float2 ring,
                                     const CornerFlow* scene, Cell (&cells)[CELLS], Proposal& best) {
-    if (squared(first.shift - second.shift) <= LAYERS_APART * LAYERS_APART ||
+    if (squared_norm(first.shift - second.shift) <= LAYERS_APART * LAYERS_APART ||
         second.votes < MIN_LAYER * box.texture || first.votes + second.votes < best.votes ||
         is_occluded(box, best))
         return false;
@@ -115,7 +115,8 @@ __device__ inline bool choose_layer(const Box& box, Layer first, Layer second, f
     const float2 object = (swaps ? second : first).shift, other = (swaps ? first : second).shift;
     best.motion = {object, {}};
     for (int i = lane(); i < CELLS; i += WARP)
-        if (squared(cells[i].move - object) >= squared(cells[i].move - other)) cells[i].weight = 0;
+        if (squared_norm(cells[i].move - object) >= squared_norm(cells[i].move - other))
+            cells[i].weight = 0;
     __syncwarp();
     return true;
 }
@@ -151,7 +152,9 @@ __device__ inline bool check_split(Box& box, const Fit& fit, const Cell (&cells)
         // A passer-by sticks out of a box that is at rest in the scene.
         if (box.parted == 0 && with_rim >= STICKS_OUT && pair.scene_lead(scene, box.level) > 0)
             box.parted = WHOLE;
-        else box.parted += box.parting = sqrtf(squared({slip.x / reach.x, slip.y / reach.y})) / 2;
+        else
+            box.parted += box.parting =
+                sqrtf(squared_norm({slip.x / reach.x, slip.y / reach.y})) / 2;
     }
     return with_rim >= OUTSIDE_CORNERS;
 }

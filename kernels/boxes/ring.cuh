@@ -48,10 +48,11 @@ __device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float
                                      float2 background) {
     const float scale = 1 << box.level;
     const float2 shift = box.velocity * (1 / scale);
-    const float contrast = squared(shift - background);
+    const float contrast = squared_norm(shift - background);
     if (contrast < MIN_CONTRAST * MIN_CONTRAST) return box.clear_sides = 0, StepBack{};
     const auto going = [&](float2 move) {
-        return __ballot_sync(ALL_LANES, squared(move - shift) < GOES_WITH * GOES_WITH * contrast);
+        return __ballot_sync(ALL_LANES,
+                             squared_norm(move - shift) < GOES_WITH * GOES_WITH * contrast);
     };
     const int side = lane() / SIDE, along = lane() % SIDE, far = side % 2 ? 0 : SIDE - 1;
     const Cell& opposite = cells[side < 2 ? along * SIDE + far : far * SIDE + along];
@@ -59,7 +60,7 @@ __device__ inline StepBack step_back(Box& box, const Cell (&cells)[CELLS], float
     const unsigned ahead = going(opposite.found ? opposite.move : nowhere()) & 0x3c3c3c3c;
     constexpr float STAYS = 1 - GOES_WITH;
     const unsigned shown =
-        __ballot_sync(ALL_LANES, squared(ring - background) < STAYS * STAYS * contrast) &
+        __ballot_sync(ALL_LANES, squared_norm(ring - background) < STAYS * STAYS * contrast) &
         0x7e7e7e7e;
     const float2 drift = shift - background;
     const int rear = fabsf(drift.x) > fabsf(drift.y) ? drift.x < 0 : 2 + (drift.y < 0);

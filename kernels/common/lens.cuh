@@ -38,10 +38,8 @@ struct Distorted {
     float xx, xy, yx, yy;  // the Jacobian
 };
 
-__device__ inline float squared_length(float2 p) { return p.x * p.x + p.y * p.y; }
-
 __device__ inline Distorted distort(const Lens& lens, float2 point) {
-    const float x = point.x, y = point.y, s = squared_length(point);
+    const float x = point.x, y = point.y, s = squared_norm(point);
     const float *a = lens.numerator, *b = lens.denominator, *prism = lens.prism;
     const float p1 = lens.tangential[0], p2 = lens.tangential[1];
     const float below = 1 + s * (b[0] + s * (b[1] + s * b[2]));
@@ -61,16 +59,16 @@ __device__ inline Distorted distort(const Lens& lens, float2 point) {
 // Newton's method from the centre. A step is halved until it comes nearer without crossing a fold,
 // so the answer is never one of those beyond.
 __device__ inline float2 invert(const Lens& lens, float2 target) {
-    const float size = squared_length(target);
+    const float size = squared_norm(target);
     float2 point = make_float2(0, 0), step = target;
     float min_residual = size;
 #pragma unroll 1
-    for (int i = 0; i < MAX_TRIALS && squared_length(step) > CONVERGED * CONVERGED * size; ++i) {
+    for (int i = 0; i < MAX_TRIALS && squared_norm(step) > CONVERGED * CONVERGED * size; ++i) {
         const float2 trial = make_float2(point.x + step.x, point.y + step.y);
         const Distorted at = distort(lens, trial);
         const float dx = target.x - at.image.x, dy = target.y - at.image.y;
         const float residual = dx * dx + dy * dy, determinant = at.xx * at.yy - at.xy * at.yx;
-        if (squared_length(trial) < lens.reach * lens.reach && determinant > 0 &&
+        if (squared_norm(trial) < lens.reach * lens.reach && determinant > 0 &&
             residual < min_residual) {
             point = trial, min_residual = residual;
             step = make_float2((at.yy * dx - at.xy * dy) / determinant,
@@ -118,7 +116,7 @@ __device__ inline Ray unproject(const Lens& lens, float2 pixel) {
     const float2 point = invert(lens, image);
     if (!exists(point)) return no_ray();
     if (!lens.fisheye) return {point.x, point.y, 1};
-    const float angle = sqrtf(squared_length(point));
+    const float angle = sqrtf(squared_norm(point));
     const float scale = angle > 0 ? tanf(angle) / angle : 1;
     const float side = angle >= RIGHT_ANGLE ? -1 : 1;  // behind the camera, a tangent is negative
     return {side * point.x * scale, side * point.y * scale, side};

@@ -5,7 +5,8 @@
 __device__ inline float2 operator+(float2 a, float2 b) { return {a.x + b.x, a.y + b.y}; }
 __device__ inline float2 operator-(float2 a, float2 b) { return {a.x - b.x, a.y - b.y}; }
 __device__ inline float2 operator*(float k, float2 a) { return {k * a.x, k * a.y}; }
-__device__ inline float norm(float2 a) { return quick_sqrt(a.x * a.x + a.y * a.y); }
+__device__ inline float squared_norm(float2 a) { return a.x * a.x + a.y * a.y; }
+__device__ inline float norm(float2 a) { return quick_sqrt(squared_norm(a)); }
 __device__ inline float2 nowhere() { return {not_a_number(), not_a_number()}; }
 __device__ inline bool exists(float2 point) { return point.x == point.x; }
 

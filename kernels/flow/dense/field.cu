@@ -11,8 +11,6 @@ constexpr int THREADS = 256;
 constexpr float SHARE = 0.01f, SLACK = 0.5f;
 constexpr int ERROR_REACH = 3;  // pixels; a sample's error is over 7x7
 
-__device__ inline float squared_norm(float2 a) { return a.x * a.x + a.y * a.y; }
-
 KERNEL(THREADS)
 void check_field(Plane<float2> flows,  // forward, and backward if `consistent` is given
                  Gaps first, Gaps second,
