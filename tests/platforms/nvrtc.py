@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from tracker._runtime.kernels import COMPILE_OPTIONS
 
-OLDEST = (
-    Path(__file__).parents[2] / ".venv/oldest-nvrtc/nvidia/cuda_nvrtc/lib"
-)  # `make` installs it
+# `make` installs it, on x86-64.
+OLDEST = Path(__file__).parents[2] / ".venv/oldest-nvrtc/nvidia/cuda_nvrtc/lib"
 
 
 class Built(NamedTuple):

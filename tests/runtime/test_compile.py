@@ -1,6 +1,7 @@
 """NVRTC rejects things that g++ accepts, and it needs no GPU."""
 
 import ctypes
+import os
 import platform
 
 import pytest
@@ -73,9 +74,18 @@ def test_nvrtc_compiles_the_code_for_other_gpus_and_in_subgrids(file, architectu
 
 
 def assert_compiles(source, architecture):
-    is_old = architecture != "sm_120" and platform.machine() == "x86_64"
+    is_old = architecture != "sm_120" and nvrtc.OLDEST.exists()
     built = nvrtc.build(nvrtc.oldest() if is_old else nvrtc.installed(), source, architecture)
     assert (built.status, built.log) == (0, "") and built.cubin
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CI") or platform.machine() != "x86_64", reason="is for CI on x86-64"
+)
+def test_ci_has_the_oldest_nvrtc():
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    nvrtc.oldest().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    assert (major.value, minor.value) == (12, 0)
 
 
 def test_every_window_fits_a_block_and_its_border():
