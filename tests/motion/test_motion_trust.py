@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tests.common.test_pickles import stored
-from tests.support import motions, scenes
+from tests.support import motions, oracle, scenes
 from tests.support.motions import MODELS, mapped
 from tracker import (
     BatchTracker,
@@ -35,9 +35,11 @@ def small(name):
 
 
 def captioned(image):
+    """Its text has under a fifth of 100 corners, in OpenCV 4's wider font too."""
+    scale = 0.4 if oracle.IS_OPENCV_4 else 0.5
     image = image.copy()
     image[182:204, 60:200] = 0
-    return cv2.putText(image, "12:34:56 CAM 7", (62, 199), cv2.FONT_HERSHEY_SIMPLEX, 0.5, 255)
+    return cv2.putText(image, "12:34:56 CAM 7", (62, 199), cv2.FONT_HERSHEY_SIMPLEX, scale, 255)
 
 
 def tracks_of(first, second, count=200, mask=None, **options):

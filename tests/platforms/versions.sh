@@ -44,7 +44,7 @@ $uv pip install -q --compile-bytecode --only-binary :all: --python "$python" \
 $uv pip freeze -q --python "$python" |
     grep -E '^(av|filelock|imagecodecs|numpy|opencv.*|pycolmap|ray|scipy|tifffile|tqdm)=='
 
-unset CI
+unset CI PYTHONDONTWRITEBYTECODE
 export CUDA_VISIBLE_DEVICES='' OPENBLAS_NUM_THREADS=1 OPENCV_FOR_THREADS_NUM=1
 # The runtime depends on the interpreter's reference counts and ctypes. NVRTC depends on neither.
 "$python" -m pytest -q -n auto --maxprocesses 8 --ignore tests/runtime/test_compile.py \

@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+IS_OPENCV_4 = cv2.__version__.startswith("4.")
+
 
 def corners(image, max_features=1000, *, method="shi-tomasi", mask=None, **options):
     found = cv2.goodFeaturesToTrack(

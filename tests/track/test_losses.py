@@ -124,7 +124,8 @@ def test_without_a_refill_the_same_tracks_live_on_and_none_starts(rig, mode):
     tracks, expected = klt.update(FRAMES[4], refill=False), usual.update(FRAMES[4])
     assert len(tracks) < len(expected) and digest(tracks.lost_ids) == digest(expected.lost_ids)
     np.testing.assert_array_equal(tracks.points, expected.points[expected.ages > 0])
-    assert klt.update(FRAMES[4]).ids[len(tracks)] == 60
+    refilled = klt.update(FRAMES[4])
+    assert refilled.ids[refilled.ages == 0][0] == 60
     with pytest.raises(ValueError, match="refill must be"):
         klt.update(FRAMES[4], refill="no")
 
