@@ -91,8 +91,9 @@ class Camera:
 
         Returns
         -------
-        float64 (..., 2), in NumPy. A pixel may lie outside the frame. It is NaN for a ray that the
-        lens does not show, such as one behind a pinhole.
+        float64 (..., 2), in NumPy
+            A pixel may lie outside the frame. It is NaN for a ray that the lens does not show,
+            such as one behind a pinhole.
         """
         if isinstance(rays, Result):
             raise TypeError(f"rays is a {type(rays).__name__}; give an array, such as its bearings")
@@ -109,7 +110,8 @@ class Camera:
 
         Returns
         -------
-        float64 (..., 3), in NumPy. It is NaN for a lost point, or a pixel that no ray reaches.
+        float64 (..., 3), in NumPy
+            It is NaN for a lost point, or a pixel that no ray reaches.
         """
         if isinstance(pixels, Result) or are_opencv_keypoints(pixels):
             pixels = host_points("pixels", pixels)

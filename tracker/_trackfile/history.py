@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from tracker._contract import checks
 from tracker._results import html
+from tracker._results.plurals import plural
 from tracker._runtime.gpus import to_numpy
 from tracker._runtime.interop import as_array
 
@@ -99,7 +100,7 @@ class FrameTracks:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"<FrameTracks: {len(self)} tracks, {len(self.lost_ids)} lost>"
+        return f"<FrameTracks: {plural(len(self), 'track')}, {len(self.lost_ids)} lost>"
 
     def _repr_html_(self) -> str:
         columns = {name: getattr(self, name) for name in ("ids", "points", "previous", "ages")}
@@ -313,7 +314,8 @@ class TrackHistory:
         return points, visible, ids
 
     def __repr__(self) -> str:
-        return f"<TrackHistory: {self.frame_count} frames, {len(self.ids)} observations>"
+        frames, rows = plural(self.frame_count, "frame"), plural(len(self.ids), "observation")
+        return f"<TrackHistory: {frames}, {rows}>"
 
     def _repr_html_(self) -> str:
         columns = {name: getattr(self, name) for name in ("frames", "ids", "points", "ages")}

@@ -30,7 +30,7 @@ ANY_TAGS: dict[str, Any] = (
 # FFmpeg renders text files as a terminal would show them, and calls that a video.
 _TEXT_CODECS = ("ansi", "bintext", "xbin", "idf")
 
-_MOST_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
+_MAX_DELAY = 2  # frames from decoding to display, as taken where a packet does not say
 _JITTER_SECONDS = 0.5
 _SEEK_PACKETS = 1000  # how far short of its aim a seek may land
 _WITHOUT_INDEX = ("mpegts", "mpeg")  # whose times may also go back, so a byte is a surer aim
@@ -197,7 +197,7 @@ class Demuxer(contextlib.AbstractContextManager["Demuxer"]):
             stamp, before = stamp + self.period if given is None else given, due
             if start and before is None:
                 offset = start.stamp - stamp
-            due = stamp - _MOST_DELAY * self.period if packet.dts is None else packet.dts
+            due = stamp - _MAX_DELAY * self.period if packet.dts is None else packet.dts
             # Time goes back where files were joined, and where a camera's clock is set.
             back = 0 if before is None or packet.is_discard else float((before - due) * self._tick)
             reset = back > _JITTER_SECONDS and stamp + offset < end

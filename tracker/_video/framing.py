@@ -15,7 +15,7 @@ from tracker._video.source import ENDLESS, Broken, Truncated
 
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
-_MOST_ASF_HEADER = 1 << 26  # bytes
+_MAX_ASF_HEADER = 1 << 26  # bytes
 _MXF_KEY = b"\x06\x0e\x2b\x34"
 
 
@@ -74,8 +74,8 @@ def _ogg(file: BinaryIO) -> Iterator[int]:
 def _asf(file: BinaryIO) -> Iterator[int]:
     """Its packets are of one size and begin alike. A finished file states their number."""
     (length,) = struct.unpack_from("<Q", _take(file, 24), 16)
-    properties = file.read(min(length, _MOST_ASF_HEADER)).partition(_ASF_PROPERTIES)[2]
-    if len(properties) < 84 or length > _MOST_ASF_HEADER:
+    properties = file.read(min(length, _MAX_ASF_HEADER)).partition(_ASF_PROPERTIES)[2]
+    if len(properties) < 84 or length > _MAX_ASF_HEADER:
         return
     count, flags, least, size = struct.unpack_from("<40xQ24xIII", properties)
     if flags & 1 or not 0 < least == size:  # a broadcast

@@ -26,7 +26,7 @@ MAX_PLAUSIBLE_FRAMES = 2**30 - 1
 
 _SECTOR = 512
 _TAIL = 4096
-_MOST_EXAMINED = 2**24  # bytes
+_MAX_EXAMINED = 2**24  # bytes
 _TRANSPORT_STREAMS = ("mpegts", "hls")
 _TS_PACKET_SIZES = (188, 192, 204)
 _NEW_RECORDING_SECONDS = 10  # FFmpeg, too, takes a longer jump for a discontinuity
@@ -166,7 +166,7 @@ class Audit:
 
     def _packet_sizes(self, start: int, end: int) -> list[int]:
         """Return the sizes by which a stretch is a transport stream, whose packets begin with G."""
-        data = self._bytes(start, min(max(end - start, 0), _MOST_EXAMINED))
+        data = self._bytes(start, min(max(end - start, 0), _MAX_EXAMINED))
         return [n for n in _TS_PACKET_SIZES if not data[4 * (n == 192) :: n].strip(b"G")]
 
     def _continuous(self, packets: Iterator[Packet]) -> Iterator[Packet]:
@@ -226,7 +226,7 @@ class Audit:
             start, end = self._timed.pos or 0, self._size()
             # A recorder's padding follows a whole frame, but a reserved file is blank anywhere.
             if bytes(last).endswith(b"\0") and not any(self._tail()[-max(_TS_PACKET_SIZES) :]):
-                end = start + len(self._bytes(start, _MOST_EXAMINED).rstrip(b"\0"))
+                end = start + len(self._bytes(start, _MAX_EXAMINED).rstrip(b"\0"))
             if sizes := self._packet_sizes(start, end):
                 return all((end - start) % size for size in sizes)
             # Dashcams end with padding or notes, but after damage the stream goes on.

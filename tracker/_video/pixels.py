@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tracker._video.orientation import Orientation
 
 # Converting takes longer than decoding on many cores. More threads than these gain nothing.
-_MOST_THREADS, _PIXELS_PER_THREAD = 4, 200_000
+_MAX_THREADS, _PIXELS_PER_THREAD = 4, 200_000
 
 # For the colour matrices that FFmpeg does not convert, BT.601 or BT.2020. They keep the luma.
 _NEAREST_MATRIX = {8: 6, 16: 6, 17: 6} | dict.fromkeys(range(10, 16), 9)
@@ -65,7 +65,7 @@ class Converter:
         frame.colorspace = _NEAREST_MATRIX.get(frame.colorspace, frame.colorspace)
         bits = own_depth(frame.format)
         target = _deep_format(frame.format, bits) if bits else "bgr24"
-        threads = min(frame.width * frame.height // _PIXELS_PER_THREAD, _MOST_THREADS) or 1
+        threads = min(frame.width * frame.height // _PIXELS_PER_THREAD, _MAX_THREADS) or 1
         converted = self._scaler.reformat(
             frame, format=target, interpolation="BICUBIC", threads=threads
         )

@@ -18,7 +18,7 @@ from tracker._video.source import check_size
 from tracker._video.tiff_times import Clock, interleaved_pages, read_clock
 
 _EXAMINED_PAGES = 500  # in a longer stack whose first and last pages are alike, all are frames
-_MOST_SAMPLES = 64
+_MAX_SAMPLES = 64
 
 # It logs what is raised here anyway, and with no handler Python would print that.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
@@ -84,7 +84,7 @@ class Stack(contextlib.ExitStack):
         check_size(f"a tile of {self._path}", *sides[2:])
         if page.dtype is None or page.dtype.kind not in "buif":
             raise ValueError(f"{self._path} has pixels that are not integers or real numbers")
-        if page.imagedepth != 1 or page.tiledepth != 1 or page.samplesperpixel > _MOST_SAMPLES:
+        if page.imagedepth != 1 or page.tiledepth != 1 or page.samplesperpixel > _MAX_SAMPLES:
             raise ValueError(f"{self._path} has a volume in one page; save a page for each frame")
 
     def _contiguous_planes(self) -> int:
