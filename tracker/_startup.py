@@ -26,7 +26,8 @@ def _is_command() -> bool:
     program = sys.argv[0] if sys.argv else ""
     if program == "-m":  # while Python looks for the module, which stands before its arguments
         return sys.orig_argv[-len(sys.argv)].removeprefix("-m") in _MODULES
-    return os.path.basename(program).removesuffix(".exe") in _SCRIPTS  # noqa: PTH119
+    name = os.path.normcase(os.path.basename(program))  # noqa: PTH119
+    return name.removesuffix(".exe") in _SCRIPTS
 
 
 if _is_command() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:

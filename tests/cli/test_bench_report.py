@@ -120,6 +120,7 @@ def test_faults_are_one_line_and_change_nothing(run, docs, tmp_path, capsys):
 def test_the_suite_saves_what_the_report_reads(tmp_path, monkeypatch, capsys):
     plugin = pytest.importorskip("pytest_benchmark")
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # whose idle threads spin at each start
     monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # which would turn the timing off
     saved = tmp_path / "new" / "run.json"
     if Version(plugin.__version__) < Version("5.3"):  # it refuses a missing folder before we run

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from skimage import data
 
+from tests.support.systems import WINDOWS, needs_posix, symlink
 from tests.video.test_video import move_index_to_front, write_video
 from tracker import FeatureTracker, load_tracks, read_video
 from tracker._cli import main
@@ -35,6 +36,7 @@ def workplace(tmp_path, monkeypatch):
     """A current folder that holds clip.avi, and odd-sized grey images in frames/."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # whose idle threads spin at each start
     Path("frames").mkdir()
     writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter.fourcc(*"MJPG"), 25, (160, 120))
     for index in range(FRAMES):
@@ -184,6 +186,9 @@ def test_the_next_frame_is_queued_before_a_result_is_read(monkeypatch):
         ("text.mp4 -o old.npz --video old.mp4", 1, "not a video"),
         ("clip.avi -o t.json", 1, "must end in .npz or .csv"),
         ("clip.avi -o old.npz --video o.gif", 1, "must end in .mp4"),
+        pytest.param(
+            f"clip.avi -o {'x' * 300}.npz", 1, "too long", marks=needs_posix("such error")
+        ),
         ("clip.avi -o absent/t.npz", 1, "there is no folder"),
         ("clip.avi -o old.npz --video frames", 1, "it is a folder"),
         ("clip.avi -o old.npz --video frames/../clip.avi", 1, "it is the input"),
@@ -205,7 +210,8 @@ def test_the_next_frame_is_queued_before_a_result_is_read(monkeypatch):
 def test_a_bad_request_gives_one_line_and_changes_nothing(capfd, arguments, status, message):
     for name in ("old.npz", "old.mp4", "text.mp4"):
         Path(name).write_text("earlier")
-    Path("link.mp4").symlink_to("old.npz")
+    if "link.mp4" in arguments:
+        symlink("old.npz", "link.mp4")
     before = files()
     assert main(["track", *arguments.split()]) == status
     assert message in error_line(capfd)
@@ -224,13 +230,11 @@ def test_verbose_lets_the_error_through():
         run("track absent.mp4 -o t.npz --verbose")
 
 
-def test_frames_before_a_truncation_are_saved():
+def test_frames_before_a_truncation_are_saved(capfd):
     whole = Path("clip.avi").read_bytes()
     Path("clip.avi").write_bytes(whole[: len(whole) * 2 // 3])
-    result = run_process("-m", "tracker", "track", "clip.avi", "-o", "t.npz", "--video", "o.mp4")
-    (line,) = result.stderr.splitlines()
-    saved = len(load_tracks("t.npz"))
-    assert result.returncode == 1
+    assert run("track clip.avi -o t.npz --video o.mp4") == 1
+    line, saved = error_line(capfd), len(load_tracks("t.npz"))
     assert "truncated" in line
     assert f"first {saved} frames are saved" in line
     assert 4 < saved == len(list(read_video("o.mp4"))) < FRAMES
@@ -302,18 +306,21 @@ def test_ctrl_c_saves_what_was_tracked(monkeypatch, source, status):
     assert signal.getsignal(signal.SIGINT) is handler
 
 
-@pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
-def test_a_kill_while_writing_leaves_earlier_files(name, status):
+def test_a_kill_while_writing_leaves_earlier_files(capfd, monkeypatch):
     for output in ("t.npz", "o.mp4"):
         Path(output).write_text("earlier")
-    before = files()
-    setup = f"import os, signal; os.fsync = lambda _: signal.raise_signal(signal.{name})"
-    result = run_process_after(setup, "track clip.avi -o t.npz --video o.mp4 --overwrite")
-    assert (result.returncode, result.stderr) == (status, "")
+    before, command = files(), "track clip.avi -o t.npz --video o.mp4 --overwrite"
+    monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(SystemExit, match="143"):
+        run(command)
+    assert files() == before and capfd.readouterr().err == ""
+
+    result = run_process_after("import os; os.fsync = lambda _: os.kill(os.getpid(), 9)", command)
+    assert (result.returncode, result.stderr) == (9 if WINDOWS else -9, "")
     assert before.items() <= files().items()
-    assert name == "SIGKILL" or files() == before
 
 
+@needs_posix("limit on a file's size")
 @pytest.mark.parametrize(
     ("arguments", "victim"),
     [
@@ -324,13 +331,18 @@ def test_a_kill_while_writing_leaves_earlier_files(name, status):
         ("-o t.npz --max-features 2 --video o.mkv", "o.mkv"),
     ],
 )
-def test_a_full_disk_leaves_the_earlier_file(arguments, victim):
+def test_a_full_disk_leaves_the_earlier_file(capfd, monkeypatch, arguments, victim):
+    import resource
+
     Path(victim).write_text("earlier")
-    setup = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))"
-    result = run_process_after(setup, f"track clip.avi --overwrite {arguments}")
-    (line,) = result.stderr.splitlines()
-    assert result.returncode == 1
-    assert f"cannot write {victim}" in line
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # which the limit would cut short
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8000, limits[1]))
+    try:
+        status = run(f"track clip.avi --overwrite {arguments}")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1 and f"cannot write {victim}" in error_line(capfd)
     assert Path(victim).read_text() == "earlier"
     assert not list(Path().glob(".*"))
     assert "--video" not in arguments or len(load_tracks("t.npz")) == FRAMES

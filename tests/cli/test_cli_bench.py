@@ -35,7 +35,9 @@ def folder_of(frames, name="frames"):
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # whose idle threads spin at each start
     monkeypatch.setattr(timing, "MIN_ROUNDS", 1)
+    monkeypatch.setattr(timing, "_MAX_WARM_ROUNDS", 3)  # after which every graph is built
     monkeypatch.setattr(tracking, "PAUSE", 0.001)
     with opencv_threads(2):
         yield

@@ -1,7 +1,6 @@
 """feature-tracker follow."""
 
 import csv
-import os
 import signal
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import pytest
 from tests.cli.test_cli import FRAMES, error_line, files, run, workplace  # noqa: F401
 from tests.support.followers import witness  # noqa: F401
 from tests.support.media import encode, views
+from tests.support.systems import symlink
 from tests.video.test_video import plug_in
 from tracker import TrackWriter, draw_tracks, follow_points, load_tracks, read_video
 from tracker._video.writer import VideoWriter
@@ -130,7 +130,8 @@ def test_the_overlay_shows_each_point_where_it_is(witness):
 )
 def test_a_mistake_is_refused_before_the_work(witness, capfd, monkeypatch, command, message):
     plug_in(monkeypatch, 100)
-    Path("link.csv").symlink_to("p.csv")
+    if "link.csv" in command:
+        symlink("p.csv", "link.csv")
     Path("far.csv").write_text("x,y\n1,2\n161,2\n")
     Path("late.csv").write_text("frame,x,y\n2,1,1\n12,1,1\n")
     before = files()
@@ -152,7 +153,7 @@ def test_the_frames_before_a_fault_are_saved_if_they_hold_every_query(witness, c
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_leaves_earlier_files_untouched(witness, number, status):
     assert run(f"{FOLLOW} -o t.npz --video o.mp4 --stop 8") == 0
-    before, witness.on_step = files(), lambda frame: frame == 5 and os.kill(os.getpid(), number)
+    before, witness.on_step = files(), lambda frame: frame == 5 and signal.raise_signal(number)
     try:
         assert run(f"{FOLLOW} -o t.npz --video o.mp4") == status
     except SystemExit as end:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cli.test_cli import FRAMES, error_line, files, run, run_process, workplace  # noqa: F401
+from tests.support.systems import needs_posix, symlink
 from tests.support.video_runs import ROOT
 from tracker import load_tracks, read_video, sample_video, track_videos
 from tracker._cli import demo, main
@@ -33,7 +34,8 @@ def test_a_file_of_another_kind_is_replaced_only_with_overwrite(capfd, monkeypat
     monkeypatch.setattr(demo, "_FRAMES", 2)
     shutil.copy(sample_video(), "footage.mp4")
     for link in ("link.mkv", "link.npz"):
-        Path(link).symlink_to("footage.mp4")
+        if link in command:
+            symlink("footage.mp4", link)
     Path("results.csv").write_text("id,x,y\n1,2,3\n")
     before = files()
     assert run(command) == 1
@@ -43,7 +45,7 @@ def test_a_file_of_another_kind_is_replaced_only_with_overwrite(capfd, monkeypat
     assert run(command) == 0  # for now it is an earlier output
 
 
-@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("link", [os.link, symlink])
 @pytest.mark.parametrize(("source", "file"), [("clip.avi", "clip.avi"), ("frames", "frames/3.png")])
 def test_not_even_overwrite_replaces_the_input(capfd, source, file, link):
     for name, outputs in ("same.npz", "-o same.npz"), ("same.mp4", "-o t.npz --video same.mp4"):
@@ -60,6 +62,7 @@ def test_an_empty_file_may_be_replaced():
     assert len(load_tracks("t.csv")) == len(list(read_video("o.mp4"))) == FRAMES
 
 
+@needs_posix("control characters in names")
 @pytest.mark.filterwarnings("always")
 @pytest.mark.parametrize(
     "command",
@@ -88,7 +91,7 @@ def test_they_are_spelt_out_in_a_traceback_and_in_python_too():
     shown = run_process(
         "-m", "tracker", "track", "clip.avi", "-o", "\x1b/t.npz", "--verbose"
     ).stderr
-    assert "Traceback" in shown and r"\x1b/t.npz" in shown and "\x1b" not in shown
+    assert "Traceback" in shown and rf"\x1b{os.sep}t.npz" in shown and "\x1b" not in shown
     assert ESCAPED in track_videos(NAME, "out")[0].error
 
 

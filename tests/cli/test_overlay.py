@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 from tests.support.films import TIMES, assert_suits_a_browser, av, frame_times
+from tests.support.systems import WINDOWS
 from tracker._video.writer import VideoWriter, read_comment
 
 COLOURS = np.uint8([[200, 30, 30], [30, 200, 30], [30, 30, 200], [0, 0, 0], [255, 255, 255]])
 PICTURE = np.tile(COLOURS.repeat(15, axis=0), (31, 1, 1))
+AWKWARD_NAME = "12.30 %d 動画" if WINDOWS else "12:30 %d \udcff"
 
 
 def write(path, times, fps):
@@ -19,7 +21,7 @@ def write(path, times, fps):
 
 @pytest.mark.parametrize("suffix", [".mp4", ".mov", ".mkv", ".avi"])
 def test_each_container_keeps_the_colours_the_times_and_the_comment(tmp_path, suffix):
-    path = write(tmp_path / f"12:30 %d \udcff{suffix}", 7 + TIMES, 25)
+    path = write(tmp_path / f"{AWKWARD_NAME}{suffix}", 7 + TIMES, 25)
     times = np.arange(12) / 25 if suffix == ".avi" else TIMES
     np.testing.assert_allclose(frame_times(path), times, atol=1e-6)
     assert read_comment(path) == "a note"

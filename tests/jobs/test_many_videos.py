@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.support.folder_runs import assert_holds_its_tracks, run, statuses
+from tests.support.systems import WINDOWS
 from tests.support.video_runs import FRAMES, MIXED, workplace  # noqa: F401
 from tests.video.test_nvdec import plug_in
 from tests.video.test_video import write_video
@@ -18,7 +19,8 @@ from tracker._jobs import track_videos
 
 
 def test_each_video_has_a_result_in_order_and_a_bad_one_fails_alone():
-    os.mkfifo("pipe.avi")
+    if not WINDOWS:
+        os.mkfifo("pipe.avi")
     inputs, seen = [*MIXED.split(), "absent.mp4", "pipe.avi", "x" * 300, "07"], []
     results = track_videos(iter(inputs), "deep/out", progress=seen.append, max_features=9)
     assert [result.input for result in results] == list(map(Path, inputs))
@@ -29,6 +31,8 @@ def test_each_video_has_a_result_in_order_and_a_bad_one_fails_alone():
         assert_holds_its_tracks(result, max_features=9)
     causes = {corrupt: "not a video", absent: "no such", pipe: "not an ordinary", long: "too long"}
     causes[numbered] = "no such"
+    if WINDOWS:  # which has no mkfifo, and no error of its own for a long name
+        causes |= {pipe: "no such", long: "no such"}
     for result, cause in causes.items():
         assert (result.status, result.output) == ("failed", None) and cause in result.error
     assert cut.status == "failed" and "truncated" in cut.error

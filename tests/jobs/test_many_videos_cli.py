@@ -1,21 +1,23 @@
 """The command line of many videos into a folder."""
 
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.support.folder_runs import outputs, run
+from tests.support.systems import WINDOWS
 from tests.support.video_runs import MIXED, contents, workplace, write_clip  # noqa: F401
 from tracker._cli import main
 
 
 def test_the_command_reports_each_video_and_sums_up(capfd):
-    write_clip("two\nlines\x1b[2J.avi")
-    assert main(["track", *MIXED.split(), "two\nlines\x1b[2J.avi", "-o", "out"]) == 1
-    out, err = (text.splitlines() for text in capfd.readouterr())
+    name = write_clip("two\x85lines\x9b[2J.avi" if WINDOWS else "two\nlines\x1b[2J.avi").name
+    assert main(["track", *MIXED.split(), name, "-o", "out"]) == 1
+    out, err = (text.replace(f"out{os.sep}", "out/").splitlines() for text in capfd.readouterr())
     assert out[0].startswith("tracked gated -> out/gated.npz (")
-    assert out[3].startswith(r"tracked two\nlines\x1b[2J.avi -> out/two_lines_[2J.npz")
+    assert out[3].startswith(f"tracked {ascii(name)[1:-1]} -> out/two_lines_[2J.npz")
     assert out[4].startswith("6 videos in") and out[4].endswith("4 tracked, 0 skipped, 2 failed")
     assert err[0] == "feature-tracker: error: corrupt.mp4 is not a video that FFmpeg can decode"
     assert "cut.avi is truncated" in err[1] and "saved in out/cut.npz" in err[1]

@@ -4,14 +4,16 @@ import os
 from pathlib import Path
 
 from tests.support.folder_runs import assert_holds_its_tracks, outputs, statuses
+from tests.support.systems import WINDOWS, symlink
 from tests.support.video_runs import contents, workplace, write_clip  # noqa: F401
 from tracker._jobs import track_videos
 
 
 def test_names_never_clash_and_do_not_depend_on_the_order():
     names = ["a/clip.avi", "b/clip.avi", "a/clip.mov", "CLIP.avi", "é.avi", "e\u0301.avi"]
-    names += ["é" * 120 + "1.avi", "é" * 120 + "2.avi", "a\nb.avi", "a:b.avi", ".avi", "...avi"]
-    names += [os.fsdecode(b"\xff.avi"), os.fsdecode(b"\xfe.avi"), "alone.v2.avi"]
+    names += ["é" * 120 + "1.avi", "é" * 120 + "2.avi", ".avi", "...avi", "alone.v2.avi"]
+    if not WINDOWS:
+        names += ["a\nb.avi", "a:b.avi", os.fsdecode(b"\xff.avi"), os.fsdecode(b"\xfe.avi")]
     for seed, name in enumerate(names):
         write_clip(name, seed)
     results = track_videos(names, "out", max_features=5)
@@ -25,7 +27,7 @@ def test_names_never_clash_and_do_not_depend_on_the_order():
 
 
 def test_a_video_given_twice_is_tracked_once():
-    Path("link.avi").symlink_to("a/clip.avi")
+    symlink("a/clip.avi", "link.avi")
     inputs = ["a/clip.avi", "b/../a/clip.avi", Path("a/clip.avi").absolute(), "link.avi"]
     results = track_videos(inputs, "out")
     assert [result.status for result in results] == ["tracked", *["skipped"] * 3]

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.folder_runs import run, statuses
+from tests.support.systems import WINDOWS, symlink
 from tests.support.video_runs import FRAMES, MIXED, ROOT, contents, workplace  # noqa: F401
 from tracker import FeatureTracker, load_tracks
 from tracker._jobs import track_videos
@@ -111,10 +112,11 @@ def test_a_new_output_keeps_the_permissions_and_the_link(is_link):
     file = result.output
     if is_link:
         file = file.rename("elsewhere.npz")
-        result.output.symlink_to("../elsewhere.npz")
+        symlink("../elsewhere.npz", result.output)
     file.chmod(0o600)
+    mode = 0o666 if WINDOWS else 0o600
     assert statuses("a/clip.avi", "out", max_frames=2) == ["tracked"]
-    assert (len(load_tracks(file)), file.stat().st_mode & 0o777) == (2, 0o600)
+    assert (len(load_tracks(file)), file.stat().st_mode & 0o777) == (2, mode)
     assert result.output.is_symlink() == is_link
 
 
@@ -124,7 +126,7 @@ def test_the_target_of_a_link_in_an_outputs_place_is_left_alone(target, overwrit
     result, _ = track_videos(["a/clip.avi", "gated"], "out")
     written, theirs = result.output.read_bytes(), Path("out", target).read_bytes()
     result.output.unlink()
-    result.output.symlink_to(target)
+    symlink(target, result.output)
     with pytest.warns(UserWarning, match="the link is now .*changed-1.npz"):
         assert statuses("a/clip.avi", "out", overwrite=overwrite) == ["tracked"]
     assert (Path("out", target).read_bytes(), result.output.read_bytes()) == (theirs, written)

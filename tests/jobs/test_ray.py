@@ -1,5 +1,6 @@
 """Many videos on a real Ray, which the tests start on loopback, and `--ray` without one."""
 
+import _thread
 import importlib.util
 import ipaddress
 import json
@@ -9,6 +10,8 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
+from concurrent.futures import Future
 from pathlib import Path
 
 import psutil
@@ -16,18 +19,40 @@ import pytest
 
 import tracker
 from tests.support import video_runs
-from tests.support.video_runs import MIXED, Run, command, contents, until, workplace  # noqa: F401
+from tests.support.video_runs import (  # noqa: F401
+    MIXED,
+    Run,
+    command,
+    contents,
+    gate,
+    sockets_of,
+    until,
+    workplace,
+)
 from tracker._cli import main
 from tracker._jobs import on_ray, pool, track_videos
 from tracker._jobs.job import Job
 
+# ruff: noqa: F811
 # With the dashboard and statistics off, the API server still asks for a cloud's metadata.
 START_RAY = """
 import ray
 from unittest import mock
 
 with mock.patch("ray._private.node.Node.start_api_server"):
-    ray.init("local", num_cpus={}, num_gpus=1, include_dashboard=False, object_store_memory=10**8)
+    ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, object_store_memory=10**8)
+print(ray.get_runtime_context().gcs_address)
+input()
+"""
+CALLER = """
+import json
+from tracker._jobs import on_ray, track_videos
+
+on_ray.ATTEMPTS = 2
+results = track_videos(["gated", "a/clip.avi"], "own", ray=True, jobs=1, backend="cpu")
+results += track_videos("b/clip.avi", "auto", ray=True, backend="auto", max_features=9)
+with open("answer.json", "w") as file:
+    json.dump([ray.is_initialized(), [(each.status, each.error) for each in results]], file)
 """
 RAY_SETTINGS = {
     # On Linux too, this makes 127.0.0.1 Ray's address. It would else seek a route to a DNS server.
@@ -58,41 +83,35 @@ def with_ray(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def cluster(with_ray):
-    """The address and the first process of a Ray that lasts until its standard input closes."""
-    script = START_RAY.format(2) + "print(ray.get_runtime_context().gcs_address); input()"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with psutil.Popen([sys.executable, "-uc", script], text=True, **pipes) as head:
-        yield head.stdout.readline().strip(), head
-        family = head.children(recursive=True)
-    until(lambda: video_runs.have_ended(family))
+def head(with_ray, gate):
+    """A program that starts a Ray, prints its address, and after a line of input runs `CALLER`."""
+    with Run("-uc", START_RAY + CALLER) as head:
+        yield head
 
 
 def is_loopback(address):
     return ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
 
 
-def sockets_of(processes):
-    pids = {process.pid for process in processes}
-    return [each for each in psutil.net_connections("inet") if each.pid in pids]
-
-
-def test_a_worker_killed_midway_leaves_the_files_of_a_serial_run(
-    cluster, closed_address, monkeypatch
-):
-    address, head = cluster
+def test_one_ray_serves_the_command_and_then_its_own_program(head, closed_address, monkeypatch):
+    """One test, since a Ray takes seconds to start."""
     monkeypatch.setenv("RAY_ADDRESS", closed_address)
+    check_that_a_worker_killed_midway_leaves_the_files_of_a_serial_run(head)
+    check_that_the_callers_ray_is_used_retries_are_bounded_and_auto_means_the_gpu(head)
+
+
+def check_that_a_worker_killed_midway_leaves_the_files_of_a_serial_run(head):
+    address = head.process.stdout.readline().strip()
     with command(f"--ray {address} {MIXED} -o out --jobs 2") as run:
-        victim = run.at_gate(head)
-        family = run.family()
-        sockets = sockets_of([*family, head, *head.children(recursive=True)])
+        victim, family = run.at_gate(), run.family()
+        sockets = sockets_of(family + head.family())
         assert sum(each.status == psutil.CONN_LISTEN for each in sockets) >= 4
         assert all(is_loopback(end) for each in sockets for end in (each.laddr, each.raddr) if end)
         # The dashboard's process is also the one that asks for a cloud's metadata.
         logs = {path.name for path in Path(os.environ["RAY_TMPDIR"]).glob("ray/*/logs/*")}
         assert "raylet.out" in logs and not logs & {"dashboard.log", "dashboard.err"}
 
-        assert victim not in family
+        assert victim in head.family()
         video_runs.kill_in_the_middle(victim, "out")
         status, out, err = run.finish()
         until(lambda: video_runs.have_ended(family))
@@ -102,21 +121,36 @@ def test_a_worker_killed_midway_leaves_the_files_of_a_serial_run(
     assert contents("out") == video_runs.serial_contents()
 
 
-def test_with_no_address_workers_make_the_files_and_nothing_listens(closed_address, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", closed_address)
-    Path("ray.py").write_text("raise SystemExit('Ray was imported')")
-    with command(f"--ray {MIXED} -o out") as run:
-        assert run.at_gate().ppid() == run.process.pid
-        family = run.family()
-        assert sockets_of(family) == []
-        run.let_through()
-        status, out, err = run.finish()
-        until(lambda: video_runs.have_ended(family))
-    assert status == 1 and "3 tracked, 0 skipped, 2 failed" in out
-    notice, *errors = err.splitlines()
-    assert notice == "feature-tracker: --ray has no address, so worker processes track here"
-    assert sorted(line.split()[2] for line in errors) == ["corrupt.mp4", "cut.avi"]
-    assert contents("out") == video_runs.serial_contents()
+def check_that_the_callers_ray_is_used_retries_are_bounded_and_auto_means_the_gpu(head):
+    video_runs.close_gate()
+    print(file=head.process.stdin, flush=True)
+    for _ in range(2):
+        head.at_gate().kill()
+    family = head.family()
+    status, _, err = head.finish()
+    assert status == 0, err
+    until(lambda: video_runs.have_ended(family))
+    is_running, (killed, other, auto) = json.loads(Path("answer.json").read_text())
+    assert is_running
+    assert killed == ["failed", "a worker process died, on the last of 2 attempts"]
+    assert other == ["tracked", None]
+    # Ray was told of a GPU, which most machines that run this do not have.
+    if auto[0] == "tracked":
+        assert tracker.load_tracks("auto/clip.npz").settings["backend"] == "cuda"
+    else:
+        assert "the CUDA back end cannot be used" in auto[1]
+
+
+def test_ctrl_c_that_wakes_no_wait_ends_the_wait_for_a_task():
+    """On Windows, Ctrl-C only sets a flag, as `interrupt_main` does anywhere."""
+    task = Future()
+    last_resort = threading.Timer(video_runs.PATIENCE_SECONDS, task.set_result, [None])
+    last_resort.start()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.05, _thread.interrupt_main).start()
+        on_ray._first_done([task])
+    last_resort.cancel()
+    assert not task.done()
 
 
 @pytest.mark.parametrize(
@@ -146,39 +180,7 @@ def test_with_no_address_the_workers_suit_the_machine(options, count_gpus, size,
 
 def test_a_child_counts_the_gpus(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    assert subprocess.check_output(pool._python(pool._COUNT_GPUS)).split() == [b"0"]
-
-
-CALLER = """
-import json
-from tracker._jobs import on_ray, track_videos
-
-on_ray.ATTEMPTS = 2
-results = track_videos(["gated", "a/clip.avi"], "out", ray=True, backend="cpu")
-results += track_videos("b/clip.avi", "out", ray=True, backend="auto", max_features=9)
-with open("answer.json", "w") as file:
-    json.dump([ray.is_initialized(), [(each.status, each.error) for each in results]], file)
-"""
-
-
-def test_the_callers_ray_is_used_retries_are_bounded_and_auto_means_the_gpu(with_ray):
-    with Run("-c", START_RAY.format(1) + CALLER) as run:
-        for _ in range(2):
-            victim = run.at_gate()
-            video_runs.close_gate()
-            victim.kill()
-        status, _, err = run.finish()
-    assert status == 0, err
-    is_running, (killed, other, auto) = json.loads(Path("answer.json").read_text())
-    assert is_running
-    assert killed == ["failed", "a worker process died, on the last of 2 attempts"]
-    assert other == ["tracked", None]
-    # Ray was told of a GPU, which most machines that run this do not have.
-    if auto[0] == "tracked":
-        (path,) = Path("out").glob("clip-*.npz")
-        assert tracker.load_tracks(path).settings["backend"] == "cuda"
-    else:
-        assert "the CUDA back end cannot be used" in auto[1]
+    assert subprocess.check_output(pool.python_command(pool._COUNT_GPUS)).split() == [b"0"]
 
 
 def test_an_unreachable_cluster_is_one_line(with_ray, closed_address, capfd):

@@ -12,12 +12,26 @@ import numpy as np
 import psutil
 import pytest
 
+from tracker import track_videos
+
 ROOT = Path(__file__).parents[2]
 FRAMES = 12
 MIXED = "gated a/clip.avi corrupt.mp4 b/clip.avi cut.avi"
-GATE = Path("gated/9.png")  # later than the decoder reads ahead, so earlier frames are tracked
+PATIENCE_SECONDS = 120
 
-_PATIENCE_SECONDS = 120
+# The image is later than the decoder reads ahead, so earlier frames are tracked.
+_GATEKEEPER = """
+import os, sys, time
+
+def stop_at_the_gate(event, arguments, gate=os.path.dirname(__file__)):
+    if event == "open" and str(arguments[0]).endswith(os.path.join("gated", "9.png")):
+        if os.path.exists(closed := os.path.join(gate, "closed")):
+            os.makedirs(os.path.join(gate, f"{os.getpid()}.pid"))
+        while os.path.exists(closed):
+            time.sleep(0.01)
+
+sys.addaudithook(stop_at_the_gate)
+"""
 
 
 def picture(seed, index):
@@ -48,6 +62,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.setenv("TRACKER_BACKEND", "cpu")
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # halves a worker's start
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "1")  # whose idle threads spin at each start
     write_images("gated")
     write_clip("a/clip.avi", 1)
     write_clip("b/clip.avi", 2)
@@ -59,13 +74,13 @@ def workplace(tmp_path, monkeypatch):
 def contents(folder):
     """Map all that is under a folder, hidden or not, to its bytes; a subfolder to None."""
     return {
-        str(path.relative_to(folder)): path.read_bytes() if path.is_file() else None
+        path.relative_to(folder).as_posix(): path.read_bytes() if path.is_file() else None
         for path in Path(folder).rglob("*")
     }
 
 
 def until(condition):
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.01)
@@ -80,16 +95,33 @@ def have_ended(processes):
     return True
 
 
+def sockets_of(processes):
+    pids = {process.pid for process in processes}
+    return [each for each in psutil.net_connections("inet") if each.pid in pids]
+
+
+@pytest.fixture
+def gate(workplace, monkeypatch):
+    """Any Python that the test starts stops in the middle of the folder `gated`."""
+    Path("gate").mkdir()
+    Path("gate/sitecustomize.py").write_text(_GATEKEEPER)
+    monkeypatch.setenv("PYTHONPATH", str(Path("gate").absolute()), prepend=os.pathsep)
+    close_gate()
+
+
 def close_gate():
-    """Put a pipe in one image's place. Whoever tracks that folder stops there, in the middle."""
-    os.mkfifo("pipe")
-    os.utime("pipe", (0, 0))  # so that the input is the same in every run
-    Path("pipe").replace(GATE)
+    Path("gate/closed").touch()
 
 
 def open_gate():
-    cv2.imwrite("image.png", picture(0, int(GATE.stem)))
-    Path("image.png").replace(GATE)
+    Path("gate/closed").unlink(missing_ok=True)
+
+
+def at_gate(is_running=lambda: True):
+    """Wait for another process to stop at the gate, and return it."""
+    mark = until(lambda: is_running() and next(Path("gate").glob("*.pid"), None))
+    mark.rmdir()
+    return psutil.Process(int(mark.stem))
 
 
 class Run(contextlib.ExitStack):
@@ -97,40 +129,26 @@ class Run(contextlib.ExitStack):
 
     def __init__(self, *arguments):
         super().__init__()
-        close_gate()
-        self.process = psutil.Popen(
-            [sys.executable, *arguments],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            text=True,
-            start_new_session=True,
-        )
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        command = [sys.executable, *arguments]
+        self.process = psutil.Popen(command, **pipes, text=True, start_new_session=True)
         self.enter_context(self.process)
         self.callback(self._kill)
 
     def family(self):
         return [self.process, *self.process.children(recursive=True)]
 
-    def at_gate(self, parent=None):
-        """Wait for a process of this run, or one under `parent`, to read the pipe. Return it."""
-        self._pipe = self.enter_context(os.fdopen(until(self._open_pipe), "wb"))
-        family = (lambda: parent.children(recursive=True)) if parent else self.family
-        return until(lambda: next(filter(_has_gate_open, family()), None))
-
-    def let_through(self):
-        with self._pipe:
-            os.set_blocking(self._pipe.fileno(), True)
-            self._pipe.write(cv2.imencode(".png", picture(0, int(GATE.stem)))[1].tobytes())
+    def at_gate(self):
+        return at_gate(self._is_running)
 
     def finish(self):
         """Return the exit status, standard output and standard error."""
-        out, err = self.process.communicate(timeout=_PATIENCE_SECONDS)
+        out, err = self.process.communicate(timeout=PATIENCE_SECONDS)
         return self.process.returncode, out, err
 
-    def _open_pipe(self):
+    def _is_running(self):
         assert self.process.poll() is None, self.finish()
-        with contextlib.suppress(OSError):  # there is no reader yet
-            return os.open(GATE, os.O_WRONLY | os.O_NONBLOCK)
+        return True
 
     def _kill(self):
         if self.process.poll() is None:
@@ -139,28 +157,21 @@ class Run(contextlib.ExitStack):
                     process.kill()
 
 
-def _has_gate_open(process):
-    with contextlib.suppress(OSError):
-        links = Path(f"/proc/{process.pid}/fd").iterdir()
-        return any(link.readlink() == GATE.absolute() for link in links)
-
-
 def command(arguments):
     return Run("-m", "tracker", "track", *arguments.split())
 
 
 def serial_contents():
-    """Track `MIXED` in one process, with no mishap."""
-    with command(f"{MIXED} -o serial") as run:
-        assert run.at_gate().pid == run.process.pid
-        run.let_through()
-        assert "3 tracked, 0 skipped, 2 failed" in run.finish()[1]
+    """Track `MIXED` in this process, with no mishap."""
+    statuses = [result.status for result in track_videos(MIXED.split(), "serial")]
+    assert statuses == ["tracked", "tracked", "failed", "tracked", "failed"]
     return contents("serial")
 
 
 def kill_in_the_middle(worker, folder):
     """Kill a worker that is at the gate with a file half written, and open the gate."""
-    drafts = [Path(file.path) for file in worker.open_files() if file.path.endswith(".npz")]
-    assert [Path(folder).absolute() in draft.parents for draft in drafts] == [True]
-    open_gate()
+    assert list(Path(folder).glob(".partial-*/.partial-*.npz"))
+    assert not Path(folder, "gated.npz").exists()
     worker.kill()
+    until(lambda: have_ended([worker]))
+    open_gate()

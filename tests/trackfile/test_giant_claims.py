@@ -12,9 +12,11 @@ from tests.trackfile.test_trackfile import save
 from tracker import load_tracks
 
 LOAD_EACH = """
-import resource, sys, psutil, tracker
-cap = psutil.Process().memory_info().vms + 2**26
-resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+import sys, psutil, tracker
+if sys.platform != "win32":
+    import resource
+    cap = psutil.Process().memory_info().vms + 2**26
+    resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
 for name in sys.argv[1:]:
     try:
         print(len(tracker.load_tracks(name)))

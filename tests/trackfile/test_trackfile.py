@@ -16,6 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import clips
+from tests.support.systems import WINDOWS, symlink
 from tracker import FeatureTracker, load_tracks
 from tracker._trackfile import Recording, csv_format, write_tracks
 
@@ -202,10 +203,10 @@ def test_permissions_and_links_are_those_of_an_ordinary_write(tmp_path):
     path = save(tmp_path / "tracks.npz")
     assert path.stat().st_mode == (tmp_path / "ordinary").stat().st_mode
     path.chmod(0o640)
-    (tmp_path / "link.npz").symlink_to(path)
+    symlink(path, tmp_path / "link.npz")
     save(tmp_path / "link.npz", [EMPTY])
     assert len(load_tracks(path)) == 1
-    assert stat.S_IMODE(path.stat().st_mode) == 0o640
+    assert stat.S_IMODE(path.stat().st_mode) == (0o666 if WINDOWS else 0o640)
 
 
 @pytest.mark.parametrize(

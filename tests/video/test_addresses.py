@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.media import assert_shows, encode, read_all, read_until_error, views
 from tests.support.servers import LOGIN, Http, Rtsp, serving
+from tests.support.systems import WINDOWS
 from tests.video.test_video import decoder_threads, needs
 from tracker import read_video
 from tracker._video.addresses import is_address, without_secrets
@@ -146,6 +147,7 @@ def test_an_address_is_shown_without_its_secrets(given, shown):
     assert is_address(given) == ("://" in given)
 
 
+@pytest.mark.skipif(WINDOWS, reason="FFmpeg leaves the check to Windows, and Wine omits it")
 def test_https_verifies_the_certificate(folder, tmp_path, monkeypatch):
     needs(shutil.which("openssl"), "openssl")
     certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"

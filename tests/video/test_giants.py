@@ -12,11 +12,13 @@ from tests.video.test_video import run_python
 
 SIDE = 20_000
 PROGRAM = """
-import resource, sys
+import sys
 import av, psutil, tifffile, tracker
 list(tracker.read_video(tracker.sample_video(), stop=2))
-room = psutil.Process().memory_info().vms + 250 * 2**20
-resource.setrlimit(resource.RLIMIT_AS, (room, room))
+if sys.platform != "win32":
+    import resource
+    room = psutil.Process().memory_info().vms + 250 * 2**20
+    resource.setrlimit(resource.RLIMIT_AS, (room, room))
 for source in sys.argv[1:]:
     try:
         list(tracker.read_video(source))

@@ -9,6 +9,7 @@ import pytest
 import tifffile
 
 from tests.support.media import assert_shows, read_all, read_until_error, views
+from tests.support.systems import needs_posix
 from tracker import read_video
 from tracker._video.reader import describe_frame
 
@@ -206,6 +207,7 @@ def test_memory_is_flat_over_a_long_stack(tmp_path):
             tracemalloc.stop()
 
 
+@needs_posix("control characters in names")
 def test_an_error_spells_out_the_control_characters_of_a_name(tmp_path):
     cv2.imwrite(str(tmp_path / "a.png"), np.zeros((8, 8), np.uint8))
     for name in ("b\n\x1b[2J.png", "b\n\x1b[2J.mp4"):

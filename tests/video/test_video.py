@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 from skimage import data
 
+from tests.support.systems import needs_posix
 from tracker import read_video
 
 ROOT = Path(__file__).parents[2]
@@ -79,7 +80,15 @@ def test_a_video_gives_every_frame_in_order_as_separate_arrays(tmp_path, suffix)
         assert cv2.absdiff(frame, view(index)).mean() < 6
 
 
-@pytest.mark.parametrize("name", ["my clip", "100%d %s", "vidéo 動画", "12:30"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "my clip",
+        "100%d %s",
+        "vidéo 動画",
+        pytest.param("12:30", marks=needs_posix("colon in names")),
+    ],
+)
 def test_awkward_names_work(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     write_video(tmp_path / "clip.mp4", 3).rename(f"{name}.mp4")
@@ -89,6 +98,7 @@ def test_awkward_names_work(tmp_path, monkeypatch, name):
     assert [frame[0, 0] for frame in read_video(name)] == [7]
 
 
+@needs_posix("names in bytes")
 def test_a_name_that_is_not_utf8_is_read(tmp_path):
     path = write_video(tmp_path / "clip.mp4", 3).rename(tmp_path / "vid\udce9o.mp4")
     assert len(list(read_video(path))) == 3
@@ -109,6 +119,7 @@ def test_a_file_that_is_no_video_is_refused_at_the_call(tmp_path, name, content,
         read_video(tmp_path / name)
 
 
+@needs_posix("mkfifo")
 def test_a_pipe_is_read(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     data = write_video(tmp_path / "clip.mkv").read_bytes()
@@ -335,7 +346,10 @@ def test_decoding_runs_a_little_ahead_and_ends_with_the_iterator(monkeypatch, en
 
 def run_python(code, *arguments, before=()):
     command = [*before, sys.executable, "-c", code, *arguments]
-    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # whose idle threads spin at the start
+    return subprocess.run(
+        command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=120
+    )
 
 
 def test_exit_with_an_open_video_is_clean(tmp_path):
@@ -344,8 +358,10 @@ def test_exit_with_an_open_video_is_clean(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_importing_the_package_loads_no_decoder():
-    result = run_python("import sys, tracker; print({'av', 'tifffile'} & sys.modules.keys())")
+def test_importing_the_package_loads_no_decoder_or_file_lock():
+    result = run_python(
+        "import sys, tracker; print({'av', 'filelock', 'tifffile'} & sys.modules.keys())"
+    )
     assert result.stdout == "set()\n"
 
 

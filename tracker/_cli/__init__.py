@@ -5,10 +5,13 @@ import contextlib
 import re
 import signal
 import sys
+import threading
 import traceback
 import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
+
+from tqdm import tqdm
 
 from tracker import __version__
 from tracker._cli import colmap, demo, follow, info, track
@@ -46,6 +49,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     try:
         end_of_imports()
+        # Its own lock is a semaphore, of which a helper process warns if this one is killed.
+        tqdm.set_lock(threading.RLock())
         with contextlib.ExitStack() as stack:
             # Dying by an exception lets unfinished outputs be removed.
             stack.enter_context(handling(signal.SIGTERM, lambda: sys.exit(128 + signal.SIGTERM)))

@@ -5,6 +5,7 @@ import time
 
 from tracker._cli.files import check_one_video, read_source
 from tracker._cli.options import add_backend, add_slice, add_value_range
+from tracker._cli.patterns import one_input
 from tracker._cli.process import counted, say
 from tracker._colmap.export import export_colmap
 from tracker._inputs.camera import Camera
@@ -15,7 +16,10 @@ SUMMARY = "Turn a video into keyframes and matches for COLMAP, and on request in
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="INPUT", help="video file, TIFF stack, folder of images, or as for track"
+        "input",
+        type=one_input,
+        metavar="INPUT",
+        help="video file, TIFF stack, folder of images, or as for track",
     )
     parser.add_argument(
         "-o", "--output", required=True, metavar="FOLDER", help="gets database.db and images/"

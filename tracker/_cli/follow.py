@@ -20,6 +20,7 @@ from tracker._cli.files import (
 )
 from tracker._cli.options import add_backend, add_decoder, add_slice, add_value_range
 from tracker._cli.overlay import OVERLAY_SUFFIXES, open_overlay
+from tracker._cli.patterns import one_input
 from tracker._cli.process import counted, say
 from tracker._contract.ranges import explicit_range
 from tracker._draw.canvas import Canvas
@@ -38,15 +39,19 @@ from tracker._video.reader import read_video
 
 SUMMARY = "Follow the points that you chose in any frames to both ends of a video, and save them."
 
-_MOST_LABELS = 50  # more would hide the picture
+_MAX_LABELS = 50  # more would hide the picture
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "input", metavar="VIDEO", help="video file, TIFF stack, folder of images, or as for track"
+        "input",
+        type=one_input,
+        metavar="VIDEO",
+        help="video file, TIFF stack, folder of images, or as for track",
     )
     parser.add_argument(
         "--points",
+        type=one_input,
         required=True,
         metavar="FILE",
         help="CSV with the columns x and y, and optionally frame (from 0), id and name",
@@ -147,7 +152,7 @@ def _write_overlay(
     args: argparse.Namespace, clip: Filed, paths: Paths, chosen: ChosenPoints, recording: Recording
 ) -> None:
     names, length = chosen.names or {}, paths.visible.shape[1]
-    few = chosen.ids.tolist() if len(paths) <= _MOST_LABELS else []
+    few = chosen.ids.tolist() if len(paths) <= _MAX_LABELS else []
     labels = [names.get(each) or str(each) for each in few]
     assert recording.frame_size is not None
     with (

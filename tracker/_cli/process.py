@@ -1,6 +1,7 @@
 """The command's dealings with its process: signals and the standard streams."""
 
 import contextlib
+import errno
 import os
 import signal
 import sys
@@ -26,7 +27,12 @@ def say(text: str, stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     encoding = getattr(stream, "encoding", None) or "utf-8"
     shown = printable(text).encode(encoding, "backslashreplace").decode(encoding)
-    print(shown, file=stream, flush=True)
+    try:
+        print(shown, file=stream, flush=True)
+    except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.EINVAL:  # a pipe without a reader
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+        raise
 
 
 def counted(count: int, noun: str) -> str:

@@ -17,6 +17,7 @@ from tracker._cli import many
 from tracker._cli.files import check_earlier_outputs, check_one_video, check_outputs, read_source
 from tracker._cli.options import add_backend, add_decoder, add_mode, add_slice, add_value_range
 from tracker._cli.overlay import OVERLAY_SUFFIXES, write_overlay
+from tracker._cli.patterns import expand
 from tracker._cli.process import INTERRUPTED, UsageError, handling, say
 from tracker._jobs.inputs import read_path
 from tracker._jobs.job import one_line
@@ -124,8 +125,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     # In "--ray a.mp4 b.mp4", the parser takes the first video for an address.
-    if isinstance(args.ray, str) and _is_input(args.ray):
+    if isinstance(args.ray, str) and _is_input(expand(args.ray)[0]):
         args.inputs, args.ray = [args.ray, *args.inputs], True
+    args.inputs = [path for word in args.inputs for path in expand(word)]
     if not args.inputs:
         raise UsageError("the following arguments are required: INPUT")
     for option, path in ("--output", args.output), ("--video", args.video):

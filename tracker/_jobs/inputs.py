@@ -16,7 +16,8 @@ from tracker._video.reader import read_video
 Name = str | os.PathLike[str]
 Input = Path | str  # a string is an address, which may hold a password
 
-_KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | set(SUFFIXES)
+# The last two are of Thumbs.db and desktop.ini, which Windows hides without a dot.
+_KNOWN_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {*SUFFIXES, ".db", ".ini"}
 _HEADER_BYTES = 1024  # a video has a zero among them, and text has none
 
 

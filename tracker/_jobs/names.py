@@ -9,6 +9,7 @@ import hashlib
 import itertools
 import os
 import re
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,12 +18,13 @@ from urllib.parse import unquote
 
 from tracker._jobs.inputs import Input, public
 from tracker._trackfile import SUFFIXES
+from tracker._trackfile.atomic import RESERVED
 
 _STORE = ".feature-tracker"
 _STEM_BYTES = 120  # leaves room for the endings within eCryptfs's 143, the least of common limits
 _TAG_DIGITS = 8
 _SECRET_ROUNDS = 100_000
-_RESERVED = '<>:"/\\|?*'  # on Windows, and so on many shared and removable disks
+_DEVICE = re.compile(r"(con(in\$|out\$)?|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$)", re.IGNORECASE)
 
 
 def identity(source: Input) -> str:
@@ -90,9 +92,10 @@ def _stem(path: Input) -> str:
         if path.name in ("", ".."):
             path = path.resolve()
         name = path.name if path.is_dir() else path.stem
-    safe = "".join(c if c.isprintable() and c not in _RESERVED else "_" for c in name)
+    safe = "".join(c if c.isprintable() and c not in RESERVED else "_" for c in name)
     short = safe.encode()[:_STEM_BYTES].decode(errors="ignore")
-    return re.sub(r"^\.+|[. ]+$", "", short) or "video"
+    stem = re.sub(r"^\.+|[. ]+$", "", short) or "video"
+    return f"_{stem}" if sys.platform == "win32" and _DEVICE.match(stem) else stem
 
 
 def _folded(name: str) -> str:

@@ -11,7 +11,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from typing import Any
 from urllib.parse import urlsplit
@@ -20,6 +20,7 @@ from tracker._jobs.job import ATTEMPTS, Job, VideoResult, one_line, run_job
 from tracker._jobs.pool import VIDEOS_PER_GPU
 from tracker._opencv import opencv_threads
 from tracker._runtime.version import __version__
+from tracker._video.prefetch import POLL_SECONDS
 
 _GPU_STEPS = 10_000  # Ray counts a GPU in these
 _CONNECT_SECONDS = 10
@@ -84,8 +85,7 @@ def run_on_ray(
                     running[reference.future()] = reference, job
                 if not running:
                     return
-                # `ray.wait` would turn what a signal's handler raises into an exit of its own.
-                done = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                done = _first_done(running)
                 _, job = running.pop(done)
                 try:
                     answer = done.result()
@@ -97,6 +97,13 @@ def run_on_ray(
         finally:
             for unfinished, _ in running.values():
                 ray.cancel(unfinished, force=True)
+
+
+def _first_done(futures: Collection[Future[Any]]) -> Future[Any]:
+    """`ray.wait` would turn what a signal's handler raises into an exit of its own."""
+    while not (done := wait(futures, POLL_SECONDS, FIRST_COMPLETED).done):
+        pass
+    return done.pop()
 
 
 def gpu_share(

@@ -1,12 +1,7 @@
-"""Run jobs in long-lived worker processes on this machine.
-
-The standard library's pools do not serve: they fork, or run the caller's script again in each
-worker, and one worker's death fails every job.
-"""
+"""Share jobs among long-lived worker processes on this machine."""
 
 import contextlib
 import os
-import pickle
 import signal
 import subprocess
 import sys
@@ -14,23 +9,17 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Generator, Sequence
-from pathlib import Path
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, cast
 
 from tracker._jobs.job import ATTEMPTS, Job, VideoResult, one_line
 from tracker._jobs.worker import Setup
+from tracker._jobs.worker_process import WorkerDied, WorkerProcess, python_command
+from tracker._video.prefetch import POLL_SECONDS
 
 VIDEOS_PER_GPU = 4  # by default
 
-# Ctrl-C is for the parent to act on, and whatever a library prints must stay out of the replies.
-_BOOTSTRAP = """\
-import os, signal; signal.signal(signal.SIGINT, signal.SIG_IGN)
-replies = os.fdopen(os.dup(1), "wb"); os.dup2(2, 1)
-from tracker._jobs.worker import serve; serve(replies)
-"""
 _COUNT_GPUS = "from tracker._jobs.worker import usable_gpus; print(len(usable_gpus()))"
-_EXIT_SECONDS = 2.0  # for a worker that has closed its pipe to leave its own exit status
 
 
 def cores() -> int:
@@ -42,17 +31,12 @@ def default_size(backend: str, gpu_fraction: float | None) -> int:
     if backend == "cpu":
         return cores()
     # A child counts them, so that this process starts no CUDA. The workers report any fault.
-    answer = subprocess.run(_python(_COUNT_GPUS), capture_output=True, check=False)
+    answer = subprocess.run(
+        python_command(_COUNT_GPUS), input=b"", capture_output=True, check=False
+    )
     gpus = 0 if answer.returncode else int(answer.stdout.split()[-1])
     sharing = int(min(1 / gpu_fraction, cores())) if gpu_fraction else VIDEOS_PER_GPU
     return min(cores(), gpus * sharing) or cores()
-
-
-def _python(script: str) -> list[str]:
-    """Return the command of a process that finds this very copy of the package."""
-    root, path = str(Path(__file__).parents[2]), [str(entry) for entry in sys.path if entry]
-    path = path if root in path else [root, *path]
-    return [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]\n{script}", *path]
 
 
 def run_in_pool(jobs: Sequence[Job], size: int) -> Generator[tuple[Job, VideoResult], None, None]:
@@ -69,7 +53,10 @@ def run_in_pool(jobs: Sequence[Job], size: int) -> Generator[tuple[Job, VideoRes
         for supervisor in supervisors:
             supervisor.start()
         while unanswered:
-            event = events.get()
+            try:
+                event = events.get(timeout=POLL_SECONDS)
+            except Empty:
+                continue
             if isinstance(event, tuple):
                 unanswered -= 1
                 yield event
@@ -91,10 +78,6 @@ def run_in_pool(jobs: Sequence[Job], size: int) -> Generator[tuple[Job, VideoRes
                 supervisor.join()
 
 
-class _WorkerDied(RuntimeError):
-    pass
-
-
 class _Supervisor(threading.Thread):
     """Feeds one worker, and replaces it when it dies or may be broken.
 
@@ -104,14 +87,14 @@ class _Supervisor(threading.Thread):
     def __init__(self, setup: Setup, waiting: deque[Job], events: SimpleQueue[Any]) -> None:
         super().__init__(name="tracker-worker", daemon=True)
         self._setup, self._waiting, self._events = setup, waiting, events
-        self._process: subprocess.Popen[bytes] | None = None
+        self._worker: WorkerProcess | None = None
         self._lock, self._ending = threading.Lock(), False
 
     def stop(self) -> None:
         with self._lock:
             self._ending = True
-            if self._process is not None:
-                self._process.kill()
+            if self._worker is not None:
+                self._worker.kill()
 
     def run(self) -> None:
         if sys.platform != "win32":  # a worker inherits this, which covers Python's own start
@@ -129,73 +112,47 @@ class _Supervisor(threading.Thread):
         except Exception as error:
             self._events.put(error)
         finally:
-            self._kill_worker()
+            self._drop_worker()
 
     def _track(self, job: Job) -> VideoResult:
         for _ in range(ATTEMPTS):
             try:
-                self._ensure_worker()
-                result, is_healthy = self._ask(job)
-            except _WorkerDied as error:
+                result, is_healthy = self._ensure_worker().ask(job)
+            except WorkerDied as error:
+                self._drop_worker()
                 cause = f"{error}, on the last of {ATTEMPTS} attempts"
             except Exception as error:
                 return job.failed(f"its worker died, and no other starts: {one_line(error)}")
             else:
                 if not is_healthy:
-                    self._kill_worker()
+                    self._drop_worker()
                 return cast(VideoResult, result)
         return job.failed(cause)
 
-    def _ensure_worker(self) -> None:
-        for attempts_left in reversed(range(ATTEMPTS)):
-            try:
-                if self._process is None:
-                    self._start_worker()
-                return
-            except _WorkerDied:
-                if not attempts_left:
-                    raise
+    def _ensure_worker(self) -> WorkerProcess:
+        for _ in range(ATTEMPTS - 1):
+            with contextlib.suppress(WorkerDied):
+                return self._worker or self._start_worker()
+        return self._worker or self._start_worker()
 
-    def _start_worker(self) -> None:
-        limits = dict.fromkeys(
-            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), f"{self._setup.threads}"
-        )
+    def _start_worker(self) -> WorkerProcess:
         with self._lock:
             if self._ending:
                 raise RuntimeError("the run has ended")
-            self._process = subprocess.Popen(
-                _python(_BOOTSTRAP),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={**limits, **os.environ},
-            )
-        problem, notices = self._ask(self._setup)
-        for notice in notices:
-            self._events.put(notice)
-        if problem is not None:
-            self._kill_worker()
-            raise problem
-
-    def _ask(self, message: Setup | Job) -> Any:
-        process = self._process
-        assert process and process.stdin and process.stdout
+            worker = self._worker = WorkerProcess(self._setup.threads)
         try:
-            process.stdin.write(pickle.dumps(message))
-            process.stdin.flush()
-            return pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(_EXIT_SECONDS)
-            self._kill_worker()
-            code = process.returncode
-            how = f"signal {-code}" if code < 0 else f"exit status {code}"
-            raise _WorkerDied(f"a worker process died ({how})") from None
+            problem, notices = worker.ask(self._setup)
+            for notice in notices:
+                self._events.put(notice)
+            if problem is not None:
+                raise problem
+        except Exception:
+            self._drop_worker()
+            raise
+        return worker
 
-    def _kill_worker(self) -> None:
+    def _drop_worker(self) -> None:
         with self._lock:
-            process, self._process = self._process, None
-        if process is not None:
-            # It is dead before its pipe closes, which it would take for the parent's death.
-            with contextlib.suppress(BrokenPipeError), process:
-                process.kill()
-                process.wait()
+            worker, self._worker = self._worker, None
+        if worker is not None:
+            worker.close()

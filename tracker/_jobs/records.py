@@ -1,6 +1,7 @@
 """Remember which outputs are finished. docs/command.md specifies the format."""
 
 import contextlib
+import errno
 import hashlib
 import itertools
 import json
@@ -16,14 +17,19 @@ from tracker._video.image_folder import list_images
 FORMAT_VERSION = 1
 
 _CHUNK_BYTES = 2**20
+_ABSENT = errno.ENOENT, errno.ENOTDIR, errno.EINVAL  # the last for a name that Windows forbids
 
 
 def stamp(path: Input) -> str:
     """Digest the size and modification time of a video, or of each image in a folder."""
     if isinstance(path, str):  # an address has neither
         return ""
-    if not path.exists():
-        raise FileNotFoundError(f"{public(path)}: no such file or folder")
+    try:
+        path.stat()  # `exists` would hide any other cause, from Python 3.14 on
+    except OSError as error:
+        if error.errno not in _ABSENT:
+            raise
+        raise FileNotFoundError(f"{public(path)}: no such file or folder") from None
     if path.is_dir():
         files = [(image.name, image.stat()) for image in list_images(path)]
     elif path.is_file():

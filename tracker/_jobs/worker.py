@@ -3,7 +3,6 @@
 import os
 import pickle
 import shutil
-import sys
 import threading
 import warnings
 from pathlib import Path
@@ -26,11 +25,11 @@ class Setup(NamedTuple):
     scratch: Path
 
 
-def serve(replies: BinaryIO) -> None:
-    """Answer jobs from standard input, until it closes."""
-    setup: Setup = pickle.load(sys.stdin.buffer)
+def serve(requests: BinaryIO, replies: BinaryIO) -> None:
+    """Answer jobs until `requests` closes."""
+    setup: Setup = pickle.load(requests)
     jobs: SimpleQueue[Job] = SimpleQueue()
-    threading.Thread(target=_listen, args=(jobs, setup.scratch), daemon=True).start()
+    threading.Thread(target=_listen, args=(requests, jobs, setup.scratch), daemon=True).start()
     cv2.setNumThreads(setup.threads)
 
     device, problem = None, None
@@ -59,11 +58,11 @@ def usable_gpus() -> list[int]:
     return [index for index in visible if probe.capability(index) >= probe.OLDEST_GPU]
 
 
-def _listen(jobs: SimpleQueue[Job], scratch: Path) -> None:
+def _listen(requests: BinaryIO, jobs: SimpleQueue[Job], scratch: Path) -> None:
     """The pipe closes only if the parent dies, and then this process ends at once."""
     try:
         while True:
-            jobs.put(pickle.load(sys.stdin.buffer))
+            jobs.put(pickle.load(requests))
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)

@@ -4,10 +4,14 @@ import contextlib
 import os
 import secrets
 import shutil
+import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from tracker._runtime.text import printable
+
+RESERVED = '<>:"/\\|?*'  # in a name on Windows, and so on many shared and removable disks
 
 
 def check_writable(path: Path) -> None:
@@ -17,13 +21,26 @@ def check_writable(path: Path) -> None:
         raise FileNotFoundError(
             f"cannot write {name}: there is no folder {printable(target.parent)}"
         )
-    if target.exists() and not target.is_file():
-        kind = "a folder" if target.is_dir() else "not an ordinary file"
-        raise OSError(f"cannot write {name}: it is {kind}")
+    if sys.platform == "win32" and (marks := set(RESERVED) & set(target.name)):
+        raise OSError(f"cannot write {name}: on Windows, a name cannot hold {min(marks)}")
+    # `exists` would hide a name that is too long, from Python 3.14 on.
+    with blaming(path), contextlib.suppress(FileNotFoundError):
+        _check_replaceable(target, name)
     if not os.access(target.parent, os.W_OK | os.X_OK):
         raise PermissionError(f"cannot write {name}: its folder is read-only")
-    if target.exists() and not os.access(target, os.W_OK):
+
+
+def _check_replaceable(target: Path, name: str) -> None:
+    if not stat.S_ISREG(mode := target.stat().st_mode):
+        kind = "a folder" if stat.S_ISDIR(mode) else "not an ordinary file"
+        raise OSError(f"cannot write {name}: it is {kind}")
+    if not os.access(target, os.W_OK):
         raise PermissionError(f"cannot write {name}: it is read-only")
+    if sys.platform == "win32":
+        try:
+            target.rename(target)  # which, like replacing it, is refused while it is open
+        except PermissionError:
+            raise PermissionError(f"cannot write {name}: it is open in a program") from None
 
 
 @contextlib.contextmanager

@@ -30,6 +30,7 @@ _BY_FRAME = {"times": ("<f8", ()), "source_frames": ("<i8", ())}
 _COLUMNS: dict[str, tuple[str, tuple[int, ...]]] = {**_ALWAYS, **_ROBUST, **_FOLLOWED, **_BY_FRAME}
 
 _COPY_BYTES = 2**18
+_UNIX = 3  # in the ZIP format
 # An archive may unpack to this many times its size, or to this many bytes if that is more.
 _MAX_RATIO, _ALWAYS_UNPACKED = 100, 2**27
 
@@ -106,8 +107,10 @@ def _shape(name: str, frames: int, rows: int) -> tuple[int, ...]:
 
 
 def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
-    # ZipInfo's default date is fixed, so the same tracks give the same bytes.
-    return archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
+    # With ZipInfo's fixed date and one system's mark, the same tracks give the same bytes anywhere.
+    entry = zipfile.ZipInfo(f"{name}.npy")
+    entry.create_system = _UNIX
+    return archive.open(entry, "w", force_zip64=True)
 
 
 def checksums(path: Path, verified: bool) -> list[tuple[str, int, int]]:

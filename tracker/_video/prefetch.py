@@ -21,7 +21,7 @@ from tracker._video.source import Picture, Source
 _Self = TypeVar("_Self", bound="Prefetcher")
 
 _DEPTH = 3  # frames made ahead; a camera's grow stale while they wait
-_POLL_SECONDS = 0.1  # on Windows, Ctrl-C cannot end a wait
+POLL_SECONDS = 0.1  # of a wait in the main thread: on Windows, Ctrl-C cannot end one
 
 
 class _Slot:
@@ -94,7 +94,7 @@ class _Channel:
                 self._stopped = True
                 raise end
             with contextlib.suppress(Empty):
-                self._made.get(timeout=_POLL_SECONDS)
+                self._made.get(timeout=POLL_SECONDS)
         raise StopIteration
 
     def __iter__(self) -> "_Channel":

@@ -14,6 +14,7 @@ from tracker._cli.bench.scene import GPU_PLACES, PLACES, Scene, read_scene
 from tracker._cli.bench.timing import run_trial
 from tracker._cli.bench.tracking import Tracking
 from tracker._cli.options import add_backend
+from tracker._cli.patterns import one_input
 from tracker._cli.process import counted, say
 from tracker._opencv import opencv_threads
 from tracker._video.addresses import without_secrets
@@ -36,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "video",
         nargs="?",
+        type=one_input,
         metavar="VIDEO",
         help="video file or folder of images (default: the built-in clip)",
     )
