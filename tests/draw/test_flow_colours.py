@@ -32,8 +32,8 @@ def test_still_is_white_unknown_is_black_and_outliers_bleach_nothing():
 def test_a_field_is_drawn_from_anywhere(rig):
     field = dense_flow(*scenes.pan(2, step=(3, 0), shape=(40, 60)))
     np.testing.assert_array_equal(draw_flow(field.gpu.flow), draw_flow(field))
-    picture = draw_flow(field, max_flow=3)
-    np.testing.assert_allclose(np.median(picture, axis=(0, 1)), (255, 209, 0), atol=5)
+    picture = draw_flow(field, max_flow=6)  # halfway from white to the wheel's (255, 209, 0)
+    np.testing.assert_allclose(np.median(picture, axis=(0, 1)), (255, 232, 127), atol=3)
 
 
 @pytest.mark.parametrize(
