@@ -1,8 +1,10 @@
 """NVRTC rejects things that g++ accepts, and it needs no GPU."""
 
 import ctypes
+import locale
 import os
 import platform
+from types import SimpleNamespace
 
 import pytest
 
@@ -13,6 +15,7 @@ from tracker._contract.settings import MAX_BLOCK_SIZE, MAX_SUBPIXEL_WINDOW, MAX_
 from tracker._contract.stereo import REFINEMENT, SEARCH
 from tracker._cuda.flow.window import geometry
 from tracker._runtime import kernels, subgrids
+from tracker._runtime.locales import locale_kept
 
 VARIANTS = {
     "detect/response.cu": [{"BLOCK": block} for block in (6, MAX_BLOCK_SIZE)],
@@ -75,7 +78,8 @@ def test_nvrtc_compiles_the_code_for_other_gpus_and_in_subgrids(file, architectu
 
 def assert_compiles(source, architecture):
     is_old = architecture != "sm_120" and nvrtc.OLDEST.exists()
-    built = nvrtc.build(nvrtc.oldest() if is_old else nvrtc.installed(), source, architecture)
+    with locale_kept():
+        built = nvrtc.build(nvrtc.oldest() if is_old else nvrtc.installed(), source, architecture)
     assert (built.status, built.log) == (0, "") and built.cubin
 
 
@@ -86,6 +90,22 @@ def test_ci_has_the_oldest_nvrtc():
     major, minor = ctypes.c_int(), ctypes.c_int()
     nvrtc.oldest().nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
     assert (major.value, minor.value) == (12, 0)
+
+
+@pytest.mark.skipif(not nvrtc.OLDEST.exists(), reason="needs the oldest NVRTC")
+def test_an_old_nvrtc_leaves_the_locale_as_it_was():
+    device = SimpleNamespace(
+        compile=lambda text: nvrtc.build(nvrtc.oldest(), text, "sm_75"),
+        function=lambda built, name: built.status,
+    )
+    before = locale.setlocale(locale.LC_ALL)
+    locale.setlocale(locale.LC_ALL, "C.UTF-8")
+    try:
+        assert kernels.Kernels(device).get([("__global__ void idle() {}", "idle")]) == [0]
+        assert locale.nl_langinfo(locale.CODESET) == "UTF-8"
+        assert locale.setlocale(locale.LC_ALL) == "C.UTF-8"
+    finally:
+        locale.setlocale(locale.LC_ALL, before)
 
 
 def test_every_window_fits_a_block_and_its_border():

@@ -25,6 +25,7 @@ from tracker._runtime.device import (
 )
 from tracker._runtime.errors import CAPTURING, CudaError
 from tracker._runtime.kernels import COMPILE_OPTIONS
+from tracker._runtime.locales import locale_kept
 
 _NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
 _wrap = functools.lru_cache(maxsize=64)(cu.CUstream)  # sooner than the bindings do for each call
@@ -129,7 +130,8 @@ class CudaDevice:
         )
         self.enter()
         try:
-            self.compile('extern "C" __global__ void probe() {}')
+            with locale_kept():
+                self.compile('extern "C" __global__ void probe() {}')
         finally:
             self.leave()
 

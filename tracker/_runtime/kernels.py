@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from tracker._runtime.device import Device, Function
+from tracker._runtime.locales import locale_kept
 
 # No contraction, so that the GPU, the emulator and cv2 round alike; kernels write fmaf themselves.
 # Without the last option, NVRTC 12.0 takes a lambda with an `auto` parameter for a host function.
@@ -49,7 +50,7 @@ class Kernels:
         """Return the kernel of each source text and name."""
         with contextlib.suppress(KeyError):  # never wait for what another thread is compiling
             return [self._functions[key] for key in wanted]
-        with self._lock:
+        with self._lock, locale_kept():
             self._compile_together({text for text, _ in wanted} - self._modules.keys())
             for text, name in wanted:
                 if text not in self._modules:
