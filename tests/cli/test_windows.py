@@ -49,7 +49,8 @@ def windows(monkeypatch):
             if name.startswith("tracker.") and "sys" in vars(module):
                 monkeypatch.setattr(module, "sys", Win32())
         for name in ("rename", "replace", "unlink"):
-            monkeypatch.setattr(os, name, unless_open(getattr(os, name)))
+            for owner in (os, Path):  # Python 3.10's Path keeps the functions that os had at first
+                monkeypatch.setattr(owner, name, unless_open(getattr(owner, name)))
 
 
 def copies(*names):

@@ -39,7 +39,7 @@ if [ "$age" = oldest ]; then
     resolve --resolution lowest-direct --extra colmap --extra ray
 fi >"$state/bounds.txt"
 $uv pip install -q --compile-bytecode --only-binary :all: --python "$python" \
-    --constraints "$state/bounds.txt" -e ".[dev,nvrtc]"
+    --no-binary gpu-feature-tracker --constraints "$state/bounds.txt" -e ".[dev,nvrtc]"
 "$python" --version
 $uv pip freeze -q --python "$python" |
     grep -E '^(av|filelock|imagecodecs|numpy|opencv.*|pycolmap|ray|scipy|tifffile|tqdm)=='

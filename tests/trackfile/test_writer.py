@@ -10,6 +10,7 @@ import pandas
 import pytest
 from numpy.testing import assert_array_equal
 
+from tests.common.test_pickles import stored
 from tests.trackfile.test_trackfile import EMPTY, VIDEO, both_formats, video_with_gaps
 from tracker import TrackWriter, load_tracks
 
@@ -121,10 +122,7 @@ def test_a_file_that_release_0_1_0_wrote_loads_whole(name):
 
 
 def test_a_history_that_release_0_1_0_pickled_has_no_times():
-    history, frame = (
-        pickle.loads((DATA / f"pickles-0.1.0/{name}.pickle").read_bytes())
-        for name in ("history", "frame")
-    )
+    history, frame = stored("history"), stored("frame")
     assert history.times is history[0].time is frame.time is None
     assert list(history.to_pandas()) == ["frame", "id", "x", "y", "age"]
     assert not hasattr(frame, "scores") and not hasattr(history[0], "returned")
