@@ -110,5 +110,5 @@ $(RUNNABLE): pyproject.toml | $(BIN)/pip
 	@touch $@
 
 $(TESTABLE): pyproject.toml | $(BIN)/pip
-	$(INSTALLER) -e ".[colmap,dev,ray,$(or $(EXTRA),nvrtc)]"
+	$(INSTALLER) -e ".[dev,$(or $(EXTRA),nvrtc)]"
 	@touch $@ $(RUNNABLE)
