@@ -16,6 +16,7 @@ def test_the_pages_files_make_a_working_operation(gpu, tmp_path):
     shutil.copy(ROOT / "pyproject.toml", project)
     CACHE.mkdir(parents=True, exist_ok=True)
     (project / "build").symlink_to(CACHE.parent)
+    (project / ".venv").symlink_to(ROOT / ".venv")  # for the oldest NVRTC
     for block in pages.blocks(ROOT / "docs" / "contributing.md"):
         if block.file:
             with (project / block.file).open("a", encoding="utf-8") as file:
