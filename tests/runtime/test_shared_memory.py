@@ -75,6 +75,25 @@ def test_the_host_may_overwrite_it_on_return(fresh, name, kind, has_stream):
             assert digest(result) == digest(twin(frame))
 
 
+@pytest.mark.parametrize("fresh", ["emulator"], indirect=True)
+@pytest.mark.parametrize("mode", ["classic", "robust"])
+def test_a_trackers_known_address_may_become_such_memory(fresh, mode):
+    """As when a buffer is freed, and a managed one takes its place."""
+    array, on_host = shared(fresh, "managed")
+    kinds, klt, twin = fresh.driver.unusual, *(FeatureTracker(10, mode=mode) for _ in range(2))
+    managed = kinds.pop(address_of(array))
+    for frame in FRAMES:
+        on_host[:] = frame
+        assert digest(klt.update(array)) == digest(twin.update(frame))
+    kinds[address_of(array)] = managed
+    for frame in FRAMES[-2:1:-1]:
+        on_host[:] = frame
+        fresh.keep_busy(BUSY)
+        tracks = klt.update(array)
+        on_host[:] = 0
+        assert digest(tracks) == digest(twin.update(frame))
+
+
 def test_no_kernel_runs_on_return_where_that_bars_the_host_from_managed_memory(fresh, monkeypatch):
     """So it is on a Jetson Orin, on Windows and under WSL 2."""
     monkeypatch.setattr(fresh.spy.real, "shares_managed", False)

@@ -34,7 +34,7 @@ def with_fast_path(
                 for index in range(count):
                     if (read := READERS[type(given[index])]) is None:
                         break
-                    refs.append(ref := read(given[index]))
+                    refs.append(ref := read(given[index], 0))
                     key.append(ref[0])
                 else:
                     if context := gpus.context_of(ref[1]):
@@ -64,7 +64,7 @@ def with_fast_path(
     return decorate
 
 
-def _ref_to_result(result: Result) -> ArrayRef:
+def _ref_to_result(result: Result, _: int) -> ArrayRef:
     table = result._table
     if table is None or result._capacity > MAX_POINTS:  # then its length is read on the host
         raise LookupError("it is not read on the device")

@@ -23,7 +23,8 @@ _own_contexts = {0}
 # An input's signature, which is all that checks and plans can depend on; its GPU; its address; what
 # produces it, a stream or a table; and what keeps its memory alive. A named tuple would be slower.
 ArrayRef = tuple[Hashable, int, int, int | DeviceTable, Any]
-Reader = Callable[[Any], ArrayRef]
+# Takes an array, and an address whose kind of memory the caller will ask for itself, or 0.
+Reader = Callable[[Any, int], ArrayRef]
 
 
 class _Readers(dict[type, Reader | None]):
@@ -49,10 +50,10 @@ UNREADABLE = (LookupError, RuntimeError, TypeError, ValueError)
 def _cupy_reader(cupy: Any) -> Reader:
     current_stream = cupy.cuda.get_current_stream
 
-    def read(array: Any) -> ArrayRef:
+    def read(array: Any, deferred: int) -> ArrayRef:
         data = array.data
         gpu, address = data.device_id, data.ptr
-        if memory_at(address):
+        if address != deferred and memory_at(address):
             raise LookupError("more than its stream can write it")
         signature = array.shape, array.strides, array.dtype, gpu, address % _ALIGNMENT
         return signature, gpu, address, current_stream(gpu).ptr or LEGACY_STREAM, array
@@ -61,11 +62,11 @@ def _cupy_reader(cupy: Any) -> Reader:
 
 
 def _torch_reader(torch: Any) -> Reader:
-    def read(tensor: Any) -> ArrayRef:
+    def read(tensor: Any, deferred: int) -> ArrayRef:
         if not tensor.is_cuda:
             raise LookupError("it is on no GPU")
         gpu, address = tensor.get_device(), tensor.data_ptr()
-        if memory_at(address):
+        if address != deferred and memory_at(address):
             raise LookupError("more than its stream can write it")
         signature = tensor.shape, tensor.stride(), tensor.dtype, gpu, address % _ALIGNMENT
         stream = torch.cuda.current_stream(gpu).cuda_stream

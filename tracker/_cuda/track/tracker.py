@@ -110,14 +110,14 @@ class CudaEngine(Cameras):
         kind, read, expected, replay = self._steady[turn]
         signature: Hashable
         result: DeviceTable
-        ref = None
+        ref, deferred = None, 0
         try:
             if type(given) is not kind:
                 signature = None
             elif read is None:
                 signature = given.shape, given.strides, given.dtype
             else:
-                signature = (ref := read(given))[0]
+                signature = (ref := read(given, deferred := replay.address))[0]
         except UNREADABLE:
             return None
         if signature != expected:
@@ -134,6 +134,12 @@ class CudaEngine(Cameras):
         try:
             if ref is not None:
                 result = replay.launch(context, last, ref[2], ref[3], given)
+                # A known address is nearly sure to be plain memory still, and asking is slow after
+                # a pause. So that is asked while the kernels run, and a wrong guess is undone.
+                if ref[2] == deferred and runtime.device.driver.memory_at(deferred):
+                    self._forget_replays()
+                    self._recover(context, before)
+                    return None
             else:
                 result = self._host_frame(context, replay.binding, given)
         except BaseException:
@@ -199,7 +205,7 @@ def _signature_of(frame: Any) -> tuple[Hashable, ArrayRef | None]:
         return (frame.shape, frame.strides, frame.dtype), None
     if read := READERS[type(frame)]:
         try:
-            ref = read(frame)
+            ref = read(frame, 0)
             return ref[0], ref
         except UNREADABLE:
             pass
