@@ -30,7 +30,7 @@ def test_kernels_run_as_the_stand_in_says(gpu):
     device, arguments, blocks = gpu.spy.real, Arguments(), 20_000
     with gpu.runtime:
         rows = gpu.to_device(np.zeros((blocks, 3), np.uint32))
-        function = device.function(device.compile(REPORT), "report")
+        (function,) = gpu.runtime.kernels.get([(REPORT, "report")])
         graph = device.build_graph([KernelNode(function, (blocks, 1, 1), 256, arguments, ())])
         arguments.rows = rows.data.ptr
         device.refresh_node(graph, 0)
