@@ -60,6 +60,7 @@ RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would install packages
     "RAY_AUTH_MODE": "token",
+    "CUDA_VISIBLE_DEVICES": "0",  # Ray will not claim a GPU while this hides them all
 }
 
 
@@ -102,6 +103,7 @@ def test_one_ray_serves_the_command_and_then_its_own_program(head, closed_addres
 
 def check_that_a_worker_killed_midway_leaves_the_files_of_a_serial_run(head):
     address = head.process.stdout.readline().strip()
+    assert address, head.finish()
     with command(f"--ray {address} {MIXED} -o out --jobs 2") as run:
         victim, family = run.at_gate(), run.family()
         sockets = sockets_of(family + head.family())
