@@ -60,7 +60,8 @@ RAY_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would install packages
     "RAY_AUTH_MODE": "token",
-    "CUDA_VISIBLE_DEVICES": "0",  # Ray will not claim a GPU while this hides them all
+    # Ray will not claim a GPU while this hides them all.
+    "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES") or "0",
 }
 
 
