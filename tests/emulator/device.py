@@ -16,12 +16,10 @@ from tracker._runtime.device import LEGACY_STREAM, EventNode, argument_pointers
 from tracker._runtime.signatures import READERS
 
 
-def ref_to(array, deferred):
+def ref_to(array):
     """As for a CuPy array, so that repeated calls take the fast path here too."""
     interface, gpu = array.__cuda_array_interface__, array.__dlpack_device__()[1]
     address = interface["data"][0]
-    if address != deferred and array._device.driver.memory_at(address):
-        raise LookupError("more than its stream can write it")
     signature = array.shape, array.strides, array.dtype, gpu, address % 16
     return signature, gpu, address, interface["stream"], array
 

@@ -75,23 +75,20 @@ def test_the_host_may_overwrite_it_on_return(fresh, name, kind, has_stream):
             assert digest(result) == digest(twin(frame))
 
 
-@pytest.mark.parametrize("fresh", ["emulator"], indirect=True)
 @pytest.mark.parametrize("mode", ["classic", "robust"])
-def test_a_trackers_known_address_may_become_such_memory(fresh, mode):
-    """As when a buffer is freed, and a managed one takes its place."""
+def test_a_steady_tracker_takes_back_the_frame_that_it_took_for_plain_memory(fresh, mode):
+    """It asks only once the frame is launched. The edits before it are still reported."""
     array, on_host = shared(fresh, "managed")
-    kinds, klt, twin = fresh.driver.unusual, *(FeatureTracker(10, mode=mode) for _ in range(2))
-    managed = kinds.pop(address_of(array))
-    for frame in FRAMES:
+    klt, twin = (FeatureTracker(10, mode=mode) for _ in range(2))
+    for index, frame in enumerate(FRAMES + FRAMES[-2::-1]):
         on_host[:] = frame
-        assert digest(klt.update(array)) == digest(twin.update(frame))
-    kinds[address_of(array)] = managed
-    for frame in FRAMES[-2:1:-1]:
-        on_host[:] = frame
+        given = array if index in (6, 9, 10) else fresh.to_device(frame)
         fresh.keep_busy(BUSY)
-        tracks = klt.update(array)
+        tracks = klt.update(given)
         on_host[:] = 0
         assert digest(tracks) == digest(twin.update(frame))
+        for each in klt, twin:
+            each.drop(tracks.ids[:1])
 
 
 def test_no_kernel_runs_on_return_where_that_bars_the_host_from_managed_memory(fresh, monkeypatch):

@@ -34,10 +34,15 @@ def with_fast_path(
                 for index in range(count):
                     if (read := READERS[type(given[index])]) is None:
                         break
-                    refs.append(ref := read(given[index], 0))
+                    refs.append(ref := read(given[index]))
                     key.append(ref[0])
                 else:
                     if context := gpus.context_of(ref[1]):
+                        for _, _, address, producer, _ in refs:
+                            if type(producer) is int and context.runtime.device.driver.memory_at(
+                                address
+                            ):
+                                raise LookupError("more than its stream can write it")
                         binding = context.plans.bindings.get(signature := tuple(key))
             except UNREADABLE:  # or an array is named, or an argument cannot be hashed
                 context = None
@@ -64,7 +69,7 @@ def with_fast_path(
     return decorate
 
 
-def _ref_to_result(result: Result, _: int) -> ArrayRef:
+def _ref_to_result(result: Result) -> ArrayRef:
     table = result._table
     if table is None or result._capacity > MAX_POINTS:  # then its length is read on the host
         raise LookupError("it is not read on the device")

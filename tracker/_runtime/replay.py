@@ -24,13 +24,13 @@ class Replay:
     the graph's parameters stand, but for an input that has moved.
     """
 
-    __slots__ = ("binding", "_graph", "_table", "_context", "_launches", "address", "_kept")
+    __slots__ = ("binding", "_graph", "_table", "_context", "_launches", "_address", "_kept")
 
     def __init__(self, binding: Binding) -> None:
         self.binding, self._graph = binding, binding.plan.graph
         self._table: Any = None
         self._context: StreamContext | None = None  # of that table, if it is fit to serve again
-        self._launches = self.address = 0
+        self._launches = self._address = 0
         self._kept: Any = None  # what a launch needs, in one place: each object is a cache miss
 
     def launch(
@@ -51,11 +51,11 @@ class Replay:
             launch, executable, stream, event, inputs_read, slot, readers = self._kept
             if table.fence.passed and slot.generation == table.generation and not readers:
                 self._context = None  # in case of Ctrl-C
-                if address != self.address or graph.stale:
+                if address != self._address or graph.stale:
                     with context.runtime:
                         self.binding.bind((address,))
                         graph.refresh()
-                    self.address = address
+                    self._address = address
                 try:
                     if launch(executable, stream, event, producer, inputs_read):
                         fence = context.last_work = table.fence
@@ -76,6 +76,6 @@ class Replay:
             launch = context.runtime.device.launch_if_ready
             call = launch, graph.executable, context.stream, table.fence.event, graph.inputs_read
             self._kept = *call, table.slot, table.block.readers
-            self._table, self._launches, self.address = table, graph.launches, address
+            self._table, self._launches, self._address = table, graph.launches, address
             self._context = context
         return table

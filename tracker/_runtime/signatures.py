@@ -23,8 +23,7 @@ _own_contexts = {0}
 # An input's signature, which is all that checks and plans can depend on; its GPU; its address; what
 # produces it, a stream or a table; and what keeps its memory alive. A named tuple would be slower.
 ArrayRef = tuple[Hashable, int, int, int | DeviceTable, Any]
-# Takes an array, and an address whose kind of memory the caller will ask for itself, or 0.
-Reader = Callable[[Any, int], ArrayRef]
+Reader = Callable[[Any], ArrayRef]  # its caller asks `memory_at` whether the stream is all there is
 
 
 class _Readers(dict[type, Reader | None]):
@@ -50,11 +49,9 @@ UNREADABLE = (LookupError, RuntimeError, TypeError, ValueError)
 def _cupy_reader(cupy: Any) -> Reader:
     current_stream = cupy.cuda.get_current_stream
 
-    def read(array: Any, deferred: int) -> ArrayRef:
+    def read(array: Any) -> ArrayRef:
         data = array.data
         gpu, address = data.device_id, data.ptr
-        if address != deferred and memory_at(address):
-            raise LookupError("more than its stream can write it")
         signature = array.shape, array.strides, array.dtype, gpu, address % _ALIGNMENT
         return signature, gpu, address, current_stream(gpu).ptr or LEGACY_STREAM, array
 
@@ -62,12 +59,10 @@ def _cupy_reader(cupy: Any) -> Reader:
 
 
 def _torch_reader(torch: Any) -> Reader:
-    def read(tensor: Any, deferred: int) -> ArrayRef:
+    def read(tensor: Any) -> ArrayRef:
         if not tensor.is_cuda:
             raise LookupError("it is on no GPU")
         gpu, address = tensor.get_device(), tensor.data_ptr()
-        if address != deferred and memory_at(address):
-            raise LookupError("more than its stream can write it")
         signature = tensor.shape, tensor.stride(), tensor.dtype, gpu, address % _ALIGNMENT
         stream = torch.cuda.current_stream(gpu).cuda_stream
         return signature, gpu, address, stream or LEGACY_STREAM, tensor

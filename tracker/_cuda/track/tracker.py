@@ -15,7 +15,7 @@ from tracker._cuda.image.staging import Stager, staged
 from tracker._cuda.track.cameras import Cameras
 from tracker._cuda.track.frame import FramePlan, Refill
 from tracker._cuda.track.predict import PredictionSignature, prediction_arrays
-from tracker._runtime.arrays import Array, DeviceArray
+from tracker._runtime.arrays import ON_STREAM, Array, DeviceArray
 from tracker._runtime.bindings import MAX_BINDINGS, Binding
 from tracker._runtime.context import StreamContext
 from tracker._runtime.fences import Fence
@@ -91,7 +91,7 @@ class CudaEngine(Cameras):
     def remember(self, given: Any, frame: Image) -> None:
         pixels, (signature, ref) = frame.pixels, _signature_of(given)
         if isinstance(pixels, DeviceArray):
-            unchanged = ref is not None and ref[2] == pixels.address
+            unchanged = ref is not None and ref[2] == pixels.address and pixels.writer == ON_STREAM
         else:
             unchanged = pixels is given and pixels.flags.c_contiguous
         if unchanged:
@@ -110,14 +110,14 @@ class CudaEngine(Cameras):
         kind, read, expected, replay = self._steady[turn]
         signature: Hashable
         result: DeviceTable
-        ref, deferred = None, 0
+        ref = None
         try:
             if type(given) is not kind:
                 signature = None
             elif read is None:
                 signature = given.shape, given.strides, given.dtype
             else:
-                signature = (ref := read(given, deferred := replay.address))[0]
+                signature = (ref := read(given))[0]
         except UNREADABLE:
             return None
         if signature != expected:
@@ -134,9 +134,9 @@ class CudaEngine(Cameras):
         try:
             if ref is not None:
                 result = replay.launch(context, last, ref[2], ref[3], given)
-                # A known address is nearly sure to be plain memory still, and asking is slow after
-                # a pause. So that is asked while the kernels run, and a wrong guess is undone.
-                if ref[2] == deferred and runtime.device.driver.memory_at(deferred):
+                # It is nearly sure to be plain memory, as the last was, and asking is slow after a
+                # pause. So that is asked while the kernels run, and a wrong guess is undone.
+                if runtime.device.driver.memory_at(ref[2]):
                     self._forget_replays()
                     self._recover(context, before)
                     return None
@@ -205,7 +205,7 @@ def _signature_of(frame: Any) -> tuple[Hashable, ArrayRef | None]:
         return (frame.shape, frame.strides, frame.dtype), None
     if read := READERS[type(frame)]:
         try:
-            ref = read(frame, 0)
+            ref = read(frame)
             return ref[0], ref
         except UNREADABLE:
             pass
