@@ -91,6 +91,26 @@ def test_a_steady_tracker_takes_back_the_frame_that_it_took_for_plain_memory(fre
             each.drop(tracks.ids[:1])
 
 
+@pytest.mark.parametrize("fresh", ["emulator"], indirect=True)
+def test_a_tracker_trusts_an_array_that_it_knows_but_not_its_address(fresh, monkeypatch):
+    """As when a buffer is freed, and a managed one takes its place."""
+    array, on_host = shared(fresh, "managed")
+    kinds, klt, twin = fresh.driver.unusual, FeatureTracker(10), FeatureTracker(10)
+    managed = kinds.pop(address_of(array))
+    for index, frame in enumerate(FRAMES):
+        on_host[:] = frame
+        with monkeypatch.context() as patch:
+            if index > 3:
+                patch.setattr(fresh.driver, "memory_at", lambda _: pytest.fail("it asked again"))
+            assert digest(klt.update(array)) == digest(twin.update(frame))
+    kinds[address_of(array)] = managed
+    on_host[:] = FRAMES[-2]
+    fresh.keep_busy(BUSY)
+    tracks = klt.update(array[:])
+    on_host[:] = 0
+    assert digest(tracks) == digest(twin.update(FRAMES[-2]))
+
+
 def test_no_kernel_runs_on_return_where_that_bars_the_host_from_managed_memory(fresh, monkeypatch):
     """So it is on a Jetson Orin, on Windows and under WSL 2."""
     monkeypatch.setattr(fresh.spy.real, "shares_managed", False)

@@ -1,6 +1,7 @@
 """A FeatureTracker on the GPU."""
 
 import contextlib
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -42,6 +43,8 @@ class CudaEngine(Cameras):
         self._replays: dict[Hashable, Replay] = {}
         # For each turn, the type of its last frame, how to read one, its signature and replay.
         self._steady: list[Any] = [_NO_FRAME] * 4
+        # By address, the arrays that were found to be plain GPU memory. Theirs cannot change kind.
+        self._plain: dict[int, weakref.ref[Any]] = {}
 
     def update(
         self,
@@ -134,9 +137,10 @@ class CudaEngine(Cameras):
         try:
             if ref is not None:
                 result = replay.launch(context, last, ref[2], ref[3], given)
-                # It is nearly sure to be plain memory, as the last was, and asking is slow after a
+                # A new array is nearly sure to be plain memory too, and asking is slow after a
                 # pause. So that is asked while the kernels run, and a wrong guess is undone.
-                if runtime.device.driver.memory_at(ref[2]):
+                known = self._plain.get(ref[2])
+                if not (known and known() is given) and not self._is_plain(given, ref[2]):
                     self._forget_replays()
                     self._recover(context, before)
                     return None
@@ -166,6 +170,14 @@ class CudaEngine(Cameras):
 
     def twin(self) -> "CudaEngine":
         return CudaEngine(self._settings[0], self._twin_place())
+
+    def _is_plain(self, array: Any, address: int) -> bool:
+        if self._spaces[0].runtime.device.driver.memory_at(address):
+            return False
+        if len(self._plain) >= MAX_BINDINGS:
+            self._plain = {}
+        self._plain[address] = weakref.ref(array)
+        return True
 
     def _host_frame(
         self, context: StreamContext, binding: Binding, frame: NDArray[Any]
