@@ -205,14 +205,18 @@ class EmulatedDevice:
             else:
                 stream.enqueue(self._kernel_run(node, graph.arguments[index]))
 
-    def launch_if_ready(self, graph, stream, done, producer, read):
+    def prepare_launch(self, graph, stream, done, read):
+        return graph, stream, done, read
+
+    def launch_if_ready(self, launch, producer):
+        graph, stream, done, read = launch
         with self:
             if producer and not self.is_idle(producer):
                 return False
             self.launch(graph, stream)
             self.record(done, stream)
             if producer:
-                self.stream_wait(producer, read or done)
+                self.stream_wait(producer, read)
         return True
 
     def destroy_graph(self, graph):

@@ -11,6 +11,7 @@ Stream = Any
 Event = Any
 Function = Any
 GraphHandle = Any
+PreparedLaunch = Any
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2
 
@@ -128,9 +129,10 @@ class Device(Protocol):
         """Take a node's changed arguments, for later launches only."""
 
     def launch(self, graph: GraphHandle, stream: Stream) -> None: ...
-    def launch_if_ready(
-        self, graph: GraphHandle, stream: Stream, done: Event, producer: int, read: Event | None
-    ) -> bool:
+    def prepare_launch(
+        self, graph: GraphHandle, stream: Stream, done: Event, read: Event
+    ) -> PreparedLaunch: ...
+    def launch_if_ready(self, launch: PreparedLaunch, producer: int) -> bool:
         """A whole call in one, with the device not current. It does nothing if `producer` is busy.
 
         It launches, records `done`, and has `producer`, unless that is 0, wait for `read`.

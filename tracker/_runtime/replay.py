@@ -48,7 +48,7 @@ class Replay:
             and (after.passed or after.stream is context.stream)
         ):
             table: DeviceTable = self._table
-            launch, executable, stream, event, inputs_read, slot, readers = self._kept
+            launch, prepared, slot, readers = self._kept
             if table.fence.passed and slot.generation == table.generation and not readers:
                 self._context = None  # in case of Ctrl-C
                 if address != self._address or graph.stale:
@@ -57,7 +57,7 @@ class Replay:
                         graph.refresh()
                     self._address = address
                 try:
-                    if launch(executable, stream, event, producer, inputs_read):
+                    if launch(prepared, producer):
                         fence = context.last_work = table.fence
                         fence.passed, fence.held = False, [owner, graph, table.block, slot.memory]
                         context.in_flight.succeed(fence)
@@ -73,9 +73,10 @@ class Replay:
             addresses = context.known_inputs(((None, 0, address, producer, owner),))
             table = context.launch(self.binding.bind(addresses), after)
         if context.callers_stream is None:
-            launch = context.runtime.device.launch_if_ready
-            call = launch, graph.executable, context.stream, table.fence.event, graph.inputs_read
-            self._kept = *call, table.slot, table.block.readers
+            device, done = context.runtime.device, table.fence.event
+            read = graph.inputs_read or done
+            prepared = device.prepare_launch(graph.executable, context.stream, done, read)
+            self._kept = device.launch_if_ready, prepared, table.slot, table.block.readers
             self._table, self._launches, self._address = table, graph.launches, address
             self._context = context
         return table
