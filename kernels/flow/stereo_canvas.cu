@@ -5,8 +5,8 @@
 // draw_views and blank_views: a thread takes one pixel, borders too, and blockIdx.y is the view.
 // place_tracks and finish_matches: a thread takes one track.
 #include "common/lens.cuh"
-#include "flow/stereo_sample.cuh"
 #include "image/gaps.cuh"
+#include "image/grey_at.cuh"
 
 constexpr int THREADS = 256;
 constexpr int GRID_STEP = 4;  // pixels; a lens bends a line by hundredths of a pixel over so many
@@ -59,7 +59,7 @@ void draw_views(Canvas canvas, Image left, Image right,
     const Pixel pixel(views, 0);
     if (!pixel.address) return;
     const float2 source = canvas.to_view(blockIdx.y, pixel.point);
-    *pixel.address = blockIdx.y ? sample(right, source) : sample(left, source);
+    *pixel.address = blockIdx.y ? byte_at(right, source) : byte_at(left, source);
 }
 
 // What a camera does not see must not pull at a window. It is blanked once contrast has been

@@ -1,7 +1,7 @@
 // Copies: other places on a stereo match's epipolar line that look as much like its track, as on a
 // repeated pattern. A block takes one match, and a thread one step along the line.
 #pragma once
-#include "flow/stereo_sample.cuh"
+#include "image/grey_at.cuh"
 
 constexpr int THREADS = 128;
 constexpr int RADIUS = 5, WINDOW = 2 * RADIUS + 1;
@@ -49,11 +49,11 @@ struct LineScan {  // shared
         const float2 start = make_float2(match.x, match.y), end = make_float2(match.z, match.w);
         const int index = threadIdx.x, column = index / WINDOW, row = index % WINDOW;
         if (index < WINDOW) window[index] = {0, 0, 0, 0};
-        const uchar pixel = sample(left, stepped(start, along, column - RADIUS, row - RADIUS));
+        const uchar pixel = byte_at(left, stepped(start, along, column - RADIUS, row - RADIUS));
         unsigned words[3] = {};
 #pragma unroll
         for (int i = 0; i < WINDOW; ++i)
-            words[i / 4] |= sample(right, stepped(end, along, step() - RADIUS, i - RADIUS))
+            words[i / 4] |= byte_at(right, stepped(end, along, step() - RADIUS, i - RADIUS))
                             << i % 4 * 8;
         strip[index] = {words[0], words[1], words[2], 0};
         __syncthreads();

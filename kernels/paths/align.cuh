@@ -6,6 +6,7 @@
 //
 // A warp takes one grid, with a few samples to each lane. Each thread of the block gets the result.
 #pragma once
+#include "common/solve.cuh"
 #include "paths/patch.cuh"
 
 constexpr float NOISE = 30;  // squared grey levels over the three channels, added to each variance
@@ -190,7 +191,7 @@ struct Equations {
             matrix[i][i] += hold;
             x[i] = sums[PULLS + i] - (hold < RIGID ? hold * travelled[i] : 0);
         }
-        solve(matrix, x);
+        solve_normal(matrix, x);
 #pragma unroll
         for (int i = 0; i < 6; ++i) x[i] *= OVERSTEP, travelled[i] += x[i];
         pose.place = pose.place - pose.warp * float2{x[0], x[1]};
@@ -200,30 +201,6 @@ struct Equations {
   private:
     __device__ static int pair(int a, int b) { return PRODUCTS + 3 * (a * (a + 1) / 2 + b); }
     __device__ void add(int index, float a, float b) { sums[index] = fmaf(a, b, sums[index]); }
-
-    // By elimination on the upper triangle: the matrix is positive definite.
-    __device__ static void solve(float (&matrix)[6][6], float (&x)[6]) {
-#pragma unroll
-        for (int i = 0; i < 6; ++i) {
-            matrix[i][i] = reciprocal(matrix[i][i]);
-#pragma unroll
-            for (int j = 0; j < 6; ++j) {
-                if (j <= i) continue;
-                const float factor = -matrix[i][j] * matrix[i][i];
-#pragma unroll
-                for (int k = 0; k < 6; ++k)
-                    if (k >= j) matrix[j][k] = fmaf(factor, matrix[i][k], matrix[j][k]);
-                x[j] = fmaf(factor, x[i], x[j]);
-            }
-        }
-#pragma unroll
-        for (int i = 5; i >= 0; --i) {
-#pragma unroll
-            for (int j = 0; j < 6; ++j)
-                if (j > i) x[i] = fmaf(-matrix[i][j], x[j], x[i]);
-            x[i] *= matrix[i][i];
-        }
-    }
 };
 
 struct Fit {

@@ -7,6 +7,7 @@
 // counts the same after interpolation or compression. The factors were fitted to rendered clips.
 #include "common/collective.cuh"
 #include "common/planar.cuh"
+#include "common/solve.cuh"
 #include "common/tracks.cuh"
 
 constexpr int RADIUS = 10, SIDE = 2 * RADIUS + 1, SAMPLED = SIDE + 2;
@@ -77,31 +78,11 @@ __device__ inline unsigned clear_rows(const Image& image, float2 centre) {
     return lane() >= 1 && lane() <= SIDE && x >= 1 && x <= image.width - 2 ? rows : 0;
 }
 
-// Eliminates all but the last two unknowns, whose covariance it returns. The last column has the
-// right side, and gets the solution.
-__device__ inline Linear solve(float (&rows)[TERMS][TERMS + 1]) {
-    Linear covariance;
-#pragma unroll
-    for (int i = 0; i < TERMS; ++i) {
-        if (i == SHAPE) {
-            const float xx = rows[i][i], xy = rows[i][i + 1], yy = rows[i + 1][i + 1];
-            const float k = 1 / (xx * yy - xy * xy);
-            covariance = {k * yy, -k * xy, -k * xy, k * xx};
-        }
-#pragma unroll
-        for (int j = i + 1; j < TERMS; ++j) {
-            const float share = rows[i][j] / rows[i][i];
-#pragma unroll
-            for (int k = j; k <= TERMS; ++k) rows[j][k] -= share * rows[i][k];
-        }
-    }
-#pragma unroll
-    for (int i = TERMS - 1; i >= 0; --i) {
-#pragma unroll
-        for (int j = i + 1; j < TERMS; ++j) rows[i][TERMS] -= rows[i][j] * rows[j][TERMS];
-        rows[i][TERMS] /= rows[i][i];
-    }
-    return covariance;
+// The last two unknowns' part of a matrix's inverse, from what `solve_normal` has left of it.
+__device__ inline Linear shift_covariance(const float (&left)[TERMS][TERMS]) {
+    const float of_x = left[SHAPE][SHAPE], of_y = left[SHAPE + 1][SHAPE + 1];
+    const float lean = -left[SHAPE][SHAPE + 1] * of_x;
+    return {of_x + lean * lean * of_y, lean * of_y, lean * of_y, of_y};
 }
 
 KERNEL(WARP)
@@ -129,7 +110,7 @@ void estimate_covariances(Image previous, Image current, int robust, Tracks trac
     const float gain = sqrtf((fmaxf(moments[3] - first_mean * moments[1], 0) + 1) /
                              (fmaxf(moments[4] - second_mean * moments[2], 0) + 1));
 
-    float rows[TERMS][TERMS + 1] = {}, residual = 0, false_detail = 0;  // of the upper triangle
+    float rows[TERMS][TERMS] = {}, right_side[TERMS] = {}, residual = 0, false_detail = 0;
     const float across = float(lane() - 1 - RADIUS) / RADIUS,
                 bias = first_mean - gain * second_mean;
 #pragma unroll
@@ -139,20 +120,22 @@ void estimate_covariances(Image previous, Image current, int robust, Tracks trac
         const float x = fmaf(gain, b.x, a.x) / 2, y = fmaf(gain, b.y, a.y) / 2;
         const float difference = fmaf(-gain, b.value, a.value - bias);
         const float down = float(pixel - RADIUS) / RADIUS;
-        const float terms[] = {x * across, x * down, y * across, y * down, x, y, difference};
+        const float terms[] = {x * across, x * down, y * across, y * down, x, y};
 #pragma unroll
-        for (int i = 0; i < TERMS; ++i)
+        for (int i = 0; i < TERMS; ++i) {
 #pragma unroll
-            for (int j = i; j <= TERMS; ++j) rows[i][j] = fmaf(terms[i], terms[j], rows[i][j]);
+            for (int j = i; j < TERMS; ++j) rows[i][j] = fmaf(terms[i], terms[j], rows[i][j]);
+            right_side[i] = fmaf(terms[i], difference, right_side[i]);
+        }
         residual = fmaf(difference, difference, residual);
         false_detail += (square(a.x - x) + square(a.y - y)) / 2;
     }
-    float right_side[TERMS];
+    float step[TERMS];
 #pragma unroll
     for (int i = 0; i < TERMS; ++i) {
 #pragma unroll
-        for (int j = i; j <= TERMS; ++j) rows[i][j] = warp_total(rows[i][j]);
-        right_side[i] = rows[i][TERMS];
+        for (int j = i; j < TERMS; ++j) rows[i][j] = warp_total(rows[i][j]);
+        step[i] = right_side[i] = warp_total(right_side[i]);
     }
     residual = warp_total(residual), false_detail = warp_total(false_detail);
     if (lane() > 0) return;
@@ -161,12 +144,13 @@ void estimate_covariances(Image previous, Image current, int robust, Tracks trac
 #pragma unroll
     for (int i = 0; i < TERMS; ++i)
         rows[i][i] += TINY + (i < SHAPE ? SHAPE_PRIOR : TINY) * information;
-    const Linear unit = solve(rows);
+    solve_normal(rows, step);
+    const Linear unit = shift_covariance(rows);
     float deformation = 0;
 #pragma unroll
     for (int i = 0; i < TERMS; ++i) {
-        residual -= right_side[i] * rows[i][TERMS];
-        if (i < SHAPE) deformation += square(rows[i][TERMS]);
+        residual -= right_side[i] * step[i];
+        if (i < SHAPE) deformation += square(step[i]);
     }
     residual = fmaxf(residual, 0) / count;
     if (is_new) {
@@ -175,7 +159,7 @@ void estimate_covariances(Image previous, Image current, int robust, Tracks trac
     }
     const float noise = (robust ? ROBUST_NOISE_FACTOR : NOISE_FACTOR) * (residual + MIN_RESIDUAL);
     const float k = FALSE_DETAIL * false_detail;
-    const float x = rows[SHAPE][TERMS], y = rows[SHAPE + 1][TERMS];
+    const float x = step[SHAPE], y = step[SHAPE + 1];
     const float cross = noise * unit.xy + SHIFT_FACTOR * x * y;
     const Linear widening = {1 + k * unit.xx, k * unit.xy, k * unit.yx, 1 + k * unit.yy};
     const Linear wide = widening *

@@ -7,6 +7,8 @@
 #include "common/float_sums.cuh"
 #include "common/planar.cuh"
 #include "common/ranks.cuh"
+#include "common/solve.cuh"
+#include "image/grey_at.cuh"
 
 constexpr int THREADS = 256;
 constexpr int LOOK_RADIUS = 7, LOOK_SIDE = 2 * LOOK_RADIUS + 1, LOOK_AREA = LOOK_SIDE * LOOK_SIDE;
@@ -39,13 +41,7 @@ struct Level {
 
     // At an offset, in its own pixels, from a point. Beyond the image it repeats the edge.
     __device__ float at(float2 point, float2 offset) const {
-        const float2 p = 1 / scale * point + offset;
-        const Split x(fminf(fmaxf(p.x, 0), image.width - 1));
-        const Split y(fminf(fmaxf(p.y, 0), image.height - 1));
-        const uchar *above = image.origin.mine() + y.whole * image.pitch + x.whole,
-                    *below = above + image.pitch;
-        const float upper = fmaf(x.rest, above[1] - above[0], above[0]);
-        return fmaf(y.rest, fmaf(x.rest, below[1] - below[0], below[0]) - upper, upper);
+        return grey_at(image, 1 / scale * point + offset);
     }
 };
 
@@ -201,31 +197,22 @@ class LookMatcher {
     __device__ static constexpr int index(int i, int j) { return j * (j + 1) / 2 + i; }
 
     // Adds the step to `moved`, which the damping draws back towards zero.
-    __device__ static void solve(float (&sums)[FIT_SUMS], float (&moved)[FIT_TERMS],
+    __device__ static void solve(const float (&sums)[FIT_SUMS], float (&moved)[FIT_TERMS],
                                  float (&step)[FIT_TERMS]) {
         const float damping = DAMPING * sums[0];
         const float stiffness = STIFFNESS * (sums[index(1, 1)] + sums[index(2, 2)]);
+        float matrix[FIT_TERMS][FIT_TERMS];
 #pragma unroll
-        for (int i = 1; i < FIT_TERMS; ++i) {
+        for (int i = 0; i < FIT_TERMS; ++i) {
+#pragma unroll
+            for (int j = i; j < FIT_TERMS; ++j) matrix[i][j] = sums[index(i, j)];
+            step[i] = sums[index(i, FIT_TERMS)];
             const float prior = i < 3 ? damping : damping + stiffness;
-            sums[index(i, i)] += prior, sums[index(i, FIT_TERMS)] -= prior * moved[i];
+            if (i > 0) matrix[i][i] += prior, step[i] -= prior * moved[i];
         }
+        solve_normal(matrix, step);
 #pragma unroll
-        for (int k = 0; k < FIT_TERMS; ++k)
-#pragma unroll
-            for (int i = k + 1; i < FIT_TERMS; ++i) {
-                const float factor = sums[index(k, i)] * reciprocal(sums[index(k, k)]);
-#pragma unroll
-                for (int j = i; j <= FIT_TERMS; ++j)
-                    sums[index(i, j)] -= factor * sums[index(k, j)];
-            }
-#pragma unroll
-        for (int i = FIT_TERMS - 1; i >= 0; --i) {
-            float rest = sums[index(i, FIT_TERMS)];
-#pragma unroll
-            for (int j = i + 1; j < FIT_TERMS; ++j) rest -= sums[index(i, j)] * step[j];
-            step[i] = rest * reciprocal(sums[index(i, i)]), moved[i] += step[i];
-        }
+        for (int i = 0; i < FIT_TERMS; ++i) moved[i] += step[i];
     }
 
     __device__ float seen(const Pose& pose) const {
