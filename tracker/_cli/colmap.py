@@ -6,10 +6,11 @@ import time
 from tracker._cli.files import check_one_video, read_source
 from tracker._cli.options import add_backend, add_slice, add_value_range
 from tracker._cli.patterns import one_input
-from tracker._cli.process import counted, say
+from tracker._cli.process import say
 from tracker._colmap.export import export_colmap
 from tracker._inputs.camera import Camera
 from tracker._jobs.inputs import read_path
+from tracker._results.plurals import plural
 
 SUMMARY = "Turn a video into keyframes and matches for COLMAP, and on request into camera poses."
 
@@ -70,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.quiet:
         models = "".join(f", {count:,} in sparse/{n}" for n, count in enumerate(project.placed))
         say(
-            f"{counted(len(project.names), 'keyframe')}{models} "
+            f"{plural(len(project.names), 'keyframe')}{models} "
             f"({time.perf_counter() - started:,.1f} s) saved in {project.folder}"
         )
     return 0

@@ -21,7 +21,7 @@ from tracker._cli.files import (
 from tracker._cli.options import add_backend, add_decoder, add_slice, add_value_range
 from tracker._cli.overlay import OVERLAY_SUFFIXES, open_overlay
 from tracker._cli.patterns import one_input
-from tracker._cli.process import counted, say
+from tracker._cli.process import say
 from tracker._contract.ranges import explicit_range
 from tracker._draw.canvas import Canvas
 from tracker._draw.drawing import draw_paths
@@ -31,6 +31,7 @@ from tracker._jobs.inputs import read_path
 from tracker._jobs.job import one_line
 from tracker._jobs.recipe import read_recipe
 from tracker._results.paths import Paths
+from tracker._results.plurals import plural
 from tracker._runtime.text import printable
 from tracker._trackfile import Recording
 from tracker._trackfile.csv_points import ChosenPoints, read_points_file
@@ -112,7 +113,7 @@ def run(args: argparse.Namespace) -> int:
         ) from faults[0]
     if not args.quiet:
         say(
-            f"{counted(len(paths), 'point')} through {counted(length, 'frame')}, "
+            f"{plural(len(paths), 'point')} through {plural(length, 'frame')}, "
             f"{paths.visible.mean():.1%} visible ({backend}, {rate:,.1f} frames/s) "
             f"saved in {outputs}"
         )

@@ -10,9 +10,10 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tracker._cli.process import PROGRAM, counted, say
+from tracker._cli.process import PROGRAM, say
 from tracker._jobs import VideoResult, on_ray, track_videos
 from tracker._jobs.inputs import list_videos, read_inputs
+from tracker._results.plurals import plural
 from tracker._runtime.text import printable
 
 
@@ -83,4 +84,4 @@ def _summary(counts: Counter[str], total: int, seconds: float) -> str:
     parts = [f"{counts[status]:,} {status}" for status in ("tracked", "skipped", "failed")]
     if (left := total - sum(counts.values())) > 0:
         parts.append(f"{left:,} not done")
-    return f"{counted(total, 'video')} in {seconds:,.1f} s: {', '.join(parts)}"
+    return f"{plural(total, 'video')} in {seconds:,.1f} s: {', '.join(parts)}"

@@ -35,10 +35,6 @@ def say(text: str, stream: TextIO | None = None) -> None:
         raise
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 @contextlib.contextmanager
 def handling(number: signal.Signals, action: Callable[[], object]) -> Iterator[None]:
     """Call `action` on a signal, for the length of the block."""

@@ -253,7 +253,7 @@ class Keypoints(PointResult):
         return self._column(name)
 
     def _summary(self) -> str:
-        described = f", {self.valid.sum()} with descriptors" if self._has("valid") else ""
+        described = f", {self.valid.sum():,} with descriptors" if self._has("valid") else ""
         return f"{plural(len(self), 'point')}{described}"
 
 
@@ -274,4 +274,4 @@ class Flow(PointResult):
         return self._column("errors")
 
     def _summary(self) -> str:
-        return f"{self.found.sum()} of {plural(len(self), 'point')} found"
+        return f"{self.found.sum():,} of {plural(len(self), 'point')} found"

@@ -95,7 +95,7 @@ class BatchTracks(Result):
         skipped = f" ({len(self) - len(shown['camera'])} skipped)" * (None in self._cameras)
         tracks, new, lost = (shown[name].sum() for name in ("tracks", "new", "lost"))
         cameras = plural(len(self), "camera")
-        return f"{cameras}{skipped}, {plural(tracks, 'track')}, {new} new, {lost} lost"
+        return f"{cameras}{skipped}, {plural(tracks, 'track')}, {new:,} new, {lost:,} lost"
 
     def _shown(self) -> dict[str, NDArray[Any]]:
         rows = [

@@ -52,4 +52,4 @@ class Motion(Result):
     def _summary(self) -> str:
         if not self.ok:
             return f"no fit to {plural(len(self), 'pair')}"
-        return f"{self.inliers.sum()} of {len(self)} pairs are inliers"
+        return f"{self.inliers.sum():,} of {len(self):,} pairs are inliers"

@@ -146,9 +146,9 @@ class Tracks(PointResult):
 
     def _summary(self) -> str:
         new = (self.ages == 0).sum()
-        summary = f"{plural(len(self), 'track')}, {new} new, {len(self.lost_ids)} lost"
+        summary = f"{plural(len(self), 'track')}, {new:,} new, {len(self.lost_ids):,} lost"
         if self._has("returned"):
-            summary += f", {self.returned.sum()} returned"
+            summary += f", {self.returned.sum():,} returned"
         if self._has("right_found"):
             summary += f", {self.right_found.sum()} in the right image"
         if self._has("described"):

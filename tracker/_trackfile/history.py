@@ -100,7 +100,7 @@ class FrameTracks:
         return len(self.ids)
 
     def __repr__(self) -> str:
-        return f"<FrameTracks: {plural(len(self), 'track')}, {len(self.lost_ids)} lost>"
+        return f"<FrameTracks: {plural(len(self), 'track')}, {len(self.lost_ids):,} lost>"
 
     def _repr_html_(self) -> str:
         columns = {name: getattr(self, name) for name in ("ids", "points", "previous", "ages")}

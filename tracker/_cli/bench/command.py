@@ -15,8 +15,9 @@ from tracker._cli.bench.timing import run_trial
 from tracker._cli.bench.tracking import Tracking
 from tracker._cli.options import add_backend
 from tracker._cli.patterns import one_input
-from tracker._cli.process import counted, say
+from tracker._cli.process import say
 from tracker._opencv import opencv_threads
+from tracker._results.plurals import plural
 from tracker._video.addresses import without_secrets
 from tracker._video.sample import sample_video
 
@@ -125,7 +126,7 @@ def _time_opencv(work: _Work, threads: int, backend: str, seconds: float) -> flo
         else:
             trial = work.opencv_trial(backend)
         timing, _ = run_trial(trial, seconds)
-    _say_row(f"cv2, {counted(threads, 'thread')}", *timing)
+    _say_row(f"cv2, {plural(threads, 'thread')}", *timing)
     return timing.median
 
 

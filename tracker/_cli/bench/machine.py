@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 
 from tracker._api.backends import gpu_description
-from tracker._cli.process import counted
 from tracker._jobs.pool import cores
+from tracker._results.plurals import plural
 from tracker._runtime.version import __version__
 
 
@@ -29,7 +29,7 @@ def describe(backend: str) -> dict[str, str]:
             versions["CuPy"] = cupy.__version__
     return {
         "gpu": gpu_description() if backend == "cuda" else "",
-        "host": f"{_processor()}, {counted(cores(), 'core')}",
+        "host": f"{_processor()}, {plural(cores(), 'core')}",
         "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
     }
 
