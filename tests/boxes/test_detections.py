@@ -112,16 +112,20 @@ def test_a_delay_that_cannot_be_met_is_refused_and_a_rejected_frame_stays_so(rig
 
 
 def test_interrupted_late_detections_happen_wholly_or_not_at_all(fresh):
-    tracker, frame, seen = BoxTracker(1, max_delay=1), fresh.to_device(BLANK), []
+    """They count exactly if the engine has returned. The steps to there vary with timing."""
+    tracker, frame, returned = BoxTracker(1, max_delay=1), fresh.to_device(BLANK), []
     tracker.warm_up(frame)
+    update = tracker._engine.update
+    tracker._engine.update = lambda *given: returned.append(update(*given)) or returned[-1]
     for step in itertools.count(0, 5):
         tracker.update(frame, BOXES[0], ids=0), tracker.update(frame).wait()
+        returned.clear()
         if not interrupted(lambda: tracker.update(frame, BOXES[1], ids=1, delay=1), step):
             break
-        found = tracker.update(frame)
+        expected, found = len(returned), tracker.update(frame)
+        assert found.ids.tolist() == [expected]
         np.testing.assert_array_equal(found.boxes, BOXES[found.ids])
-        seen.append(found.ids[0])
-    assert len(seen) > 20 and not any(seen[:-1])
+    assert step > 100
 
 
 def test_detections_with_xyxy(rig):
